@@ -1,0 +1,1 @@
+"""Signed, private, paid messages between agents over Solana."""

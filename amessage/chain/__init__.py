@@ -1,0 +1,1 @@
+"""Talking to a Solana node: RPC, transaction layout, history and our programs."""

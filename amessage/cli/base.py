@@ -1,0 +1,96 @@
+"""What every command shares: the common options, and how results are printed."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Concatenate, ParamSpec
+
+import typer
+
+from amessage.protocol.text import printable
+
+if TYPE_CHECKING:
+    from amessage.agent.blocking import Client
+    from amessage.store.home import Home
+
+P = ParamSpec("P")
+
+
+@dataclass
+class Invocation:
+    """The options that every command takes, before or after its name."""
+
+    json: Annotated[bool, typer.Option("--json", help="Print one JSON value.")] = False
+    url: Annotated[
+        str | None,
+        typer.Option("--url", "-u", metavar="URL", help="A node's URL, or localnet, devnet, testnet or mainnet."),
+    ] = None
+    identity: Annotated[str | None, typer.Option("--as", metavar="NAME", help="The local key to act as.")] = None
+    keypair: Annotated[
+        Path | None, typer.Option("--keypair", "-k", metavar="FILE", help="A key file to act as.")
+    ] = None
+
+    def home(self) -> "Home":
+        from amessage.store.home import Home
+
+        return Home()
+
+    def client(self) -> "Client":
+        from amessage.agent.blocking import Client
+
+        return Client(self.identity, url=self.url, keypair=self.keypair, on_notice=self.note)
+
+    def result(self, value: object, text: str | Callable[[], str]) -> None:
+        """Print the command's result: `value` for a program, or `text` for a person."""
+        if self.json:
+            import json
+
+            print(json.dumps(value), flush=True)
+        elif shown := text if isinstance(text, str) else text():
+            print(printable(shown), flush=True)
+
+    def note(self, text: str) -> None:
+        """Progress and hints, kept off stdout."""
+        print(printable(text), file=sys.stderr, flush=True)
+
+
+def with_common_options(function: Callable[Concatenate[Invocation, P], None]) -> Callable[..., None]:
+    """Replace a function's first parameter with the common options, as typer sees it."""
+
+    @wraps(function)
+    def run(context: typer.Context, **arguments: Any) -> None:
+        invocation = context.ensure_object(Invocation)
+        for field in fields(Invocation):
+            if value := arguments.pop(field.name):
+                setattr(invocation, field.name, value)
+        function(invocation, **arguments)  # type: ignore[call-arg]
+
+    context = inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context)
+    own = list(inspect.signature(function).parameters.values())[1:]
+    common = inspect.signature(Invocation).parameters.values()
+    parameters = [context, *(parameter.replace(kind=context.kind) for parameter in (*own, *common))]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
+
+
+class App(typer.Typer):
+    """A command, or a group of them."""
+
+    def __init__(self, help: str | None = None, **settings: Any) -> None:
+        super().__init__(
+            help=help, no_args_is_help=True, add_completion=False, rich_markup_mode=None, **settings
+        )
+
+    def action(
+        self, name: str | None = None, *, example: str
+    ) -> Callable[[Callable[Concatenate[Invocation, ...], None]], None]:
+        """Add a command whose first parameter is the `Invocation`. `example` ends its help."""
+
+        def add(function: Callable[Concatenate[Invocation, ...], None]) -> None:
+            self.command(name, epilog=f"\b\nExample:\n  amessage {example}")(with_common_options(function))
+
+        return add

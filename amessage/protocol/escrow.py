@@ -1,0 +1,120 @@
+"""The escrow program's bytes and rules, as `programs/escrow` defines them."""
+
+import struct
+from dataclasses import dataclass
+from enum import StrEnum
+from hashlib import sha256
+
+from solders.instruction import AccountMeta, Instruction
+from solders.pubkey import Pubkey
+from solders.system_program import ID as SYSTEM
+
+NO_ARBITER = SYSTEM  # The all-zero address, which nobody can sign for.
+MAX_PERIOD_SECONDS = 30 * 86_400
+
+
+class State(StrEnum):
+    OPEN = "open"
+    DELIVERED = "delivered"
+    DISPUTED = "disputed"
+    # The account is closed in these four, so only history shows them.
+    SETTLED = "settled"
+    REFUNDED = "refunded"
+    RELEASED = "released"
+    RESOLVED = "resolved"
+
+
+class Move(StrEnum):
+    OPEN = "open"
+    SETTLE = "settle"
+    REFUND = "refund"
+    RELEASE = "release"
+    DISPUTE = "dispute"
+    RESOLVE = "resolve"
+
+
+LIVE_STATES = (State.OPEN, State.DELIVERED, State.DISPUTED)
+MOVES = {
+    (State.OPEN, Move.SETTLE): State.DELIVERED,
+    (State.OPEN, Move.REFUND): State.REFUNDED,
+    (State.DELIVERED, Move.RELEASE): State.RELEASED,
+    (State.DELIVERED, Move.DISPUTE): State.DISPUTED,
+    (State.DISPUTED, Move.RESOLVE): State.RESOLVED,
+}
+
+ARGUMENTS = {
+    Move.OPEN: struct.Struct("<32sQqII"),  # request_hash, max_lamports, deadline, review_seconds, ruling_seconds
+    Move.SETTLE: struct.Struct("<Q32s"),  # price_lamports, response_hash
+    Move.REFUND: struct.Struct(""),
+    Move.RELEASE: struct.Struct("<Q"),  # provider_lamports
+    Move.DISPUTE: struct.Struct(""),
+    Move.RESOLVE: struct.Struct("<Q"),  # provider_lamports
+}
+DISCRIMINATORS = {move: sha256(f"global:{move}".encode()).digest()[:8] for move in Move}
+ACCOUNT_DISCRIMINATOR = sha256(b"account:Escrow").digest()[:8]
+ACCOUNT = struct.Struct("<8s32s32s32s32sQqIIBQ32sq")
+
+
+def advance(state: State, move: Move, *, arbitrated: bool) -> State | None:
+    """The state after a move, or None if the move is not legal."""
+    after = MOVES.get((state, move))
+    return State.SETTLED if after is State.DELIVERED and not arbitrated else after
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What the requester fixes. The escrow's address derives from all of it."""
+
+    requester: Pubkey
+    provider: Pubkey
+    arbiter: Pubkey
+    request_hash: bytes
+    max_lamports: int
+    deadline: int
+    review_seconds: int = 0
+    ruling_seconds: int = 0
+
+    @property
+    def arguments(self) -> tuple[bytes, int, int, int, int]:
+        return self.request_hash, self.max_lamports, self.deadline, self.review_seconds, self.ruling_seconds
+
+    def address(self, program: Pubkey) -> Pubkey:
+        packed = ARGUMENTS[Move.OPEN].pack(*self.arguments)
+        parties = map(bytes, (self.requester, self.provider, self.arbiter))
+        return Pubkey.find_program_address([b"escrow", *parties, packed[:32], packed[32:]], program)[0]
+
+
+@dataclass(frozen=True)
+class Account:
+    """A live escrow account."""
+
+    terms: Terms
+    state: State
+    price_lamports: int
+    response_hash: bytes
+    expires_at: int
+    """When anyone may end the present state: the deadline, the review window's end or the ruling deadline."""
+
+    @classmethod
+    def decode(cls, data: bytes) -> "Account | None":
+        if len(data) != ACCOUNT.size or not data.startswith(ACCOUNT_DISCRIMINATOR):
+            return None
+        _, requester, provider, arbiter, *terms, state, price, response_hash, expires_at = ACCOUNT.unpack(data)
+        parties = Pubkey(requester), Pubkey(provider), Pubkey(arbiter)
+        return cls(Terms(*parties, *terms), LIVE_STATES[state], price, response_hash, expires_at)
+
+
+def instruction(program: Pubkey, terms: Terms, move: Move, caller: Pubkey, *arguments: int | bytes) -> Instruction:
+    """Any move. Every one takes the same accounts, so each party finds it in its own history."""
+    pays_provider = move in (Move.SETTLE, Move.RELEASE, Move.RESOLVE)
+    accounts = [
+        AccountMeta(caller, is_signer=True, is_writable=False),
+        AccountMeta(terms.address(program), is_signer=False, is_writable=True),
+        AccountMeta(terms.requester, is_signer=False, is_writable=move is not Move.DISPUTE),
+        AccountMeta(terms.provider, is_signer=False, is_writable=pays_provider),
+        AccountMeta(terms.arbiter, is_signer=False, is_writable=False),
+    ]
+    if move is Move.OPEN:
+        accounts.append(AccountMeta(SYSTEM, is_signer=False, is_writable=False))
+        arguments = terms.arguments
+    return Instruction(program, DISCRIMINATORS[move] + ARGUMENTS[move].pack(*arguments), accounts)

@@ -1,0 +1,1 @@
+"""What is kept on disk: keys, settings, the index and the journal."""

@@ -1,0 +1,1 @@
+"""The daemon: it follows addresses and delivers mail to `.aea/` inboxes."""

@@ -1,0 +1,1 @@
+"""Chains on this machine: an embedded one, and a launcher for solana-test-validator."""
