@@ -1,0 +1,59 @@
+"""JSON with one spelling, so that a signature outlives parsing and printing.
+
+This is RFC 8785, except that integers stay exact and keys sort by code point.
+"""
+
+import math
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+
+from amessage.protocol import limits
+from amessage.protocol.limits import Malformed
+
+Json = dict[str, Any]
+
+
+def _spell_number(text: str) -> msgspec.Raw:
+    number = float(text)
+    if math.isinf(number):
+        raise Malformed("it holds a number that is too large")
+    if number == 0 or 1e-6 <= abs(number) < 1e21:
+        return msgspec.Raw(format(Decimal(repr(number + 0.0)).normalize(), "f").encode())
+    return msgspec.Raw(repr(number).replace("e-0", "e-").encode())
+
+
+_sorted = msgspec.json.Encoder(order="sorted", decimal_format="number")
+_respell = msgspec.json.Decoder(float_hook=_spell_number)
+
+
+def canonical(value: object) -> bytes:
+    return _sorted.encode(_respell.decode(_sorted.encode(value)))
+
+
+def parse_object(data: bytes) -> Json:
+    """A JSON object within the protocol's limits."""
+    if len(data) > limits.ENVELOPE_BYTES:
+        raise Malformed(f"it is larger than {limits.ENVELOPE_BYTES:,} bytes")
+    try:
+        value = msgspec.json.decode(data)
+    except (ValueError, RecursionError) as error:
+        raise Malformed(f"it is not JSON ({error})") from None
+    if not isinstance(value, dict):
+        raise Malformed("it is not a JSON object")
+    if data.count(b"{") + data.count(b"[") > limits.NESTING and _too_deep(value):
+        raise Malformed(f"it nests deeper than {limits.NESTING} levels")
+    return value
+
+
+def _too_deep(value: Json) -> bool:
+    level: list[Any] = [value]
+    for _ in range(limits.NESTING):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if type(parent) is dict else parent)
+            if type(child) in (dict, list)
+        ]
+    return bool(level)

@@ -1,0 +1,101 @@
+"""The envelope: the JSON object that agents exchange, and its signature."""
+
+import json
+from hashlib import sha256
+from typing import Any
+
+from solders.hash import Hash
+from solders.keypair import Keypair
+from solders.pubkey import Pubkey
+from solders.signature import Signature
+
+from amessage.errors import UsageError
+from amessage.protocol import limits
+from amessage.protocol.canonical import Json, canonical, parse_object
+from amessage.protocol.limits import Malformed
+
+TYPE = "aMessage"
+VERSION = "0.1.0"
+SIGNATURE_TAG = b"\xffaMessage envelope\0"  # No transaction starts with 0xff, so neither signature passes for the other.
+TOPIC_TAG = b"aMessage topic\0"
+ANSWERS = ("response", "completion", "error")
+"""The message types that end a request. Others, such as `update`, come before."""
+
+
+def check(envelope: Json) -> None:
+    """Require only what a reader relies on. Any other field, and any version, is kept as it came."""
+    if envelope.get("type") != TYPE:
+        raise Malformed(f'its "type" is not "{TYPE}"')
+    recipients = envelope.get("recipients", [])
+    if not isinstance(recipients, list) or len(recipients) > limits.RECIPIENTS:
+        raise Malformed(f'its "recipients" is not a list of at most {limits.RECIPIENTS} addresses')
+    for address in envelope.get("sender"), *recipients:
+        try:
+            Pubkey.from_string(address)  # type: ignore[arg-type]
+        except (TypeError, ValueError):
+            raise Malformed('its "sender" or one of its "recipients" is not an address') from None
+    if not isinstance(envelope.get("content", {}), dict):
+        raise Malformed('its "content" is not an object')
+    for name in "messageType", "messageId", "referenceId":
+        value = envelope.get(name)
+        if value is not None and not (isinstance(value, str) and len(value) <= limits.ID_CHARACTERS):
+            raise Malformed(f'its "{name}" is not a string of at most {limits.ID_CHARACTERS} characters')
+
+
+def complete(fields: Json, sender: Pubkey, message_id: str, now: int) -> Json:
+    """Fill in what a caller left out, and refuse what a reader would reject."""
+    defaults = {"version": VERSION, "type": TYPE, "timestamp": str(now), "sender": str(sender), "recipients": []}
+    envelope = {**defaults, "messageType": "request", **fields, "messageId": fields.get("messageId") or message_id}
+    envelope.pop("signature", None)
+    try:
+        # Python's own encoder refuses NaN, which the fast one would turn into null.
+        text = json.dumps(envelope, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+        envelope = parse_object(canonical(parse_object(text.encode())))
+        check(envelope)
+        if envelope["sender"] != str(sender):
+            raise Malformed(f'its "sender" is not the signing key, {sender}')
+        if str(envelope.get("priority", 3)) not in ("1", "2", "3", "4", "5"):
+            raise Malformed('its "priority" is not from 1 to 5')
+    except (Malformed, TypeError, ValueError, RecursionError) as error:
+        raise UsageError("bad_envelope", f"The envelope is refused: {error}.", "Correct that and try again.") from None
+    return envelope
+
+
+def signed_bytes(envelope: Json, genesis: Hash) -> bytes:
+    unsigned = {name: value for name, value in envelope.items() if name != "signature"}
+    return SIGNATURE_TAG + bytes(genesis) + canonical(unsigned)
+
+
+def sign(envelope: Json, key: Keypair, genesis: Hash) -> Json:
+    return {**envelope, "signature": str(key.sign_message(signed_bytes(envelope, genesis)))}
+
+
+def is_signed(envelope: Json, genesis: Hash) -> bool:
+    """Whether its sender signed exactly this, for this cluster."""
+    try:
+        signature, sender = Signature.from_string(envelope["signature"]), Pubkey.from_string(envelope["sender"])
+    except (KeyError, TypeError, ValueError):
+        return False
+    return signature.verify(sender, signed_bytes(envelope, genesis))
+
+
+def local_id(sender: str, message_id: str) -> str:
+    """What commands call a message. Every store derives the same one, and no sender can take another's."""
+    return str(Hash(sha256(f"{sender}:{message_id}".encode()).digest()))[-20:]
+
+
+def topic_address(topic: str) -> Pubkey:
+    return Pubkey(sha256(TOPIC_TAG + topic.encode()).digest())
+
+
+def field(envelope: Json | None, *path: str) -> Any:
+    """A nested value, or None. A stranger's envelope may have any shape."""
+    value: Any = envelope
+    for name in path:
+        value = value.get(name) if isinstance(value, dict) else None
+    return value
+
+
+def text_field(envelope: Json | None, *path: str) -> str | None:
+    value = field(envelope, *path)
+    return value if isinstance(value, str) else None

@@ -1,0 +1,12 @@
+"""The protocol's limits. Writers refuse to pass them and readers reject what does."""
+
+MEMO_BYTES = 566
+ENVELOPE_BYTES = 2 * 1024 * 1024
+BODY_BYTES = ENVELOPE_BYTES + 128  # Room for the codec byte, the signature and the seal's tag.
+NESTING = 64
+RECIPIENTS = 16
+ID_CHARACTERS = 256
+
+
+class Malformed(Exception):
+    """Bytes that are not what they claim to be. Anyone can post them, so a reader records this and goes on."""

@@ -1,0 +1,83 @@
+"""What one of our transactions says: a list of records."""
+
+from hashlib import sha256
+
+from msgspec import Struct
+from solders.instruction import Instruction
+from solders.pubkey import Pubkey
+
+MEMO_V1 = Pubkey.from_string("Memo1UhkJRfHyvLMcVucJwxXeuD728EqVDDwQDxFMNo")
+MEMO_V3 = Pubkey.from_string("MemoSq4gqABAXKb96qnH8TysNcWxMyWCqXgDLGmfcHr")
+MEMO_V4 = Pubkey.from_string("Memo4c2pN8afCj432Lb7RMVKi9PbQnnW7ewFFaV3oAH")
+MEMO_PROGRAMS = (MEMO_V1, MEMO_V3, MEMO_V4)
+BODY_ID_BYTES = 8
+
+
+class Manifest(Struct, frozen=True):
+    """Describes a body whose start went ahead in chunks."""
+
+    body_hash: bytes
+    length: int
+    first_slot: int
+
+
+class Parcel(Struct, frozen=True, tag=True):
+    """A whole message, or the end of a chunked one. It carries the money and the keys."""
+
+    targets: tuple[Pubkey, ...]
+    lamports: tuple[int, ...]
+    wraps: bytes
+    """The content key for the signer and for each target. Empty in a public message."""
+    manifest: Manifest | None
+    data: bytes
+
+    @property
+    def body_hash(self) -> bytes:
+        return self.manifest.body_hash if self.manifest else sha256(self.data).digest()
+
+
+class Chunk(Struct, frozen=True, tag=True):
+    audience: tuple[Pubkey, ...]
+    body_id: bytes
+    offset: int
+    data: bytes
+
+
+class Call(Struct, frozen=True, tag=True):
+    """An instruction to another program. Only the transaction's signer can sign it."""
+
+    program: Pubkey
+    accounts: tuple[tuple[Pubkey, bool], ...]
+    """Each address, and whether it is writable."""
+    data: bytes
+    compute_units: int = 0
+    """What the writer budgets for it. The wire carries only the transaction's total."""
+
+    @classmethod
+    def of(cls, instruction: Instruction, compute_units: int) -> "Call":
+        accounts = tuple((account.pubkey, account.is_writable) for account in instruction.accounts)
+        return cls(instruction.program_id, accounts, instruction.data, compute_units)
+
+
+class Transfer(Struct, frozen=True, tag=True):
+    """A payment with no message. With no lamports it only names the payee."""
+
+    payee: Pubkey
+    lamports: int
+    nonce: bytes = b""
+    """Two equal transactions are one to the chain, so equal payments need something to tell them apart."""
+
+
+Record = Parcel | Chunk | Call | Transfer
+
+
+class Draft(Struct, frozen=True):
+    """A transaction, but for its blockhash."""
+
+    signer: Pubkey
+    version: int
+    memo_program: Pubkey | None
+    """Where the frame is written. With None there is no frame, and the transaction does not prove itself."""
+    price_microlamports: int = 0
+    """The priority fee for each compute unit."""
+    records: tuple[Record, ...] = ()
