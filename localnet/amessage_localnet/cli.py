@@ -1,0 +1,45 @@
+"""`amessage localnet`."""
+
+import signal
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from amessage.cli.base import App, Invocation
+
+DEFAULT_PORT = 8899
+
+app = App()
+
+
+@app.action(example="localnet --ledger ./ledger")
+def localnet(
+    invocation: Invocation,
+    port: Annotated[
+        int, typer.Option(min=0, max=65534, help="The JSON-RPC port; the websocket is on the next. 0 picks free ones.")
+    ] = DEFAULT_PORT,
+    slot_ms: Annotated[int, typer.Option(min=1, max=60_000, help="How long a slot lasts.")] = 200,
+    backend: Annotated[
+        Literal["embedded", "validator"], typer.Option(help="The built-in chain, or a real solana-test-validator.")
+    ] = "embedded",
+    ledger: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Keep the chain in this folder, and resume it from there.")
+    ] = None,
+    v1: Annotated[bool, typer.Option(help="Accept transaction v1, as mainnet does.")] = True,
+) -> None:
+    """Run a local Solana chain with a faucet and aMessage's programs, until interrupted."""
+    from amessage_localnet.launch import running
+
+    # SIGINT too: a shell starts its background jobs with that signal ignored.
+    for stop in signal.SIGINT, signal.SIGTERM:
+        signal.signal(stop, signal.default_int_handler)
+    if backend == "validator":
+        invocation.note("solana-test-validator listens on every network interface, and keeps one core busy.")
+    with suppress(KeyboardInterrupt), running(backend, port=port, slot_ms=slot_ms, ledger=ledger, v1=v1) as node:
+        value = {"url": node.url, "websocket_url": node.websocket_url, "backend": backend}
+        invocation.result(value | {"ledger": ledger and str(ledger)}, node.url)
+        url_option = "" if node.port == DEFAULT_PORT else f" --url {node.url}"
+        invocation.note(f"Ready; Ctrl-C stops it. Next, in another terminal: amessage airdrop 10{url_option}")
+        node.wait()

@@ -1,0 +1,246 @@
+"""Executes one transaction under a cluster's rules.
+
+LiteSVM runs the programs. It is only ever asked to simulate, and its result is written back afterwards. That leaves
+room for the rules it lacks: the v1 config, the loaded-data limit, the fee of a transaction that fails to load, the
+slot that a new program must wait, and the cost of Memo v3.
+"""
+
+import struct
+from collections.abc import Mapping
+from itertools import compress
+
+import msgspec
+from solders import system_program
+from solders.account import Account
+from solders.address_lookup_table_account import ID as LOOKUP_TABLE_PROGRAM
+from solders.address_lookup_table_account import LOOKUP_TABLE_META_SIZE
+from solders.clock import Clock
+from solders.compute_budget import ID as COMPUTE_BUDGET_PROGRAM
+from solders.compute_budget import ComputeBudget
+from solders.litesvm import LiteSVM
+from solders.message import MessageAddressTableLookup, MessageV0
+from solders.pubkey import Pubkey
+from solders.transaction import VersionedTransaction
+from solders.transaction_metadata import FailedTransactionMetadata, SimulateResult
+
+from amessage_localnet.core.budget import U64_MAX, Budget, budget_from_instructions, budget_of, fee_lamports
+from amessage_localnet.core.failures import Malformed, Refused, TransactionError, failed_instruction, instruction_error
+from amessage_localnet.core.genesis import EPOCHS, PROGRAM, PROGRAM_DATA, PROGRAM_TAG, RENT, UPGRADEABLE_LOADER
+from amessage_localnet.core.memo import v3_surcharge_units
+from amessage_localnet.core.transaction import Execution, InnerCall, Meta, Received, writable_flags
+
+MAX_ACCOUNTS = 64
+SLOT_HASHES = 512
+ACCOUNT_OVERHEAD_BYTES = 64
+LOOKUP_TABLE_LOADED_BYTES = 8_248
+# A tag, the slot it was deactivated in, the slot it last grew in, and its length before that.
+_LOOKUP_TABLE = struct.Struct("<IQQB")
+
+
+class _Failure(msgspec.Struct):
+    err: TransactionError
+
+
+class Runtime:
+    def __init__(self, svm: LiteSVM) -> None:
+        self.svm = svm
+        self._slot = 0
+        self._compute = ComputeBudget(False)
+
+    def enter_slot(self, slot: int, unix_time: int, epoch_start_unix_time: int) -> None:
+        self._slot = slot
+        epoch, schedule_epoch = EPOCHS.get_epoch(slot), EPOCHS.get_leader_schedule_epoch(slot)
+        self.svm.set_clock(Clock(slot, epoch_start_unix_time, epoch, schedule_epoch, unix_time))
+
+    def store(self, accounts: Mapping[Pubkey, Account]) -> None:
+        # Storing a program compiles it, so the account that holds its code must be in place first.
+        for address, account in sorted(accounts.items(), key=lambda item: item[1].executable):
+            self.svm.set_account(address, account)
+
+    def execute(self, received: Received) -> Execution:
+        """Work out what a transaction would do now, and change nothing. Raises `Refused`."""
+        message = received.message
+        lookups = message.address_table_lookups if isinstance(message, MessageV0) else []
+        writable, readonly = self._look_up(lookups)
+        keys = message.account_keys + writable + readonly
+        if len(keys) > MAX_ACCOUNTS:
+            raise Refused("TooManyAccountLocks")
+        before = {key: self.svm.get_account(key) for key in keys}
+        if len(before) < len(keys):
+            raise Refused("AccountLoadedTwice")
+        budget = budget_of(message, received.calls)
+        fee = fee_lamports(message, received.calls, budget)
+        payer = _fee_payer(before[keys[0]], fee)
+
+        code = self._code_of(before)
+        loaded = [account for account in (before | dict(code.values())).values() if account]
+        loaded_bytes = sum(ACCOUNT_OVERHEAD_BYTES + len(account.data) for account in loaded)
+        meta = Meta(
+            fee_lamports=fee,
+            loaded_bytes=loaded_bytes + LOOKUP_TABLE_LOADED_BYTES * len(lookups),
+            pre_balances=_balances(before),
+            loaded_writable=[str(key) for key in writable],
+            loaded_readonly=[str(key) for key in readonly],
+        )
+        meta.error = self._load_error(received, before, code, over_limit=meta.loaded_bytes > budget.loaded_bytes)
+        after = {} if meta.error else self._run(received, budget, payer, meta)
+        if meta.error:
+            after = {keys[0]: _with_lamports(payer, payer.lamports - fee)}
+        changes = _changes(before, after)
+        meta.post_balances = _balances(before | changes)
+        writable = [*compress(keys, writable_flags(message)), *writable]
+        return Execution(received, keys, writable, budget.micro_lamports_per_unit, meta, changes)
+
+    def _look_up(self, lookups: list[MessageAddressTableLookup]) -> tuple[list[Pubkey], list[Pubkey]]:
+        writable: list[Pubkey] = []
+        readonly: list[Pubkey] = []
+        for lookup in lookups:
+            addresses = self._lookup_table(lookup.account_key)
+            if max(lookup.writable_indexes + lookup.readonly_indexes) >= len(addresses):
+                raise Malformed("InvalidAddressLookupTableIndex")
+            writable += [Pubkey(addresses[index]) for index in lookup.writable_indexes]
+            readonly += [Pubkey(addresses[index]) for index in lookup.readonly_indexes]
+        return writable, readonly
+
+    def _lookup_table(self, address: Pubkey) -> list[bytes]:
+        table = self.svm.get_account(address)
+        if table is None:
+            raise Malformed("AddressLookupTableNotFound")
+        if table.owner != LOOKUP_TABLE_PROGRAM:
+            raise Malformed("InvalidAddressLookupTableOwner")
+        data = table.data
+        if len(data) < LOOKUP_TABLE_META_SIZE or data[0] != 1:
+            raise Malformed("InvalidAddressLookupTableData")
+        _, deactivated_slot, extended_slot, earlier_length = _LOOKUP_TABLE.unpack_from(data)
+        if self._slot > deactivated_slot + SLOT_HASHES:
+            raise Malformed("AddressLookupTableNotFound")
+        addresses = [data[at : at + 32] for at in range(LOOKUP_TABLE_META_SIZE, len(data), 32)]
+        return addresses if self._slot > extended_slot else addresses[:earlier_length]
+
+    def _code_of(self, accounts: Mapping[Pubkey, Account | None]) -> dict[Pubkey, tuple[Pubkey, Account]]:
+        """For each upgradeable program among these accounts, the address and the account of its code."""
+        found = {}
+        for key, account in accounts.items():
+            if account and account.owner == UPGRADEABLE_LOADER and len(account.data) >= PROGRAM.size:
+                tag, address = PROGRAM.unpack_from(account.data)
+                if tag == PROGRAM_TAG and (code := self.svm.get_account(Pubkey(address))):
+                    found[key] = Pubkey(address), code
+        return found
+
+    def _load_error(
+        self,
+        received: Received,
+        accounts: Mapping[Pubkey, Account | None],
+        code: Mapping[Pubkey, tuple[Pubkey, Account]],
+        *,
+        over_limit: bool,
+    ) -> TransactionError | None:
+        if over_limit:
+            return "MaxLoadedAccountsDataSizeExceeded"
+        for index, (program, _, _) in enumerate(received.calls):
+            account = accounts[program]
+            if account is None:
+                return "ProgramAccountNotFound"
+            if not account.executable:
+                return "InvalidProgramForExecution"
+            if program in code and PROGRAM_DATA.unpack_from(code[program][1].data)[1] == self._slot:
+                return instruction_error(index, "UnsupportedProgramId")  # Deployed in this very slot.
+        return None
+
+    def _run(self, received: Received, budget: Budget, payer: Account, meta: Meta) -> dict[Pubkey, Account]:
+        """Run the instructions, fill in `meta`, and return the writable accounts as they would be afterwards."""
+        self._compute.compute_unit_limit = budget.units
+        self._compute.heap_size = budget.heap_bytes
+        self.svm.with_compute_budget(self._compute)
+        # LiteSVM takes only the priority fee that instructions ask for. Programs must see the payer without the rest.
+        uncharged = budget.priority_lamports - budget_from_instructions(received.calls).priority_lamports
+        payer_address = received.message.account_keys[0]
+        try:
+            if uncharged:
+                self.svm.set_account(payer_address, _with_lamports(payer, payer.lamports - uncharged))
+            result = self.svm.simulate_transaction(received.transaction)
+            _record(result, meta)
+            self._charge_memo_v3(received, budget, meta)
+        finally:
+            if uncharged:
+                self.svm.set_account(payer_address, payer)
+        return {} if isinstance(result, FailedTransactionMetadata) else dict(result.post_accounts())
+
+    def _charge_memo_v3(self, received: Received, budget: Budget, meta: Meta) -> None:
+        failed = failed_instruction(meta.error)
+        ran = received.calls if failed is None else received.calls[: failed + 1]
+        surcharges = [v3_surcharge_units(call) for call in ran]
+        meta.units += sum(surcharges)
+        if meta.units <= budget.units:
+            return
+        # The budget ran out on the way. Running ever longer prefixes shows at which instruction.
+        for index, (program, _, _) in enumerate(ran):
+            result = self.svm.simulate_transaction(_first_instructions(received, index + 1))
+            if result.meta().compute_units_consumed() + sum(surcharges[: index + 1]) > budget.units:
+                _record(result, meta)
+                builtin = program == system_program.ID or program == COMPUTE_BUDGET_PROGRAM
+                cause = "ComputationalBudgetExceeded" if builtin else "ProgramFailedToComplete"
+                meta.error = instruction_error(index, cause)
+                meta.logs[-1:] = [f"Program {program} failed: exceeded CUs meter at BPF instruction"]
+                meta.units = budget.units
+                return
+
+
+def _fee_payer(account: Account | None, fee: int) -> Account:
+    if account is None:
+        raise Refused("AccountNotFound")
+    if account.owner != system_program.ID or account.data:
+        raise Refused("InvalidAccountForFee")
+    if account.lamports < fee:
+        raise Refused("InsufficientFundsForFee")
+    if 0 < account.lamports - fee < RENT.minimum_balance(0):
+        raise Refused({"InsufficientFundsForRent": {"account_index": 0}})
+    return account
+
+
+def _with_lamports(account: Account, lamports: int) -> Account:
+    return Account(lamports, account.data, account.owner, account.executable, U64_MAX)
+
+
+def _balances(accounts: Mapping[Pubkey, Account | None]) -> list[int]:
+    return [account.lamports if account else 0 for account in accounts.values()]
+
+
+def _changes(before: Mapping[Pubkey, Account | None], after: Mapping[Pubkey, Account]) -> dict[Pubkey, Account]:
+    changes = {}
+    for key, account in after.items():
+        old = before[key]
+        if not account.lamports:
+            if old:
+                changes[key] = Account.default()
+        elif old is None:
+            changes[key] = _with_lamports(account, account.lamports)  # Marks it as exempt from rent.
+        elif account != old:
+            changes[key] = account
+    return changes
+
+
+def _record(result: SimulateResult, meta: Meta) -> None:
+    if isinstance(result, FailedTransactionMetadata):
+        meta.error = msgspec.json.decode(result.to_json(), type=_Failure).err
+    report = result.meta()
+    meta.units = report.compute_units_consumed()
+    meta.logs = report.logs()
+    meta.inner_calls = {}
+    for index, group in enumerate(report.inner_instructions()):
+        for inner in group:
+            call = inner.instruction()
+            entry = InnerCall(call.program_id_index, call.accounts, call.data, inner.stack_height())
+            meta.inner_calls.setdefault(index, []).append(entry)
+    returned = report.return_data()
+    meta.return_data = (str(returned.program_id), returned.data) if returned.data else None
+
+
+def _first_instructions(received: Received, count: int) -> VersionedTransaction:
+    message = received.message
+    lookups = message.address_table_lookups if isinstance(message, MessageV0) else []
+    # LiteSVM treats all versions alike, so v0 can carry the instructions of any.
+    cut = MessageV0(
+        message.header, message.account_keys, message.recent_blockhash, message.instructions[:count], lookups
+    )
+    return VersionedTransaction.populate(cut, received.transaction.signatures)

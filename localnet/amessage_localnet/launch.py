@@ -1,0 +1,68 @@
+"""Start a local chain from Python."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Literal
+
+from filelock import FileLock, Timeout
+
+from amessage.chain.releases import PROGRAMS
+from amessage.errors import AMessageError, UsageError
+from amessage_localnet import embedded, validator
+from amessage_localnet.node import Node
+from amessage_localnet.validator import find_validator
+
+__all__ = ["Backend", "Node", "find_validator", "running"]
+
+Backend = Literal["embedded", "validator"]
+
+
+@contextmanager
+def running(
+    backend: Backend = "embedded",
+    *,
+    port: int = 0,
+    slot_ms: int = 200,
+    ledger: Path | None = None,
+    v1: bool = True,
+    programs: bool = True,
+) -> Iterator[Node]:
+    """Run a chain for the length of a `with` block. It is ready for airdrops and program calls on entry.
+
+    Port 0 picks free ports. With a `ledger` folder the chain resumes where it stopped; without one it leaves nothing
+    behind. `v1=False` is a cluster without transaction v1, and `programs=False` one without aMessage's programs.
+    """
+    if slot_ms <= 0:
+        raise UsageError("BAD_SLOT_TIME", f"A slot cannot last {slot_ms} ms.", "Give a positive number.")
+    preloaded = PROGRAMS if programs else ()
+    if backend == "embedded":
+        code = {program.local_address: program.code for program in preloaded}
+        node = embedded.running(port=port, slot_ms=slot_ms, ledger=ledger, v1=v1, programs=code)
+    elif backend == "validator":
+        paths = {program.local_address: program.path for program in preloaded}
+        node = validator.running(port=port, slot_ms=slot_ms, ledger=ledger, v1=v1, programs=paths)
+    else:
+        raise UsageError("BAD_BACKEND", f"There is no backend named {backend!r}.", "Choose embedded or validator.")
+    with ExitStack() as stack:
+        if ledger:
+            stack.callback(_lock(ledger).release)
+        yield stack.enter_context(node)
+
+
+def _lock(ledger: Path) -> FileLock:
+    lock = FileLock(ledger / "lock", blocking=False, thread_local=False)
+    try:
+        ledger.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise AMessageError(
+            "LEDGER_IN_USE", f"Another localnet is using the ledger {ledger}.", "Stop it, or choose another --ledger."
+        ) from None
+    except OSError as error:
+        raise AMessageError(
+            "LEDGER_UNUSABLE",
+            f"Cannot keep a ledger in {ledger}: {error.strerror}.",
+            "Give --ledger a folder that you can write to.",
+        ) from None
+    return lock

@@ -1,0 +1,121 @@
+"""Methods that read accounts."""
+
+from base64 import b64decode, b64encode
+from collections.abc import Callable
+from typing import Literal
+
+from base58 import b58decode, b58encode
+from msgspec import Struct
+from solders.account import Account
+from solders.pubkey import Pubkey
+
+from amessage_localnet.rpc.common import DEFAULTS, Methods, Options, Unsigned, at_most
+from amessage_localnet.rpc.jsonrpc import INVALID_REQUEST, InvalidParams, Json, RpcError
+
+MAX_ADDRESSES = 100
+MAX_FILTERS = 4
+MAX_BASE58_BYTES = 128
+MAX_PATTERN_CHARACTERS = 175
+
+AccountEncoding = Literal["binary", "base58", "base64", "base64+zstd", "jsonParsed"]
+
+
+class DataSlice(Struct, frozen=True):
+    offset: Unsigned
+    length: Unsigned
+
+
+class Memcmp(Struct, frozen=True):
+    offset: Unsigned
+    bytes: str
+    encoding: Literal["binary", "base58", "base64"] | None = None
+
+
+class Filter(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
+    data_size: Unsigned | None = None
+    memcmp: Memcmp | None = None
+
+
+class AccountOptions(Options, frozen=True):
+    encoding: AccountEncoding | None = None
+    data_slice: DataSlice | None = None
+
+
+class ProgramOptions(AccountOptions, frozen=True):
+    filters: tuple[Filter, ...] | None = None
+    with_context: bool | None = None
+
+
+ACCOUNT_DEFAULTS = AccountOptions()
+PROGRAM_DEFAULTS = ProgramOptions()
+
+
+def render_account(account: Account, encoding: AccountEncoding | None, part: DataSlice | None = None) -> Json:
+    whole = account.data
+    data = whole[part.offset : part.offset + part.length] if part else whole
+    shown: str | list[str]
+    if encoding in (None, "binary", "base58"):
+        if len(data) > MAX_BASE58_BYTES:
+            message = f"Encoded binary (base 58) data should be less than {MAX_BASE58_BYTES} bytes"
+            raise RpcError(INVALID_REQUEST, f"{message}, please use Base64 encoding.")
+        text = b58encode(data).decode()
+        shown = [text, "base58"] if encoding == "base58" else text
+    else:  # A node also answers in base64 when it cannot parse or compress an account.
+        shown = [b64encode(data).decode(), "base64"]
+    return {
+        "data": shown,
+        "executable": account.executable,
+        "lamports": account.lamports,
+        "owner": account.owner,
+        "rentEpoch": account.rent_epoch,
+        "space": len(whole),
+    }
+
+
+def matcher(options: ProgramOptions) -> Callable[[bytes], bool]:
+    """Turn filters into a test of an account's data."""
+    filters = options.filters or ()
+    at_most(MAX_FILTERS, len(filters), "filters")
+    sizes = [each.data_size for each in filters if each.data_size is not None]
+    patterns = [(each.memcmp.offset, _pattern(each.memcmp)) for each in filters if each.memcmp]
+    return lambda data: (
+        all(len(data) == size for size in sizes) and all(data.startswith(pattern, at) for at, pattern in patterns)
+    )
+
+
+def _pattern(memcmp: Memcmp) -> bytes:
+    if len(memcmp.bytes) > MAX_PATTERN_CHARACTERS:
+        raise InvalidParams("Invalid param: DataTooLarge")
+    try:
+        pattern = b64decode(memcmp.bytes, validate=True) if memcmp.encoding == "base64" else b58decode(memcmp.bytes)
+    except ValueError as error:
+        raise InvalidParams(f"Invalid param: {error}") from None
+    if len(pattern) > MAX_BASE58_BYTES:
+        raise InvalidParams("Invalid param: DataTooLarge")
+    return pattern
+
+
+class AccountMethods(Methods):
+    def get_balance(self, address: Pubkey, options: Options = DEFAULTS) -> Json:
+        account = self._chain.account(address)
+        return self._in_context(account.lamports if account else 0, options)
+
+    def get_account_info(self, address: Pubkey, options: AccountOptions = ACCOUNT_DEFAULTS) -> Json:
+        account = self._chain.account(address)
+        return self._in_context(account and render_account(account, options.encoding, options.data_slice), options)
+
+    def get_multiple_accounts(self, addresses: list[Pubkey], options: AccountOptions = ACCOUNT_DEFAULTS) -> Json:
+        at_most(MAX_ADDRESSES, len(addresses))
+        accounts = map(self._chain.account, addresses)
+        shown = [each and render_account(each, options.encoding or "base64", options.data_slice) for each in accounts]
+        return self._in_context(shown, options)
+
+    def get_program_accounts(self, program: Pubkey, options: ProgramOptions = PROGRAM_DEFAULTS) -> object:
+        matches = matcher(options)
+        shown = [
+            {"pubkey": address, "account": render_account(account, options.encoding, options.data_slice)}
+            for address, account in self._chain.accounts_owned_by(program)
+            if matches(account.data)
+        ]
+        reply = self._in_context(shown, options)
+        return reply if options.with_context else shown

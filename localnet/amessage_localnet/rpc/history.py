@@ -1,0 +1,146 @@
+"""Methods that read the ledger."""
+
+from typing import Literal
+
+from solders.pubkey import Pubkey
+from solders.signature import Signature
+
+from amessage_localnet.core.ledger import Entry
+from amessage_localnet.rpc.common import (
+    BLOCK_NOT_AVAILABLE,
+    DEFAULTS,
+    UNKNOWN_CURSOR,
+    Methods,
+    Options,
+    Unsigned,
+    at_most,
+)
+from amessage_localnet.rpc.jsonrpc import InvalidParams, Json, RpcError
+from amessage_localnet.rpc.render import TransactionEncoding, render_outcome, render_record
+
+MAX_STATUSES = 256
+MAX_PAGE_ROWS = 1_000
+MAX_SLOT_RANGE = 500_000
+STATUS_CACHE_SLOTS = 300
+
+
+class StatusOptions(Options, frozen=True):
+    search_transaction_history: bool | None = None
+
+
+class PageOptions(Options, frozen=True):
+    before: Signature | None = None
+    until: Signature | None = None
+    limit: Unsigned | None = None
+
+
+class TransactionOptions(Options, frozen=True):
+    encoding: TransactionEncoding | None = None
+    max_supported_transaction_version: Unsigned | None = None
+
+
+class BlockOptions(TransactionOptions, frozen=True):
+    transaction_details: Literal["full", "signatures", "none"] | None = None
+    rewards: bool | None = None
+
+
+STATUS_DEFAULTS = StatusOptions()
+PAGE_DEFAULTS = PageOptions()
+
+
+class HistoryMethods(Methods):
+    def get_signature_statuses(self, signatures: list[Signature], options: StatusOptions = STATUS_DEFAULTS) -> Json:
+        at_most(MAX_STATUSES, len(signatures))
+        oldest = 0 if options.search_transaction_history else self._chain.slot - STATUS_CACHE_SLOTS
+        entries = map(self._chain.ledger.entry, signatures)
+        return self._in_context([_status(entry) if entry and entry.slot >= oldest else None for entry in entries])
+
+    def get_signatures_for_address(self, address: Pubkey, options: PageOptions = PAGE_DEFAULTS) -> list[Json]:
+        limit = MAX_PAGE_ROWS if options.limit is None else options.limit
+        if not 0 < limit <= MAX_PAGE_ROWS:
+            raise InvalidParams(f"Invalid limit; max {MAX_PAGE_ROWS}")
+        self._confirmed_slot(options)
+        before, until = self._cursor(options.before), self._cursor(options.until)
+        return [
+            {
+                "signature": entry.signature,
+                "slot": entry.slot,
+                "err": entry.error,
+                "memo": entry.memo,
+                "blockTime": entry.unix_time,
+                "confirmationStatus": "finalized",
+                "transactionIndex": entry.position,
+            }
+            for entry in self._chain.ledger.history(address, before=before, until=until, limit=limit)
+        ]
+
+    def get_transaction(
+        self, signature: Signature, options: TransactionOptions | TransactionEncoding = "json"
+    ) -> Json | None:
+        options = TransactionOptions(encoding=options) if isinstance(options, str) else options
+        self._confirmed_slot(options)
+        entry = self._chain.ledger.entry(signature)
+        if entry is None:
+            return None
+        place = {"slot": entry.slot, "blockTime": entry.unix_time, "transactionIndex": entry.position}
+        return place | self._render(entry, options)
+
+    def get_block(self, slot: Unsigned, options: BlockOptions | TransactionEncoding = "json") -> Json:
+        options = BlockOptions(encoding=options) if isinstance(options, str) else options
+        self._confirmed_slot(options)
+        parent = max(slot - 1, 0)
+        block: Json = {
+            "blockTime": self.get_block_time(slot),
+            "blockHeight": slot,
+            "blockhash": self._chain.blockhash_of(slot),
+            "parentSlot": parent,
+            "previousBlockhash": self._chain.blockhash_of(parent),
+        }
+        entries = list(self._chain.ledger.entries_in(slot))
+        if options.transaction_details == "signatures":
+            block["signatures"] = [entry.signature for entry in entries]
+        elif options.transaction_details != "none":
+            block["transactions"] = [self._render(entry, options) for entry in entries]
+        return block if options.rewards is False else block | {"rewards": []}
+
+    def get_blocks(
+        self, first: Unsigned, last: Unsigned | Options = DEFAULTS, options: Options = DEFAULTS
+    ) -> list[int]:
+        latest = self._confirmed_slot(last if isinstance(last, Options) else options)
+        end = min(latest, first + MAX_SLOT_RANGE if isinstance(last, Options) else last)
+        if end - first > MAX_SLOT_RANGE:
+            raise InvalidParams(f"Slot range too large; max {MAX_SLOT_RANGE}")
+        return list(range(first, end + 1))
+
+    def get_block_time(self, slot: Unsigned) -> int:
+        unix_time = self._chain.ledger.block_time(slot)
+        if unix_time is None:
+            raise RpcError(BLOCK_NOT_AVAILABLE, f"Block not available for slot {slot}")
+        return unix_time
+
+    def get_first_available_block(self) -> int:
+        return 0  # Nothing is ever pruned.
+
+    def minimum_ledger_slot(self) -> int:
+        return self.get_first_available_block()
+
+    def _confirmed_slot(self, options: Options) -> int:
+        if options.commitment == "processed":
+            raise InvalidParams("Method does not support commitment below `confirmed`")
+        return self._slot(options)
+
+    def _cursor(self, signature: Signature | None) -> Entry | None:
+        if signature is None:
+            return None
+        entry = self._chain.ledger.entry(signature)
+        if entry is None:
+            raise RpcError(UNKNOWN_CURSOR, f"Transaction {signature} not found")
+        return entry
+
+    def _render(self, entry: Entry, options: TransactionOptions) -> Json:
+        record = self._chain.ledger.record(entry)
+        return render_record(record, options.encoding or "json", options.max_supported_transaction_version)
+
+
+def _status(entry: Entry) -> Json:
+    return {"slot": entry.slot, "confirmations": None, "confirmationStatus": "finalized"} | render_outcome(entry.error)

@@ -1,0 +1,129 @@
+"""The subscriptions of one websocket connection."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import count
+from typing import Literal
+
+from msgspec import Struct
+from solders.account import Account
+from solders.pubkey import Pubkey
+from solders.signature import Signature
+
+from amessage_localnet.core.chain import Chain
+from amessage_localnet.core.transaction import Block
+from amessage_localnet.rpc.accounts import (
+    ACCOUNT_DEFAULTS,
+    MAX_BASE58_BYTES,
+    PROGRAM_DEFAULTS,
+    AccountOptions,
+    ProgramOptions,
+    matcher,
+    render_account,
+)
+from amessage_localnet.rpc.common import DEFAULTS, Options
+from amessage_localnet.rpc.jsonrpc import INTERNAL_ERROR, Dispatcher, InvalidParams, Json, RpcError, encode
+
+MAX_SUBSCRIPTIONS = 10_000
+
+
+class Mentions(Struct):
+    mentions: list[Pubkey]
+
+
+@dataclass(frozen=True, slots=True)
+class Subscription:
+    kind: str
+    results: Callable[[Block], list[object]]
+
+
+class Session:
+    """Answers a connection's requests, and turns each new block into its notifications."""
+
+    def __init__(self, chain: Chain) -> None:
+        self._active: dict[int, Subscription] = {}
+        self.answer = Dispatcher(SubscriptionMethods(chain, self._active))
+
+    def notifications(self, block: Block) -> Iterator[bytes]:
+        for number, subscription in list(self._active.items()):
+            for result in subscription.results(block):
+                if subscription.kind == "signature":
+                    del self._active[number]  # It fires once.
+                params = {"result": result, "subscription": number}
+                yield encode({"jsonrpc": "2.0", "method": f"{subscription.kind}Notification", "params": params})
+
+
+class SubscriptionMethods:
+    def __init__(self, chain: Chain, active: dict[int, Subscription]) -> None:
+        self._chain = chain
+        self._active = active
+        self._numbers = count(1)
+
+    def slot_subscribe(self) -> int:
+        return self._add("slot", lambda block: [{"slot": block.slot, "parent": block.slot - 1, "root": block.slot}])
+
+    def root_subscribe(self) -> int:
+        return self._add("root", lambda block: [block.slot])
+
+    def signature_subscribe(self, signature: Signature, options: Options = DEFAULTS) -> int:
+        def results(block: Block) -> list[object]:
+            entry = self._chain.ledger.entry(signature)  # It may have landed before the subscription began.
+            return [_at(block, {"err": entry.error})] if entry else []
+
+        return self._add("signature", results)
+
+    def logs_subscribe(self, wanted: Mentions | Literal["all", "allWithVotes"], options: Options = DEFAULTS) -> int:
+        if isinstance(wanted, Mentions) and len(wanted.mentions) != 1:
+            raise InvalidParams("Invalid Request: Only 1 address supported")
+
+        def results(block: Block) -> list[object]:
+            return [
+                _at(block, {"signature": each.received.signature, "err": each.meta.error, "logs": each.meta.logs})
+                for each in block.executions
+                if isinstance(wanted, str) or wanted.mentions[0] in each.keys
+            ]
+
+        return self._add("logs", results)
+
+    def account_subscribe(self, address: Pubkey, options: AccountOptions = ACCOUNT_DEFAULTS) -> int:
+        def results(block: Block) -> list[object]:
+            return [_at(block, _account(block.changes[address], options))] if address in block.changes else []
+
+        return self._add("account", results)
+
+    def program_subscribe(self, program: Pubkey, options: ProgramOptions = PROGRAM_DEFAULTS) -> int:
+        matches = matcher(options)
+
+        def results(block: Block) -> list[object]:
+            return [
+                _at(block, {"pubkey": address, "account": _account(account, options)})
+                for address, account in block.changes.items()
+                if account.owner == program and matches(account.data)
+            ]
+
+        return self._add("program", results)
+
+    def _add(self, kind: str, results: Callable[[Block], list[object]]) -> int:
+        if len(self._active) >= MAX_SUBSCRIPTIONS:
+            raise RpcError(INTERNAL_ERROR, "Internal Error: Subscription refused. Node subscription limit reached")
+        number = next(self._numbers)
+        self._active[number] = Subscription(kind, results)
+        return number
+
+    def _remove(self, subscription: int) -> bool:
+        if self._active.pop(subscription, None) is None:
+            raise InvalidParams("Invalid subscription id.")
+        return True
+
+    slot_unsubscribe = root_unsubscribe = signature_unsubscribe = _remove
+    logs_unsubscribe = account_unsubscribe = program_unsubscribe = _remove
+
+
+def _at(block: Block, value: object) -> Json:
+    return {"context": {"slot": block.slot}, "value": value}
+
+
+def _account(account: Account, options: AccountOptions) -> Json:
+    # A notification cannot carry an error, so what is too long for base58 goes as base64.
+    encoding = "base64" if len(account.data) > MAX_BASE58_BYTES else options.encoding
+    return render_account(account, encoding, options.data_slice)

@@ -1,0 +1,125 @@
+"""The embedded chain on the network: JSON-RPC on one port, subscriptions on the next, and a timer for slots."""
+
+import asyncio
+import socket
+from collections.abc import Callable
+from contextlib import AsyncExitStack, suppress
+
+from aiohttp import WSMsgType, web
+
+from amessage_localnet.core.chain import Chain
+from amessage_localnet.rpc.subscriptions import Session
+
+MAX_BODY_BYTES = 51_200
+MAX_BACKLOG_BYTES = 32 << 20
+MAX_WEBSOCKETS = 1_000
+SHUTDOWN_SECONDS = 1
+
+# Any page may call a test validator too, which is how explorers and wallets reach one. No method touches a file.
+CORS = {
+    "Access-Control-Allow-Origin": "*",
+    "Access-Control-Allow-Methods": "OPTIONS, POST",
+    "Access-Control-Allow-Headers": "content-type, solana-client",
+    "Access-Control-Max-Age": "86400",
+}
+
+
+class Subscriber:
+    """A websocket and what is waiting to be written to it. One that stops reading is cut off, and delays nobody."""
+
+    def __init__(self, chain: Chain, transport: asyncio.Transport) -> None:
+        self.session = Session(chain)
+        self.transport = transport
+        self._backlog: asyncio.Queue[bytes] = asyncio.Queue()
+        self._backlog_bytes = 0
+
+    def push(self, frame: bytes) -> bool:
+        """Queue a frame, and say whether the connection is still there."""
+        self._backlog_bytes += len(frame)
+        if self._backlog_bytes > MAX_BACKLOG_BYTES:
+            self.transport.abort()
+        else:
+            self._backlog.put_nowait(frame)
+        return not self.transport.is_closing()
+
+    async def write_to(self, websocket: web.WebSocketResponse) -> None:
+        with suppress(ConnectionError):
+            while True:
+                frame = await self._backlog.get()
+                await websocket.send_frame(frame, WSMsgType.TEXT)
+                self._backlog_bytes -= len(frame)
+
+
+class Server:
+    def __init__(self, chain: Chain, answer: Callable[[bytes], bytes], *, slot_seconds: float) -> None:
+        self._chain = chain
+        self._answer = answer
+        self._slot_seconds = slot_seconds
+        self._subscribers: set[Subscriber] = set()
+
+    async def run(self, http: socket.socket, websockets: socket.socket) -> None:
+        """Serve on two listening sockets until cancelled, or until the ledger cannot be written."""
+        rpc = web.Application(client_max_size=MAX_BODY_BYTES + 1)
+        rpc.add_routes([web.post("/{path:.*}", self._call), web.options("/{path:.*}", _allow), web.get("/health", _ok)])
+        pubsub = web.Application()
+        pubsub.add_routes([web.get("/{path:.*}", self._subscribe)])
+        async with AsyncExitStack() as stack:
+            for app, listener in (rpc, http), (pubsub, websockets):
+                runner = web.AppRunner(app, access_log=None, shutdown_timeout=SHUTDOWN_SECONDS)
+                await runner.setup()
+                stack.push_async_callback(runner.cleanup)
+                await web.SockSite(runner, listener).start()
+            stack.callback(self._hang_up)
+            await self._produce_slots()
+
+    async def _produce_slots(self) -> None:
+        loop = asyncio.get_running_loop()
+        due = loop.time()
+        while True:
+            # After a slow block or a suspend, missed slots are not made up for: that would expire blockhashes early.
+            due = max(due + self._slot_seconds, loop.time() + self._slot_seconds / 2)
+            await asyncio.sleep(due - loop.time())
+            block = self._chain.produce_slot()
+            for subscriber in self._subscribers:
+                for frame in subscriber.session.notifications(block):
+                    if not subscriber.push(frame):
+                        break
+
+    async def _call(self, request: web.Request) -> web.Response:
+        if request.content_type != "application/json":
+            raise web.HTTPUnsupportedMediaType(text="Content-Type: application/json is required\n")
+        body = await request.read()
+        if len(body) > MAX_BODY_BYTES:
+            raise web.HTTPRequestEntityTooLarge(MAX_BODY_BYTES, len(body))
+        return web.Response(body=self._answer(body), content_type="application/json", headers=CORS)
+
+    async def _subscribe(self, request: web.Request) -> web.WebSocketResponse:
+        if request.transport is None or len(self._subscribers) >= MAX_WEBSOCKETS:
+            raise web.HTTPServiceUnavailable
+        subscriber = Subscriber(self._chain, request.transport)
+        websocket = web.WebSocketResponse(max_msg_size=MAX_BODY_BYTES, compress=False)
+        await websocket.prepare(request)
+        self._subscribers.add(subscriber)
+        writer = asyncio.create_task(subscriber.write_to(websocket))
+        try:
+            async for message in websocket:
+                if message.type in (WSMsgType.TEXT, WSMsgType.BINARY):
+                    body = message.data.encode() if message.type is WSMsgType.TEXT else message.data
+                    if reply := subscriber.session.answer(body):
+                        subscriber.push(reply)
+        finally:
+            self._subscribers.remove(subscriber)
+            writer.cancel()
+        return websocket
+
+    def _hang_up(self) -> None:
+        for subscriber in self._subscribers:
+            subscriber.transport.abort()
+
+
+async def _allow(request: web.Request) -> web.Response:
+    return web.Response(headers=CORS)
+
+
+async def _ok(request: web.Request) -> web.Response:
+    return web.Response(text="ok")

@@ -1,0 +1,119 @@
+"""Runs a real solana-test-validator."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, suppress
+from http.client import HTTPConnection, HTTPException
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NoReturn
+
+from solders.pubkey import Pubkey
+
+from amessage.errors import AMessageError
+from amessage_localnet.core.genesis import AIRDROP_CAP_SOL, FAUCET_SOL, V1_GATE
+from amessage_localnet.node import HOST, Node, listen
+
+BINARY = "solana-test-validator"
+RELEASE = "4.2.2"
+TICK_MS = 6.25
+MIN_TICKS_PER_SLOT = 4
+LEDGER_SHREDS = 50_000_000  # The default prunes history within minutes.
+START_SECONDS = 120
+POLL_SECONDS = 0.1
+
+
+def find_validator() -> Path | None:
+    """The validator on PATH, or else the one that scripts/install-validator built."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    found = shutil.which(BINARY) or shutil.which(BINARY, path=cache / "amessage" / f"validator-{RELEASE}" / "bin")
+    return Path(found) if found else None
+
+
+@contextmanager
+def running(
+    *, port: int, slot_ms: int, ledger: Path | None, v1: bool, programs: Mapping[Pubkey, Path]
+) -> Iterator[Node]:
+    binary = find_validator()
+    if binary is None:
+        raise AMessageError(
+            "NO_VALIDATOR",
+            f"There is no {BINARY} on PATH or in aMessage's cache.",
+            "Install Solana's command-line tools or run scripts/install-validator, or use --backend embedded.",
+        )
+    with TemporaryDirectory(prefix="amessage-validator-") as scratch:
+        port, port_options = _choose_ports(port)
+        command = [str(binary), "--ledger", str((ledger or Path(scratch)) / "validator"), *port_options]
+        command += _options(slot_ms, v1, programs)
+        output = Path(scratch) / "output"
+        with _supervised(command, output) as process:
+
+            def wait() -> NoReturn:
+                process.wait()
+                last_line = output.read_text(errors="replace").strip().rpartition("\n")[2]
+                raise _failure(f"stopped with status {process.returncode}: {last_line}")
+
+            deadline = time.monotonic() + START_SECONDS
+            while not _is_ready(port):
+                if process.poll() is not None:
+                    wait()
+                if time.monotonic() > deadline:
+                    raise _failure(f"was not ready after {START_SECONDS} seconds")
+                time.sleep(POLL_SECONDS)
+            yield Node(port, wait)
+
+
+def _options(slot_ms: int, v1: bool, programs: Mapping[Pubkey, Path]) -> list[str]:
+    ticks = max(round(slot_ms / TICK_MS), MIN_TICKS_PER_SLOT)
+    options = ["--quiet", f"--ticks-per-slot={ticks}", f"--limit-ledger-size={LEDGER_SHREDS}"]
+    options += [f"--faucet-sol={FAUCET_SOL}", f"--faucet-per-request-sol-cap={AIRDROP_CAP_SOL}"]
+    # Without these two it reads the user's Solana settings, and gives the genesis funds to the user's own key.
+    options += [f"--config={os.devnull}", f"--mint={Pubkey.new_unique()}"]
+    if not v1:
+        options.append(f"--deactivate-feature={V1_GATE}")
+    for address, path in programs.items():
+        options += ["--bpf-program", str(address), str(path)]
+    return options
+
+
+def _choose_ports(port: int) -> tuple[int, list[str]]:
+    """Find free ports for everything the validator listens on, so that several can run side by side."""
+    with ExitStack() as stack:
+        rpc, _ = map(stack.enter_context, listen(port))
+        faucet, gossip = (stack.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for _ in range(2))
+        port = rpc.getsockname()[1]
+    return port, [f"--bind-address={HOST}", f"--rpc-port={port}", f"--faucet-port={faucet}", f"--gossip-port={gossip}"]
+
+
+@contextmanager
+def _supervised(command: list[str], output: Path) -> Iterator["subprocess.Popen[bytes]"]:
+    """Run a command that ends with this block, or with this process however it dies."""
+    supervisor = [sys.executable, "-I", str(Path(__file__).with_name("supervisor.py")), *command]
+    with (
+        output.open("wb") as log,
+        subprocess.Popen(supervisor, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True) as process,
+    ):
+        yield process
+
+
+def _is_ready(port: int) -> bool:
+    """Whether a slot after genesis is finalized. Until then the faucet and preloaded programs fail by default."""
+    request = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "getSlot", "params": [{"commitment": "finalized"}]})
+    with suppress(OSError, HTTPException), closing(HTTPConnection(HOST, port, timeout=5)) as connection:
+        connection.request("POST", "/", request, {"Content-Type": "application/json"})
+        return bool(json.load(connection.getresponse()).get("result"))
+    return False
+
+
+def _failure(what: str) -> AMessageError:
+    return AMessageError(
+        "VALIDATOR_FAILED",
+        f"{BINARY} {what.rstrip('.: ')}.",
+        f"Check that it is release {RELEASE} or later. With --ledger DIR, its log is DIR/validator/validator.log.",
+    )
