@@ -150,7 +150,7 @@ class Chain:
         unix_time = max(int(self._clock()), self.ledger.block_time(self.slot) or 0)
         epoch_start = self.ledger.block_time(EPOCHS.get_first_slot_in_epoch(EPOCHS.get_epoch(slot)))
         self._runtime.enter_slot(slot, unix_time, unix_time if epoch_start is None else epoch_start)
-        self._runtime.svm.set_slot_hashes([(each, blockhash) for blockhash, each in self._slot_of.items()])
+        self._runtime.svm.set_slot_hashes([(each, blockhash) for blockhash, each in reversed(self._slot_of.items())])
 
         executions = self._execute_queue()
         changes = {key: account for each in executions for key, account in each.changes.items()}

@@ -26,7 +26,7 @@ from solders.transaction_metadata import FailedTransactionMetadata, SimulateResu
 from amessage_localnet.core.budget import U64_MAX, Budget, budget_from_instructions, budget_of, fee_lamports
 from amessage_localnet.core.failures import Malformed, Refused, TransactionError, failed_instruction, instruction_error
 from amessage_localnet.core.genesis import EPOCHS, PROGRAM, PROGRAM_DATA, PROGRAM_TAG, RENT, UPGRADEABLE_LOADER
-from amessage_localnet.core.memo import v3_surcharge_units
+from amessage_localnet.core.memo import MEMO_V3, text_of, v3_surcharge_units
 from amessage_localnet.core.transaction import Execution, InnerCall, Meta, Received, writable_flags
 
 MAX_ACCOUNTS = 64
@@ -160,15 +160,19 @@ class Runtime:
                 self.svm.set_account(payer_address, _with_lamports(payer, payer.lamports - uncharged))
             result = self.svm.simulate_transaction(received.transaction)
             _record(result, meta)
-            self._charge_memo_v3(received, budget, meta)
+            self._imitate_memo_v3(received, budget, meta)
         finally:
             if uncharged:
                 self.svm.set_account(payer_address, payer)
         return {} if isinstance(result, FailedTransactionMetadata) else dict(result.post_accounts())
 
-    def _charge_memo_v3(self, received: Received, budget: Budget, meta: Meta) -> None:
+    def _imitate_memo_v3(self, received: Received, budget: Budget, meta: Meta) -> None:
         failed = failed_instruction(meta.error)
         ran = received.calls if failed is None else received.calls[: failed + 1]
+        if failed is not None and meta.error == instruction_error(failed, "ProgramFailedToComplete"):
+            program, _, data = ran[failed]
+            if program == MEMO_V3 and text_of(data) is None:  # v4 crashes on what v3 turns down.
+                meta.error = instruction_error(failed, "InvalidInstructionData")
         surcharges = [v3_surcharge_units(call) for call in ran]
         meta.units += sum(surcharges)
         if meta.units <= budget.units:

@@ -1,0 +1,154 @@
+"""Starting, stopping and resuming a chain, from Python and from the command line."""
+
+import json
+import signal
+import socket
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import aiohttp
+import pytest
+from solders.keypair import Keypair
+
+from amessage.chain.releases import ESCROW
+from amessage.errors import AMessageError
+from amessage_localnet import server
+from amessage_localnet.core.genesis import V1_GATE
+from amessage_localnet.core.ledger import Ledger
+from amessage_localnet.launch import find_validator, running
+from tests.localnet.conftest import BACKENDS
+from tests.localnet.deploying import deploy
+from tests.localnet.probe import SOL, Remote, memo, pay, refusal
+
+COMMAND = [sys.executable, "-c", "from amessage.cli.main import main; main()", "localnet", "--json"]
+INSTALLER = Path(__file__).parents[2] / "scripts" / "install-validator"
+
+
+@contextmanager
+def localnet(*options):
+    with subprocess.Popen([*COMMAND, "--port=0", *options], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        try:
+            url = json.loads(process.stdout.readline())["url"]
+            yield process, Remote(int(url.rpartition(":")[2]))
+        finally:
+            process.kill()
+
+
+def failure(**options):
+    with pytest.raises(AMessageError) as caught, running(**options):
+        pass
+    return caught.value
+
+
+def is_listening(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
+
+
+@pytest.fixture
+def cached_validator(tmp_path, monkeypatch):
+    """Where a built validator would be, with none on PATH."""
+    monkeypatch.setenv("PATH", str(tmp_path / "empty"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    binary = tmp_path / "amessage/validator-4.2.2/bin/solana-test-validator"
+    binary.parent.mkdir(parents=True)
+    return binary
+
+
+def test_ledger_survives_a_kill(tmp_path):
+    options = f"--ledger={tmp_path / 'ledger'}", "--slot-ms=20"
+    bob = Keypair().pubkey()
+    with localnet(*options) as (process, probe):
+        alice, emptied = probe.funded(), probe.funded()
+        program, _ = deploy(probe, alice, ESCROW.code)
+        probe.land(probe.sign(emptied, [pay(emptied, bob, 10 * SOL - 5_000)]))
+        payment = probe.sign(alice, [pay(alice, bob, SOL), memo(b"kept")])
+        genesis, landed, history = probe.call("getGenesisHash"), probe.land(payment), probe.history(bob)
+        process.kill()
+    with localnet(*options) as (_, probe):
+        assert refusal(probe.send, payment).data["err"] == "AlreadyProcessed"
+        probe.send(payment, skipPreflight=True)
+        probe.advance(2)
+        assert (probe.call("getGenesisHash"), probe.history(bob)) == (genesis, history)
+        assert probe.fetch(payment.signatures[0]) == landed
+        assert (probe.balance(bob), probe.account(emptied.pubkey())) == (11 * SOL - 5_000, None)
+        assert probe.simulate(probe.sign(alice, [memo(b"?", program)]))["unitsConsumed"] > 0
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda stop: stop.name)
+def test_a_signal_leaves_nothing_running(backend, stop):
+    with localnet(f"--backend={backend}", "--slot-ms=50", "--no-v1") as (process, probe):
+        assert probe.account(V1_GATE) is None
+        process.send_signal(stop)
+        output, notes = process.communicate()
+    assert (process.returncode, output) == (-stop if stop == signal.SIGKILL else 0, b"")
+    assert b"Traceback" not in notes
+    assert (b"every network interface" in notes) == (backend == "validator")
+    while stop == signal.SIGKILL and is_listening(probe.port):
+        time.sleep(0.05)
+    assert not is_listening(probe.port)
+
+
+def test_busy_port_is_one_clear_error():
+    with running() as node:
+        assert failure(port=node.port - 1).code == "PORT_BUSY"
+        result = subprocess.run([*COMMAND, f"--port={node.port}"], capture_output=True, text=True)
+    assert (result.returncode, json.loads(result.stdout)["error"]["code"]) == (1, "PORT_BUSY")
+    (line,) = result.stderr.splitlines()
+    assert "--port" in line
+
+
+def test_each_new_chain_is_its_own_and_frees_its_ports():
+    with running() as node:
+        first = Remote(node.port).call("getGenesisHash")
+    with running(port=node.port, programs=False):
+        assert Remote(node.port).call("getGenesisHash") != first
+        assert Remote(node.port).account(ESCROW.local_address) is None
+
+
+def test_unusable_ledgers(tmp_path):
+    file = tmp_path / "ledger.sqlite"
+    with running(ledger=tmp_path):
+        assert failure(ledger=tmp_path).code == "LEDGER_IN_USE"
+    with closing(sqlite3.connect(file)) as db:
+        db.execute("PRAGMA user_version = 99")
+    assert failure(ledger=tmp_path).code == "LEDGER_FORMAT"
+    file.write_text("not a database" * 100)
+    assert failure(ledger=tmp_path).code == "LEDGER_UNUSABLE"
+    assert failure(ledger=file).code == "LEDGER_UNUSABLE"
+
+
+def test_a_full_disk_stops_the_chain(monkeypatch):
+    def full(*_):
+        raise sqlite3.OperationalError("database or disk is full")
+
+    with pytest.raises(AMessageError, match="disk is full"), running(slot_ms=10) as node:
+        monkeypatch.setattr(Ledger, "append", full)
+        node.wait()
+
+
+async def test_a_subscriber_that_falls_behind_is_cut_off(monkeypatch):
+    monkeypatch.setattr(server, "MAX_BACKLOG_BYTES", 2_000)
+    with running(slot_ms=10) as node:
+        async with aiohttp.ClientSession() as http, http.ws_connect(node.websocket_url) as websocket:
+            await websocket.send_json([{"jsonrpc": "2.0", "id": n, "method": "slotSubscribe"} for n in range(30)])
+            frames = [frame.json() async for frame in websocket]
+        assert [len(frame) for frame in frames] == [30]
+        assert Remote(node.port).funded()
+
+
+def test_missing_validator(cached_validator):
+    assert find_validator() is None
+    assert "scripts/install-validator" in failure(backend="validator").resolution
+
+
+def test_validator_that_fails_to_start_is_quoted(cached_validator):
+    cached_validator.write_text("#!/bin/sh\necho 'Error: no such option'\nexit 7\n")
+    cached_validator.chmod(0o755)
+    assert "status 7: Error: no such option" in failure(backend="validator").description
+    assert subprocess.check_output(["/bin/bash", INSTALLER], text=True) == f"{find_validator()}\n"
