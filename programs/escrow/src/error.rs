@@ -1,4 +1,4 @@
-use pinocchio::{ProgramResult, error::ProgramError};
+use pinocchio::error::ProgramError;
 
 /// Clients rely on these numbers: add to the end and never renumber. The IDL repeats each sentence as its `msg`.
 pub enum Error {
@@ -60,6 +60,6 @@ impl From<Error> for ProgramError {
     }
 }
 
-pub fn require(holds: bool, otherwise: Error) -> ProgramResult {
-    if holds { Ok(()) } else { Err(otherwise.into()) }
+pub fn require(holds: bool, otherwise: Error) -> Result<(), Error> {
+    if holds { Ok(()) } else { Err(otherwise) }
 }

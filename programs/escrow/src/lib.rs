@@ -33,15 +33,19 @@ const RESOLVE: u64 = 0xf696_ecce_6c3f_3a0a;
 fn process(program: &Address, accounts: &mut [AccountView], data: &[u8]) -> ProgramResult {
     let (discriminator, data) = data.split_first_chunk().ok_or(Error::UnknownInstruction)?;
     let accounts = Accounts::new(program, accounts)?;
-    match u64::from_be_bytes(*discriminator) {
-        OPEN => open(accounts, arguments(data)?),
-        SETTLE => settle(accounts, arguments(data)?),
-        REFUND => refund(accounts, arguments(data)?),
-        RELEASE => release(accounts, arguments(data)?),
-        DISPUTE => dispute(accounts, arguments(data)?),
-        RESOLVE => resolve(accounts, arguments(data)?),
-        _ => Err(Error::UnknownInstruction.into()),
+    let discriminator = u64::from_be_bytes(*discriminator);
+    if discriminator == OPEN {
+        return open(accounts, arguments(data)?);
     }
+    // The other instructions only decide. `advance` proves the escrow genuine first, and moves the money afterwards.
+    accounts.advance(|escrow, call| match discriminator {
+        SETTLE => settle(escrow, call, arguments(data)?),
+        REFUND => refund(escrow, call, arguments(data)?),
+        RELEASE => release(escrow, call, arguments(data)?),
+        DISPUTE => dispute(escrow, call, arguments(data)?),
+        RESOLVE => resolve(escrow, call, arguments(data)?),
+        _ => Err(Error::UnknownInstruction),
+    })
 }
 
 /// All arguments have a fixed size, so their Borsh encoding is the packed little-endian struct.

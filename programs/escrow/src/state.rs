@@ -1,9 +1,5 @@
 use bytemuck::{Pod, Zeroable};
-use pinocchio::{
-    Address,
-    error::ProgramError,
-    sysvars::{Sysvar, clock::Clock},
-};
+use pinocchio::Address;
 
 use crate::error::Error;
 
@@ -64,7 +60,25 @@ impl Escrow {
     }
 }
 
-/// The chain's Unix time, in seconds.
-pub fn now() -> Result<i64, ProgramError> {
-    Ok(Clock::get()?.unix_timestamp)
+/// Who signed an instruction, and the chain's Unix time.
+pub struct Call<'a> {
+    pub caller: &'a Address,
+    pub now: i64,
+}
+
+/// What an instruction decides about the money. Closing gives the requester all that the provider is not paid.
+pub enum Outcome {
+    Hold,
+    /// Close, paying the provider exactly this or failing.
+    Pay {
+        provider_lamports: u64,
+    },
+    /// Close, paying the provider what it is due, or nothing if its account cannot receive that.
+    ///
+    /// Otherwise a provider could lock the requester's money by emptying its own account. The caller must state which
+    /// it will be, so that history shows the split to a reader who does not know that account's balance at the time.
+    PayOrForfeit {
+        due_lamports: u64,
+        stated_lamports: u64,
+    },
 }

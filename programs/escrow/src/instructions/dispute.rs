@@ -1,18 +1,14 @@
-use pinocchio::ProgramResult;
-
 use crate::{
-    accounts::Accounts,
     error::{Error, require},
-    state::{State, now},
+    state::{Call, Escrow, Outcome, State},
 };
 
 /// The requester objects within the review period, which freezes the money and starts the ruling period.
-pub fn dispute(mut accounts: Accounts, (): ()) -> ProgramResult {
-    let mut escrow = accounts.load(State::DELIVERED)?;
-    let now = now()?;
-    require(accounts.called_by(&escrow.requester), Error::NotRequester)?;
-    require(!escrow.has_expired(now), Error::TooLate)?;
+pub fn dispute(escrow: &mut Escrow, call: Call, (): ()) -> Result<Outcome, Error> {
+    require(escrow.state == State::DELIVERED, Error::WrongState)?;
+    require(call.caller == &escrow.requester, Error::NotRequester)?;
+    require(!escrow.has_expired(call.now), Error::TooLate)?;
 
-    escrow.enter(State::DISPUTED, now, escrow.terms.ruling_seconds)?;
-    accounts.store(&escrow)
+    escrow.enter(State::DISPUTED, call.now, escrow.terms.ruling_seconds)?;
+    Ok(Outcome::Hold)
 }

@@ -1,13 +1,14 @@
 use pinocchio::{
     Address, ProgramResult,
     cpi::{Seed, Signer},
+    sysvars::{Sysvar, clock::Clock},
 };
 use pinocchio_system::{create_account_with_minimum_balance_signed, instructions::Transfer};
 
 use crate::{
-    accounts::Accounts,
+    accounts::{Accounts, as_escrow},
     error::{Error, require},
-    state::{Escrow, NO_ARBITER, State, Terms, now},
+    state::{Escrow, NO_ARBITER, State, Terms},
 };
 
 /// Bounds every period, so that a slip in the terms cannot lock money for years.
@@ -28,17 +29,18 @@ pub fn open(mut accounts: Accounts, terms: Terms) -> ProgramResult {
     };
     let system = accounts.remaining.first().map(|account| account.address());
     require(system == Some(&pinocchio_system::ID), Error::MissingSystemProgram)?;
-    require(accounts.called_by(&escrow.requester), Error::NotRequester)?;
+    require(accounts.caller.address() == &escrow.requester, Error::NotRequester)?;
     require(accounts.requester.is_writable(), Error::NotWritable)?;
     check_parties(&escrow, accounts.program)?;
-    check_terms(&escrow, now()?)?;
+    check_terms(&escrow, Clock::get()?.unix_timestamp)?;
 
     create_account(&mut accounts, &escrow)?;
     Transfer { from: &accounts.requester, to: &accounts.escrow, lamports: terms.max_lamports }.invoke()?;
-    accounts.store(&escrow)
+    *as_escrow(&mut accounts.escrow)? = escrow;
+    Ok(())
 }
 
-fn check_parties(Escrow { requester, provider, arbiter, .. }: &Escrow, program: &Address) -> ProgramResult {
+fn check_parties(Escrow { requester, provider, arbiter, .. }: &Escrow, program: &Address) -> Result<(), Error> {
     require(provider != requester, Error::InvalidProvider)?;
     // The deployer can sign for the program's address, which the runtime keeps read-only when the program is called.
     // As a provider it could deliver, and then block every payout.
@@ -46,7 +48,7 @@ fn check_parties(Escrow { requester, provider, arbiter, .. }: &Escrow, program: 
     require(*arbiter == NO_ARBITER || (arbiter != requester && arbiter != provider), Error::InvalidArbiter)
 }
 
-fn check_terms(Escrow { terms, arbiter, .. }: &Escrow, now: i64) -> ProgramResult {
+fn check_terms(Escrow { terms, arbiter, .. }: &Escrow, now: i64) -> Result<(), Error> {
     require(terms.max_lamports > 0, Error::ZeroMaximum)?;
     let latest = now.checked_add(MAX_PERIOD_SECONDS.into()).ok_or(Error::Overflow)?;
     require(now < terms.deadline && terms.deadline <= latest, Error::InvalidDeadline)?;

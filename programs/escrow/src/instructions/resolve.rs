@@ -1,20 +1,18 @@
-use pinocchio::ProgramResult;
-
 use crate::{
-    accounts::Accounts,
     error::{Error, require},
-    state::{State, now},
+    state::{Call, Escrow, Outcome, State},
 };
 
 /// The arbiter splits the price as it sees fit. After the ruling period, anyone else can split it evenly.
 ///
 /// Only the price is in dispute: the rest of the deposit is the requester's whatever the ruling.
-pub fn resolve(accounts: Accounts, provider_lamports: u64) -> ProgramResult {
-    let escrow = accounts.load(State::DISPUTED)?;
-    if accounts.called_by(&escrow.arbiter) {
+pub fn resolve(escrow: &Escrow, call: Call, provider_lamports: u64) -> Result<Outcome, Error> {
+    require(escrow.state == State::DISPUTED, Error::WrongState)?;
+
+    if call.caller == &escrow.arbiter {
         require(provider_lamports <= escrow.price_lamports, Error::AwardAbovePrice)?;
-        return accounts.close(provider_lamports);
+        return Ok(Outcome::Pay { provider_lamports });
     }
-    require(escrow.has_expired(now()?), Error::TooEarly)?;
-    accounts.close_as_stated(escrow.price_lamports / 2, provider_lamports)
+    require(escrow.has_expired(call.now), Error::TooEarly)?;
+    Ok(Outcome::PayOrForfeit { due_lamports: escrow.price_lamports / 2, stated_lamports: provider_lamports })
 }

@@ -1,10 +1,8 @@
 use bytemuck::{Pod, Zeroable};
-use pinocchio::ProgramResult;
 
 use crate::{
-    accounts::Accounts,
     error::{Error, require},
-    state::{NO_ARBITER, State, now},
+    state::{Call, Escrow, NO_ARBITER, Outcome, State},
 };
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -18,18 +16,17 @@ pub struct Delivery {
 ///
 /// A failed transaction still publishes the answer that it carries, so the requester must have no way to fail this.
 /// Hence no CPI, whose cost grows with the size of the accounts passed.
-pub fn settle(mut accounts: Accounts, delivery: Delivery) -> ProgramResult {
-    let mut escrow = accounts.load(State::OPEN)?;
-    let now = now()?;
-    require(accounts.called_by(&escrow.provider), Error::NotProvider)?;
-    require(!escrow.has_expired(now), Error::TooLate)?;
+pub fn settle(escrow: &mut Escrow, call: Call, delivery: Delivery) -> Result<Outcome, Error> {
+    require(escrow.state == State::OPEN, Error::WrongState)?;
+    require(call.caller == &escrow.provider, Error::NotProvider)?;
+    require(!escrow.has_expired(call.now), Error::TooLate)?;
     require(delivery.price_lamports <= escrow.terms.max_lamports, Error::PriceAboveMaximum)?;
 
     if escrow.arbiter == NO_ARBITER {
-        return accounts.close(delivery.price_lamports);
+        return Ok(Outcome::Pay { provider_lamports: delivery.price_lamports });
     }
     escrow.price_lamports = delivery.price_lamports;
     escrow.response_hash = delivery.response_hash;
-    escrow.enter(State::DELIVERED, now, escrow.terms.review_seconds)?;
-    accounts.store(&escrow)
+    escrow.enter(State::DELIVERED, call.now, escrow.terms.review_seconds)?;
+    Ok(Outcome::Hold)
 }
