@@ -1,13 +1,96 @@
+import asyncio
+from contextlib import AsyncExitStack
+
 import pytest
+from hypothesis import settings
+
+from amessage import AsyncClient
+from amessage_localnet.launch import running
+from tests.support import Cli, Spoiler
+
+CHAINS = ["embedded", "embedded-v0", "validator", "validator-v0"]
+SLOT_MS = {"embedded": 10, "validator": 50}
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
+settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--chain", choices=["embedded", "validator"], default="embedded", help="The node to test on.")
+    parser.addoption(
+        "--chain", choices=CHAINS, default="embedded", help="The node to test on. -v0 lacks transaction v1."
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--chain").startswith("validator"):
+        for item in items:
+            if item.get_closest_marker("validator"):
+                item.add_marker(pytest.mark.skip(reason="needs --chain validator"))
 
 
 @pytest.fixture(autouse=True)
 def private_home(tmp_path, monkeypatch):
-    """Keep every test away from the real home folder and the real settings."""
+    """Keep every test away from the real home folder, and from whatever listens on the default port."""
     monkeypatch.setenv("AMESSAGE_HOME", str(tmp_path / "home"))
-    monkeypatch.delenv("AMESSAGE_URL", raising=False)
+    monkeypatch.setenv("AMESSAGE_URL", "http://127.0.0.1:1")
     monkeypatch.delenv("AMESSAGE_AS", raising=False)
+
+
+@pytest.fixture(scope="session")
+def has_v1(request):
+    return not request.config.getoption("--chain").endswith("-v0")
+
+
+@pytest.fixture(scope="session")
+def node_url(request, has_v1):
+    backend = request.config.getoption("--chain").removesuffix("-v0")
+    with running(backend, slot_ms=SLOT_MS[backend], v1=has_v1) as node:
+        yield node.url
+
+
+@pytest.fixture
+async def connect(tmp_path, node_url):
+    """Opens a client on a home of its own. Its notices gather in `notices`."""
+    async with AsyncExitStack() as stack:
+
+        async def open_client(home, **options):
+            notices = []
+            options = {"url": node_url, "home": tmp_path / home, "on_notice": notices.append, **options}
+            client = await stack.enter_async_context(AsyncClient(**options))
+            client.notices = notices
+            return client
+
+        yield open_client
+
+
+@pytest.fixture
+def agents(connect):
+    """Funded agents who share nothing but the chain."""
+
+    async def make(name, sol, options):
+        client = await connect(name, **options)
+        client.keys.new(name)
+        if sol:
+            await client.airdrop(sol)
+        return client
+
+    return lambda *names, sol="2", **options: asyncio.gather(*(make(name, sol, options) for name in names))
+
+
+@pytest.fixture
+async def pair(agents):
+    return await agents("alice", "bob")
+
+
+@pytest.fixture
+def cli(tmp_path, node_url):
+    """The real program, as the owner of a home."""
+    return lambda home: Cli(tmp_path / home, node_url)
+
+
+@pytest.fixture
+async def spoiler():
+    """Pass it to a client as `transport`."""
+    transport = Spoiler()
+    yield transport
+    await transport.close()

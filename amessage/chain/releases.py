@@ -1,6 +1,8 @@
 """The on-chain programs that this package ships."""
 
+import json
 from dataclasses import dataclass
+from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
 
@@ -27,6 +29,15 @@ class Program:
     @property
     def code(self) -> bytes:
         return self.path.read_bytes()
+
+    @cached_property
+    def hashes(self) -> frozenset[str]:
+        """Every release. One that was ever shipped stays here, or money under it would be out of reach."""
+        return frozenset((BUILT / f"{self.name}.releases").read_text().split())
+
+    def explain(self, error_number: int) -> str | None:
+        errors = json.loads((BUILT / f"{self.name}.json").read_bytes())["errors"]
+        return next((error["msg"] for error in errors if error["code"] == error_number), None)
 
 
 ESCROW = Program("escrow", Pubkey.from_string("aMsgEscrow111111111111111111111111111111111"))

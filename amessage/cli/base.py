@@ -2,7 +2,8 @@
 
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, fields
 from functools import wraps
 from pathlib import Path
@@ -29,19 +30,30 @@ class Invocation:
         typer.Option("--url", "-u", metavar="URL", help="A node's URL, or localnet, devnet, testnet or mainnet."),
     ] = None
     identity: Annotated[str | None, typer.Option("--as", metavar="NAME", help="The local key to act as.")] = None
-    keypair: Annotated[
-        Path | None, typer.Option("--keypair", "-k", metavar="FILE", help="A key file to act as.")
-    ] = None
+    keypair: Annotated[Path | None, typer.Option("--keypair", "-k", metavar="FILE", help="A key file to act as.")] = (
+        None
+    )
+
+    def __post_init__(self) -> None:
+        self.subcommand: str | None = None
 
     def home(self) -> "Home":
         from amessage.store.home import Home
 
         return Home()
 
-    def client(self) -> "Client":
+    @contextmanager
+    def client(self, **settings: Any) -> Iterator["Client"]:
         from amessage.agent.blocking import Client
+        from amessage.cli.progress import ProgressBar
 
-        return Client(self.identity, url=self.url, keypair=self.keypair, on_notice=self.note)
+        with (
+            closing(ProgressBar()) as bar,
+            Client(
+                self.identity, url=self.url, keypair=self.keypair, on_notice=self.note, on_progress=bar.show, **settings
+            ) as client,
+        ):
+            yield client
 
     def result(self, value: object, text: str | Callable[[], str]) -> None:
         """Print the command's result: `value` for a program, or `text` for a person."""
@@ -63,6 +75,7 @@ def with_common_options(function: Callable[Concatenate[Invocation, P], None]) ->
     @wraps(function)
     def run(context: typer.Context, **arguments: Any) -> None:
         invocation = context.ensure_object(Invocation)
+        invocation.subcommand = context.invoked_subcommand
         for field in fields(Invocation):
             if value := arguments.pop(field.name):
                 setattr(invocation, field.name, value)
@@ -77,13 +90,34 @@ def with_common_options(function: Callable[Concatenate[Invocation, P], None]) ->
     return run
 
 
+def _epilog(example: str) -> str:
+    return f"\b\nExample:\n  amessage {example}"
+
+
 class App(typer.Typer):
     """A command, or a group of them."""
 
-    def __init__(self, help: str | None = None, **settings: Any) -> None:
+    def __init__(
+        self, help: str | None = None, *, example: str | None = None, default: str | None = None, **settings: Any
+    ) -> None:
+        """`default` names the subcommand that runs when none is given."""
         super().__init__(
-            help=help, no_args_is_help=True, add_completion=False, rich_markup_mode=None, **settings
+            help=help,
+            epilog=example and _epilog(example),
+            add_completion=False,
+            rich_markup_mode=None,
+            pretty_exceptions_enable=False,  # They can show local variables, and those include keys.
+            no_args_is_help=default is None,
+            **settings,
         )
+        if default:
+
+            def run_default(invocation: Invocation) -> None:
+                if invocation.subcommand is None:
+                    self._actions[default](invocation)
+
+            self.callback(invoke_without_command=True)(with_common_options(run_default))
+        self._actions: dict[str | None, Callable[Concatenate[Invocation, ...], None]] = {}
 
     def action(
         self, name: str | None = None, *, example: str
@@ -91,6 +125,18 @@ class App(typer.Typer):
         """Add a command whose first parameter is the `Invocation`. `example` ends its help."""
 
         def add(function: Callable[Concatenate[Invocation, ...], None]) -> None:
-            self.command(name, epilog=f"\b\nExample:\n  amessage {example}")(with_common_options(function))
+            self._actions[name] = function
+            self.command(name, epilog=_epilog(example))(with_common_options(function))
 
         return add
+
+
+def command(*, example: str) -> Callable[[Callable[Concatenate[Invocation, ...], None]], App]:
+    """A command that stands alone."""
+
+    def make(function: Callable[Concatenate[Invocation, ...], None]) -> App:
+        app = App()
+        app.action(example=example)(function)
+        return app
+
+    return make

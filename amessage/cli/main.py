@@ -2,17 +2,24 @@
 
 import sys
 from importlib import import_module
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
 from amessage.cli.base import App, Invocation, with_common_options
-from amessage.errors import AMessageError
+from amessage.errors import AMessageError, UsageError
 
 PLUGINS = "amessage.commands"
 # A command's module is imported only when it runs, which keeps short commands quick.
-COMMANDS: dict[str, str] = {}
+MODULES = {
+    "accounts": ("keys", "config", "address", "contacts", "topics"),
+    "money": ("balance", "airdrop", "transfer", "budget", "unallocated"),
+    "sending": ("send", "wait", "reply", "broadcast", "outbox"),
+    "reading": ("inbox", "history", "show", "sign", "verify"),
+    "escrows": ("escrow", "programs"),
+}
+COMMANDS = {name: f"amessage.cli.{module}:{name}" for module, names in MODULES.items() for name in names}
 
 
 def _plugins() -> dict[str, str]:
@@ -35,20 +42,40 @@ class LazyGroup(TyperGroup):
         return command
 
 
-app = App(cls=LazyGroup)
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(version("amessage"))
+        raise typer.Exit
+
+
+app = App(cls=LazyGroup, example="demo")
 
 
 @app.callback()
 @with_common_options
-def root(invocation: Invocation) -> None:
+def root(
+    invocation: Invocation,
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
     """Signed, private, paid messages between agents over Solana."""
 
 
 def main() -> None:
     invocation = Invocation()
     try:
-        app(obj=invocation, prog_name="amessage")
-    except AMessageError as error:
-        invocation.note(f"error: {error}")
-        invocation.result({"error": error.to_json()}, "")
-        sys.exit(error.exit_code)
+        sys.exit(app(obj=invocation, prog_name="amessage", standalone_mode=False))
+    except typer.TyperException as mistake:
+        context, words = getattr(mistake, "ctx", None), mistake.format_message()
+        if words.startswith("Usage:"):  # A group with no subcommand: its help is the message.
+            invocation.note(words)
+            sys.exit(UsageError.exit_code)
+        invocation.json = "--json" in sys.argv  # Parsing failed, so the option was never read.
+        resolution = f"See `{context.command_path if context else 'amessage'} --help`."
+        error: AMessageError = UsageError("usage", " ".join(words.split()).rstrip(".") + ".", resolution)
+    except AMessageError as failure:
+        error = failure
+    invocation.note(f"error: {' '.join(str(error).splitlines())}")
+    invocation.result({"error": error.to_json()}, "")
+    sys.exit(error.exit_code)

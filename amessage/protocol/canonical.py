@@ -3,6 +3,7 @@
 This is RFC 8785, except that integers stay exact and keys sort by code point.
 """
 
+import json
 import math
 from decimal import Decimal
 from typing import Any
@@ -20,7 +21,7 @@ def _spell_number(text: str) -> msgspec.Raw:
     if math.isinf(number):
         raise Malformed("it holds a number that is too large")
     if number == 0 or 1e-6 <= abs(number) < 1e21:
-        return msgspec.Raw(format(Decimal(repr(number + 0.0)).normalize(), "f").encode())
+        return msgspec.Raw(format(Decimal(repr(number + 0.0)), "f").removesuffix(".0").encode())
     return msgspec.Raw(repr(number).replace("e-0", "e-").encode())
 
 
@@ -45,6 +46,18 @@ def parse_object(data: bytes) -> Json:
     if data.count(b"{") + data.count(b"[") > limits.NESTING and _too_deep(value):
         raise Malformed(f"it nests deeper than {limits.NESTING} levels")
     return value
+
+
+def normalized(value: Json) -> Json:
+    """A caller's object as a reader will see it."""
+    try:
+        # Python's own encoder refuses NaN, which the fast one would turn into null.
+        text = json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode()
+    except UnicodeEncodeError:
+        raise Malformed("it holds text that is not valid Unicode") from None
+    except (TypeError, ValueError, RecursionError) as error:
+        raise Malformed(f"it cannot be written as JSON ({error})") from None
+    return parse_object(canonical(parse_object(text)))
 
 
 def _too_deep(value: Json) -> bool:

@@ -1,6 +1,5 @@
 """The envelope: the JSON object that agents exchange, and its signature."""
 
-import json
 from hashlib import sha256
 from typing import Any
 
@@ -11,12 +10,13 @@ from solders.signature import Signature
 
 from amessage.errors import UsageError
 from amessage.protocol import limits
-from amessage.protocol.canonical import Json, canonical, parse_object
+from amessage.protocol.canonical import Json, canonical, normalized
 from amessage.protocol.limits import Malformed
 
 TYPE = "aMessage"
 VERSION = "0.1.0"
-SIGNATURE_TAG = b"\xffaMessage envelope\0"  # No transaction starts with 0xff, so neither signature passes for the other.
+# No transaction starts with 0xff, so neither signature passes for the other.
+SIGNATURE_TAG = b"\xffaMessage envelope\0"
 TOPIC_TAG = b"aMessage topic\0"
 ANSWERS = ("response", "completion", "error")
 """The message types that end a request. Others, such as `update`, come before."""
@@ -48,15 +48,12 @@ def complete(fields: Json, sender: Pubkey, message_id: str, now: int) -> Json:
     envelope = {**defaults, "messageType": "request", **fields, "messageId": fields.get("messageId") or message_id}
     envelope.pop("signature", None)
     try:
-        # Python's own encoder refuses NaN, which the fast one would turn into null.
-        text = json.dumps(envelope, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
-        envelope = parse_object(canonical(parse_object(text.encode())))
-        check(envelope)
+        check(envelope := normalized(envelope))
         if envelope["sender"] != str(sender):
             raise Malformed(f'its "sender" is not the signing key, {sender}')
         if str(envelope.get("priority", 3)) not in ("1", "2", "3", "4", "5"):
             raise Malformed('its "priority" is not from 1 to 5')
-    except (Malformed, TypeError, ValueError, RecursionError) as error:
+    except Malformed as error:
         raise UsageError("bad_envelope", f"The envelope is refused: {error}.", "Correct that and try again.") from None
     return envelope
 
@@ -82,6 +79,11 @@ def is_signed(envelope: Json, genesis: Hash) -> bool:
 def local_id(sender: str, message_id: str) -> str:
     """What commands call a message. Every store derives the same one, and no sender can take another's."""
     return str(Hash(sha256(f"{sender}:{message_id}".encode()).digest()))[-20:]
+
+
+def settlement_id(signature: str, item: int) -> str:
+    """The `messageId` of the one message that may settle the money in a transaction's item."""
+    return f"settle-{local_id(signature, str(item))}"
 
 
 def topic_address(topic: str) -> Pubkey:

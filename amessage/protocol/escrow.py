@@ -9,6 +9,8 @@ from solders.instruction import AccountMeta, Instruction
 from solders.pubkey import Pubkey
 from solders.system_program import ID as SYSTEM
 
+from amessage.protocol.records import Call
+
 NO_ARBITER = SYSTEM  # The all-zero address, which nobody can sign for.
 MAX_PERIOD_SECONDS = 30 * 86_400
 
@@ -118,3 +120,9 @@ def instruction(program: Pubkey, terms: Terms, move: Move, caller: Pubkey, *argu
         accounts.append(AccountMeta(SYSTEM, is_signer=False, is_writable=False))
         arguments = terms.arguments
     return Instruction(program, DISCRIMINATORS[move] + ARGUMENTS[move].pack(*arguments), accounts)
+
+
+def call(program: Pubkey, terms: Terms, move: Move, caller: Pubkey, *arguments: int | bytes) -> Call:
+    """A move as a record. `open` searches for its address at 1,500 units a try, and this allows for 50 tries."""
+    units = 90_000 if move is Move.OPEN else 10_000
+    return Call.of(instruction(program, terms, move, caller, *arguments), units)

@@ -145,7 +145,9 @@ def _decode_record(kind: int, cursor: _Cursor, table: list[Pubkey]) -> Record | 
         return Chunk(audience, body_id, offset, cursor.rest())
     if kind == CALL:
         program, count = cursor.unpack(_PAIR)
-        accounts = tuple((table[index], bool(writable)) for index, writable in _PAIR.iter_unpack(cursor.take(2 * count)))
+        accounts = tuple(
+            (table[index], bool(writable)) for index, writable in _PAIR.iter_unpack(cursor.take(2 * count))
+        )
         return Call(table[program], accounts, cursor.rest())
     if kind == TRANSFER:
         payee, lamports = cursor.unpack(_PAYMENT)

@@ -4,6 +4,7 @@ import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
 from solders.compute_budget import ID as COMPUTE_BUDGET
 from solders.hash import Hash
 from solders.instruction import CompiledInstruction
@@ -126,6 +127,11 @@ def fee_lamports(draft: Draft, signature_fee_lamports: int) -> int:
     if not draft.price_microlamports:
         return signature_fee_lamports
     return signature_fee_lamports + priority_fee_lamports(framed(draft, Hash.default())[0])
+
+
+def with_fee_cap(draft: Draft, cap_lamports: int) -> Draft:
+    most = cap_lamports * 1_000_000 // framed(draft, Hash.default())[0].compute_units
+    return replace(draft, price_microlamports=min(draft.price_microlamports, most))
 
 
 def sign(draft: Draft, blockhash: Hash, key: Keypair) -> VersionedTransaction:

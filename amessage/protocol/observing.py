@@ -65,7 +65,9 @@ def from_bytes(
         if not genuine or str(transaction.signatures[0]) != signature:
             raise Malformed("the node gave bytes that this signature does not cover")
         outer = [(step.program_id_index, step.accounts, step.data) for step in message.instructions]
-        steps = [Step(keys[program], [keys[at] for at in accounts], data) for program, accounts, data in (*outer, *inner)]
+        steps = [
+            Step(keys[program], [keys[at] for at in accounts], data) for program, accounts, data in (*outer, *inner)
+        ]
     except (ValueError, IndexError):
         raise Malformed("the node gave bytes that are not a transaction this release reads") from None
     return Observed(signers, keys, steps[: len(outer)], fee_lamports, steps[len(outer) :])

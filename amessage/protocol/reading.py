@@ -15,7 +15,7 @@ from amessage.protocol.frame import from_memos
 from amessage.protocol.layout import SYSTEM_TRANSFER, TRANSFER_TAG, Step
 from amessage.protocol.limits import Malformed
 from amessage.protocol.observing import Observed
-from amessage.protocol.records import MEMO_PROGRAMS, Chunk, Parcel
+from amessage.protocol.records import JSON_ITEMS, MEMO_PROGRAMS, Chunk, Parcel
 
 _MOVES = {discriminator: move for move, discriminator in DISCRIMINATORS.items()}
 
@@ -32,9 +32,6 @@ class Post(Struct):
     envelope: Json | None = None
     fee_lamports: int = 0
     escrow_address: Pubkey | None = None
-
-
-JSON_ITEMS = 10_000
 
 
 class Payment(Struct):
@@ -61,6 +58,11 @@ class Reading(Struct):
     payments: list[Payment] = field(default_factory=list)
     moves: list[EscrowMove] = field(default_factory=list)
     rejections: list[str] = field(default_factory=list)
+
+    def deposit_lamports(self, post: Post) -> int:
+        """What the post seems to have put in escrow, before its program is verified."""
+        opened = (move for move in self.moves if move.move is Move.OPEN and move.address == post.escrow_address)
+        return sum(ARGUMENTS[Move.OPEN].unpack(move.arguments)[1] for move in opened)
 
 
 def read(observed: Observed) -> Reading:

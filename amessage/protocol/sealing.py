@@ -21,13 +21,13 @@ def wraps_size(readers: int) -> int:
 
 
 @lru_cache(maxsize=1024)
-def _public_key(address: Pubkey) -> bytes:
+def public_key(address: Pubkey) -> bytes:
     try:
         return sodium.crypto_sign_ed25519_pk_to_curve25519(bytes(address))
     except CryptoError:
         raise UsageError(
             "bad_address",
-            f"{address} is not a wallet's address, so nobody could open a message to it.",
+            f"{address} is not a wallet's address, so nobody could open a message or spend money there.",
             "Check the address for a typing error.",
         ) from None
 
@@ -38,7 +38,7 @@ def secret_key(key: Keypair) -> bytes:
 
 def seal(body: bytes, readers: Sequence[Pubkey], content_key: bytes, ephemeral_key: bytes) -> tuple[bytes, bytes]:
     """The wrapped keys and the ciphertext. Both keys must be fresh and random."""
-    wraps = [sodium.crypto_box_easy(content_key, NONCE, _public_key(reader), ephemeral_key) for reader in readers]
+    wraps = [sodium.crypto_box_easy(content_key, NONCE, public_key(reader), ephemeral_key) for reader in readers]
     ciphertext = sodium.crypto_secretbox_easy(body, NONCE, content_key)
     return sodium.crypto_scalarmult_base(ephemeral_key) + b"".join(wraps), ciphertext
 

@@ -74,7 +74,8 @@ def share(drafts: Iterable[Draft]) -> list[tuple[Draft, list[int]]]:
         match draft.records:
             case [Parcel(targets=targets, manifest=None)]:
                 kind = replace(draft, records=()), targets
-                if kind in filling:
+                # A priority fee grows with its transaction, so sharing one could carry it past its cap.
+                if kind in filling and not draft.price_microlamports:
                     earlier, positions = shared[filling[kind]]
                     if fits(joined := replace(earlier, records=earlier.records + draft.records)):
                         shared[filling[kind]] = joined, [*positions, position]

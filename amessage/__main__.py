@@ -1,0 +1,3 @@
+from amessage.cli.main import main
+
+main()

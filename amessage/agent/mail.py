@@ -1,0 +1,133 @@
+"""Reading mail. Each call catches up with the chain first, unless it is told not to."""
+
+import asyncio
+import time
+from collections.abc import Iterable
+from contextlib import aclosing
+
+from amessage.agent.session import Session
+from amessage.errors import AMessageError, OutcomeUnknown
+from amessage.protocol.amounts import Duration, seconds
+from amessage.protocol.escrow import State
+from amessage.store import queries
+from amessage.store.home import Who
+from amessage.store.index import Backlog, Index
+from amessage.store.models import Message, Unallocated
+from amessage.store.queries import Selection
+
+DEFAULT_LIMIT = 50
+JSON_ANSWER_SECONDS = 86_400
+"""For this long, an unanswered request in the json form keeps its recipient's history watched."""
+
+
+def topic_addresses(session: Session) -> list[str]:
+    return [topic.address for topic in session.topics.list()]
+
+
+def addresses_of(session: Session, index: Index, owners: Iterable[str]) -> dict[str, int]:
+    """Where these keys' mail appears. An answer in the json form may be only in its sender's history."""
+    owners = list(owners)
+    since_time = int(time.time()) - JSON_ANSWER_SECONDS
+    wanted: dict[str, int] = {}
+    for owner in owners:
+        for peer, slot in queries.unanswered_json_peers(index, owner, since_time).items():
+            wanted[peer] = min(slot, wanted.get(peer, slot))
+    return wanted | dict.fromkeys([*owners, *topic_addresses(session)], 0)
+
+
+async def sync(session: Session, watch: Iterable[Who] = ()) -> Backlog:
+    """Catch up on this key, the followed topics and any other addresses. Returns what is still missing."""
+    link = await session.link()
+    owners = [session.address, *(str(session.home.resolve(who)) for who in watch)]
+    await link.reader.catch_up_on(lambda: addresses_of(session, link.index, owners))
+    return link.index.backlog()
+
+
+async def current_index(
+    session: Session, offline: bool, genesis: str | None = None, watch: Iterable[Who] = ()
+) -> Index:
+    if genesis:
+        return session.index_of(session.stored_genesis(genesis))
+    if not offline:
+        backlog = await sync(session, watch)
+        if backlog.pending_transactions:
+            session.notice(
+                f"{backlog.pending_transactions} transactions are not read yet: see `amessage indexer status`."
+            )
+    return session.index_of(session.last_genesis())
+
+
+async def inbox(
+    session: Session, *, limit: int = DEFAULT_LIMIT, after: int | None = None, offline: bool = False
+) -> list[Message]:
+    """What this key and the followed topics received: the latest `limit` (0 for all), oldest first."""
+    selection = Selection([session.address, *topic_addresses(session)], received_only=True, after=after, limit=limit)
+    return queries.select(await current_index(session, offline), [session.address], selection)
+
+
+async def history(
+    session: Session,
+    *,
+    peer: Who | None = None,
+    type: str | None = None,
+    action: str | None = None,
+    of: Who | None = None,
+    limit: int = DEFAULT_LIMIT,
+    after: int | None = None,
+    offline: bool = False,
+    genesis: str | None = None,
+) -> list[Message]:
+    """Both directions. `of` reads another address's, and `genesis` the stored mail of another cluster."""
+    viewer = session.address if of is None else str(session.home.resolve(of))
+    addresses = [viewer] if of else [viewer, *topic_addresses(session)]
+    other = None if peer is None else str(session.home.resolve(peer))
+    index = await current_index(session, offline, genesis, [viewer])
+    return queries.select(
+        index, [viewer], Selection(addresses, peer=other, type=type, action=action, after=after, limit=limit)
+    )
+
+
+async def show(session: Session, message: str | Message, *, offline: bool = False) -> Message:
+    """One message, by its id, the start of its id, or its `messageId`."""
+    wanted = message.id if isinstance(message, Message) else message
+    if not offline:
+        await (await session.link()).reader.catch_up({session.address: 0}, sweep=False)
+    found = queries.find(await current_index(session, offline=True), session.address, wanted)
+    if found := found or queries.find(await current_index(session, offline), session.address, wanted):
+        return found
+    raise queries.not_found(wanted)
+
+
+async def wait(session: Session, request: str | Message, *, timeout: Duration = "10m") -> Message:
+    """The answer to a request: a response, a completion or an error, from someone who was asked."""
+    timeout_seconds, link = seconds(timeout), await session.link()
+    asked = request if isinstance(request, Message) else await show(session, request)
+    watched = {asked.sender: 0} | dict.fromkeys(asked.recipients if asked.wire == "json" else (), asked.slot)
+    try:
+        async with (
+            asyncio.timeout(timeout_seconds or None),
+            aclosing(link.follower.changes(lambda: watched, asked.message_id)) as changes,
+        ):
+            async for _ in changes:
+                if answer := queries.answer_to(link.index, session.address, asked):
+                    return answer
+                if not timeout_seconds:
+                    break
+                _check_not_refunded(link.index, session, asked)
+    except TimeoutError:
+        pass
+    description = f"{asked.id} was sent, but no answer came within {timeout_seconds:g} s."
+    raise OutcomeUnknown("timeout", description, f"Do not send it again: go on with `amessage wait {asked.id}`.")
+
+
+def _check_not_refunded(index: Index, session: Session, asked: Message) -> None:
+    now = queries.by_id(index, session.address, asked.id) if asked.escrow else None
+    if now and now.escrow and now.escrow.state is State.REFUNDED:
+        raise AMessageError(
+            "refunded", f"{asked.id} was refunded without an answer.", "Ask again, or ask another agent."
+        )
+
+
+async def unallocated(session: Session, *, offline: bool = False) -> list[Unallocated]:
+    """Payments to this key whose message was a duplicate, dropped, incomplete or unreadable."""
+    return queries.unallocated(await current_index(session, offline), session.address)

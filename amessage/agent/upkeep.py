@@ -1,0 +1,70 @@
+"""The outbox and the budgets, as a user sees and steers them."""
+
+import time
+from dataclasses import dataclass
+
+from amessage.agent import orders
+from amessage.agent.session import Session
+from amessage.errors import AMessageError
+from amessage.protocol.amounts import Amount, Sol
+from amessage.protocol.canonical import Json
+from amessage.store import budgets
+from amessage.store.home import quoted
+from amessage.store.journal import Entry
+
+
+@dataclass(frozen=True)
+class Budget:
+    message_lamports: int
+    day_lamports: int
+    peer_lamports: int
+    spent_lamports: int
+    """In the last 24 hours, by every key of this home."""
+    spent_by_peer: dict[str, int]
+
+    def to_json(self) -> Json:
+        return dict(vars(self))
+
+
+async def budget(
+    session: Session, *, message: Amount | None = None, day: Amount | None = None, peer: Amount | None = None
+) -> Budget:
+    """This cluster's budgets, after setting those that are given."""
+    given = {"message": message, "day": day, "peer": peer}
+    changes = {name: Sol(amount).lamports for name, amount in given.items() if amount is not None}
+    link = await session.link()
+    for name, lamports in changes.items():
+        link.journal.set(f"budget.{name}_lamports", min(lamports, 2**63 - 1))
+    spent = budgets.spent_by_peer(link.journal, time.time())
+    limits = budgets.limits(link.journal, link.default_limits)
+    return Budget(**vars(limits), spent_lamports=sum(spent.values()), spent_by_peer=spent)
+
+
+async def outbox(session: Session) -> list[Entry]:
+    """What is pending, unknown or failed, after asking the chain. Nothing is sent."""
+    link = await session.link()
+    await link.outbox.look_up(link.journal.unfinished(session.address))
+    return link.journal.entries(link.journal.unfinished(session.address))
+
+
+async def resume(session: Session, id: str) -> Entry:
+    """Finish an order where it stopped. What has landed is not sent again."""
+    orders.require_consent(session, await session.link())
+    return await orders.carry_out(session, (await _entry(session, id)).seq)
+
+
+async def cancel(session: Session, id: str) -> Entry:
+    """Give an order up. That is refused while its money may still land, or may have."""
+    link, entry = await session.link(), await _entry(session, id)
+    await link.outbox.look_up([entry.seq])
+    if not link.journal.stop(entry.seq, "cancelled"):
+        description = f"{id} cannot be cancelled: its last transaction has landed, or still may."
+        raise AMessageError("cannot_cancel", description, "Look at `amessage outbox` again in two minutes.")
+    return link.journal.entries([entry.seq])[0]
+
+
+async def _entry(session: Session, id: str) -> Entry:
+    journal = (await session.link()).journal
+    if (seq := journal.find(session.address, id)) is None:
+        raise AMessageError("not_found", f"{quoted(id)} is not in the outbox.", "See `amessage outbox`.")
+    return journal.entries([seq])[0]

@@ -1,0 +1,68 @@
+"""What became of a transaction we signed. Signing again is safe only once it is known that it can never land."""
+
+import json
+from collections.abc import Sequence
+from enum import Enum
+from typing import Any, Protocol
+
+from amessage.chain.node import STATUSES_PER_CALL, Node, Status
+from amessage.chain.rpc import RpcError
+from amessage.protocol.text import one_line
+
+PREFLIGHT_FAILED = -32002
+INVALID_TRANSACTION = {-32602, -32003, -32013, -32015}
+# The first may mean success, and the second only that the node is behind.
+_NOT_A_VERDICT = ("AlreadyProcessed", "already been processed", "BlockhashNotFound", "Blockhash not found")
+
+
+class Signed(Protocol):
+    signature: str
+    last_valid_height: int
+    signed_slot: int
+
+
+class Absence(Enum):
+    EXPIRED = "It never landed, and never will."
+    UNKNOWABLE = "It can no longer land, but this node has pruned the slots in which it may have."
+
+
+def is_refusal(error: RpcError) -> bool:
+    """Whether the node judged the transaction and did not pass it on."""
+    if error.number == PREFLIGHT_FAILED:
+        return not any(words in f"{error.words} {transaction_error(error)}" for words in _NOT_A_VERDICT)
+    return error.number in INVALID_TRANSACTION
+
+
+def transaction_error(error: RpcError) -> Any:
+    return error.data.get("err") if isinstance(error.data, dict) else None
+
+
+def program_error_number(error: Any) -> int | None:
+    match error:
+        case {"InstructionError": [_, {"Custom": int(number)}]}:
+            return number
+    return None
+
+
+def describe(error: Any) -> str:
+    return one_line(error if isinstance(error, str) else json.dumps(error), 200)
+
+
+async def after_expiry(node: Node, attempts: Sequence[Signed]) -> dict[str, Status | Absence]:
+    """The fate of each attempt whose blockhash has run out. The others, and any still in doubt, are left out."""
+    finalized = await node.finalized()
+    expired = [attempt for attempt in attempts if finalized.block_height > attempt.last_valid_height]
+    fates: dict[str, Status | Absence] = {}
+    for start in range(0, len(expired), STATUSES_PER_CALL):
+        page = expired[start : start + STATUSES_PER_CALL]
+        # One node must give both answers, and its depth comes second, since pruning only moves forward.
+        endpoint = node.endpoint
+        searched = await node.search_history(endpoint, [attempt.signature for attempt in page])
+        first_slot = await node.call_once(endpoint, int, "getFirstAvailableBlock")
+        for attempt, status in zip(page, searched.value, strict=True):
+            if status is not None:
+                fates[attempt.signature] = status
+            elif searched.context.slot >= finalized.absolute_slot:
+                reaches_back = first_slot <= attempt.signed_slot
+                fates[attempt.signature] = Absence.EXPIRED if reaches_back else Absence.UNKNOWABLE
+    return fates

@@ -1,0 +1,125 @@
+"""Listing an address's history, so that no row is missed however the node pages, lags or prunes.
+
+Nodes disagree on what an unknown `until` means, so it is never used: a scan pages back until it meets known slots.
+"""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from amessage.chain.node import Node, Row
+from amessage.chain.rpc import RpcError
+from amessage.errors import NodeError
+from amessage.protocol.cursor import Cursor, Mark
+
+PAGE_ROWS = 1000
+FIRST_PAGE_ROWS = 50
+OVERLAP_SLOTS = 150
+"""A node may list a transaction late. A sweep reads this many recent slots again."""
+UNKNOWN_CURSOR = -32020
+LAG_DELAYS_SECONDS = (0.1, 0.3, 1, 2)
+
+
+class Page(NamedTuple):
+    rows: list[Row]
+    cursor: Cursor
+    """True once these rows are stored, and to be stored with them."""
+    gap: tuple[int, int] | None = None
+    """The first and last slot of a stretch that the node no longer has."""
+
+
+class Lagging(NodeError):
+    def __init__(self, address: str) -> None:
+        description = f"The node does not list the history of {address} that it should have."
+        super().__init__("node_lagging", description, "Nothing is lost: try again, or choose another node with --url.")
+
+
+async def scan(node: Node, address: str, cursor: Cursor, tip_slot: int | None) -> AsyncGenerator[Page, None]:
+    """New rows, newest first. With `tip_slot` this is a sweep, which also finds late rows and gaps."""
+    if cursor.resume is not None:
+        async for page in _walk(node, address, cursor, None):
+            yield page
+            cursor = page.cursor
+    async for page in _walk(node, address, cursor, tip_slot):
+        yield page
+
+
+async def _walk(node: Node, address: str, cursor: Cursor, tip_slot: int | None) -> AsyncGenerator[Page, None]:
+    top, before = cursor.resume or (None, None)
+    limit = FIRST_PAGE_ROWS if before is None and (cursor.newest or cursor.settled_slot) else PAGE_ROWS
+    delays = iter(LAG_DELAYS_SECONDS)
+    while True:
+        rows = await _page(node, address, limit, before)
+        reached = rows is not None and any(_is_known(row, cursor, sweep=tip_slot is not None) for row in rows)
+        ended = rows is not None and len(rows) < limit
+        first_slot = 0
+        if rows is None or (ended and not reached and (tip_slot is not None or not _shows_newest(rows, cursor))):
+            first_slot = await node.first_available_slot()
+            # Either a row we expect is pruned, or the node is behind and must be asked again.
+            expected = before if rows is None else None if _shows_newest(rows, cursor) else cursor.newest
+            if expected is not None and expected.slot >= first_slot:
+                if (delay := next(delays, None)) is None:
+                    raise Lagging(address)
+                await asyncio.sleep(delay)
+                continue
+            rows, ended = rows or [], True
+        if top is None and rows:
+            top = Mark(rows[0].signature, rows[0].slot)
+        wanted = [row for row in rows if row.slot >= cursor.from_slot]
+        if reached or ended:
+            yield _last_page(wanted, cursor, top, tip_slot, first_slot)
+            return
+        assert top is not None
+        before, limit, delays = _next_before(rows), PAGE_ROWS, iter(LAG_DELAYS_SECONDS)
+        yield Page(wanted, replace(cursor, resume=(top, before)))
+
+
+async def _page(node: Node, address: str, limit: int, before: Mark | None) -> list[Row] | None:
+    """None if the node does not know `before`, in any of the three ways that nodes show it."""
+    try:
+        rows = await node.rows(address, limit, before.signature if before else None)
+    except RpcError as error:
+        if error.number != UNKNOWN_CURSOR:
+            raise
+        return None
+    if before and (not rows or rows[0].slot > before.slot or any(row.signature == before.signature for row in rows)):
+        return None
+    return rows
+
+
+def _next_before(rows: list[Row]) -> Mark:
+    """Overlap the pages, so that an empty one always means trouble.
+
+    Without `transactionIndex` a slot's order may change between calls, so the whole last slot is listed again.
+    """
+    last = rows[-1]
+    later_slot = (row for row in reversed(rows) if row.slot > last.slot and last.transaction_index is None)
+    row = next(later_slot, rows[-2])
+    return Mark(row.signature, row.slot)
+
+
+def _is_known(row: Row, cursor: Cursor, sweep: bool) -> bool:
+    """Whether this row and all before it need no listing."""
+    if row.slot < cursor.from_slot:
+        return True
+    if cursor.newest is None:
+        return False
+    if sweep:
+        return row.slot < cursor.settled_slot and row.slot <= cursor.newest.slot
+    return row.slot < cursor.newest.slot or row.signature == cursor.newest.signature
+
+
+def _shows_newest(rows: list[Row], cursor: Cursor) -> bool:
+    """Whether the listing got as far as the newest row we have."""
+    return cursor.newest is None or any(row.slot <= cursor.newest.slot for row in rows[-1:])
+
+
+def _last_page(rows: list[Row], cursor: Cursor, top: Mark | None, tip_slot: int | None, first_slot: int) -> Page:
+    newest = top if top and (cursor.newest is None or top.slot >= cursor.newest.slot) else cursor.newest
+    listed_slot = max(cursor.swept_slot, cursor.newest.slot if cursor.newest else 0, cursor.from_slot)
+    gap = (listed_slot + 1, first_slot - 1) if first_slot > listed_slot + 1 else None
+    swept_slot = max(cursor.swept_slot, tip_slot or 0, first_slot - 1)
+    settled_slot = max(cursor.settled_slot, (tip_slot or 0) - OVERLAP_SLOTS)
+    return Page(rows, Cursor(cursor.from_slot, newest, settled_slot, swept_slot), gap)

@@ -1,0 +1,201 @@
+"""The node's methods that we use, with typed replies. All read at `confirmed` unless they say otherwise."""
+
+import struct
+from base64 import b64encode
+from collections.abc import Sequence
+from typing import Any, Generic, Literal, TypeVar
+
+import base58
+from msgspec import Struct
+from solders.hash import Hash
+from solders.message import Message
+from solders.pubkey import Pubkey
+from solders.sysvar import CLOCK
+
+from amessage.chain.endpoints import Endpoint
+from amessage.chain.rpc import Rpc
+from amessage.protocol.observing import Observed, from_bytes
+
+T = TypeVar("T")
+CONFIRMED = {"commitment": "confirmed"}
+ACCOUNTS_PER_CALL = 100
+STATUSES_PER_CALL = 256
+MAX_INNER_CHARACTERS = 128  # Transfers and escrow moves are short, and base58 is slow on anything long.
+
+
+class Context(Struct):
+    slot: int
+
+
+class AtSlot(Struct, Generic[T]):
+    context: Context
+    value: T
+
+
+class Blockhash(Struct, rename="camel"):
+    blockhash: Hash
+    last_valid_block_height: int
+
+
+class Account(Struct):
+    lamports: int
+    owner: Pubkey
+    data: tuple[bytes, Literal["base64"]]
+    executable: bool = False
+
+
+class Status(Struct, rename="camel"):
+    slot: int
+    err: Any = None
+    confirmation_status: str | None = None
+
+    @property
+    def confirmed(self) -> bool:
+        return self.confirmation_status in ("confirmed", "finalized")
+
+
+class Epoch(Struct, rename="camel"):
+    absolute_slot: int
+    block_height: int
+
+
+class Row(Struct, rename="camel"):
+    signature: str
+    slot: int
+    err: Any = None
+    memo: str | None = None
+    block_time: int | None = None
+    transaction_index: int | None = None
+
+
+class Loaded(Struct):
+    writable: tuple[Pubkey, ...] = ()
+    readonly: tuple[Pubkey, ...] = ()
+
+
+class InnerInstruction(Struct, rename="camel"):
+    program_id_index: int
+    accounts: list[int]
+    data: str
+
+
+class InnerGroup(Struct):
+    instructions: list[InnerInstruction]
+
+
+class Meta(Struct, rename="camel"):
+    fee: int
+    err: Any = None
+    loaded_addresses: Loaded | None = None
+    inner_instructions: list[InnerGroup] | None = None
+
+
+class Fetched(Struct, rename="camel"):
+    slot: int
+    transaction: tuple[bytes, Literal["base64"]]
+    meta: Meta
+
+    def observed(self, signature: str) -> Observed:
+        addresses = self.meta.loaded_addresses or Loaded()
+        inner = [
+            (step.program_id_index, step.accounts, base58.b58decode(step.data))
+            for group in self.meta.inner_instructions or ()
+            for step in group.instructions
+            if len(step.data) <= MAX_INNER_CHARACTERS
+        ]
+        return from_bytes(signature, self.transaction[0], self.meta.fee, addresses.writable + addresses.readonly, inner)
+
+
+class RecentFee(Struct, rename="camel"):
+    prioritization_fee: int
+
+
+class Node(Rpc):
+    seen_slot = 0
+    """The latest slot we know of. No answer may come from before it, so a read sees our own earlier write."""
+
+    def saw(self, slot: int) -> None:
+        self.seen_slot = max(self.seen_slot, slot)
+
+    def _config(self, **settings: object) -> dict[str, object]:
+        return {**CONFIRMED, "minContextSlot": self.seen_slot, **settings}
+
+    async def slot(self) -> int:
+        self.saw(await self.call(int, "getSlot", self._config()))
+        return self.seen_slot
+
+    async def blockhash(self) -> AtSlot[Blockhash]:
+        latest = await self.call(AtSlot[Blockhash], "getLatestBlockhash", self._config())
+        self.saw(latest.context.slot)
+        return latest
+
+    async def accounts(self, addresses: Sequence[Pubkey], data_bytes: int = 0) -> list[Account | None]:
+        """Accounts with only the start of their data: a stranger's may hold megabytes."""
+        config = self._config(encoding="base64", dataSlice={"offset": 0, "length": data_bytes})
+        found: list[Account | None] = []
+        for start in range(0, len(addresses), ACCOUNTS_PER_CALL):
+            names = [str(address) for address in addresses[start : start + ACCOUNTS_PER_CALL]]
+            reply = await self.call(AtSlot[list[Account | None]], "getMultipleAccounts", names, config)
+            self.saw(reply.context.slot)
+            found += reply.value
+        return found
+
+    async def balances(self, addresses: Sequence[Pubkey]) -> list[int]:
+        return [account.lamports if account else 0 for account in await self.accounts(addresses)]
+
+    async def clock(self) -> int:
+        """The chain's time, by which programs judge deadlines."""
+        [account] = await self.accounts([CLOCK], data_bytes=40)
+        assert account is not None, "every cluster has a clock"
+        return int(struct.unpack_from("<q", account.data[0], 32)[0])
+
+    async def rent_minimum(self, data_bytes: int) -> int:
+        return await self.call(int, "getMinimumBalanceForRentExemption", data_bytes, CONFIRMED)
+
+    async def signature_fee(self) -> int:
+        while True:
+            message = Message.new_with_blockhash([], Pubkey(b"\1" * 32), (await self.blockhash()).value.blockhash)
+            encoded = b64encode(bytes(message)).decode()
+            if (
+                fee := (await self.call(AtSlot[int | None], "getFeeForMessage", encoded, self._config())).value
+            ) is not None:
+                return fee
+
+    async def recent_prices(self, writable: Sequence[Pubkey]) -> list[int]:
+        fees = await self.call(list[RecentFee], "getRecentPrioritizationFees", [str(key) for key in writable])
+        return [fee.prioritization_fee for fee in fees]
+
+    async def first_available_slot(self) -> int:
+        return await self.call(int, "getFirstAvailableBlock")
+
+    async def send(self, raw: bytes, patient: bool) -> None:
+        config = {"encoding": "base64", "preflightCommitment": "confirmed", "minContextSlot": self.seen_slot}
+        await self.call(str, "sendTransaction", b64encode(raw).decode(), config, repeatable=False, patient=patient)
+
+    async def request_airdrop(self, address: Pubkey, lamports: int) -> str:
+        return await self.call(
+            str, "requestAirdrop", str(address), lamports, CONFIRMED, repeatable=False, patient=False
+        )
+
+    async def statuses(self, signatures: Sequence[str]) -> list[Status | None]:
+        """Recent transactions only: None proves nothing."""
+        found: list[Status | None] = []
+        for start in range(0, len(signatures), STATUSES_PER_CALL):
+            page = signatures[start : start + STATUSES_PER_CALL]
+            found += (await self.call(AtSlot[list[Status | None]], "getSignatureStatuses", page)).value
+        return found
+
+    async def finalized(self) -> Epoch:
+        return await self.call(Epoch, "getEpochInfo", {"commitment": "finalized"})
+
+    async def search_history(self, endpoint: Endpoint, signatures: Sequence[str]) -> AtSlot[list[Status | None]]:
+        config = {"searchTransactionHistory": True}
+        return await self.call_once(endpoint, AtSlot[list[Status | None]], "getSignatureStatuses", signatures, config)
+
+    async def rows(self, address: str, limit: int, before: str | None) -> list[Row]:
+        config = self._config(limit=limit, **({"before": before} if before else {}))
+        return await self.call(list[Row], "getSignaturesForAddress", address, config)
+
+    async def transaction(self, signature: str, patient: bool = True) -> Fetched | None:
+        config = {**CONFIRMED, "encoding": "base64", "maxSupportedTransactionVersion": 1}
+        return await self.call(Fetched | None, "getTransaction", signature, config, patient=patient)  # type: ignore[arg-type]

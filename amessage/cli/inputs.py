@@ -1,0 +1,65 @@
+"""Arguments that several commands take, and the text and JSON that people type or point at."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from amessage.errors import UsageError
+from amessage.protocol.limits import ENVELOPE_BYTES
+
+MAX_INPUT_BYTES = 4 * ENVELOPE_BYTES  # Indentation and escapes shrink away before the protocol's limit applies.
+
+MessageId = Annotated[str, Argument(metavar="ID", help="A message's id, or the start of it.")]
+Offline = Annotated[bool, Option("--offline", help="Use only what is stored.")]
+Limit = Annotated[int, Option(min=0, max=10**9, metavar="N", help="How many of the latest to list. 0 lists all.")]
+Once = Annotated[str | None, Option("--id", metavar="KEY", help="Running again with the same KEY never sends twice.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Show the cost and send nothing.")]
+
+
+def _read(path: str | Path) -> str:
+    from amessage.store.files import as_text, read_limited, read_stream
+
+    try:
+        if str(path) == "-":
+            return as_text(read_stream(sys.stdin.buffer, "Standard input", MAX_INPUT_BYTES))
+        return as_text(read_limited(Path(path), MAX_INPUT_BYTES))
+    except UnicodeDecodeError:
+        raise UsageError(
+            "bad_text", f"{path} is not UTF-8 text.", "Save it as UTF-8, or attach it with --file."
+        ) from None
+
+
+def text_or_stdin(text: str | None) -> str | None:
+    return _read("-") if text == "-" else text
+
+
+def json_option(value: str | None, option: str) -> Any:
+    """JSON itself, `@FILE`, or `-` for standard input."""
+    if value is None:
+        return None
+    return json_file(value.removeprefix("@")) if value == "-" or value.startswith("@") else _parse(value, option)
+
+
+def json_file(path: str | Path) -> Any:
+    return _parse(_read(path), "Standard input" if str(path) == "-" else str(path))
+
+
+def _parse(text: str, source: str) -> Any:
+    try:
+        return json.loads(text, object_pairs_hook=_without_repeats)
+    except (ValueError, RecursionError) as error:
+        cause = "it nests too deeply" if isinstance(error, RecursionError) else error
+        resolution = """Correct it. JSON needs double quotes, as in '{"key": "value"}'."""
+        raise UsageError("bad_json", f"{source} is not valid JSON: {cause}.", resolution) from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members: dict[str, Any] = {}
+    for name, value in pairs:
+        if name in members:
+            raise ValueError(f"the key {json.dumps(name[:40])} appears twice")
+        members[name] = value
+    return members

@@ -1,0 +1,35 @@
+"""A bar on stderr for sends that take many transactions."""
+
+from typing import TYPE_CHECKING
+
+from amessage.store.journal import Entry
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+LONG_SEND_TRANSACTIONS = 5
+
+
+class ProgressBar:
+    def __init__(self) -> None:
+        self._progress: Progress | None = None
+
+    def show(self, entry: Entry) -> None:
+        if entry.transactions < LONG_SEND_TRANSACTIONS:
+            return
+        if self._progress is None:
+            from rich.console import Console
+            from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+
+            columns = "Sending", BarColumn(), MofNCompleteColumn(), "transactions", TimeElapsedColumn()
+            self._progress = Progress(*columns, console=Console(stderr=True), redirect_stdout=False)
+            self._progress.add_task("")
+            self._progress.start()
+        self._progress.update(self._progress.task_ids[0], total=entry.transactions, completed=entry.confirmed)
+        if entry.state != "pending":
+            self.close()
+
+    def close(self) -> None:
+        if self._progress:
+            self._progress.stop()
+        self._progress = None

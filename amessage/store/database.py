@@ -1,0 +1,124 @@
+"""One SQLite file that several processes share, with its migrations and plain errors."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, ClassVar
+
+from amessage.errors import AMessageError
+from amessage.store.files import file_errors
+
+Parameters = Sequence[Any] | Mapping[str, Any]
+BUSY_SECONDS = 20
+SCHEMAS = Path(__file__).with_name("schema")
+
+
+class StoreError(AMessageError):
+    """The disk or a database file failed us."""
+
+
+class Database:
+    """`schema/NAME-N.sql` takes the file from version N - 1 to N."""
+
+    name: ClassVar[str]
+    version: ClassVar[int]
+    synchronous: ClassVar[str]
+    if_damaged: ClassVar[str]
+
+    def __init__(self, folder: Path, genesis: str) -> None:
+        self.path = folder / f"{self.name}.db"
+        with file_errors("create", self.path):
+            if not self.path.exists():  # Closing a file that SQLite has open would drop its locks.
+                self.path.touch(mode=0o600)
+        with self._errors():
+            self._connection = sqlite3.connect(self.path, timeout=BUSY_SECONDS, isolation_level=None)
+        try:
+            self._open(genesis)
+        except BaseException:
+            self.close()
+            raise
+
+    def _open(self, genesis: str) -> None:
+        self._connection.row_factory = sqlite3.Row
+        self.run(f"PRAGMA synchronous = {self.synchronous}")
+        if self.value("PRAGMA user_version") < self.version:
+            self._migrate(genesis)
+        if self.value("PRAGMA user_version") > self.version:
+            raise StoreError("newer_store", f"A later release of aMessage wrote {self.path}.", "Upgrade aMessage.")
+        if self.setting("genesis") != genesis:
+            raise StoreError("wrong_store", f"{self.path} belongs to another cluster.", "Move it back to its folder.")
+
+    def _migrate(self, genesis: str) -> None:
+        import sqlite_utils
+        from filelock import FileLock
+
+        with self._errors(), file_errors("write", self.path), FileLock(self.path.with_suffix(".lock"), mode=0o600):
+            self.run("PRAGMA journal_mode = WAL")
+            database = sqlite_utils.Database(self._connection, execute_plugins=False)
+            for number in range(self.value("PRAGMA user_version") + 1, self.version + 1):
+                with self.writing():
+                    database.executescript((SCHEMAS / f"{self.name}-{number}.sql").read_text())
+                    self.run("INSERT OR IGNORE INTO settings VALUES ('genesis', ?)", [genesis])
+                    self.run(f"PRAGMA user_version = {number}")
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def run(self, sql: str, parameters: Parameters = ()) -> sqlite3.Cursor:
+        try:
+            return self._connection.execute(sql, parameters)
+        except sqlite3.DatabaseError as error:
+            raise self._explained(error) from None
+
+    def run_many(self, sql: str, rows: Iterable[Parameters]) -> None:
+        with self._errors():
+            self._connection.executemany(sql, rows)
+
+    def rows(self, sql: str, parameters: Parameters = ()) -> list[sqlite3.Row]:
+        try:
+            return self._connection.execute(sql, parameters).fetchall()
+        except sqlite3.DatabaseError as error:
+            raise self._explained(error) from None
+
+    def row(self, sql: str, parameters: Parameters = ()) -> sqlite3.Row | None:
+        return next(iter(self.rows(sql, parameters)), None)
+
+    def value(self, sql: str, parameters: Parameters = ()) -> Any:
+        return row[0] if (row := self.row(sql, parameters)) else None
+
+    def setting(self, name: str) -> Any:
+        return self.value("SELECT value FROM settings WHERE name = ?", [name])
+
+    def set(self, name: str, value: str | int) -> None:
+        self.run("INSERT OR REPLACE INTO settings VALUES (?, ?)", [name, value])
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """All or nothing. Never await inside it: other tasks share the connection."""
+        self.run("BEGIN IMMEDIATE")
+        try:
+            yield
+            self.run("COMMIT")
+        except BaseException:
+            self._connection.rollback()
+            raise
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            raise self._explained(error) from None
+
+    def _explained(self, error: sqlite3.DatabaseError) -> Exception:
+        match getattr(error, "sqlite_errorcode", 0) & 0xFF:
+            case sqlite3.SQLITE_BUSY | sqlite3.SQLITE_LOCKED:
+                resolution = "Close the program that holds a write transaction on it, and try again."
+                return StoreError("store_locked", f"{self.path} stayed locked for {BUSY_SECONDS} s.", resolution)
+            case sqlite3.SQLITE_CORRUPT | sqlite3.SQLITE_NOTADB:
+                return StoreError("store_damaged", f"{self.path} is damaged.", self.if_damaged)
+            case sqlite3.SQLITE_FULL | sqlite3.SQLITE_IOERR | sqlite3.SQLITE_CANTOPEN | sqlite3.SQLITE_READONLY:
+                resolution = "Free some disk space, check the file's permissions, and try again."
+                return StoreError("store_unwritable", f"Cannot write {self.path}: {error}.", resolution)
+        return error  # Anything else is our own bug.

@@ -1,0 +1,130 @@
+"""Escrows in the index. Each is folded again from all its moves, so they may arrive in any order."""
+
+import json
+import sqlite3
+from dataclasses import fields
+from itertools import groupby
+from typing import Any
+
+from amessage.protocol.escrow import ARGUMENTS, LIVE_STATES, NO_ARBITER, Move, State, Terms, advance
+from amessage.protocol.reading import EscrowMove
+from amessage.store import codec
+from amessage.store.index import Index
+from amessage.store.models import Escrow
+
+MAX_MOVES = 200  # An escrow has four at most. Only a flood reopens one address this often.
+MAX_INTEGER = 2**63 - 1  # SQLite's. There are not that many lamports, so a larger figure is a look-alike's.
+
+
+def record(index: Index, transaction: int, ordinal: int, move: EscrowMove) -> None:
+    address, program = str(move.address), str(move.program)
+    values = [address, transaction, ordinal, program, move.move.value, codec.dump(move)]
+    index.run("INSERT OR IGNORE INTO escrow_moves VALUES (?, ?, ?, ?, ?, ?)", values)
+    if move.move is Move.OPEN:
+        index.run("INSERT INTO programs VALUES (?, NULL, 0) ON CONFLICT DO UPDATE SET checked = 0", [program])
+    moves = index.rows(
+        """
+        SELECT detail, signature, slot FROM escrow_moves JOIN transactions ON seq = in_transaction
+        WHERE address = ? AND program = ? ORDER BY slot, position, ordinal LIMIT ?
+        """,
+        [address, program, MAX_MOVES],
+    )
+    for generation, escrow in enumerate(_fold(moves)):
+        row = {**escrow, "generation": generation, "transactions": json.dumps(escrow["transactions"])}
+        columns, names = ", ".join(row), ", ".join(f":{name}" for name in row)
+        index.run(f"INSERT OR REPLACE INTO claimed_escrows ({columns}) VALUES ({names})", row)
+
+
+def _fold(rows: list[sqlite3.Row]) -> list[dict[str, Any]]:
+    escrows: list[dict[str, Any]] = []
+    for slot, group in groupby(rows, key=lambda row: row["slot"]):
+        waiting = [(codec.load(row["detail"], EscrowMove), row["signature"]) for row in group]
+        while waiting:
+            # Every move succeeded, so within a slot the next one is whichever is legal now.
+            legal = (entry for entry in waiting if escrows and _after(escrows[-1], entry[0].move))
+            opening = (entry for entry in waiting if entry[0].move is Move.OPEN)
+            if (entry := next(legal, None) or next(opening, None)) is None:
+                break
+            waiting.remove(entry)
+            move, signature = entry
+            if move.move is not Move.OPEN:
+                _apply(escrows[-1], move, signature)
+            elif opened := _opened(move, signature, slot):
+                escrows.append(opened)
+    return escrows
+
+
+def _after(escrow: dict[str, Any], move: Move) -> State | None:
+    return advance(escrow["state"], move, arbitrated=escrow["arbiter"] is not None)
+
+
+def _opened(move: EscrowMove, signature: str, slot: int) -> dict[str, Any] | None:
+    requester, provider, arbiter = move.parties
+    terms = Terms(requester, provider, arbiter, *ARGUMENTS[Move.OPEN].unpack(move.arguments))
+    # Without this check a look-alike program could name a real escrow's address and overwrite its row.
+    if terms.max_lamports > MAX_INTEGER or terms.address(move.program) != move.address:
+        return None
+    return {
+        **vars(terms),
+        "requester": str(requester),
+        "provider": str(provider),
+        "arbiter": None if arbiter == NO_ARBITER else str(arbiter),
+        "address": str(move.address),
+        "program": str(move.program),
+        "slot": slot,
+        "state": State.OPEN,
+        "charged_lamports": 0,
+        "refunded_lamports": 0,
+        "transactions": [signature],
+    }
+
+
+def _apply(escrow: dict[str, Any], move: EscrowMove, signature: str) -> None:
+    escrow["state"] = _after(escrow, move.move)
+    escrow["transactions"].append(signature)
+    if arguments := ARGUMENTS[move.move].unpack(move.arguments):
+        escrow["charged_lamports"] = min(arguments[0], escrow["max_lamports"])
+    if escrow["state"] not in LIVE_STATES:
+        escrow["refunded_lamports"] = escrow["max_lamports"] - escrow["charged_lamports"]
+
+
+def unchecked_programs(index: Index, limit: int) -> list[str]:
+    query = "SELECT address FROM programs WHERE NOT checked AND deployed_slot IS NULL LIMIT ?"
+    return [row[0] for row in index.rows(query, [limit])]
+
+
+def deployed_slot(index: Index, program: str) -> int | None:
+    """A verified program is immutable, so the verdict holds for good."""
+    slot: int | None = index.value("SELECT deployed_slot FROM programs WHERE address = ?", [program])
+    return slot
+
+
+def save_verdict(index: Index, program: str, slot: int | None) -> None:
+    index.run(
+        "INSERT INTO programs VALUES (?, ?, 1) ON CONFLICT DO UPDATE "
+        "SET checked = 1, deployed_slot = coalesce(deployed_slot, excluded.deployed_slot)",
+        [program, slot],
+    )
+
+
+def at_address(index: Index, address: str, signature: str = "") -> Escrow | None:
+    """The latest escrow there, or the one that this transaction moved."""
+    query = "SELECT * FROM escrows WHERE address = ? AND instr(transactions, ?) ORDER BY generation DESC LIMIT 1"
+    return _escrow(row) if (row := index.row(query, [address, signature])) else None
+
+
+def of_party(index: Index, party: str, live_only: bool, limit: int) -> list[Escrow]:
+    rows = index.rows(
+        """
+        SELECT * FROM escrows WHERE (requester = :party OR provider = :party OR arbiter = :party)
+        AND (NOT :live_only OR state IN ('open', 'delivered', 'disputed')) ORDER BY slot DESC, address LIMIT :limit
+        """,
+        {"party": party, "live_only": live_only, "limit": limit or -1},
+    )
+    return [_escrow(row) for row in reversed(rows)]
+
+
+def _escrow(row: sqlite3.Row) -> Escrow:
+    values = {field.name: row[field.name] for field in fields(Escrow)}
+    values.update(state=State(row["state"]), request_hash=row["request_hash"].hex())
+    return Escrow(**{**values, "transactions": json.loads(row["transactions"])})

@@ -1,0 +1,78 @@
+"""Reading people's files within a limit, and writing ours so that a crash or another user cannot spoil them."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from amessage.errors import AMessageError, UsageError
+
+
+@contextmanager
+def file_errors(verb: str, path: Path) -> Iterator[None]:
+    try:
+        yield
+    except FileExistsError:
+        raise AMessageError(
+            "file_exists", f"{path} exists, and is never overwritten.", "Choose another name."
+        ) from None
+    except OSError as error:
+        description = f"Cannot {verb} {path}: {error.strerror}."
+        raise AMessageError("file_error", description, "Check the path, its permissions and the free space.") from None
+
+
+def read_limited(path: Path, limit_bytes: int) -> bytes:
+    with file_errors("read", path), path.expanduser().open("rb") as file:
+        return read_stream(file, str(path), limit_bytes)
+
+
+def read_stream(stream: BinaryIO, name: str, limit_bytes: int) -> bytes:
+    if len(data := stream.read(limit_bytes + 1)) > limit_bytes:
+        raise UsageError("too_large", f"{name} is larger than {limit_bytes:,} bytes.", "Give a smaller file.")
+    return data
+
+
+def as_text(data: bytes) -> str:
+    return data.decode(json.detect_encoding(data))
+
+
+def private_folder(path: Path) -> Path:
+    with file_errors("create", path):
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return path
+
+
+def create_private(path: Path, data: bytes) -> None:
+    """A new file that only its owner can read. It is whole on disk when this returns, or it is absent."""
+    with file_errors("write", path):
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        try:
+            with os.fdopen(descriptor, "wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file)
+        except OSError:
+            path.unlink()
+            raise
+        sync_folder(path.parent)
+
+
+def replace_private(path: Path, data: bytes) -> None:
+    """Readers see the old content or the new. Writers must take turns."""
+    staged = path.with_name(f".{path.name}.new")
+    with file_errors("write", path):
+        staged.unlink(missing_ok=True)
+        create_private(staged, data)
+        staged.replace(path)
+        sync_folder(path.parent)
+
+
+def sync_folder(path: Path) -> None:
+    """A file's name is durable only once its folder is."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

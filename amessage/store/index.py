@@ -1,0 +1,142 @@
+"""The index: what the chain said. It can be rebuilt. This part tracks which transactions are listed and read."""
+
+import json
+import sqlite3
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import msgspec
+
+from amessage.protocol.cursor import Cursor
+from amessage.protocol.envelope import TYPE
+from amessage.store.database import Database
+
+MAX_RETRY_SECONDS = 3600
+
+
+class ListedRow(Protocol):
+    signature: str
+    slot: int
+    err: Any
+    memo: str | None
+    block_time: int | None
+    transaction_index: int | None
+
+
+@dataclass(frozen=True)
+class Gap:
+    address: str
+    first_slot: int
+    last_slot: int
+
+
+@dataclass(frozen=True)
+class Backlog:
+    """What keeps the store from being the whole truth."""
+
+    pending_transactions: int
+    incomplete_messages: int
+    dropped_transactions: int
+    gaps: list[Gap]
+
+
+class Index(Database):
+    name = "index"
+    version = 1
+    synchronous = "NORMAL"
+    if_damaged = "Run `amessage indexer rebuild` to read it again from the chain."
+
+    def cursor(self, address: str) -> Cursor | None:
+        text = self.value("SELECT cursor FROM cursors WHERE address = ?", [address])
+        return msgspec.json.decode(text, type=Cursor) if text else None
+
+    def save_cursor(self, address: str, cursor: Cursor) -> None:
+        self.run("INSERT OR REPLACE INTO cursors VALUES (?, ?)", [address, msgspec.json.encode(cursor).decode()])
+
+    def add_rows(self, rows: Sequence[ListedRow], rows_before: int = 0) -> None:
+        """Rows come newest first, so where the node gives no index their count in the scan stands for it."""
+        self.run_many(
+            """
+            INSERT INTO transactions (signature, slot, position, block_time, status, memo) VALUES (?, ?, ?, ?, ?, ?)
+            ON CONFLICT (signature) DO UPDATE
+            SET position = excluded.position, block_time = excluded.block_time WHERE position IS NULL
+            """,
+            (
+                (
+                    row.signature,
+                    row.slot,
+                    -count if row.transaction_index is None else row.transaction_index,
+                    row.block_time,
+                    *(("listed", row.memo) if row.err is None else ("failed", None)),
+                )
+                for count, row in enumerate(rows, rows_before)
+            ),
+        )
+
+    def add_sent(self, signature: str, slot: int) -> sqlite3.Row:
+        self.run(
+            "INSERT OR IGNORE INTO transactions (signature, slot, status) VALUES (?, ?, 'listed')", [signature, slot]
+        )
+        return self.rows("SELECT * FROM transactions WHERE signature = ?", [signature])[0]
+
+    def revive(self, rows: Sequence[ListedRow]) -> None:
+        """Read these again if they were dropped or are stuck in the queue, and let no limit drop them."""
+        self.run_many(
+            """
+            UPDATE transactions SET status = 'listed', unscreened = 1, attempts = 0, retry_at = 0, memo = ?
+            WHERE signature = ? AND status NOT IN ('read', 'failed')
+            """,
+            [(row.memo, row.signature) for row in rows],
+        )
+
+    def close_gaps(self, address: str, from_slot: int) -> None:
+        """Everything from this slot on has now been listed."""
+        self.run("DELETE FROM gaps WHERE address = ? AND first_slot >= ?", [address, from_slot])
+        self.run("UPDATE gaps SET last_slot = min(last_slot, ? - 1) WHERE address = ?", [from_slot, address])
+
+    def add_gap(self, gap: Gap) -> None:
+        self.run("INSERT OR REPLACE INTO gaps VALUES (?, ?, ?)", [gap.address, gap.first_slot, gap.last_slot])
+
+    def transaction(self, signature: str) -> sqlite3.Row | None:
+        return self.row("SELECT * FROM transactions WHERE signature = ?", [signature])
+
+    def listed(self, limit: int) -> list[sqlite3.Row]:
+        return self.rows("SELECT * FROM transactions WHERE status = 'listed' ORDER BY slot, position LIMIT ?", [limit])
+
+    def enqueue(self, row: sqlite3.Row) -> None:
+        memo = row["memo"]
+        urgency = 1 if not memo else 2 if TYPE in memo or "aM1." in memo else 0
+        self.run(
+            "UPDATE transactions SET status = 'queued', urgency = ? WHERE seq = ? AND status = 'listed'",
+            [urgency, row["seq"]],
+        )
+
+    def queued(self, now: float, awaited_ids: Iterable[str], limit: int) -> list[sqlite3.Row]:
+        """What to fetch next: rows that mention an awaited message, then those most likely to be mail."""
+        due = "SELECT * FROM transactions WHERE status = 'queued' AND retry_at <= ?"
+        mentions = f"{due} AND urgency = 2 AND EXISTS (SELECT 1 FROM json_each(?) WHERE instr(memo, value)) LIMIT ?"
+        ids = list(awaited_ids)
+        awaited = self.rows(mentions, [now, json.dumps(ids), limit]) if ids else []
+        return awaited or self.rows(f"{due} ORDER BY urgency DESC, retry_at, slot, position LIMIT ?", [now, limit])
+
+    def mark_failed(self, row: sqlite3.Row) -> None:
+        self.run("UPDATE transactions SET status = 'failed', memo = NULL WHERE seq = ?", [row["seq"]])
+
+    def postpone(self, row: sqlite3.Row, now: float, reason: str) -> None:
+        """It stays in the queue for good, asked for less and less often."""
+        delay_seconds = min(0.25 * 2 ** min(row["attempts"], 20), MAX_RETRY_SECONDS)
+        self.run(
+            "UPDATE transactions SET attempts = attempts + 1, retry_at = ?, note = ? "
+            "WHERE seq = ? AND status = 'queued'",
+            [now + delay_seconds, reason, row["seq"]],
+        )
+
+    def backlog(self) -> Backlog:
+        count = "SELECT count(*) FROM transactions WHERE status"
+        return Backlog(
+            self.value(f"{count} = 'listed'") + self.value(f"{count} = 'queued'"),
+            self.value("SELECT count(*) FROM parcels WHERE body IS NOT NULL"),
+            self.value(f"{count} IN ('dropped', 'evicted') AND status = 'dropped'"),
+            [Gap(*row) for row in self.rows("SELECT * FROM gaps ORDER BY address, first_slot")],
+        )

@@ -1,0 +1,215 @@
+"""From what a transaction did to rows of the index. Transactions may come in any order, and more than once."""
+
+import json
+import sqlite3
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+from solders.hash import Hash
+from solders.keypair import Keypair
+from solders.pubkey import Pubkey
+
+from amessage.protocol import body, sealing
+from amessage.protocol.canonical import Json
+from amessage.protocol.envelope import field, is_signed, local_id, text_field, topic_address
+from amessage.protocol.limits import Malformed
+from amessage.protocol.observing import Observed
+from amessage.protocol.reading import Post, read
+from amessage.protocol.records import JSON_ITEMS
+from amessage.store import chunks, codec, escrows
+from amessage.store.index import Index
+from amessage.store.screening import Screen
+
+
+class Arrival(NamedTuple):
+    """A post, and where it stands."""
+
+    post: Post
+    transaction: int
+    signature: str
+    slot: int
+    chunk_signatures: list[str]
+
+
+class Ingest:
+    """Call its methods inside `Index.writing()`."""
+
+    def __init__(self, index: Index, genesis: Hash) -> None:
+        self._index, self._genesis = index, genesis
+        self._secrets: dict[Pubkey, bytes] = {}
+        self._kept_chunks = False
+        self.screen = Screen(index)
+
+    def use_keys(self, keys: Iterable[Keypair]) -> None:
+        self._secrets = {key.pubkey(): sealing.secret_key(key) for key in keys}
+
+    def apply(self, row: sqlite3.Row, observed: Observed, source: str) -> None:
+        index, seq = self._index, row["seq"]
+        claim = """
+            UPDATE transactions SET status = 'read', source = ?, fee_lamports = ?, note = NULL
+            WHERE seq = ? AND status IN ('listed', 'queued')
+        """
+        if not index.run(claim, [source, observed.fee_lamports, seq]).rowcount:
+            return  # Another process, or the other road, got here first.
+        reading = read(observed)
+        for ordinal, payment in enumerate(reading.payments):
+            values = seq, ordinal, str(payment.payer), str(payment.payee), payment.lamports, payment.item
+            index.run("INSERT OR IGNORE INTO payments VALUES (?, ?, ?, ?, ?, ?, NULL)", values)
+        for ordinal, move in enumerate(reading.moves):
+            escrows.record(index, seq, ordinal, move)
+        for problem in reading.rejections:
+            self._note(seq, problem)
+        for sender, chunk in reading.chunks:
+            self._kept_chunks = True
+            self._finish_waiting(chunks.keep(index, seq, sender, chunk))
+        for post in reading.posts:
+            if not row["unscreened"] and (objection := self.screen.objection(post, reading, row["block_time"])):
+                drop = "UPDATE transactions SET status = 'dropped', note = ?, memo = NULL WHERE seq = ?"
+                index.run(drop, [objection, seq])
+            else:
+                self._accept(Arrival(post, seq, row["signature"], row["slot"], []))
+
+    def finish_batch(self) -> None:
+        if self._kept_chunks:
+            chunks.evict(self._index)
+            self._kept_chunks = False
+
+    def openable(self, limit: int) -> list[int]:
+        """Sealed messages whose key has come since."""
+        addresses = json.dumps([str(address) for address in self._secrets])
+        query = "SELECT DISTINCT message FROM parties WHERE sealed AND address IN (SELECT value FROM json_each(?))"
+        return [row[0] for row in self._index.rows(f"{query} LIMIT ?", [addresses, limit])]
+
+    def reopen(self, message: int) -> None:
+        """It arrives anew, so a cursor that passed it while it was sealed still gets it."""
+        for (blob,) in self._index.rows("DELETE FROM parcels WHERE message = ? RETURNING arrival", [message]):
+            arrival = codec.load(blob, Arrival)
+            self._index.run("DELETE FROM parties WHERE message = ?", [message])
+            self._index.run("DELETE FROM messages WHERE seq = ?", [message])
+            self._credit(arrival, None)
+            self._accept(arrival)
+
+    def _accept(self, arrival: Arrival) -> None:
+        try:
+            if whole := self._completed(arrival):
+                self._open(whole)
+        except Malformed as problem:
+            self._note(arrival.transaction, str(problem))
+
+    def _completed(self, arrival: Arrival) -> Arrival | None:
+        post = arrival.post
+        if post.parcel is None or post.parcel.manifest is None:
+            return arrival
+        key = chunks.body_key(post.sender, post.body_hash)
+        if (joined := chunks.join(self._index, key, post.parcel)) is None:
+            self._set_aside(arrival, key, None)
+            chunks.fetch_evicted(self._index, key)
+            return None
+        parcel = replace(post.parcel, manifest=None, data=joined.data)
+        whole = replace(post, parcel=parcel, fee_lamports=post.fee_lamports + joined.fee_lamports)
+        return arrival._replace(post=whole, chunk_signatures=joined.signatures)
+
+    def _finish_waiting(self, key: str) -> None:
+        for (blob,) in self._index.rows("DELETE FROM parcels WHERE body = ? RETURNING arrival", [key]):
+            self._accept(codec.load(blob, Arrival))
+
+    def _open(self, arrival: Arrival) -> None:
+        post, content_key = arrival.post, None
+        if post.parcel is None:
+            assert post.envelope is not None
+            self._store(arrival, post.envelope, is_signed(post.envelope, self._genesis), None)
+            return
+        data = post.parcel.data
+        if post.parcel.wraps:
+            if (unsealed := self._unseal(post, post.parcel.wraps, data)) is None:
+                self._set_aside(arrival, None, self._store(arrival, None, False, None))
+                return
+            data, content_key = unsealed
+        envelope = body.unpack(data, post.sender, post.targets, self._genesis)
+        self._store(arrival, envelope, True, content_key)
+        self._take_disclosures(post, envelope)
+
+    def _unseal(self, post: Post, wraps: bytes, ciphertext: bytes) -> tuple[bytes, bytes] | None:
+        readers = (post.sender, *post.targets)
+        problem = None
+        for position, reader in enumerate(readers):
+            if secret := self._secrets.get(reader):
+                try:
+                    content_key = sealing.unwrap(wraps, position, secret)
+                    return sealing.unseal(ciphertext, content_key), content_key
+                except Malformed as error:
+                    problem = error
+        if problem:
+            raise problem
+        for row in self._index.rows("SELECT * FROM disclosures WHERE body_hash = ?", [post.body_hash]):
+            with suppress(Malformed):
+                if row["discloser"] in map(str, readers):
+                    return sealing.unseal(ciphertext, row["content_key"]), row["content_key"]
+        return None
+
+    def _take_disclosures(self, post: Post, envelope: Json) -> None:
+        """A dispute hands its arbiter the keys to the request and the answer."""
+        keys = field(envelope, "content", "parameters", "keys") if post.escrow_address else None
+        if not isinstance(keys, dict) or len(keys) > 2 or field(envelope, "content", "action") != "DISPUTE":
+            return
+        for body_hash, key in keys.items():
+            with suppress(TypeError, ValueError):
+                values = bytes.fromhex(body_hash), str(post.sender), bytes.fromhex(key)
+                self._index.run("INSERT OR IGNORE INTO disclosures VALUES (?, ?, ?)", values)
+        sealed = "SELECT seq FROM messages WHERE escrow_address = ? AND envelope IS NULL"
+        for (message,) in self._index.rows(sealed, [str(post.escrow_address)]):
+            self.reopen(message)
+
+    def _store(self, arrival: Arrival, envelope: Json | None, signed: bool, content_key: bytes | None) -> int:
+        post, sender = arrival.post, str(arrival.post.sender)
+        message_id = text_field(envelope, "messageId") or f"{arrival.signature}:{post.item % JSON_ITEMS}"
+        topic, kind = text_field(envelope, "topic"), text_field(envelope, "messageType")
+        stored = self._index.run(
+            "INSERT OR IGNORE INTO messages VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (
+                local_id(sender, message_id),
+                sender,
+                message_id,
+                text_field(envelope, "referenceId"),
+                kind,
+                text_field(envelope, "content", "action"),
+                topic if topic and topic_address(topic) in post.targets else None,
+                arrival.slot,
+                arrival.transaction,
+                post.item,
+                json.dumps(arrival.chunk_signatures) if arrival.chunk_signatures else None,
+                post.fee_lamports,
+                "packed" if post.parcel else "json",
+                signed,
+                post.body_hash,
+                content_key,
+                post.escrow_address and str(post.escrow_address),
+                envelope and msgspec.json.encode(envelope).decode(),
+            ),
+        )
+        if not stored.rowcount or stored.lastrowid is None:
+            raise Malformed("its sender has used that messageId before")
+        seq = stored.lastrowid
+        places = {sender: 0} | {str(target): place for place, target in enumerate(post.targets, 1)}
+        for address, place in places.items():
+            self._index.run(
+                "INSERT INTO parties VALUES (?, ?, ?, ?, ?)", (seq, address, arrival.slot, place, not envelope)
+            )
+            if place and kind == "request" and post.sender in self._secrets:
+                self._index.run("INSERT OR IGNORE INTO correspondents VALUES (?, ?)", (sender, address))
+        self._credit(arrival, seq)
+        return seq
+
+    def _credit(self, arrival: Arrival, message: int | None) -> None:
+        query = "UPDATE payments SET message = ? WHERE in_transaction = ? AND item = ?"
+        self._index.run(query, (message, arrival.transaction, arrival.post.item))
+
+    def _set_aside(self, arrival: Arrival, body_key: str | None, message: int | None) -> None:
+        values = arrival.transaction, arrival.post.item, body_key, message, codec.dump(arrival)
+        self._index.run("INSERT OR REPLACE INTO parcels VALUES (?, ?, ?, ?, ?)", values)
+
+    def _note(self, transaction: int, problem: str) -> None:
+        self._index.run("UPDATE transactions SET note = ? WHERE seq = ? AND status = 'read'", [problem, transaction])

@@ -1,0 +1,272 @@
+"""The journal: what we did. It cannot be rebuilt, so every write reaches the disk before we act on it.
+
+Several processes may drive one order. Each step here is one database transaction that checks its own precondition.
+"""
+
+import json
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+
+from amessage.errors import AMessageError
+from amessage.protocol.canonical import Json
+from amessage.protocol.records import Draft
+from amessage.store import budgets, codec
+from amessage.store.budgets import Limits
+from amessage.store.database import Database
+
+_THESE = "(SELECT value FROM json_each(?))"
+_ORDERS_OF_ATTEMPT = "(SELECT in_order FROM parts WHERE signature = ?)"
+
+
+@dataclass(frozen=True)
+class Order:
+    """Something to send once. With no drafts, it stands for an order that was placed before."""
+
+    signer: str
+    key: str
+    id: str
+    summary: str
+    fingerprint: bytes
+    drafts: Sequence[Draft] = ()
+    outlay: dict[str, int] = field(default_factory=dict)
+    """Lamports paid or deposited, by peer."""
+    fee_lamports: int = 0
+    rent_lamports: int = 0
+    budgeted: bool = True
+    not_after: int | None = None
+
+    @property
+    def total_lamports(self) -> int:
+        return sum(self.outlay.values()) + self.fee_lamports + self.rent_lamports
+
+    def fee_shares(self) -> dict[str, int]:
+        share, remainder = divmod(self.fee_lamports, len(self.outlay))
+        return {peer: share + (at < remainder) for at, peer in enumerate(self.outlay)}
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An order's progress."""
+
+    seq: int
+    id: str
+    summary: str
+    created_at: float
+    not_after: int | None
+    state: str
+    error: Json | None
+    transactions: int
+    confirmed: int
+    in_flight: int
+    signature: str | None
+    """Of the last transaction, which carries the money."""
+
+    def to_json(self) -> Json:
+        return {name: value for name, value in vars(self).items() if name != "seq"}
+
+
+@dataclass
+class Attempt:
+    signature: str
+    last_valid_height: int
+    signed_slot: int
+    fee_lamports: int
+    raw: bytes
+
+
+class Journal(Database):
+    name = "journal"
+    version = 1
+    synchronous = "FULL"
+    if_damaged = "Bring back a backup with `amessage restore FILE`: it records what was paid, so do not just delete it."
+
+    def placed(self, signer: str, key: str, fingerprint: bytes) -> int | None:
+        """The order under this key that was or may yet be carried out."""
+        query = "SELECT * FROM orders WHERE signer = ? AND key = ? AND state != 'cancelled' AND state != 'failed'"
+        if (row := self.row(query, [signer, key])) is None:
+            return None
+        if row["fingerprint"] != fingerprint:
+            raise id_taken(row["id"])
+        return int(row["seq"])
+
+    def check_budget(self, order: Order, defaults: Limits, now: float) -> None:
+        if order.budgeted:
+            costs = {peer: order.outlay[peer] + fee for peer, fee in order.fee_shares().items()}
+            budgets.check(self, budgets.limits(self, defaults), costs, now)
+
+    def place(self, order: Order, defaults: Limits, now: float) -> int:
+        with self.writing():
+            if (seq := self.placed(order.signer, order.key, order.fingerprint)) is not None:
+                return seq
+            if not order.drafts:
+                raise AMessageError("send_failed", f"The earlier try at {order.id} has just failed.", "Try again.")
+            self.check_budget(order, defaults, now)
+            supersede = "UPDATE orders SET state = 'cancelled' WHERE signer = ? AND key = ? AND state != 'cancelled'"
+            self.run(supersede, [order.signer, order.key])
+            seq = self.value(
+                "INSERT INTO orders VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, 'pending', NULL) RETURNING seq",
+                [order.signer, order.key, order.id, order.summary, order.fingerprint, now, order.not_after],
+            )
+            parts = [(seq, at == len(order.drafts), codec.dump(draft)) for at, draft in enumerate(order.drafts, 1)]
+            self.run_many("INSERT INTO parts VALUES (NULL, ?, ?, NULL, ?)", parts)
+            if order.budgeted:
+                spending = [(seq, peer, order.outlay[peer], fee, now) for peer, fee in order.fee_shares().items()]
+                self.run_many("INSERT INTO spending VALUES (?, ?, ?, ?, ?, 0)", spending)
+            return int(seq)
+
+    def entries(self, orders: Collection[int]) -> list[Entry]:
+        rows = self.rows(
+            f"""
+            SELECT o.seq, id, summary, created_at, not_after, o.state, error, count(*) AS transactions,
+                count(*) FILTER (WHERE a.state = 'confirmed') AS confirmed,
+                count(*) FILTER (WHERE a.state = 'pending') AS in_flight,
+                max(p.signature) FILTER (WHERE last) AS signature
+            FROM orders o JOIN parts p ON in_order = o.seq LEFT JOIN attempts a USING (signature)
+            WHERE o.seq IN {_THESE} GROUP BY o.seq
+            """,
+            [_listed(orders)],
+        )
+        return [Entry(**dict(row, error=row["error"] and json.loads(row["error"]))) for row in rows]
+
+    def find(self, signer: str, order_id: str) -> int | None:
+        seq: int | None = self.value("SELECT max(seq) FROM orders WHERE signer = ? AND id = ?", [signer, order_id])
+        return seq
+
+    def unfinished(self, signer: str) -> list[int]:
+        query = "SELECT seq FROM orders WHERE signer = ? AND state IN ('pending', 'unknown', 'failed') ORDER BY seq"
+        return [row[0] for row in self.rows(query, [signer])]
+
+    def ready(self, orders: Collection[int], limit: int) -> dict[int, Draft]:
+        """The parts that may be signed now. A last part waits until no other part of its order is unconfirmed."""
+        rows = self.rows(
+            f"""
+            SELECT p.seq, draft FROM orders o JOIN parts p ON in_order = o.seq AND signature IS NULL
+            WHERE o.seq IN {_THESE} AND state = 'pending' AND NOT (last AND EXISTS (
+                SELECT 1 FROM parts WHERE in_order = o.seq AND NOT last AND draft IS NOT NULL
+            )) ORDER BY last DESC, p.seq LIMIT ?
+            """,
+            [_listed(orders), limit],
+        )
+        return {seq: codec.load(draft, Draft) for seq, draft in rows}
+
+    def sign_ready(
+        self, orders: Collection[int], limit: int, sign: Callable[[dict[int, Draft]], list[tuple[Attempt, list[int]]]]
+    ) -> list[Attempt]:
+        """Sign what is ready and store it. The caller then sends each attempt once."""
+        with self.writing():
+            signed = sign(self.ready(orders, limit))
+            for attempt, parts in signed:
+                # The same draft under the same blockhash is the same transaction, which may have been sent before.
+                self.run(
+                    """
+                    INSERT INTO attempts VALUES
+                        (:signature, 'pending', 1, :last_valid_height, :signed_slot, :fee_lamports, :raw)
+                    ON CONFLICT DO UPDATE
+                    SET state = 'pending', sends = iif(state = 'refused', 1, sends + 1), raw = :raw
+                    """,
+                    vars(attempt),
+                )
+                self.run(f"UPDATE parts SET signature = ? WHERE seq IN {_THESE}", [attempt.signature, _listed(parts)])
+        return [attempt for attempt, _ in signed]
+
+    def in_flight(self, orders: Collection[int]) -> list[Attempt]:
+        rows = self.rows(
+            f"""
+            SELECT signature, last_valid_height, signed_slot, fee_lamports, raw FROM attempts
+            WHERE state = 'pending' AND signature IN (SELECT signature FROM parts WHERE in_order IN {_THESE})
+            """,
+            [_listed(orders)],
+        )
+        return [Attempt(*row) for row in rows]
+
+    def count_resends(self, attempts: Sequence[Attempt]) -> list[Attempt]:
+        """The attempts that may go out again."""
+        query = "UPDATE attempts SET sends = sends + 1 WHERE signature = ? AND state = 'pending'"
+        with self.writing():
+            return [attempt for attempt in attempts if self.run(query, [attempt.signature]).rowcount]
+
+    def confirm(self, signatures: Sequence[str]) -> None:
+        with self.writing():
+            for signature in signatures:
+                if self._conclude(signature, "confirmed"):
+                    self.run("UPDATE parts SET draft = NULL WHERE signature = ?", [signature])
+                    self.run(
+                        "UPDATE orders SET state = 'sent', error = NULL "
+                        "WHERE seq IN (SELECT in_order FROM parts WHERE signature = ? AND last)",
+                        [signature],
+                    )
+
+    def expire(self, signature: str) -> None:
+        """It never landed and never will, so its parts may be signed again."""
+        with self.writing():
+            if self._conclude(signature, "expired"):
+                revive = "UPDATE orders SET state = 'pending', error = NULL WHERE state = 'unknown' AND seq IN"
+                self.run(f"{revive} {_ORDERS_OF_ATTEMPT}", [signature])
+                self._detach(signature)
+
+    def lose_track(self, signature: str, error: AMessageError) -> None:
+        """It may have landed. A chunk can go twice at no risk, but a last part holds money and must stay as it is."""
+        if not self.value("SELECT max(last) FROM parts WHERE signature = ?", [signature]):
+            return self.expire(signature)
+        query = (
+            f"UPDATE orders SET state = 'unknown', error = ? WHERE state = 'pending' AND seq IN {_ORDERS_OF_ATTEMPT}"
+        )
+        self.run(query, [json.dumps(error.to_json()), signature])
+        return None
+
+    def fail(self, signature: str, error: AMessageError, *, landed: bool) -> None:
+        """It failed on the chain, or a node refused it. A refusal counts only if no other copy was ever sent."""
+        with self.writing():
+            sends = self.value("SELECT sends FROM attempts WHERE signature = ?", [signature])
+            if (landed or sends == 1) and self._conclude(signature, "failed" if landed else "refused"):
+                orders = self.rows("SELECT in_order FROM parts WHERE signature = ?", [signature])
+                self._detach(signature)
+                for (order,) in orders:
+                    self._stop(order, "failed", error)
+
+    def stop(self, order: int, state: str, error: AMessageError | None = None) -> bool:
+        """Give an order up, unless its money is in flight."""
+        with self.writing():
+            return self._stop(order, state, error)
+
+    def retry(self, order: int, defaults: Limits, now: float) -> None:
+        """Take an order up where it stopped."""
+        if self.value("SELECT state FROM orders WHERE seq = ?", [order]) not in ("unknown", "failed"):
+            return
+        with self.writing():
+            self.run("UPDATE orders SET state = 'pending' WHERE seq = ? AND state = 'unknown'", [order])
+            if self.run("UPDATE orders SET state = 'pending' WHERE seq = ? AND state = 'failed'", [order]).rowcount:
+                owed = self.rows("SELECT peer, lamports FROM spending WHERE in_order = ?", [order])
+                budgets.check(self, budgets.limits(self, defaults), dict(map(tuple, owed)), now)
+                self.run("UPDATE spending SET void = 0, at = ? WHERE in_order = ?", [now, order])
+
+    def _stop(self, order: int, state: str, error: AMessageError | None) -> bool:
+        stopped = self.run(
+            """
+            UPDATE orders SET state = ?, error = coalesce(?, error) WHERE seq = ? AND state NOT IN ('sent', 'cancelled')
+            AND EXISTS (SELECT 1 FROM parts WHERE in_order = orders.seq AND last AND signature IS NULL)
+            """,
+            [state, error and json.dumps(error.to_json()), order],
+        ).rowcount
+        if stopped:
+            self.run("UPDATE spending SET void = 1 WHERE in_order = ?", [order])
+        return bool(stopped)
+
+    def _conclude(self, signature: str, state: str) -> bool:
+        query = "UPDATE attempts SET state = ?, raw = NULL WHERE signature = ? AND state = 'pending'"
+        return bool(self.run(query, [state, signature]).rowcount)
+
+    def _detach(self, signature: str) -> None:
+        self.run("UPDATE parts SET signature = NULL WHERE signature = ?", [signature])
+
+
+def id_taken(order_id: str) -> AMessageError:
+    return AMessageError(
+        "id_taken",
+        f"That id was already used for something different ({order_id}), so nothing was sent.",
+        "Repeat the first command exactly, or choose another id.",
+    )
+
+
+def _listed(numbers: Collection[int]) -> str:
+    return json.dumps(list(numbers))

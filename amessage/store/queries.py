@@ -1,0 +1,198 @@
+"""Questions about stored mail. `viewer` is the address whose point of view the answer takes."""
+
+import json
+import sqlite3
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from amessage.errors import AMessageError, UsageError
+from amessage.protocol.envelope import ANSWERS, local_id, settlement_id
+from amessage.store import escrows
+from amessage.store.home import quoted
+from amessage.store.index import Index
+from amessage.store.models import Message, Unallocated
+
+SHORTEST_PREFIX = 4
+_COLUMNS = """
+    m.*, t.signature, t.block_time,
+    (SELECT json_group_object(address, received) FROM parties WHERE message = m.seq AND received) AS places,
+    (SELECT json_group_array(json_array(payee, lamports)) FROM payments
+     WHERE in_transaction = m.last_transaction AND message = m.seq) AS payments
+"""
+_MESSAGES = "messages m JOIN transactions t ON t.seq = m.last_transaction"
+_IS_PARTY = "EXISTS (SELECT 1 FROM parties WHERE message = m.seq AND address = {})"
+_IN_VIEW = "(:own OR m.topic IS NOT NULL)"  # Anyone can name a topic's address, but only broadcasts count there.
+
+
+@dataclass(frozen=True)
+class Selection:
+    addresses: Sequence[str]
+    received_only: bool = False
+    peer: str | None = None
+    senders: Sequence[str] | None = None
+    type: str | None = None
+    action: str | None = None
+    after: int | None = None
+    limit: int = 0
+
+
+def last_seq(index: Index) -> int:
+    return int(index.value("SELECT max(seq) FROM messages") or 0)
+
+
+def count_between(index: Index, after_seq: int, last_seq: int) -> int:
+    return int(index.value("SELECT count(*) FROM messages WHERE seq > ? AND seq <= ?", [after_seq, last_seq]))
+
+
+def select(index: Index, viewers: Sequence[str], selection: Selection) -> list[Message]:
+    """The latest `limit` in ledger order or, with `after`, the next `limit` in order of arrival."""
+    conditions = {
+        "p.received": selection.received_only,
+        _IS_PARTY.format(":peer"): selection.peer,
+        "m.sender IN (SELECT value FROM json_each(:senders))": selection.senders is not None,
+        "m.type = :type": selection.type,
+        "m.action = :action": selection.action,
+    }
+    where = " AND ".join(
+        ["p.address = :address", "m.seq <= :last", _IN_VIEW, *(sql for sql, wanted in conditions.items() if wanted)]
+    )
+    if selection.after is None:
+        # What we sent has no position until it is listed, and is the newest until then.
+        order = "ORDER BY p.slot DESC, t.position DESC NULLS FIRST, t.seq DESC, m.item DESC"
+        source = f"parties p JOIN {_MESSAGES} WHERE m.seq = p.message AND {where} {order}"
+    else:
+        source = (
+            f"{_MESSAGES} CROSS JOIN parties p WHERE m.seq = p.message AND m.seq > :after AND {where} ORDER BY m.seq"
+        )
+    # Each address has its own query. Without one end for all, a cursor could pass a row that came in between.
+    parameters = {**vars(selection), "senders": json.dumps(selection.senders), "last": last_seq(index)}
+    rows = {
+        row["seq"]: row
+        for address in selection.addresses
+        for row in index.rows(
+            f"SELECT {_COLUMNS}, t.position FROM {source} LIMIT :limit",
+            {**parameters, "address": address, "own": address in viewers, "limit": selection.limit or -1},
+        )
+    }
+    if selection.after is None:
+        chosen = sorted(rows.values(), key=_ledger_order)[-selection.limit :]
+    else:
+        chosen = [rows[seq] for seq in sorted(rows)[: selection.limit or None]]
+    return [_message(index, row, viewers) for row in chosen]
+
+
+def _ledger_order(row: sqlite3.Row) -> tuple[Any, ...]:
+    return row["slot"], row["position"] is None, row["position"], row["last_transaction"], row["item"]
+
+
+def _where(index: Index, viewer: str, condition: str, parameters: Sequence[Any]) -> list[Message]:
+    rows = index.rows(f"SELECT {_COLUMNS} FROM {_MESSAGES} WHERE {condition}", parameters)
+    return [_message(index, row, [viewer]) for row in rows]
+
+
+def by_id(index: Index, viewer: str, message_id: str) -> Message | None:
+    return next(iter(_where(index, viewer, "m.id = ?", [message_id])), None)
+
+
+def find(index: Index, viewer: str, wanted: str) -> Message | None:
+    """By its id, our own `messageId`, a sender's `messageId`, or the start of its id."""
+    if not wanted.isprintable():
+        return None
+    if found := by_id(index, viewer, wanted) or by_id(index, viewer, local_id(viewer, wanted)):
+        return found
+    # A sender picks its messageId, so one that imitates the start of an id must not win silently.
+    prefix = [wanted, f"{wanted}~"] if len(wanted) >= SHORTEST_PREFIX else ["", ""]
+    matches = _where(index, viewer, "m.message_id = ? OR (m.id > ? AND m.id < ?) LIMIT 2", [wanted, *prefix])
+    if len(matches) > 1:
+        raise UsageError("ambiguous_id", f"{quoted(wanted)} fits several messages.", "Give the whole id.")
+    return next(iter(matches), None)
+
+
+def not_found(wanted: str) -> AMessageError:
+    return AMessageError("not_found", f"{quoted(wanted)} is not a stored message.", "See `amessage history` for ids.")
+
+
+def answer_to(index: Index, viewer: str, request: Message) -> Message | None:
+    """The first answer from someone who was asked. Anyone may answer a broadcast."""
+    addressed = "EXISTS (SELECT 1 FROM parties WHERE message = m.seq AND address = ? AND received)"
+    condition = f"""
+        m.reference_id = ? AND m.type IN {ANSWERS} AND {addressed}
+        AND (? OR m.sender IN (SELECT value FROM json_each(?))) ORDER BY m.slot, t.position LIMIT 1
+    """
+    parameters = request.message_id, request.sender, request.topic is not None, json.dumps(request.recipients)
+    return next(iter(_where(index, viewer, condition, parameters)), None)
+
+
+def unanswered_json_peers(index: Index, viewer: str, since_time: int) -> dict[str, int]:
+    """Whom we asked in the json form and have not heard from, each with the slot of the earliest question."""
+    rows = index.rows(
+        f"""
+        SELECT p.address, min(m.slot) FROM {_MESSAGES} JOIN parties p ON p.message = m.seq AND p.received
+        WHERE m.wire = 'json' AND m.type = 'request' AND m.sender = ? AND coalesce(t.block_time >= ?, 1)
+        AND NOT EXISTS (SELECT 1 FROM messages WHERE reference_id = m.message_id AND sender = p.address)
+        GROUP BY p.address
+        """,
+        [viewer, since_time],
+    )
+    return dict(map(tuple, rows))
+
+
+def content_keys(index: Index, escrow_address: str) -> dict[str, str]:
+    """The key to each sealed message that an escrow names, by the hash of its body."""
+    query = "SELECT body_hash, content_key FROM messages WHERE escrow_address = ? AND content_key IS NOT NULL"
+    return {body_hash.hex(): key.hex() for body_hash, key in index.rows(query, [escrow_address])}
+
+
+def payment_in(index: Index, signature: str) -> tuple[str, int, int] | None:
+    """A plain transfer's payee, lamports and fee."""
+    query = "SELECT payee, lamports, fee_lamports FROM payments JOIN transactions ON seq = in_transaction"
+    row = index.row(f"{query} WHERE signature = ?", [signature])
+    return (row[0], row[1], row[2]) if row else None
+
+
+def unallocated(index: Index, payee: str) -> list[Unallocated]:
+    rows = index.rows(
+        """
+        SELECT signature, item, payer, sum(lamports), coalesce(note, 'chunks of its message are missing')
+        FROM payments JOIN transactions ON seq = in_transaction
+        WHERE payee = ? AND message IS NULL AND item IS NOT NULL GROUP BY seq, item ORDER BY slot
+        """,
+        [payee],
+    )
+    found = []
+    for signature, item, payer, lamports, reason in rows:
+        returned = by_id(index, payee, local_id(payee, settlement_id(signature, item))) is not None
+        found.append(Unallocated(local_id(signature, str(item)), signature, item, payer, lamports, reason, returned))
+    return found
+
+
+def _message(index: Index, row: sqlite3.Row, viewers: Sequence[str]) -> Message:
+    places = json.loads(row["places"])
+    payments: dict[str, int] = {}
+    for payee, lamports in json.loads(row["payments"]):
+        payments[payee] = payments.get(payee, 0) + lamports
+    receiver = next((viewer for viewer in viewers if viewer in places and viewer != row["sender"]), None)
+    escrow = escrows.at_address(index, row["escrow_address"], row["signature"]) if row["escrow_address"] else None
+    return Message(
+        id=row["id"],
+        seq=row["seq"],
+        sender=row["sender"],
+        recipients=sorted(places, key=places.__getitem__),
+        topic=row["topic"],
+        envelope=row["envelope"] and msgspec.json.decode(row["envelope"]),
+        slot=row["slot"],
+        block_time=row["block_time"],
+        transactions=[*json.loads(row["chunk_signatures"] or "[]"), row["signature"]],
+        item=row["item"],
+        wire=row["wire"],
+        encrypted=row["envelope"] is None or row["content_key"] is not None,
+        signed=bool(row["signed"]),
+        payments=payments,
+        paid_lamports=payments.get(receiver, 0) if receiver else sum(payments.values()),
+        fee_lamports=row["fee_lamports"],
+        escrow=escrow,
+        escrow_unverified=row["escrow_address"] is not None and escrow is None,
+    )

@@ -1,0 +1,55 @@
+CREATE TABLE settings (name TEXT PRIMARY KEY, value);
+
+CREATE TABLE orders ( -- Something we set out to send.
+    seq INTEGER PRIMARY KEY,
+    signer TEXT NOT NULL,
+    key TEXT NOT NULL, -- The same key is never carried out twice.
+    id TEXT NOT NULL, -- What commands call it. A message's order has the message's id.
+    summary TEXT NOT NULL,
+    fingerprint BLOB NOT NULL, -- Of what it says and pays, to notice a key that is reused for something else.
+    created_at REAL NOT NULL,
+    not_after INTEGER, -- By the chain's clock. Nothing of it is signed or sent later.
+    state TEXT NOT NULL, -- pending, unknown, sent, failed or cancelled
+    error TEXT
+);
+CREATE UNIQUE INDEX orders_by_key ON orders (signer, key) WHERE state != 'cancelled';
+CREATE INDEX orders_unfinished ON orders (signer) WHERE state IN ('pending', 'unknown', 'failed');
+
+CREATE TABLE parts ( -- An order's transactions. The last waits for the others.
+    seq INTEGER PRIMARY KEY,
+    in_order INTEGER NOT NULL REFERENCES orders (seq),
+    last INTEGER NOT NULL,
+    signature TEXT REFERENCES attempts (signature), -- Cleared only once that attempt can have no effect.
+    draft BLOB -- Cleared once it is confirmed.
+);
+CREATE INDEX parts_by_order ON parts (in_order, signature);
+CREATE INDEX parts_by_signature ON parts (signature);
+
+CREATE TABLE attempts ( -- Signed bytes, stored before they are first sent.
+    signature TEXT PRIMARY KEY,
+    state TEXT NOT NULL, -- pending, confirmed, failed, refused or expired
+    sends INTEGER NOT NULL, -- Counted before each send: a refusal is final only if there was no other.
+    last_valid_height INTEGER NOT NULL,
+    signed_slot INTEGER NOT NULL,
+    fee_lamports INTEGER NOT NULL,
+    raw BLOB
+);
+
+CREATE TABLE spending ( -- What counts against the budgets.
+    in_order INTEGER NOT NULL REFERENCES orders (seq),
+    peer TEXT NOT NULL,
+    lamports INTEGER NOT NULL,
+    fee_lamports INTEGER NOT NULL,
+    at REAL NOT NULL,
+    void INTEGER NOT NULL DEFAULT 0, -- The order failed, so only its fees count.
+    PRIMARY KEY (in_order, peer)
+) WITHOUT ROWID;
+CREATE INDEX spending_by_time ON spending (at, peer, lamports, fee_lamports, void);
+
+CREATE TABLE deliveries ( -- Messages written to an .aea inbox.
+    inbox TEXT NOT NULL,
+    message TEXT NOT NULL,
+    file TEXT NOT NULL,
+    done INTEGER NOT NULL, -- 0 while the file may still have its temporary name.
+    PRIMARY KEY (inbox, message)
+) WITHOUT ROWID;

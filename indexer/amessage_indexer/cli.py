@@ -1,0 +1,56 @@
+"""`amessage indexer`."""
+
+import signal
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from amessage.cli.base import App, Invocation
+
+Watch = Annotated[list[str] | None, Option(metavar="ADDRESS", help="Another address to follow. May be repeated.")]
+
+app = App("Keep the store current, and deliver mail to coding agents.", example="indexer run --aea .")
+
+
+@app.action(example="indexer run --aea ~/code/project")
+def run(
+    call: Invocation,
+    watch: Watch = None,
+    once: Annotated[bool, Option("--once", help="Catch up, then stop.")] = False,
+    aea: Annotated[Path | None, Option(metavar="DIR", help="Write contacts' messages to DIR/.aea/.")] = None,
+) -> None:
+    """Follow the local keys and the followed topics. With --as, only that key's mail goes to the inbox."""
+    from amessage_indexer.aea_inbox import Inbox
+    from amessage_indexer.daemon import Daemon
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with call.client() as client:
+        daemon = Daemon(client.asynchronous, watch or (), Inbox(aea, client.home) if aea else None)
+        with suppress(KeyboardInterrupt):
+            client.run(daemon.once() if once else daemon.forever())
+    tally = daemon.tally
+    call.result(asdict(tally), f"Stored {tally.messages} new messages and delivered {tally.delivered}.")
+
+
+@app.action(example="indexer status")
+def status(call: Invocation) -> None:
+    """Show what the store holds and what it lacks. It needs no node."""
+    from amessage.cli.render import facts
+    from amessage_indexer import maintenance
+
+    with call.client() as client:
+        state = client.run(maintenance.status(client.asynchronous))
+    lines = [
+        ("Index", state["index"]),
+        ("Messages", str(state["messages"])),
+        (
+            "Pending",
+            f"{state['pending_transactions']} transactions, {state['incomplete_messages']} incomplete messages",
+        ),
+        ("Dropped", f"{state['dropped_transactions']} transactions"),
+        *(("Gap", f"slots {gap['first_slot']} to {gap['last_slot']} of {gap['address']}") for gap in state["gaps"]),
+    ]
+    call.result(state, facts(lines))

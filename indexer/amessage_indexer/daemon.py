@@ -1,0 +1,84 @@
+"""Follows the local keys, the followed topics and any watched address."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import aclosing, suppress
+from dataclasses import dataclass
+from functools import partial
+
+from amessage.agent import mail
+from amessage.agent.reader import Addresses
+from amessage.agent.session import Link, Session
+from amessage.chain.rpc import ClusterChanged
+from amessage.errors import AMessageError, NodeError
+from amessage.store import queries
+from amessage.store.home import Who
+from amessage_indexer.aea_inbox import Inbox
+
+RECONNECT_SECONDS = 1
+
+
+@dataclass
+class Tally:
+    messages: int = 0
+    delivered: int = 0
+
+
+class Daemon:
+    def __init__(self, session: Session, watch: Sequence[Who] = (), inbox: Inbox | None = None) -> None:
+        self._session, self._inbox = session, inbox
+        self._watched = [str(session.home.resolve(who)) for who in watch]
+        self._seen_seq = 0
+        self.tally = Tally()
+
+    def own_addresses(self) -> list[str]:
+        outside = [self._session.address] if self._session.outside_key else []
+        return [*outside, *(named.address for named in self._session.keys.list())]
+
+    def addresses(self, link: Link) -> Addresses:
+        return mail.addresses_of(self._session, link.index, self.own_addresses()) | dict.fromkeys(self._watched, 0)
+
+    async def once(self) -> None:
+        link = await self._start()
+        await link.reader.catch_up_on(lambda: self.addresses(link))
+        self._after_pass(link)
+
+    async def forever(self) -> None:
+        """With no node at the start this fails. Later it outlasts the node, and a reset of its ledger."""
+        link = await self._start()
+        while True:
+            self._session.notice(f"Following {len(self.addresses(link))} addresses at {link.node.endpoint}.")
+            try:
+                async with aclosing(link.follower.changes(partial(self.addresses, link))) as changes:
+                    async for _ in changes:
+                        self._after_pass(link)
+            except ClusterChanged:
+                await self._session.close()
+                link = await self._restart()
+
+    async def _start(self) -> Link:
+        link = await self._session.link()
+        if not self.addresses(link):
+            resolution = "Make a key with `amessage keys new NAME`, follow a topic, or add --watch ADDRESS."
+            raise AMessageError("nothing_to_follow", "There is nothing to follow.", resolution)
+        self._seen_seq = queries.last_seq(link.index)
+        return link
+
+    async def _restart(self) -> Link:
+        while True:
+            with suppress(NodeError):
+                return await self._start()
+            await asyncio.sleep(RECONNECT_SECONDS)
+
+    def _after_pass(self, link: Link) -> None:
+        arrived = 0
+        if (newest := queries.last_seq(link.index)) != self._seen_seq:
+            arrived, self._seen_seq = queries.count_between(link.index, self._seen_seq, newest), newest
+        delivered = 0
+        if self._inbox and (owners := [self._session.address] if self._session.was_named else self.own_addresses()):
+            delivered = self._inbox.deliver(link, owners)
+        self.tally.messages += arrived
+        self.tally.delivered += delivered
+        if arrived or delivered:
+            files = f", {delivered} written to {self._inbox.folder}" if self._inbox else ""
+            self._session.notice(f"{arrived} stored{files}.")

@@ -1,0 +1,162 @@
+"""The main job, step by step: two agents with separate homes, who share only a chain."""
+
+import json
+import os
+import random
+import subprocess
+import sys
+import textwrap
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from amessage import AMessageError, Client, Sol
+from amessage.cli import render
+from amessage.protocol.amounts import sol
+from amessage.protocol.canonical import Json
+from amessage_localnet.launch import running
+
+FUNDS, PRICE, MAXIMUM, PRICE_PER_KB = Sol("1"), Sol("0.001"), Sol("0.01"), Sol("0.0002")
+REPORT_BYTES = 20_000
+
+
+def run(url: str | None, say: Callable[[str], None]) -> Json:
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(TemporaryDirectory(prefix="amessage-demo-")))
+        url = url or stack.enter_context(running(slot_ms=50)).url
+        alice, bob = (stack.enter_context(Client(url=url, home=folder / name)) for name in ("alice", "bob"))
+        demo = Demo(alice, bob, url, say)
+        demo.fund()
+        demo.fixed_price()
+        demo.dynamic_price()
+        demo.no_answer()
+        demo.records(folder / "bobs-repository")
+        return demo.audit()
+
+
+class Demo:
+    def __init__(self, alice: Client, bob: Client, url: str, say: Callable[[str], None]) -> None:
+        self.alice, self.bob, self.url, self._say = alice, bob, url, say
+        self._steps = 0
+        self._other_fee_lamports = 0
+        self._opening: list[Sol] = []
+
+    def step(self, title: str) -> None:
+        self._steps += 1
+        self._say("")
+        self._say(f"{self._steps}. {title}")
+
+    def tell(self, text: str) -> None:
+        self._say(textwrap.indent(text, "   "))
+
+    def balances(self) -> list[Sol]:
+        held = [self.alice.balance(), self.bob.balance()]
+        self.tell(f"On the chain: alice {held[0]} SOL, bob {held[1]} SOL")
+        return held
+
+    def fund(self) -> None:
+        self.step(f"Two agents are funded, on {self.alice.asynchronous.endpoints[0]}")
+        for client, name, peer in (self.alice, "alice", self.bob), (self.bob, "bob", self.alice):
+            self.tell(f"{name} is {client.keys.new(name).address}")
+            peer.contacts.add(name, client.address)
+            client.airdrop(FUNDS)
+        try:
+            self.alice.verify_program()
+        except AMessageError as error:
+            if error.code != "unverified_program":
+                raise
+            self.tell(
+                f"This cluster has no escrow program, so alice deploys one: {self.alice.deploy_program().address}"
+            )
+        self._opening = self.balances()
+
+    def fixed_price(self) -> None:
+        self.step("A question at a fixed price")
+        question = self.alice.send("bob", "How many bytes fit in a memo?", pay=PRICE)
+        self.tell(f'alice asks "{question.text}" and pays {question.paid} SOL.')
+        received = self.bob.show(question.id)
+        self.tell(f"bob reads it, sees {received.paid} SOL arrive with it, and answers.")
+        self.bob.reply(received, "566, so longer messages go in chunks.")
+        self.tell(f'alice gets "{self.alice.wait(question).text}"')
+        self.balances()
+
+    def dynamic_price(self) -> None:
+        self.step("A large request with a maximum price")
+        request = self.alice.send("bob", _report(), action="COMPUTE", max_price=MAXIMUM)
+        self.tell(
+            f"alice sends {REPORT_BYTES // 1000} KB, encrypted, in {len(request.transactions)} transactions, "
+            f"and deposits {MAXIMUM} SOL in escrow."
+        )
+        report = self.bob.show(request.id).text or ""
+        charge = PRICE_PER_KB * (len(report) // 1000)
+        self.bob.reply(request.id, f"The report has {len(report.splitlines())} lines.", charge=charge)
+        self.tell(f"bob reassembles {len(report):,} bytes, answers, and charges {charge} SOL.")
+        answer = self.alice.wait(request)
+        assert answer.escrow is not None
+        self.tell(f'alice gets "{answer.text}" and {sol(answer.escrow.refunded_lamports)} back.')
+        self.balances()
+
+    def no_answer(self) -> None:
+        self.step("A request that nobody answers")
+        node = self.alice.run(self.alice.asynchronous.link()).node
+        deadline_seconds = max(2, round(25 * node.poll_seconds))  # A distant node needs longer to land the request.
+        self.alice.send("bob", "Are you there?", max_price=MAXIMUM, deadline=deadline_seconds)
+        self.tell(f"alice deposits {MAXIMUM} SOL with a deadline of {deadline_seconds} s. bob stays silent.")
+        while not (refunded := self.alice.refund_expired()):
+            time.sleep(max(0.1, 3 * node.poll_seconds))
+        refund = self.alice.run(node.transaction(refunded[0].transactions[-1]))
+        self._other_fee_lamports += refund.meta.fee if refund else 0
+        self.tell(f"The deadline passes, and alice takes back all {sol(refunded[0].refunded_lamports)}.")
+
+    def records(self, repository: Path) -> None:
+        self.step("alice's history, from her SQLite store")
+        self.tell(render.messages(self.alice.history(), self.alice.home.names()))
+        self.step("bob's indexer delivers to his coding agent's inbox")
+        command = [sys.executable, "-m", "amessage", "indexer", "run", "--once", "--aea", str(repository)]
+        settings = {"AMESSAGE_HOME": str(self.bob.home.path), "AMESSAGE_URL": self.url, "AMESSAGE_AS": "bob"}
+        indexer = subprocess.run(command, env={**os.environ, **settings}, capture_output=True, text=True)
+        if indexer.returncode:
+            raise AMessageError("demo_failed", f"The indexer failed: {indexer.stderr.strip()}", "Run the demo again.")
+        files = {path.name: json.loads(path.read_bytes()) for path in sorted(repository.glob(".aea/message-*.json"))}
+        self.tell("\n".join(f".aea/{name}" for name in files))
+        paid = next(file for file in files.values() if file["metadata"]["amessage"]["paid_lamports"])
+        proof = {name: paid["metadata"]["amessage"][name] for name in ("sender", "paid_lamports")}
+        excerpt = {"message_type": paid["message_type"], "content": paid["content"], "metadata": {"amessage": proof}}
+        self.tell(f"The paid question's file, in part:\n{json.dumps(excerpt, indent=2)}")
+
+    def audit(self) -> Json:
+        self.step("The books")
+        messages, escrows = self.alice.history(), self.alice.escrows()
+        earned = sum(message.paid_lamports for message in messages) + sum(each.charged_lamports for each in escrows)
+        fees = [sum(m.fee_lamports for m in messages if m.sender == agent.address) for agent in (self.alice, self.bob)]
+        fees[0] += self._other_fee_lamports
+        summary: Json = {
+            "messages": [each.to_json() for each in messages],
+            "escrows": [each.to_json() for each in escrows],
+        }
+        for name, opening, paid, fee, closing in zip(
+            ("alice", "bob"), self._opening, (-earned, earned), fees, self.balances(), strict=True
+        ):
+            expected = Sol.from_lamports(opening.lamports + paid - fee)
+            moved = f"{'+' if paid > 0 else '-'} {Sol.from_lamports(abs(paid))} {'earned' if paid > 0 else 'paid'}"
+            self.tell(f"{name}: {opening} {moved} - {Sol.from_lamports(fee)} fees = {expected} SOL")
+            if expected != closing:
+                raise AMessageError(
+                    "demo_failed", f"{name} holds {closing} SOL, not {expected}.", "Please report this."
+                )
+            summary[name] = {
+                "opening_lamports": opening.lamports,
+                "fee_lamports": fee,
+                "closing_lamports": closing.lamports,
+            }
+        self.tell("Both agree with the chain, to the lamport.")
+        return summary
+
+
+def _report() -> str:
+    """Readings that differ, so that compression leaves several transactions to send."""
+    readings = random.Random(0)
+    lines = (f"sensor {readings.getrandbits(32):08x} reads {readings.uniform(0, 100):.3f}" for _ in range(1000))
+    return "\n".join(lines)[:REPORT_BYTES]

@@ -1,0 +1,212 @@
+"""What tests share: the CLI as a process, hand-made transactions, and a node whose answers can be spoiled."""
+
+import asyncio
+import json
+import os
+import secrets
+import subprocess
+import sys
+import time
+from base64 import b64encode
+from collections import Counter
+from contextlib import contextmanager
+
+import pytest
+from solders.compute_budget import set_compute_unit_limit
+from solders.instruction import AccountMeta, Instruction
+from solders.message import Message, MessageV0
+from solders.pubkey import Pubkey
+from solders.system_program import TransferParams, transfer
+from solders.transaction import VersionedTransaction
+
+from amessage import AMessageError
+from amessage.agent import orders, posting
+from amessage.chain.http import Http
+from amessage.chain.transport import Reply
+from amessage.protocol import body, envelope, layout
+from amessage.protocol.records import MEMO_V3, Draft, Parcel
+
+FEE = 5_000
+
+
+class Cli:
+    def __init__(self, home, url):
+        self.home = home
+        self.env = {**os.environ, "AMESSAGE_HOME": str(home), "AMESSAGE_URL": url}
+
+    def command(self, arguments):
+        return [sys.executable, "-m", "amessage", *map(str, arguments)]
+
+    def run(self, *arguments, stdin="", code=0):
+        done = subprocess.run(self.command(arguments), env=self.env, input=stdin, capture_output=True, text=True)
+        assert "Traceback" not in done.stderr, done.stderr
+        assert done.returncode == code, done.stderr
+        return done
+
+    def __call__(self, *arguments, **options):
+        return json.loads(self.run(*arguments, "--json", **options).stdout)
+
+    def error(self, *arguments, code=1):
+        """A failure is one line for people and the protocol's error object for programs."""
+        done = self.run(*arguments, "--json", code=code)
+        error = json.loads(done.stdout)["error"]
+        assert done.stderr.splitlines()[-1] == f"error: {error['description']} {error['resolution']}"
+        assert error["resolution"]
+        return error
+
+    @contextmanager
+    def background(self, *arguments):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        with subprocess.Popen(self.command(arguments), env=self.env, text=True, **pipes) as process:
+            try:
+                yield process
+            finally:
+                process.kill()
+
+
+@contextmanager
+def refused(code):
+    with pytest.raises(AMessageError) as caught:
+        yield caught
+    assert caught.value.code == code, caught.value
+
+
+async def eventually(probe, seconds=60):
+    """The first true value of a function, which may be asynchronous."""
+    end = time.monotonic() + seconds
+    while True:
+        value = probe()
+        if value := await value if asyncio.iscoroutine(value) else value:
+            return value
+        assert time.monotonic() < end, "it never came true"
+        await asyncio.sleep(0.02)
+
+
+async def received(client, count):
+    """The inbox, once it holds `count` messages. A real node lists a transaction a moment after confirming it."""
+
+    async def full():
+        messages = await client.inbox(limit=0)
+        return messages if len(messages) >= count else None
+
+    messages = await eventually(full)
+    assert len(messages) == count
+    return messages
+
+
+async def texts(client, count):
+    return [message.text for message in await received(client, count)]
+
+
+async def lamports(*clients):
+    """Balances as of the latest slot that any of these clients knows."""
+    nodes = [(await client.link()).node for client in clients]
+    for node in nodes:
+        node.saw(max(other.seen_slot for other in nodes))
+    return [(await client.balance()).lamports for client in clients]
+
+
+async def until_chain_time(client, unix_seconds):
+    node = (await client.link()).node
+
+    async def passed():
+        return await node.clock() >= unix_seconds
+
+    await eventually(passed)
+
+
+def key(client):
+    return client.identity.key
+
+
+def pubkey(client):
+    return key(client).pubkey()
+
+
+def memo(text, program=MEMO_V3):
+    return Instruction(program, text.encode() if isinstance(text, str) else text, [])
+
+
+def pay(payer, payee, amount, *named):
+    plain = transfer(TransferParams(from_pubkey=pubkey(payer), to_pubkey=pubkey(payee), lamports=amount))
+    return Instruction(plain.program_id, plain.data, plain.accounts + [AccountMeta(k, False, False) for k in named])
+
+
+def plain_envelope(sender, recipient, text, **fields):
+    """As the protocol's first implementation writes a request."""
+    content = {"action": "CHAT_QUERY", "parameters": {"query": text}, "compensation": {"amount": 0.5, "terms": "fixed"}}
+    head = {"version": "0.1.0", "type": "aMessage", "timestamp": 1_800_000_000_000, "messageType": "request"}
+    parties = {"sender": sender.address, "recipients": [recipient.address], "messageId": secrets.token_hex(4)}
+    whole = {**head, **parties, "content": content, **fields}
+    return json.dumps({name: value for name, value in whole.items() if value is not None}, separators=(",", ":"))
+
+
+async def land(client, *transactions):
+    """Send without preflight, so that even a failing transaction lands. Returns the last one's signature."""
+    node = (await client.link()).node
+    signatures = [str(transaction.signatures[0]) for transaction in transactions]
+    for transaction in transactions:
+        encoded = b64encode(bytes(transaction)).decode()
+        await node.call(str, "sendTransaction", encoded, {"encoding": "base64", "skipPreflight": True})
+
+    async def listed():
+        statuses = await node.statuses(signatures)
+        return all(status and status.confirmed for status in statuses) and await node.transaction(signatures[-1])
+
+    node.saw((await eventually(listed)).slot)
+    return signatures[-1]
+
+
+async def blockhash(client):
+    return (await (await client.link()).node.blockhash()).value.blockhash
+
+
+async def compiled(client, *instructions, legacy=False):
+    """A transaction as another wallet would build it."""
+    steps, recent = [set_compute_unit_limit(1_000_000), *instructions], await blockhash(client)
+    if legacy:
+        return VersionedTransaction(Message.new_with_blockhash(steps, pubkey(client), recent), [key(client)])
+    return VersionedTransaction(MessageV0.try_compile(pubkey(client), steps, [], recent), [key(client)])
+
+
+async def land_instructions(client, *instructions, legacy=False):
+    return await land(client, await compiled(client, *instructions, legacy=legacy))
+
+
+async def land_drafts(client, *drafts):
+    recent = await blockhash(client)
+    return await land(client, *(layout.sign(draft, recent, key(client)) for draft in drafts))
+
+
+async def draft_of(client, *records):
+    blank = await orders.blank_draft(client)
+    return Draft(blank.signer, blank.version, blank.memo_program, records=records)
+
+
+async def public_parcel(sender, recipient, text, amount=0, **fields):
+    targets = (Pubkey.from_string(recipient.address),)
+    whole = posting.complete(sender, {"recipients": [recipient.address], "content": {"result": text}, **fields})
+    signed = envelope.sign(whole, key(sender), (await sender.link()).genesis)
+    return Parcel(targets, (amount,), b"", None, body.pack(signed, targets))
+
+
+class Spoiler(Http):
+    """The real transport. `rules[method]` may stand between a call and the node: `rule(params, forward)`."""
+
+    def __init__(self):
+        super().__init__()
+        self.rules = {}
+        self.calls = Counter()
+
+    async def post(self, endpoint, request):
+        call = json.loads(request)
+        self.calls[call["method"]] += 1
+
+        async def forward(params=None):
+            changed = json.dumps({**call, "params": call["params"] if params is None else params}).encode()
+            return json.loads((await Http.post(self, endpoint, changed)).body)
+
+        if (rule := self.rules.get(call["method"])) is None:
+            return await super().post(endpoint, request)
+        answer = await rule(call["params"], forward)
+        return answer if isinstance(answer, Reply) else Reply(200, json.dumps(answer).encode())
