@@ -2,12 +2,14 @@
 
 import asyncio
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import suppress
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from amessage.agent.client import AsyncClient
 from amessage.agent.session import Session
+from amessage.store.models import Message
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -51,6 +53,17 @@ class Client:
             return future.result()
         finally:
             future.cancel()
+
+    def listen(self, *, after: int = 0) -> Iterator[Message]:
+        """The inbox as an endless stream, in order of arrival."""
+        stream = self.asynchronous.listen(after=after)
+        try:
+            while True:
+                yield self.run(stream.__anext__())
+        finally:
+            if not self._loop.is_closed():
+                with suppress(RuntimeError):  # After Ctrl-C it is still being cancelled, which also closes it.
+                    self.run(stream.aclose())
 
     def close(self) -> None:
         if self._loop.is_closed():

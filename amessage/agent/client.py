@@ -88,6 +88,7 @@ class AsyncClient(Session):
 
     sync = mail.sync
     inbox = mail.inbox
+    listen = mail.listen
     history = mail.history
     show = mail.show
     wait = mail.wait

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterable
+from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
 
 from amessage.agent.session import Session
@@ -63,6 +63,17 @@ async def inbox(
     """What this key and the followed topics received: the latest `limit` (0 for all), oldest first."""
     selection = Selection([session.address, *topic_addresses(session)], received_only=True, after=after, limit=limit)
     return queries.select(await current_index(session, offline), [session.address], selection)
+
+
+async def listen(session: Session, *, after: int = 0) -> AsyncGenerator[Message, None]:
+    """The inbox as an endless stream, in order of arrival. `after` is the `seq` of the last message already handled."""
+    link = await session.link()
+    async with aclosing(link.follower.changes(lambda: addresses_of(session, link.index, [session.address]))) as changes:
+        async for _ in changes:
+            while messages := await inbox(session, after=after, offline=True):
+                after = messages[-1].seq
+                for message in messages:
+                    yield message
 
 
 async def history(

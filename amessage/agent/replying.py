@@ -52,7 +52,7 @@ async def plan_reply(
         )
     if not settles:
         composing.require_content(text, result, params, files, type)
-    request = await mail.show(session, message)
+    request = await mail.show(session, message, offline=isinstance(message, Message))
     targets = _targets(session, request)
     # The json form's senders can read nothing else, and their question was public already.
     public = public or (wire is None and request.wire == "json")
