@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -60,7 +60,8 @@ def running(
                 raise _failure(f"stopped with status {process.returncode}: {last_line}")
 
             deadline = time.monotonic() + START_SECONDS
-            while not _is_ready(port):
+            ready = _readiness(port)
+            while not next(ready):
                 if process.poll() is not None:
                     wait()
                 if time.monotonic() > deadline:
@@ -102,13 +103,28 @@ def _supervised(command: list[str], output: Path) -> Iterator["subprocess.Popen[
         yield process
 
 
-def _is_ready(port: int) -> bool:
-    """Whether a slot after genesis is finalized. Until then the faucet and preloaded programs fail by default."""
-    request = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "getSlot", "params": [{"commitment": "finalized"}]})
-    with suppress(OSError, HTTPException), closing(HTTPConnection(HOST, port, timeout=5)) as connection:
-        connection.request("POST", "/", request, {"Content-Type": "application/json"})
-        return bool(json.load(connection.getresponse()).get("result"))
-    return False
+def _readiness(port: int) -> Iterator[bool]:
+    """Say, each time it is asked, whether the validator has been seen to finalize a slot.
+
+    Before that, a new ledger's programs cannot be called at the default commitment, and a resumed ledger
+    shows an old snapshot.
+    """
+    first = None
+    while True:
+        try:
+            finalized, confirmed = _slot(port, "finalized"), _slot(port, "confirmed")
+        except (OSError, HTTPException, KeyError):
+            yield False
+        else:
+            first = finalized if first is None else first
+            yield first < finalized <= confirmed
+
+
+def _slot(port: int, commitment: str) -> int:
+    request = {"jsonrpc": "2.0", "id": 1, "method": "getSlot", "params": [{"commitment": commitment}]}
+    with closing(HTTPConnection(HOST, port, timeout=5)) as connection:
+        connection.request("POST", "/", json.dumps(request), {"Content-Type": "application/json"})
+        return int(json.load(connection.getresponse())["result"])
 
 
 def _failure(what: str) -> AMessageError:

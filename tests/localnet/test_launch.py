@@ -80,6 +80,14 @@ def test_ledger_survives_a_kill(tmp_path):
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
+def test_a_resumed_chain_is_up_to_date_when_it_is_ready(backend, tmp_path):
+    with running(backend, slot_ms=50, ledger=tmp_path) as node:
+        alice = Remote(node.port).funded()
+    with running(backend, slot_ms=50, ledger=tmp_path) as node:
+        assert Remote(node.port).balance(alice.pubkey()) == 10 * SOL
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda stop: stop.name)
 def test_a_signal_leaves_nothing_running(backend, stop):
     with localnet(f"--backend={backend}", "--slot-ms=50", "--no-v1") as (process, probe):

@@ -24,11 +24,6 @@ VERSIONS = ["legacy", 0, 1]
 FULL = b"a" * 566
 
 
-def out_of_units(index):
-    """Which of the two errors a program meets depends on whether it was in a system call."""
-    return [{"InstructionError": [index, name]} for name in ("ProgramFailedToComplete", "ComputationalBudgetExceeded")]
-
-
 @pytest.mark.parametrize(("program", "units"), [(MEMO_V1, 617), (MEMO_V4, 766)], ids=["v1", "v4"])
 def test_cheap_memo_programs(probe, payer, program, units):
     result = probe.simulate(probe.sign(payer, [memo(FULL, program)]))
@@ -38,7 +33,7 @@ def test_cheap_memo_programs(probe, payer, program, units):
 @pytest.mark.parametrize("version", VERSIONS)
 def test_full_v3_memo_needs_more_than_the_default_limit(probe, payer, version):
     tight = probe.sign(payer, [memo(FULL, MEMO_V3)], version, config=TransactionConfig(0, 200_000, 1 << 20))
-    assert refusal(probe.send, tight).data["err"] in out_of_units(0)
+    assert refusal(probe.send, tight).data["err"] == {"InstructionError": [0, "ComputationalBudgetExceeded"]}
     raised = [set_compute_unit_limit(210_000), memo(FULL, MEMO_V3)]
     landed = probe.land(probe.sign(payer, raised, version, config=TransactionConfig(0, 210_000, 1 << 20)))
     assert landed["meta"]["err"] is None
@@ -49,7 +44,7 @@ def test_running_out_of_units_blames_the_right_memo_and_undoes_the_rest(probe, p
     instructions = [pay(payer, bob, SOL), *[memo(FULL, MEMO_V3)] * 3]
     transaction = probe.sign(payer, instructions, 1, config=TransactionConfig(0, 300_000, 1 << 20))
     meta = probe.land(transaction, skipPreflight=True)["meta"]
-    assert meta["err"] in out_of_units(2)
+    assert meta["err"] == {"InstructionError": [2, "ProgramFailedToComplete"]}
     assert (meta["computeUnitsConsumed"], probe.balance(bob)) == (300_000, 0)
 
 
@@ -70,11 +65,12 @@ def test_v3_rejects_an_account_that_does_not_sign(probe, payer):
     assert probe.simulate(probe.sign(payer, [unsigned]))["err"] == {"InstructionError": [0, "MissingRequiredSignature"]}
 
 
-@pytest.mark.parametrize(("program", "size"), [(MEMO_V3, 74_928), (MEMO_V4, 2_577)], ids=["v3", "v4"])
+@pytest.mark.parametrize(("program", "size"), [(MEMO_V3, 75_013), (MEMO_V4, 2_662)], ids=["v3", "v4"])
 def test_loaded_data_limit_is_exact(probe, payer, program, size):
     def error(limit):
         config = TransactionConfig(0, 10_000, limit)
-        return probe.simulate(probe.sign(payer, [memo(b"x", program)], 1, config=config))["err"]
+        instructions = [memo(b"x", program), pay(payer, payer.pubkey(), 0)]
+        return probe.simulate(probe.sign(payer, instructions, 1, config=config))["err"]
 
     assert [error(size), error(size - 1)] == [None, "MaxLoadedAccountsDataSizeExceeded"]
 
@@ -82,9 +78,9 @@ def test_loaded_data_limit_is_exact(probe, payer, program, size):
 def test_unset_v1_limits_are_zero(probe, payer):
     no_data = probe.sign(payer, [memo(b"x")], 1, config=TransactionConfig(None, 10_000))
     meta = probe.land(no_data, skipPreflight=True)["meta"]
-    assert (meta["err"], meta["fee"]) == ("MaxLoadedAccountsDataSizeExceeded", 5_000)
+    assert (meta["err"], meta["fee"], meta["logMessages"]) == ("MaxLoadedAccountsDataSizeExceeded", 5_000, None)
     no_units = probe.sign(payer, [memo(b"x")], 1, config=TransactionConfig(None, None, 1 << 20))
-    assert probe.simulate(no_units)["err"] in out_of_units(0)
+    assert probe.simulate(no_units)["err"] == {"InstructionError": [0, "ProgramFailedToComplete"]}
 
 
 @pytest.mark.parametrize(("version", "fee"), [("legacy", 5_016), (0, 5_016), (1, 5_777)])
@@ -144,7 +140,7 @@ def test_preflight_errors(probe, payer):
     for name, transaction in transactions.items():
         error = refusal(probe.send, transaction)
         assert (error.code, error.data["err"]) == (-32002, name)
-    assert refusal(probe.send, probe.sign(payer, twice)).code == -32602
+    assert refusal(probe.send, probe.sign(payer, twice), skipPreflight=True).code == -32602
     assert refusal(probe.send, VersionedTransaction.populate(good.message, [])).code == -32602
     early = refusal(probe.send, good, minContextSlot=10**9)
     assert (early.code, list(early.data)) == (-32016, ["contextSlot"])

@@ -14,6 +14,7 @@ from amessage_localnet.core.budget import U64_MAX
 from amessage_localnet.core.memo import MEMO_V3, MEMO_V4, V3_CODE_BYTES
 
 UPGRADEABLE_LOADER = Pubkey.from_string("BPFLoaderUpgradeab1e11111111111111111111111")
+NATIVE_LOADER = Pubkey.from_string("NativeLoader1111111111111111111111111111111")
 FEATURE_PROGRAM = Pubkey.from_string("Feature111111111111111111111111111111111111")
 V1_GATE = Pubkey.from_string("txv1aq4pp281K9um3tnPgkfX8UqtFT6wcVW3hNezGLL")
 
@@ -36,6 +37,8 @@ def genesis_svm(faucet: Pubkey, programs: Mapping[Pubkey, bytes], *, v1: bool) -
     svm.set_epoch_schedule(EPOCHS)
     svm.set_account(svm.airdrop_pubkey(), Account.default())  # Its address is random; ours follows from the seed.
     svm.set_account(faucet, Account(FAUCET_SOL * LAMPORTS_PER_SOL, b"", system_program.ID, rent_epoch=U64_MAX))
+    # A builtin's account holds its name, which counts as loaded data. LiteSVM's name for this one is shorter.
+    svm.set_account(system_program.ID, Account(1, b"solana_system_program", NATIVE_LOADER, executable=True))
     if v1:
         svm.set_account(V1_GATE, _rent_exempt(struct.pack("<?Q", True, 0), FEATURE_PROGRAM))
 

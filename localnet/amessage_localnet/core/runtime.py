@@ -24,7 +24,14 @@ from solders.transaction import VersionedTransaction
 from solders.transaction_metadata import FailedTransactionMetadata, SimulateResult
 
 from amessage_localnet.core.budget import U64_MAX, Budget, budget_from_instructions, budget_of, fee_lamports
-from amessage_localnet.core.failures import Malformed, Refused, TransactionError, failed_instruction, instruction_error
+from amessage_localnet.core.failures import (
+    Malformed,
+    Refused,
+    TransactionError,
+    describe,
+    failed_instruction,
+    instruction_error,
+)
 from amessage_localnet.core.genesis import EPOCHS, PROGRAM, PROGRAM_DATA, PROGRAM_TAG, RENT, UPGRADEABLE_LOADER
 from amessage_localnet.core.memo import MEMO_V3, text_of, v3_surcharge_units
 from amessage_localnet.core.transaction import Execution, InnerCall, Meta, Received, writable_flags
@@ -75,14 +82,15 @@ class Runtime:
         code = self._code_of(before)
         loaded = [account for account in (before | dict(code.values())).values() if account]
         loaded_bytes = sum(ACCOUNT_OVERHEAD_BYTES + len(account.data) for account in loaded)
+        loaded_bytes += LOOKUP_TABLE_LOADED_BYTES * len(lookups)
         meta = Meta(
             fee_lamports=fee,
-            loaded_bytes=loaded_bytes + LOOKUP_TABLE_LOADED_BYTES * len(lookups),
+            loaded_bytes=min(loaded_bytes, budget.loaded_bytes),
             pre_balances=_balances(before),
             loaded_writable=[str(key) for key in writable],
             loaded_readonly=[str(key) for key in readonly],
         )
-        meta.error = self._load_error(received, before, code, over_limit=meta.loaded_bytes > budget.loaded_bytes)
+        meta.error = self._load_error(received, before, code, over_limit=loaded_bytes > budget.loaded_bytes)
         after = {} if meta.error else self._run(received, budget, payer, meta)
         if meta.error:
             after = {keys[0]: _with_lamports(payer, payer.lamports - fee)}
@@ -178,14 +186,16 @@ class Runtime:
         if meta.units <= budget.units:
             return
         # The budget ran out on the way. Running ever longer prefixes shows at which instruction.
-        for index, (program, _, _) in enumerate(ran):
+        for index, (program, _, data) in enumerate(ran):
             result = self.svm.simulate_transaction(_first_instructions(received, index + 1))
-            if result.meta().compute_units_consumed() + sum(surcharges[: index + 1]) > budget.units:
+            short_units = result.meta().compute_units_consumed() + sum(surcharges[: index + 1]) - budget.units
+            if short_units > 0:
                 _record(result, meta)
-                builtin = program == system_program.ID or program == COMPUTE_BUDGET_PROGRAM
-                cause = "ComputationalBudgetExceeded" if builtin else "ProgramFailedToComplete"
+                # Native code has an error of its own. A memo ends in native code: the log, at a unit a byte.
+                native = program in (system_program.ID, COMPUTE_BUDGET_PROGRAM) or short_units <= len(data)
+                cause = "ComputationalBudgetExceeded" if native else "ProgramFailedToComplete"
                 meta.error = instruction_error(index, cause)
-                meta.logs[-1:] = [f"Program {program} failed: exceeded CUs meter at BPF instruction"]
+                meta.logs[-1:] = [f"Program {program} failed: {describe(cause)}"]
                 meta.units = budget.units
                 return
 

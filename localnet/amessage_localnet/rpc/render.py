@@ -77,12 +77,13 @@ def render_inner_calls(meta: Meta, keys: list[Pubkey] | None) -> list[Json]:
 
 
 def _meta(meta: Meta, keys: list[Pubkey] | None) -> Json:
+    ran = meta.logs or not meta.error  # A transaction that fails to load has null logs and inner instructions.
     shown = render_outcome(meta.error) | {
         "fee": meta.fee_lamports,
         "preBalances": meta.pre_balances,
         "postBalances": meta.post_balances,
-        "innerInstructions": render_inner_calls(meta, keys),
-        "logMessages": meta.logs,
+        "innerInstructions": render_inner_calls(meta, keys) if ran else None,
+        "logMessages": meta.logs if ran else None,
         "preTokenBalances": [],
         "postTokenBalances": [],
         "rewards": [],

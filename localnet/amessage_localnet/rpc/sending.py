@@ -70,23 +70,19 @@ class SendingMethods(Methods):
         self._slot(options)
         with _rpc_errors():
             received = Received(transaction)
-            if options.skip_preflight:
-                with suppress(Refused):  # A node returns the signature even of what it will drop.
-                    self._chain.submit(received)
-                return received.signature
             try:
-                meta = self._chain.simulate(received).meta
-                if meta.error is None:
-                    self._chain.submit(received)
-                    return received.signature
+                if options.skip_preflight:
+                    budget_of(received.message, received.calls)  # A malformed budget is reported even so.
+                elif (meta := self._chain.simulate(received).meta).error:
+                    raise _preflight_failure(received, meta)
+                self._chain.submit(received)
             except Malformed:
                 raise
             except Refused as refusal:
-                meta = Meta(error=refusal.error)
-        if not received.is_signed():  # Outranks every other failure. `submit` checks it on the common path.
-            meta = Meta(error="SignatureFailure")
-        assert meta.error is not None
-        raise RpcError(PREFLIGHT_FAILED, f"Transaction simulation failed: {describe(meta.error)}", _simulation(meta))
+                # Without preflight, a node returns the signature even of what it will drop.
+                if not options.skip_preflight:
+                    raise _preflight_failure(received, Meta(error=refusal.error)) from None
+        return received.signature
 
     def simulate_transaction(self, data: str, options: SimulateOptions = SIMULATE_DEFAULTS) -> Json:
         transaction = _decode(data, options.encoding, VersionedTransaction.from_bytes)
@@ -154,6 +150,13 @@ def _rpc_errors() -> Iterator[None]:
         raise RpcError(NODE_UNHEALTHY, "Node is unhealthy: its queue is full", {"numSlotsBehind": None}) from None
 
 
+def _preflight_failure(received: Received, meta: Meta) -> RpcError:
+    if not received.is_signed():  # A node checks this first, so it outranks every other failure.
+        meta = Meta(error="SignatureFailure")
+    assert meta.error is not None
+    return RpcError(PREFLIGHT_FAILED, f"Transaction simulation failed: {describe(meta.error)}", _simulation(meta))
+
+
 def _decode(text: str, encoding: WireEncoding | None, parse: Callable[[bytes], T]) -> T:
     # Base58 takes quadratic time, so its length is checked before it is decoded.
     if encoding != "base64" and len(text) > MAX_BASE58_CHARACTERS:
@@ -183,9 +186,9 @@ def _with_blockhash(message: AnyMessage, blockhash: Hash) -> AnyMessage:
 
 
 def _simulation(meta: Meta) -> Json:
-    absent = "accounts innerInstructions replacementBlockhash loadedAddresses"
-    balances = "preBalances postBalances preTokenBalances postTokenBalances"
-    return dict.fromkeys(f"{absent} {balances}".split()) | {
+    extras = "accounts", "innerInstructions", "replacementBlockhash", "loadedAddresses"
+    balances = "preBalances", "postBalances", "preTokenBalances", "postTokenBalances"
+    return dict.fromkeys(extras + balances) | {
         "err": meta.error,
         "logs": meta.logs,
         "unitsConsumed": meta.units,
