@@ -30,6 +30,7 @@ class Outbox:
         self._cluster, self._node, self._key = cluster, cluster.node, key
         self._journal, self._index, self._reader = journal, index, reader
         self._background = Background(self._run)
+        self._places = asyncio.Semaphore(MAX_IN_FLIGHT)
         self._active: Counter[int] = Counter()
         self._entries: dict[int, Entry] = {}
         self._sent_at: dict[str, float] = {}
@@ -40,6 +41,10 @@ class Outbox:
 
     async def carry_out(self, order: int, timeout_seconds: float, on_progress: Callable[[Entry], None]) -> Entry:
         """Return once it is confirmed. The timeout counts from the last progress, so a long send may take its time."""
+        async with self._places:
+            return await self._await_outcome(order, timeout_seconds, on_progress)
+
+    async def _await_outcome(self, order: int, timeout_seconds: float, on_progress: Callable[[Entry], None]) -> Entry:
         [entry] = self._journal.entries([order])
         self._entries[order] = entry
         self._active[order] += 1

@@ -7,6 +7,8 @@ from amessage.protocol.amounts import sol
 from amessage.store.database import Database
 
 DAY_SECONDS = 86_400
+PERIOD_SECONDS = 600
+EVERYONE = ""
 
 
 @dataclass(frozen=True)
@@ -26,10 +28,46 @@ def limits(journal: Database, defaults: Limits) -> Limits:
     return Limits(**{name: chosen.get(f"budget.{name}", default) for name, default in vars(defaults).items()})
 
 
+def _first_period(now: float) -> int:
+    """A period counts until all of it is a day old."""
+    return int(now - DAY_SECONDS) // PERIOD_SECONDS
+
+
+def spent(journal: Database, peer: str, now: float) -> int:
+    query = "SELECT sum(lamports) FROM spending WHERE peer = ? AND period >= ?"
+    return int(journal.value(query, [peer, _first_period(now)]) or 0)
+
+
 def spent_by_peer(journal: Database, now: float) -> dict[str, int]:
-    """In the last 24 hours, fees included."""
-    query = "SELECT peer, sum(iif(void, 0, lamports) + fee_lamports) FROM spending WHERE at > ? GROUP BY +peer"
-    return dict(map(tuple, journal.rows(query, [now - DAY_SECONDS])))
+    query = "SELECT peer, sum(lamports) FROM spending WHERE peer != ? AND period >= ? GROUP BY peer"
+    return dict(map(tuple, journal.rows(query, [EVERYONE, _first_period(now)])))
+
+
+def reserve(journal: Database, order: int, outlay: dict[str, int], fees: dict[str, int], now: float) -> None:
+    period = int(now) // PERIOD_SECONDS
+    for peer, lamports in outlay.items():
+        journal.run("INSERT OR REPLACE INTO reservations VALUES (?, ?, ?, ?)", [order, peer, lamports, period])
+        _add(journal, peer, period, lamports + fees.get(peer, 0))
+
+
+def give_back(journal: Database, order: int) -> None:
+    """The order failed, so only its fees still count."""
+    for row in journal.rows("SELECT * FROM reservations WHERE in_order = ? AND period IS NOT NULL", [order]):
+        _add(journal, row["peer"], row["period"], -row["lamports"])
+    journal.run("UPDATE reservations SET period = NULL WHERE in_order = ?", [order])
+
+
+def reserve_again(journal: Database, allowed: Limits, order: int, now: float) -> None:
+    query = "SELECT peer, lamports FROM reservations WHERE in_order = ? AND period IS NULL"
+    if outlay := dict(map(tuple, journal.rows(query, [order]))):
+        check(journal, allowed, outlay, now)
+        reserve(journal, order, outlay, {}, now)
+
+
+def _add(journal: Database, peer: str, period: int, lamports: int) -> None:
+    query = "INSERT INTO spending VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET lamports = lamports + excluded.lamports"
+    for name in peer, EVERYONE:
+        journal.run(query, [name, period, lamports])
 
 
 def check(journal: Database, allowed: Limits, costs: dict[str, int], now: float) -> None:
@@ -43,8 +81,8 @@ def check(journal: Database, allowed: Limits, costs: dict[str, int], now: float)
                 f"Nothing was sent. To allow it, run `amessage budget --{option} SOL`.",
             )
 
-    spent, cost = spent_by_peer(journal, now), sum(costs.values())
+    cost = sum(costs.values())
     require("message", "on one message", cost, allowed.message_lamports)
-    require("day", "in 24 hours", sum(spent.values()) + cost, allowed.day_lamports)
+    require("day", "in 24 hours", spent(journal, EVERYONE, now) + cost, allowed.day_lamports)
     for peer, lamports in costs.items():
-        require("peer", f"on {peer} in 24 hours", spent.get(peer, 0) + lamports, allowed.peer_lamports)
+        require("peer", f"on {peer} in 24 hours", spent(journal, peer, now) + lamports, allowed.peer_lamports)

@@ -110,8 +110,7 @@ class Journal(Database):
             parts = [(seq, at == len(order.drafts), codec.dump(draft)) for at, draft in enumerate(order.drafts, 1)]
             self.run_many("INSERT INTO parts VALUES (NULL, ?, ?, NULL, ?)", parts)
             if order.budgeted:
-                spending = [(seq, peer, order.outlay[peer], fee, now) for peer, fee in order.fee_shares().items()]
-                self.run_many("INSERT INTO spending VALUES (?, ?, ?, ?, ?, 0)", spending)
+                budgets.reserve(self, seq, order.outlay, order.fee_shares(), now)
             return int(seq)
 
     def entries(self, orders: Collection[int]) -> list[Entry]:
@@ -236,9 +235,7 @@ class Journal(Database):
         with self.writing():
             self.run("UPDATE orders SET state = 'pending' WHERE seq = ? AND state = 'unknown'", [order])
             if self.run("UPDATE orders SET state = 'pending' WHERE seq = ? AND state = 'failed'", [order]).rowcount:
-                owed = self.rows("SELECT peer, lamports FROM spending WHERE in_order = ?", [order])
-                budgets.check(self, budgets.limits(self, defaults), dict(map(tuple, owed)), now)
-                self.run("UPDATE spending SET void = 0, at = ? WHERE in_order = ?", [now, order])
+                budgets.reserve_again(self, budgets.limits(self, defaults), order, now)
 
     def _stop(self, order: int, state: str, error: AMessageError | None) -> bool:
         stopped = self.run(
@@ -249,7 +246,7 @@ class Journal(Database):
             [state, error and json.dumps(error.to_json()), order],
         ).rowcount
         if stopped:
-            self.run("UPDATE spending SET void = 1 WHERE in_order = ?", [order])
+            budgets.give_back(self, order)
         return bool(stopped)
 
     def _conclude(self, signature: str, state: str) -> bool:

@@ -35,16 +35,20 @@ CREATE TABLE attempts ( -- Signed bytes, stored before they are first sent.
     raw BLOB
 );
 
-CREATE TABLE spending ( -- What counts against the budgets.
+CREATE TABLE reservations ( -- What each order holds against the budgets, besides fees. A failure gives it back.
     in_order INTEGER NOT NULL REFERENCES orders (seq),
     peer TEXT NOT NULL,
     lamports INTEGER NOT NULL,
-    fee_lamports INTEGER NOT NULL,
-    at REAL NOT NULL,
-    void INTEGER NOT NULL DEFAULT 0, -- The order failed, so only its fees count.
+    period INTEGER, -- NULL while it is given back.
     PRIMARY KEY (in_order, peer)
 ) WITHOUT ROWID;
-CREATE INDEX spending_by_time ON spending (at, peer, lamports, fee_lamports, void);
+
+CREATE TABLE spending ( -- Running totals, so that a check costs the same however much was sent.
+    peer TEXT NOT NULL, -- Empty for all peers together.
+    period INTEGER NOT NULL, -- Unix time, in tens of minutes.
+    lamports INTEGER NOT NULL,
+    PRIMARY KEY (peer, period)
+) WITHOUT ROWID;
 
 CREATE TABLE deliveries ( -- Messages written to an .aea inbox.
     inbox TEXT NOT NULL,
