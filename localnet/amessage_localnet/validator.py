@@ -25,6 +25,7 @@ RELEASE = "4.2.2"
 TICK_MS = 6.25
 MIN_TICKS_PER_SLOT = 4
 LEDGER_SHREDS = 50_000_000  # The default prunes history within minutes.
+MAX_UNCONFIRMED_SLOTS = 2
 START_SECONDS = 120
 POLL_SECONDS = 0.1
 
@@ -104,7 +105,7 @@ def _supervised(command: list[str], output: Path) -> Iterator["subprocess.Popen[
 
 
 def _readiness(port: int) -> Iterator[bool]:
-    """Say, each time it is asked, whether the validator has been seen to finalize a slot.
+    """Say, each time it is asked, whether the validator has been seen to finalize a slot and confirm its tip.
 
     Before that, a new ledger's programs cannot be called at the default commitment, and a resumed ledger
     shows an old snapshot.
@@ -112,12 +113,12 @@ def _readiness(port: int) -> Iterator[bool]:
     first = None
     while True:
         try:
-            finalized, confirmed = _slot(port, "finalized"), _slot(port, "confirmed")
+            finalized, tip, confirmed = (_slot(port, level) for level in ("finalized", "processed", "confirmed"))
         except (OSError, HTTPException, KeyError):
             yield False
         else:
             first = finalized if first is None else first
-            yield first < finalized <= confirmed
+            yield finalized > first and tip - confirmed <= MAX_UNCONFIRMED_SLOTS
 
 
 def _slot(port: int, commitment: str) -> int:
