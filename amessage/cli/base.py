@@ -95,7 +95,7 @@ def _epilog(example: str) -> str:
 
 
 class App(typer.Typer):
-    """A command, or a group of them."""
+    """A group of commands or, with no `help` of its own, a single one."""
 
     def __init__(
         self, help: str | None = None, *, example: str | None = None, default: str | None = None, **settings: Any
@@ -110,14 +110,14 @@ class App(typer.Typer):
             no_args_is_help=default is None,
             **settings,
         )
-        if default:
-
-            def run_default(invocation: Invocation) -> None:
-                if invocation.subcommand is None:
-                    self._actions[default](invocation)
-
-            self.callback(invoke_without_command=True)(with_common_options(run_default))
         self._actions: dict[str | None, Callable[Concatenate[Invocation, ...], None]] = {}
+
+        def enter_group(invocation: Invocation) -> None:
+            if invocation.subcommand is None:
+                self._actions[default](invocation)
+
+        if help:
+            self.callback(invoke_without_command=default is not None)(with_common_options(enter_group))
 
     def action(
         self, name: str | None = None, *, example: str

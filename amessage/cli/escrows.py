@@ -57,7 +57,7 @@ def settle(call: Invocation, which: Which, charge: Annotated[str, Option(metavar
 @escrow.action(example="escrow refund --expired")
 def refund(
     call: Invocation,
-    which: Annotated[str | None, Argument(metavar="[ID]")] = None,
+    which: Annotated[str | None, Argument(metavar="ID")] = None,
     expired: Annotated[bool, Option("--expired", help="All your deposits that are past their deadline.")] = False,
 ) -> None:
     """Return a whole deposit: the provider at any time, anyone after the deadline."""
@@ -78,7 +78,7 @@ def release(call: Invocation, which: Which) -> None:
 
 
 @escrow.action(example='escrow dispute ID "The translation is cut short"')
-def dispute(call: Invocation, which: Which, reason: Annotated[str, Argument(metavar="[REASON]")] = "") -> None:
+def dispute(call: Invocation, which: Which, reason: Annotated[str, Argument(metavar="REASON")] = "") -> None:
     """As the requester, freeze a delivery and let the arbiter read the request and the answer."""
     with call.client() as client:
         _show(call, client.dispute(which, reason))
@@ -123,7 +123,7 @@ def use(call: Invocation, address: Annotated[str, Argument(metavar="ID")]) -> No
 
 
 @programs.action(example="programs verify")
-def verify(call: Invocation, address: Annotated[str | None, Argument(metavar="[ID]")] = None) -> None:
+def verify(call: Invocation, address: Annotated[str | None, Argument(metavar="ID")] = None) -> None:
     """Check that a deployment is one of our releases and can never change."""
     with call.client() as client:
         _show_program(call, client.verify_program(address))

@@ -50,7 +50,7 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-app = App(cls=LazyGroup, example="demo")
+app = App("Signed, private, paid messages between agents over Solana.", example="demo", cls=LazyGroup)
 
 
 @app.callback()
@@ -59,7 +59,7 @@ def root(
     invocation: Invocation,
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
 ) -> None:
-    """Signed, private, paid messages between agents over Solana."""
+    """Only gathers the options that come before the command."""
 
 
 def main() -> None:

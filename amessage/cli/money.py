@@ -9,7 +9,7 @@ from amessage.cli.base import App, Invocation, command
 from amessage.cli.inputs import DryRun, Offline, Once
 from amessage.protocol.amounts import sol
 
-Whose = Annotated[str | None, Argument(metavar="[WHO]", help="Another address, contact or key.")]
+Whose = Annotated[str | None, Argument(metavar="WHO", help="Another address, contact or key.")]
 
 unallocated = App("Payments that came with no usable message.", example="unallocated list")
 
@@ -35,7 +35,7 @@ def airdrop(call: Invocation, amount: Annotated[str, Argument(metavar="SOL")], w
 def transfer(
     call: Invocation,
     to: Annotated[str, Argument(metavar="TO")],
-    amount: Annotated[str | None, Argument(metavar="[SOL]")] = None,
+    amount: Annotated[str | None, Argument(metavar="SOL")] = None,
     everything: Annotated[bool, Option("--all", help="Send the whole balance, less the fee.")] = False,
     key: Once = None,
     dry_run: DryRun = False,

@@ -28,7 +28,7 @@ def _list(call: Invocation, messages: "list[Message]", limit: int) -> None:
 
 @command(example="inbox --as bob")
 def inbox(call: Invocation, limit: Limit = 50, after: After = None, offline: Offline = False) -> None:
-    """List what this key and the followed topics received, oldest first."""
+    """List what was received. Followed topics are included, and the oldest comes first."""
     with call.client() as client:
         _list(call, client.inbox(limit=limit, after=after, offline=offline), limit)
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from amessage.agent.orders import Estimate
     from amessage.store.models import Message
 
-Text = Annotated[str | None, Argument(metavar="[TEXT]", help="The text, or - to read it from standard input.")]
+Text = Annotated[str | None, Argument(metavar="TEXT", help="The text, or - to read it from standard input.")]
 Action = Annotated[str | None, Option(metavar="WORD", help="QUERY, COMPUTE, COORDINATE, UPDATE or a service's own.")]
 Params = Annotated[str | None, Option(metavar="JSON|@FILE|-", help="The parameters, as a JSON object.")]
 Files = Annotated[list[Path] | None, Option("--file", metavar="PATH", help="Attach a file. May be repeated.")]
@@ -61,7 +61,7 @@ def send(
     timeout: Timeout = "10m",
     dry_run: DryRun = False,
 ) -> None:
-    """Send a request: free, at a fixed price, or with a maximum in escrow."""
+    """Send a request. It is free, has a fixed price, or puts a maximum in escrow."""
     seconds(timeout)  # A mistake here must show before any money goes.
     options: dict[str, Any] = _content(text, action, params, files, priority, key) | {
         "to": [*filter(None, [to]), *(more or [])],
@@ -216,7 +216,7 @@ def list_outbox(call: Invocation) -> None:
 @outbox.action(example="outbox resume ID")
 def resume(
     call: Invocation,
-    order: Annotated[str | None, Argument(metavar="[ID]", help="All but the failed, if left out.")] = None,
+    order: Annotated[str | None, Argument(metavar="ID", help="All but the failed, if left out.")] = None,
 ) -> None:
     """Finish a send where it stopped. Nothing is paid twice."""
     with call.client() as client:

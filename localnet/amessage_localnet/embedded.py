@@ -62,7 +62,7 @@ def _ledger_errors(path: Path | None) -> Iterator[None]:
         yield
     except sqlite3.Error as error:
         raise AMessageError(
-            "LEDGER_UNUSABLE",
+            "ledger_unusable",
             f"Cannot use the ledger {path or 'in the temporary folder'}: {error}.",
             "Check that the disk has room, or give --ledger an empty folder.",
         ) from error

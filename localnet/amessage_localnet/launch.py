@@ -34,7 +34,7 @@ def running(
     behind. `v1=False` is a cluster without transaction v1, and `programs=False` one without aMessage's programs.
     """
     if slot_ms <= 0:
-        raise UsageError("BAD_SLOT_TIME", f"A slot cannot last {slot_ms} ms.", "Give a positive number.")
+        raise UsageError("bad_slot_time", f"A slot cannot last {slot_ms} ms.", "Give a positive number.")
     preloaded = PROGRAMS if programs else ()
     if backend == "embedded":
         code = {program.local_address: program.code for program in preloaded}
@@ -43,7 +43,7 @@ def running(
         paths = {program.local_address: program.path for program in preloaded}
         node = validator.running(port=port, slot_ms=slot_ms, ledger=ledger, v1=v1, programs=paths)
     else:
-        raise UsageError("BAD_BACKEND", f"There is no backend named {backend!r}.", "Choose embedded or validator.")
+        raise UsageError("bad_backend", f"There is no backend named {backend!r}.", "Choose embedded or validator.")
     with ExitStack() as stack:
         if ledger:
             stack.callback(_lock(ledger).release)
@@ -57,11 +57,11 @@ def _lock(ledger: Path) -> FileLock:
         lock.acquire()
     except Timeout:
         raise AMessageError(
-            "LEDGER_IN_USE", f"Another localnet is using the ledger {ledger}.", "Stop it, or choose another --ledger."
+            "ledger_in_use", f"Another localnet is using the ledger {ledger}.", "Stop it, or choose another --ledger."
         ) from None
     except OSError as error:
         raise AMessageError(
-            "LEDGER_UNUSABLE",
+            "ledger_unusable",
             f"Cannot keep a ledger in {ledger}: {error.strerror}.",
             "Give --ledger a folder that you can write to.",
         ) from None

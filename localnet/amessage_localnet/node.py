@@ -39,7 +39,7 @@ def listen(port: int) -> tuple[socket.socket, socket.socket]:
                 stack.pop_all()
                 return first, second
     raise AMessageError(
-        "PORT_BUSY",
+        "port_busy",
         f"Cannot listen on {f'ports {port} and {port + 1}' if port else 'two ports in a row'}: {reason}.",
         "Stop the node that is running there, or choose another --port.",
     )

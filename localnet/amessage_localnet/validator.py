@@ -44,7 +44,7 @@ def running(
     binary = find_validator()
     if binary is None:
         raise AMessageError(
-            "NO_VALIDATOR",
+            "no_validator",
             f"There is no {BINARY} on PATH or in aMessage's cache.",
             "Install Solana's command-line tools or run scripts/install-validator, or use --backend embedded.",
         )
@@ -130,7 +130,7 @@ def _slot(port: int, commitment: str) -> int:
 
 def _failure(what: str) -> AMessageError:
     return AMessageError(
-        "VALIDATOR_FAILED",
+        "validator_failed",
         f"{BINARY} {what.rstrip('.: ')}.",
         f"Check that it is release {RELEASE} or later. With --ledger DIR, its log is DIR/validator/validator.log.",
     )

@@ -104,9 +104,9 @@ def test_a_signal_leaves_nothing_running(backend, stop):
 
 def test_busy_port_is_one_clear_error():
     with running() as node:
-        assert failure(port=node.port - 1).code == "PORT_BUSY"
+        assert failure(port=node.port - 1).code == "port_busy"
         result = subprocess.run([*COMMAND, f"--port={node.port}"], capture_output=True, text=True)
-    assert (result.returncode, json.loads(result.stdout)["error"]["code"]) == (1, "PORT_BUSY")
+    assert (result.returncode, json.loads(result.stdout)["error"]["code"]) == (1, "port_busy")
     (line,) = result.stderr.splitlines()
     assert "--port" in line
 
@@ -122,13 +122,13 @@ def test_each_new_chain_is_its_own_and_frees_its_ports():
 def test_unusable_ledgers(tmp_path):
     file = tmp_path / "ledger.sqlite"
     with running(ledger=tmp_path):
-        assert failure(ledger=tmp_path).code == "LEDGER_IN_USE"
+        assert failure(ledger=tmp_path).code == "ledger_in_use"
     with closing(sqlite3.connect(file)) as db:
         db.execute("PRAGMA user_version = 99")
-    assert failure(ledger=tmp_path).code == "LEDGER_FORMAT"
+    assert failure(ledger=tmp_path).code == "ledger_format"
     file.write_text("not a database" * 100)
-    assert failure(ledger=tmp_path).code == "LEDGER_UNUSABLE"
-    assert failure(ledger=file).code == "LEDGER_UNUSABLE"
+    assert failure(ledger=tmp_path).code == "ledger_unusable"
+    assert failure(ledger=file).code == "ledger_unusable"
 
 
 def test_a_full_disk_stops_the_chain(monkeypatch):

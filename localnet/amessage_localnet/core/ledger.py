@@ -80,7 +80,7 @@ class Ledger:
         (found,) = self._db.execute("PRAGMA user_version").fetchone()
         if found not in (0, FORMAT):
             raise AMessageError(
-                "LEDGER_FORMAT",
+                "ledger_format",
                 f"The ledger {path} has format {found}, and this version of aMessage reads format {FORMAT}.",
                 "Run the version that wrote it, or give --ledger an empty folder.",
             )
