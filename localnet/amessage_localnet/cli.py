@@ -1,5 +1,6 @@
 """`amessage localnet`."""
 
+import secrets
 import signal
 from contextlib import suppress
 from pathlib import Path
@@ -8,6 +9,8 @@ from typing import Annotated, Literal
 import typer
 
 from amessage.cli.base import App, Invocation
+from amessage.errors import UsageError
+from amessage_localnet.faults.profiles import EVERYTHING, Fault
 
 DEFAULT_PORT = 8899
 
@@ -28,6 +31,10 @@ def localnet(
         Path | None, typer.Option(metavar="DIR", help="Keep the chain in this folder, and resume it from there.")
     ] = None,
     v1: Annotated[bool, typer.Option(help="Accept transaction v1, as mainnet does.")] = True,
+    faults: Annotated[
+        str, typer.Option(metavar="PROFILE,...", help=f"Be a bad node: {', '.join(Fault)} or {EVERYTHING}.")
+    ] = "",
+    seed: Annotated[int | None, typer.Option(min=0, help="Decides when faults strike. Random if not given.")] = None,
 ) -> None:
     """Run a local Solana chain with a faucet and aMessage's programs, until interrupted."""
     from amessage_localnet.launch import running
@@ -35,11 +42,18 @@ def localnet(
     # SIGINT too: a shell starts its background jobs with that signal ignored.
     for stop in signal.SIGINT, signal.SIGTERM:
         signal.signal(stop, signal.default_int_handler)
-    if backend == "validator":
+    if seed is not None and not faults:
+        raise UsageError("bad_faults", "A seed decides only when faults strike.", "Add --faults PROFILE.")
+    seed = secrets.randbelow(10**6) if seed is None else seed
+    starting = running(backend, port=port, slot_ms=slot_ms, ledger=ledger, v1=v1, faults=faults, seed=seed)
+    if backend == "validator" and not faults:
         invocation.note("solana-test-validator listens on every network interface, and keeps one core busy.")
-    with suppress(KeyboardInterrupt), running(backend, port=port, slot_ms=slot_ms, ledger=ledger, v1=v1) as node:
+    with suppress(KeyboardInterrupt), starting as node:
         value = {"url": node.url, "websocket_url": node.websocket_url, "backend": backend}
-        invocation.result(value | {"ledger": ledger and str(ledger)}, node.url)
+        rehearsal = {"faults": faults, "seed": seed} if faults else {}
+        invocation.result({**value, "ledger": ledger and str(ledger), **rehearsal}, node.url)
+        if faults:
+            invocation.note(f"Faults are on. To draw them alike again: --faults {faults} --seed {seed}")
         url_option = "" if node.port == DEFAULT_PORT else f" --url {node.url}"
         invocation.note(f"Ready; Ctrl-C stops it. Next, in another terminal: amessage airdrop 10{url_option}")
         node.wait()

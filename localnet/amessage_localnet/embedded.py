@@ -13,9 +13,9 @@ from threading import Thread
 from solders.pubkey import Pubkey
 
 from amessage.errors import AMessageError
-from amessage_localnet.core.chain import Chain
+from amessage_localnet.faults.gateway import Gateway
+from amessage_localnet.faults.profiles import Plan
 from amessage_localnet.node import Node, listen
-from amessage_localnet.rpc.api import dispatcher
 from amessage_localnet.server import Server
 
 LEDGER_FILE = "ledger.sqlite"
@@ -23,16 +23,18 @@ LEDGER_FILE = "ledger.sqlite"
 
 @contextmanager
 def running(
-    *, port: int, slot_ms: int, ledger: Path | None, v1: bool, programs: Mapping[Pubkey, bytes]
+    *, port: int, slot_ms: int, ledger: Path | None, v1: bool, programs: Mapping[Pubkey, bytes], plan: Plan
 ) -> Iterator[Node]:
     with ExitStack() as stack:
         # The sockets queue connections from here on, so nobody has to wait for the thread to start.
         http, websockets = map(stack.enter_context, listen(port))
         path = ledger and ledger / LEDGER_FILE
         with _ledger_errors(path):
-            chain = Chain(seed=secrets.token_bytes(32), clock=time.time, ledger=path, programs=programs, v1=v1)
-        stack.callback(chain.close)
-        server = Server(chain, dispatcher(chain), slot_seconds=slot_ms / 1000)
+            gateway = Gateway(
+                plan, seed=secrets.token_bytes(32), clock=time.time, ledger=path, programs=programs, v1=v1
+            )
+        stack.callback(gateway.close)
+        server = Server(gateway, slot_seconds=slot_ms / 1000)
         loop = stack.enter_context(closing(asyncio.new_event_loop()))
         port = http.getsockname()[1]
         serving = loop.create_task(server.run(http, websockets))

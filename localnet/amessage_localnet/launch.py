@@ -10,6 +10,7 @@ from filelock import FileLock, Timeout
 from amessage.chain.releases import PROGRAMS
 from amessage.errors import AMessageError, UsageError
 from amessage_localnet import embedded, validator
+from amessage_localnet.faults import profiles
 from amessage_localnet.node import Node
 from amessage_localnet.validator import find_validator
 
@@ -27,18 +28,25 @@ def running(
     ledger: Path | None = None,
     v1: bool = True,
     programs: bool = True,
+    faults: str = "",
+    seed: int = 0,
 ) -> Iterator[Node]:
     """Run a chain for the length of a `with` block. It is ready for airdrops and program calls on entry.
 
     Port 0 picks free ports. With a `ledger` folder the chain resumes where it stopped; without one it leaves nothing
     behind. `v1=False` is a cluster without transaction v1, and `programs=False` one without aMessage's programs.
+    `faults` names the profiles of a bad node, as in "lag,prune", and `seed` decides when they strike.
     """
     if slot_ms <= 0:
         raise UsageError("bad_slot_time", f"A slot cannot last {slot_ms} ms.", "Give a positive number.")
+    plan = profiles.Plan(profiles.parse(faults), seed)
+    if plan.active and backend == "validator":
+        description = "Faults are part of the embedded chain, and cannot be added to a validator."
+        raise UsageError("bad_faults", description, "Leave out --faults or --backend validator.")
     preloaded = PROGRAMS if programs else ()
     if backend == "embedded":
         code = {program.local_address: program.code for program in preloaded}
-        node = embedded.running(port=port, slot_ms=slot_ms, ledger=ledger, v1=v1, programs=code)
+        node = embedded.running(port=port, slot_ms=slot_ms, ledger=ledger, v1=v1, programs=code, plan=plan)
     elif backend == "validator":
         paths = {program.local_address: program.path for program in preloaded}
         node = validator.running(port=port, slot_ms=slot_ms, ledger=ledger, v1=v1, programs=paths)

@@ -2,13 +2,12 @@
 
 import asyncio
 import socket
-from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 
 from aiohttp import WSMsgType, web
 
-from amessage_localnet.core.chain import Chain
-from amessage_localnet.rpc.subscriptions import Session
+from amessage_localnet.faults.gateway import Gateway
+from amessage_localnet.faults.sockets import FlakySession
 
 MAX_BODY_BYTES = 51_200
 MAX_BACKLOG_BYTES = 32 << 20
@@ -27,8 +26,8 @@ CORS = {
 class Subscriber:
     """A websocket and what is waiting to be written to it. One that stops reading is cut off, and delays nobody."""
 
-    def __init__(self, chain: Chain, transport: asyncio.Transport) -> None:
-        self.session = Session(chain)
+    def __init__(self, session: FlakySession, transport: asyncio.Transport) -> None:
+        self.session = session
         self.transport = transport
         self._backlog: asyncio.Queue[bytes] = asyncio.Queue()
         self._backlog_bytes = 0
@@ -51,9 +50,8 @@ class Subscriber:
 
 
 class Server:
-    def __init__(self, chain: Chain, answer: Callable[[bytes], bytes], *, slot_seconds: float) -> None:
-        self._chain = chain
-        self._answer = answer
+    def __init__(self, gateway: Gateway, *, slot_seconds: float) -> None:
+        self._gateway = gateway
         self._slot_seconds = slot_seconds
         self._subscribers: set[Subscriber] = set()
 
@@ -79,8 +77,10 @@ class Server:
             # After a slow block or a suspend, missed slots are not made up for: that would expire blockhashes early.
             due = max(due + self._slot_seconds, loop.time() + self._slot_seconds / 2)
             await asyncio.sleep(due - loop.time())
-            block = self._chain.produce_slot()
+            block = self._gateway.produce_slot()
             for subscriber in self._subscribers:
+                if subscriber.session.breaks():
+                    subscriber.transport.abort()
                 for frame in subscriber.session.notifications(block):
                     if not subscriber.push(frame):
                         break
@@ -91,12 +91,17 @@ class Server:
         body = await request.read()
         if len(body) > MAX_BODY_BYTES:
             raise web.HTTPRequestEntityTooLarge(MAX_BODY_BYTES, len(body))
-        return web.Response(body=self._answer(body), content_type="application/json", headers=CORS)
+        if (reply := self._gateway.answer(body, request.remote or "")) is None:
+            if request.transport:
+                request.transport.abort()
+            return web.Response()  # It goes nowhere.
+        headers = CORS | ({"Retry-After": reply.retry_after} if reply.retry_after else {})
+        return web.Response(body=reply.body, status=reply.status, content_type=reply.content_type, headers=headers)
 
     async def _subscribe(self, request: web.Request) -> web.WebSocketResponse:
         if request.transport is None or len(self._subscribers) >= MAX_WEBSOCKETS:
             raise web.HTTPServiceUnavailable
-        subscriber = Subscriber(self._chain, request.transport)
+        subscriber = Subscriber(self._gateway.session(), request.transport)
         websocket = web.WebSocketResponse(max_msg_size=MAX_BODY_BYTES, compress=False)
         await websocket.prepare(request)
         self._subscribers.add(subscriber)

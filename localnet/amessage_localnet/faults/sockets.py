@@ -1,0 +1,44 @@
+"""A websocket that breaks, goes silent, and announces what never happened."""
+
+from collections.abc import Iterator
+
+import msgspec
+from solders.signature import Signature
+
+from amessage_localnet.core.chain import Chain
+from amessage_localnet.core.transaction import Block
+from amessage_localnet.faults.profiles import Fault, Plan
+from amessage_localnet.rpc.subscriptions import Session
+
+BREAK_CHANCE = 0.01
+SILENCE_CHANCE = 0.01
+"""Both are for each slot."""
+JUNK_CHANCE = 0.3
+
+
+class FlakySession(Session):
+    def __init__(self, chain: Chain, plan: Plan) -> None:
+        super().__init__(chain)
+        self._plan = plan
+        self._silent = False
+
+    def breaks(self) -> bool:
+        """Ask once a slot. If so, the connection must be cut with no goodbye."""
+        return self._plan.strikes(Fault.SOCKETS, BREAK_CHANCE)
+
+    def notifications(self, block: Block) -> Iterator[bytes]:
+        self._silent = self._silent or self._plan.strikes(Fault.SOCKETS, SILENCE_CHANCE)
+        if self._silent and Fault.SOCKETS in self._plan.active:
+            return
+        for frame in super().notifications(block):
+            if self._plan.strikes(Fault.SOCKETS, JUNK_CHANCE):
+                yield from _junk(frame)
+            yield frame
+
+
+def _junk(frame: bytes) -> Iterator[bytes]:
+    """Nodes announce the logs of simulations too, under the signature that base58 writes as all ones."""
+    notification = msgspec.json.decode(frame)
+    if notification["method"] == "logsNotification":
+        notification["params"]["result"]["value"]["signature"] = str(Signature.default())
+        yield msgspec.json.encode(notification)
