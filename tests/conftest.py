@@ -5,11 +5,10 @@ import pytest
 from hypothesis import settings
 
 from amessage import AsyncClient
-from amessage_localnet.launch import running
-from tests.support import Cli, Spoiler
+from tests.support import Cli, Spoiler, localnet
 
 CHAINS = ["embedded", "embedded-v0", "validator", "validator-v0"]
-SLOT_MS = {"embedded": 10, "validator": 50}
+SLOT_MS = {"embedded": 20, "validator": 50}
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
 settings.load_profile("seeded")
@@ -42,10 +41,12 @@ def has_v1(request):
 
 
 @pytest.fixture(scope="session")
-def node_url(request, has_v1):
+def node_url(request, has_v1, tmp_path_factory):
+    """A process of its own, so that nothing a test patches can reach it."""
     backend = request.config.getoption("--chain").removesuffix("-v0")
-    with running(backend, slot_ms=SLOT_MS[backend], v1=has_v1) as node:
-        yield node.url
+    options = ["--backend", backend, "--slot-ms", SLOT_MS[backend], *([] if has_v1 else ["--no-v1"])]
+    with localnet(tmp_path_factory.mktemp("node"), *options) as url:
+        yield url
 
 
 @pytest.fixture

@@ -10,9 +10,11 @@ import time
 from base64 import b64encode
 from collections import Counter
 from contextlib import contextmanager
+from functools import partial
 
 import pytest
 from solders.compute_budget import set_compute_unit_limit
+from solders.hash import Hash
 from solders.instruction import AccountMeta, Instruction
 from solders.message import Message, MessageV0
 from solders.pubkey import Pubkey
@@ -24,7 +26,7 @@ from amessage.agent import orders, posting
 from amessage.chain.http import Http
 from amessage.chain.transport import Reply
 from amessage.protocol import body, envelope, layout
-from amessage.protocol.records import MEMO_V3, Draft, Parcel
+from amessage.protocol.records import MEMO_V1, MEMO_V3, Draft, Parcel
 
 FEE = 5_000
 
@@ -62,6 +64,18 @@ class Cli:
                 yield process
             finally:
                 process.kill()
+
+
+@contextmanager
+def localnet(home, *options):
+    """Run `amessage localnet`, and give its URL."""
+    with Cli(home, "").background("localnet", "--json", "--port", 0, *options) as process:
+        started = json.loads(process.stdout.readline())
+        try:
+            yield started["url"]
+        finally:
+            process.terminate()
+            process.wait()
 
 
 @contextmanager
@@ -127,6 +141,12 @@ def memo(text, program=MEMO_V3):
     return Instruction(program, text.encode() if isinstance(text, str) else text, [])
 
 
+def memos_for(signer, *records):
+    return [
+        memo(text, MEMO_V1) for text in layout.framed(Draft(pubkey(signer), 0, MEMO_V1, 0, records), Hash.default())[1]
+    ]
+
+
 def pay(payer, payee, amount, *named):
     plain = transfer(TransferParams(from_pubkey=pubkey(payer), to_pubkey=pubkey(payee), lamports=amount))
     return Instruction(plain.program_id, plain.data, plain.accounts + [AccountMeta(k, False, False) for k in named])
@@ -141,41 +161,45 @@ def plain_envelope(sender, recipient, text, **fields):
     return json.dumps({name: value for name, value in whole.items() if value is not None}, separators=(",", ":"))
 
 
-async def land(client, *transactions):
-    """Send without preflight, so that even a failing transaction lands. Returns the last one's signature."""
-    node = (await client.link()).node
-    signatures = [str(transaction.signatures[0]) for transaction in transactions]
-    for transaction in transactions:
-        encoded = b64encode(bytes(transaction)).decode()
-        await node.call(str, "sendTransaction", encoded, {"encoding": "base64", "skipPreflight": True})
+async def land(client, *builders):
+    """Send without preflight, so that even a failing transaction lands. Returns the last one's signature.
 
-    async def listed():
-        statuses = await node.statuses(signatures)
-        return all(status and status.confirmed for status in statuses) and await node.transaction(signatures[-1])
-
-    node.saw((await eventually(listed)).slot)
-    return signatures[-1]
-
-
-async def blockhash(client):
-    return (await (await client.link()).node.blockhash()).value.blockhash
-
-
-async def compiled(client, *instructions, legacy=False):
-    """A transaction as another wallet would build it."""
-    steps, recent = [set_compute_unit_limit(1_000_000), *instructions], await blockhash(client)
-    if legacy:
-        return VersionedTransaction(Message.new_with_blockhash(steps, pubkey(client), recent), [key(client)])
-    return VersionedTransaction(MessageV0.try_compile(pubkey(client), steps, [], recent), [key(client)])
+    Each builder takes a blockhash. A test chain's last only seconds, so on a busy machine some need another.
+    """
+    node, landed = (await client.link()).node, {}
+    while missing := [build for build in builders if build not in landed]:
+        latest = (await node.blockhash()).value
+        signed = [build(latest.blockhash) for build in missing]
+        options = {"encoding": "base64", "skipPreflight": True}
+        signatures = [await node.call(str, "sendTransaction", b64encode(bytes(t)).decode(), options) for t in signed]
+        while True:
+            expired = (await node.finalized()).block_height > latest.last_valid_block_height
+            confirmed = [status and status.confirmed for status in await node.statuses(signatures)]
+            if expired or all(confirmed):
+                break
+            await asyncio.sleep(0.02)
+        landed |= {build: name for build, name, done in zip(missing, signatures, confirmed, strict=True) if done}
+    node.saw((await eventually(lambda: node.transaction(landed[builders[-1]]))).slot)
+    return landed[builders[-1]]
 
 
 async def land_instructions(client, *instructions, legacy=False):
-    return await land(client, await compiled(client, *instructions, legacy=legacy))
+    """A transaction as another wallet would build it."""
+    steps, payer = [set_compute_unit_limit(1_000_000), *instructions], pubkey(client)
+
+    def build(recent):
+        message = (
+            Message.new_with_blockhash(steps, payer, recent)
+            if legacy
+            else MessageV0.try_compile(payer, steps, [], recent)
+        )
+        return VersionedTransaction(message, [key(client)])
+
+    return await land(client, build)
 
 
 async def land_drafts(client, *drafts):
-    recent = await blockhash(client)
-    return await land(client, *(layout.sign(draft, recent, key(client)) for draft in drafts))
+    return await land(client, *(partial(layout.sign, draft, key=key(client)) for draft in drafts))
 
 
 async def draft_of(client, *records):
@@ -188,6 +212,49 @@ async def public_parcel(sender, recipient, text, amount=0, **fields):
     whole = posting.complete(sender, {"recipients": [recipient.address], "content": {"result": text}, **fields})
     signed = envelope.sign(whole, key(sender), (await sender.link()).genesis)
     return Parcel(targets, (amount,), b"", None, body.pack(signed, targets))
+
+
+async def flood(sender, recipient, count, amount=1):
+    """Messages numbered from 0, one to a transaction."""
+    for start in range(0, count, 250):
+        numbers = range(start, min(start + 250, count))
+        parcels = [await public_parcel(sender, recipient, str(number), amount) for number in numbers]
+        await land_drafts(sender, *[await draft_of(sender, parcel) for parcel in parcels])
+
+
+def result(value):
+    return {"jsonrpc": "2.0", "id": 1, "result": value}
+
+
+def error(code, message, **data):
+    return {"jsonrpc": "2.0", "id": 1, "error": {"code": code, "message": message, **data}}
+
+
+def always(answer):
+    async def rule(params, forward):
+        return answer
+
+    return rule
+
+
+def changing(change):
+    """A rule that lets the call through and rewrites its result."""
+
+    async def rule(params, forward):
+        reply = await forward()
+        return result(change(reply["result"])) if "result" in reply else reply
+
+    return rule
+
+
+def at_first(*answers):
+    """A rule that gives these answers, and then the node's own."""
+    remaining = list(answers)
+
+    async def rule(params, forward):
+        return remaining.pop(0) if remaining else await forward()
+
+    return rule
 
 
 class Spoiler(Http):

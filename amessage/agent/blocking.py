@@ -122,3 +122,4 @@ class Client:
     outbox = _blocking(AsyncClient.outbox)
     resume = _blocking(AsyncClient.resume)
     cancel = _blocking(AsyncClient.cancel)
+    doctor = _blocking(AsyncClient.doctor)

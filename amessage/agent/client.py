@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from amessage.agent import mail, orders, posting, programs, replying, sending, settling, signing, upkeep, wallet
+from amessage.agent import doctor, mail, orders, posting, programs, replying, sending, settling, signing, upkeep, wallet
 from amessage.agent.session import Session
 from amessage.errors import AMessageError
 from amessage.protocol.amounts import Duration, Sol, seconds
@@ -117,3 +117,4 @@ class AsyncClient(Session):
     outbox = upkeep.outbox
     resume = upkeep.resume
     cancel = upkeep.cancel
+    doctor = doctor.examine

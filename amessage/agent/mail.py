@@ -49,7 +49,10 @@ async def current_index(
     if genesis:
         return session.index_of(session.stored_genesis(genesis))
     if not offline:
+        dropped_before = (await session.link()).index.backlog().dropped_transactions
         backlog = await sync(session, watch)
+        if (dropped := backlog.dropped_transactions - dropped_before) > 0:
+            session.notice(f"Dropped the mail in {dropped} transactions: `amessage indexer rescan --help` says more.")
         if backlog.pending_transactions:
             session.notice(
                 f"{backlog.pending_transactions} transactions are not read yet: see `amessage indexer status`."

@@ -8,11 +8,12 @@ from functools import partial
 from solders.pubkey import Pubkey
 
 from amessage.agent.session import Link, Session
-from amessage.errors import AMessageError
+from amessage.errors import AMessageError, OutcomeUnknown
 from amessage.protocol import layout
 from amessage.protocol.amounts import sol
 from amessage.protocol.canonical import Json
 from amessage.protocol.records import Draft, Parcel, Transfer
+from amessage.store import queries
 from amessage.store.journal import Entry, Order
 
 
@@ -52,20 +53,51 @@ async def estimate(session: Session, order: Order) -> Estimate:
     return Estimate(len(order.drafts), order.fee_lamports, paid_lamports, order.rent_lamports, order.total_lamports)
 
 
-async def submit(session: Session, order: Order) -> Entry:
+async def submit(session: Session, order: Order) -> str:
+    """Carry an order out, unless that is done already. Returns the signature of its last transaction."""
     link = await session.link()
+    is_placed = partial(link.journal.placed, order.signer, order.key, order.fingerprint)
+    if not order.drafts and is_placed() is None and (done := queries.signature_of(link.index, order.signer, order.id)):
+        return done
     require_consent(session, link)
     try:
         await _check_funds(link, order)
     except AMessageError:
-        # Another process may just have spent the money on this very order.
-        if link.journal.placed(order.signer, order.key, order.fingerprint) is None:
+        if is_placed() is None:  # Otherwise another process has just spent the money on this very order.
             raise
-    return await carry_out(session, link.journal.place(order, link.default_limits, time.time()))
+    entry = await carry_out(session, link.journal.place(order, link.default_limits, time.time()))
+    assert entry.signature is not None
+    return entry.signature
+
+
+async def in_history(session: Session, order_id: str) -> str | None:
+    """Our own history knows what a restored backup or a second home has no record of."""
+    link = await session.link()
+    await link.reader.catch_up({session.address: 0}, sweep=False)
+    return queries.signature_of(link.index, session.address, order_id)
+
+
+async def reconcile(session: Session, seq: int) -> bool:
+    """An order from a backup may have been finished since. Returns whether its journal entry can be relied on."""
+    link = await session.link()
+    if (order_id := link.journal.restored_id(seq)) is None:
+        return True
+    await link.reader.catch_up({session.address: 0})
+    signature = queries.signature_of(link.index, session.address, order_id)
+    if signature is None and not link.index.has_all_mail_of(session.address):
+        return False
+    link.journal.reconcile(seq, signature)
+    return True
 
 
 async def carry_out(session: Session, seq: int) -> Entry:
     link = await session.link()
+    if not await reconcile(session, seq):
+        description = (
+            "This send comes from a backup, and the history at hand cannot show whether it was finished since."
+        )
+        resolution = "Run `amessage indexer rescan --url URL` on a node with full history, then resume it."
+        raise OutcomeUnknown("outcome_unknown", description, resolution)
     link.journal.retry(seq, link.default_limits, time.time())
     try:
         return await link.outbox.carry_out(seq, session.send_timeout_seconds, session.on_progress)

@@ -74,12 +74,11 @@ def identify(session: Session, envelope: Json, *money: object) -> Order:
 
 
 async def is_repeat(session: Session, order: Order, envelope: Json) -> bool:
-    """Our own history counts as well as the journal: a restored backup or a second home lacks the entry."""
     link = await session.link()
     if link.journal.placed(order.signer, order.key, order.fingerprint) is not None:
         return True
-    await link.reader.catch_up({session.address: 0}, sweep=False)
-    if (sent := queries.by_id(link.index, session.address, order.id)) is None:
+    sent = await orders.in_history(session, order.id) and queries.by_id(link.index, session.address, order.id)
+    if not sent:
         return False
     if _essence(sent.envelope or {}) != _essence(envelope):
         raise id_taken(order.id)
@@ -124,8 +123,7 @@ def _packed(link: Link, blank: Draft, signed: Json, posting: Posting) -> list[Dr
 
 async def post(session: Session, order: Order) -> Message:
     link = await session.link()
-    if order.drafts or link.journal.placed(order.signer, order.key, order.fingerprint) is not None:
-        await orders.submit(session, order)
+    await orders.submit(session, order)
     if (message := queries.by_id(link.index, session.address, order.id)) is None:
         await link.reader.catch_up({session.address: 0})
         message = queries.by_id(link.index, session.address, order.id)

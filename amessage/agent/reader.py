@@ -57,13 +57,13 @@ class Reader:
     async def catch_up(self, addresses: Addresses, *, sweep: bool = True) -> None:
         """Read all that proves itself, and as much of the rest as the node gives without a wait."""
         await self.poll(addresses, sweep=sweep)
-        await self._scans.get("queue", self._drain)
+        await self._scans.get(("queue", sweep), partial(self._drain, junk=sweep))
 
     async def catch_up_on(self, wanted: Callable[[], Addresses]) -> None:
         """Reading can make more addresses wanted, such as those that a request of ours went to."""
         read: set[tuple[str, int]] = set()
         while unread := wanted().items() - read:
-            await self.catch_up(dict(unread))
+            await self.catch_up(dict(sorted(unread)))
             read |= unread
 
     async def poll(self, addresses: Addresses, *, sweep: bool) -> None:
@@ -102,7 +102,8 @@ class Reader:
         await self._node.slot()
         for address in addresses:
             count, oldest_slot = 0, 0
-            async with aclosing(history.scan(self._node, address, Cursor(), None)) as pages:
+            start = Cursor(saved.from_slot if (saved := self._index.cursor(address)) else 0)
+            async with aclosing(history.scan(self._node, address, start, None)) as pages:
                 async for page in pages:
                     recent = [row for row in page.rows if (row.block_time or since_time) >= since_time]
                     with self._index.writing():
@@ -114,7 +115,7 @@ class Reader:
                         break
             self._index.close_gaps(address, max(oldest_slot, await self._node.first_available_slot()))
         await self.read_listed()
-        await self._drain()
+        await self._drain(junk=True)
 
     async def read_listed(self) -> None:
         """Oldest first. A row that does not prove itself joins the queue, and holds nothing up."""
@@ -149,21 +150,21 @@ class Reader:
                 self._ingest.apply(self._index.add_sent(attempt.signature, slot), observed, "sent")
             self._ingest.finish_batch()
 
-    async def _drain(self) -> None:
+    async def _drain(self, junk: bool) -> None:
         """Go on while likely mail comes quickly. Junk and a throttled node get a moment, and the rest stays queued."""
         loop = asyncio.get_running_loop()
         end = loop.time() + DRAIN_SECONDS
         with suppress(TimeoutError):
             async with asyncio.timeout(STALL_SECONDS) as limit:
-                while rows := await self.fetch_queued(()):
+                while rows := await self.fetch_queued((), junk):
                     if len(rows) == MAX_FETCHES and rows[0]["urgency"]:
                         limit.reschedule(min(loop.time() + STALL_SECONDS, end))
         await self._verify_programs()
 
-    async def fetch_queued(self, awaited_ids: Iterable[str]) -> list[sqlite3.Row]:
+    async def fetch_queued(self, awaited_ids: Iterable[str], junk: bool = True) -> list[sqlite3.Row]:
         """Try the most urgent few. They are chosen once the node will answer, so a later, awaited one goes first."""
         await asyncio.sleep(self._node.held_seconds("getTransaction"))
-        rows = self._index.queued(time.time(), awaited_ids, self._fetches)
+        rows = self._index.queued(time.time(), awaited_ids, self._fetches, junk)
         outcomes = await asyncio.gather(*map(self._fetch, rows), return_exceptions=True)
         throttled = any(isinstance(outcome, Throttled) for outcome in outcomes)
         self._fetches = 1 if throttled else min(self._fetches + 1, MAX_FETCHES)

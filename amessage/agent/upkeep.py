@@ -8,6 +8,7 @@ from amessage.agent.session import Session
 from amessage.errors import AMessageError
 from amessage.protocol.amounts import Amount, Sol
 from amessage.protocol.canonical import Json
+from amessage.protocol.limits import LAMPORTS
 from amessage.store import budgets
 from amessage.store.home import quoted
 from amessage.store.journal import Entry
@@ -34,7 +35,7 @@ async def budget(
     changes = {name: Sol(amount).lamports for name, amount in given.items() if amount is not None}
     link = await session.link()
     for name, lamports in changes.items():
-        link.journal.set(f"budget.{name}_lamports", min(lamports, 2**63 - 1))
+        link.journal.set(f"budget.{name}_lamports", min(lamports, LAMPORTS))
     spent = budgets.spent_by_peer(link.journal, time.time())
     limits = budgets.limits(link.journal, link.default_limits)
     return Budget(**vars(limits), spent_lamports=sum(spent.values()), spent_by_peer=spent)
@@ -43,6 +44,8 @@ async def budget(
 async def outbox(session: Session) -> list[Entry]:
     """What is pending, unknown or failed, after asking the chain. Nothing is sent."""
     link = await session.link()
+    for seq in link.journal.unfinished(session.address):
+        await orders.reconcile(session, seq)
     await link.outbox.look_up(link.journal.unfinished(session.address))
     return link.journal.entries(link.journal.unfinished(session.address))
 
@@ -56,6 +59,7 @@ async def resume(session: Session, id: str) -> Entry:
 async def cancel(session: Session, id: str) -> Entry:
     """Give an order up. That is refused while its money may still land, or may have."""
     link, entry = await session.link(), await _entry(session, id)
+    await orders.reconcile(session, entry.seq)
     await link.outbox.look_up([entry.seq])
     if not link.journal.stop(entry.seq, "cancelled"):
         description = f"{id} cannot be cancelled: its last transaction has landed, or still may."

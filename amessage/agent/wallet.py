@@ -1,7 +1,6 @@
 """SOL without a message: balances, airdrops and transfers."""
 
 import asyncio
-import secrets
 from dataclasses import dataclass, replace
 
 import msgspec
@@ -18,7 +17,7 @@ from amessage.protocol.reading import read
 from amessage.protocol.records import Transfer
 from amessage.store import queries
 from amessage.store.home import Who
-from amessage.store.journal import Order
+from amessage.store.journal import Order, id_taken
 
 AIRDROP_SECONDS = 60
 FAUCET_HINT = "Ask for less. On devnet or testnet, use the web faucet at https://faucet.solana.com."
@@ -81,18 +80,21 @@ async def plan_transfer(
     order = Order(session.address, key, local_id(session.address, key), f"transfer to {payee}", fingerprint)
     if link.journal.placed(order.signer, key, fingerprint) is not None:
         return order
+    if id and (signature := await orders.in_history(session, order.id)):
+        earlier = await _receipt(session, link, signature)
+        if earlier.address != str(payee) or lamports not in (None, earlier.lamports):
+            raise id_taken(order.id)
+        return order
     blank = await orders.blank_draft(session)
     fee_lamports = await orders.fees(link, [blank])
     if lamports is None:
         lamports = max((await balance(session)).lamports - fee_lamports, 1)
-    drafts = [msgspec.structs.replace(blank, records=(Transfer(payee, lamports, secrets.token_bytes(8)),))]
+    drafts = [msgspec.structs.replace(blank, records=(Transfer(payee, lamports, order.id.encode()),))]
     return replace(order, drafts=drafts, outlay={str(payee): lamports}, fee_lamports=fee_lamports)
 
 
 async def pay(session: Session, order: Order) -> Receipt:
-    entry = await orders.submit(session, order)
-    assert entry.signature is not None
-    return await _receipt(session, await session.link(), entry.signature)
+    return await _receipt(session, await session.link(), await orders.submit(session, order))
 
 
 async def _receipt(session: Session, link: Link, signature: str) -> Receipt:

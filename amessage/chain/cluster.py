@@ -44,7 +44,7 @@ class Recent(Generic[T]):
 class Cluster:
     def __init__(self, node: Node) -> None:
         self.node = node
-        self.blockhash = Recent(node.blockhash, 2)
+        self.blockhash = Recent(node.blockhash, 0.5)
         self.clock = Recent(node.clock, 0.25)
         self.features = Recent(self._features, 600)
 

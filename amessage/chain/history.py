@@ -118,8 +118,8 @@ def _shows_newest(rows: list[Row], cursor: Cursor) -> bool:
 
 def _last_page(rows: list[Row], cursor: Cursor, top: Mark | None, tip_slot: int | None, first_slot: int) -> Page:
     newest = top if top and (cursor.newest is None or top.slot >= cursor.newest.slot) else cursor.newest
-    listed_slot = max(cursor.swept_slot, cursor.newest.slot if cursor.newest else 0, cursor.from_slot)
-    gap = (listed_slot + 1, first_slot - 1) if first_slot > listed_slot + 1 else None
-    swept_slot = max(cursor.swept_slot, tip_slot or 0, first_slot - 1)
-    settled_slot = max(cursor.settled_slot, (tip_slot or 0) - OVERLAP_SLOTS)
-    return Page(rows, Cursor(cursor.from_slot, newest, settled_slot, swept_slot), gap)
+    # A gap begins where a row could still have been late, which may be before the newest row that we have.
+    unsure_slot = max(cursor.settled_slot, cursor.from_slot, 1)
+    gap = (unsure_slot, first_slot - 1) if first_slot > unsure_slot else None
+    settled_slot = max(cursor.settled_slot, (tip_slot or 0) - OVERLAP_SLOTS, first_slot)
+    return Page(rows, Cursor(cursor.from_slot, newest, settled_slot), gap)

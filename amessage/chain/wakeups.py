@@ -21,7 +21,7 @@ async def listen(node: Node, addresses: Sequence[str], wake: Callable[[str, str 
     requests = [request_bytes("logsSubscribe", [{"mentions": [name]}, CONFIRMED], at) for at, name in watched.items()]
     while True:
         subscriptions: dict[int, str] = {}
-        with suppress(Interrupted, msgspec.DecodeError):
+        with suppress(Interrupted, msgspec.DecodeError, RecursionError):
             async with aclosing(node.transport.socket(node.endpoint, requests)) as messages:
                 async for text in messages:
                     match msgspec.json.decode(text):

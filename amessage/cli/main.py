@@ -17,6 +17,7 @@ MODULES = {
     "money": ("balance", "airdrop", "transfer", "budget", "unallocated"),
     "sending": ("send", "wait", "reply", "broadcast", "outbox"),
     "reading": ("inbox", "history", "show", "sign", "verify"),
+    "care": ("doctor", "backup", "restore"),
     "escrows": ("escrow", "programs"),
 }
 COMMANDS = {name: f"amessage.cli.{module}:{name}" for module, names in MODULES.items() for name in names}

@@ -1,6 +1,8 @@
 """SOL amounts and durations, as people write them."""
 
 import re
+from contextlib import suppress
+from datetime import datetime
 from decimal import Decimal
 from functools import total_ordering
 from typing import Self
@@ -80,6 +82,18 @@ Duration = str | float
 
 def sol(lamports: int) -> str:
     return f"{Sol.from_lamports(lamports)} SOL"
+
+
+def moment(text: str, now: float) -> int:
+    """Unix seconds, from a duration before now or an ISO date. A date with no zone is local."""
+    with suppress(UsageError):
+        if not text.strip().isdecimal():  # A bare number could be seconds ago, a Unix time or a date.
+            return int(now - seconds(text))
+    try:
+        return int(datetime.fromisoformat(text.strip()).timestamp())
+    except (ValueError, OverflowError):
+        description = f"'{one_line(text, 40)}' is not a time."
+        raise UsageError("bad_time", description, "Write it like 2h, 3d, 2027-01-31 or 2027-01-31T09:00Z.") from None
 
 
 def seconds(duration: Duration) -> float:

@@ -13,6 +13,7 @@ from amessage.protocol.envelope import check, is_signed
 from amessage.protocol.limits import Malformed
 
 STORED, DEFLATE = 0, 1
+EMPTY_BLOCK = b"\0\0\0\xff\xff"  # Pads a deflate stream that would expand too much.
 # Part of the wire format: a different dictionary needs a new codec number.
 DICTIONARY = (
     b'"COMPUTE""COORDINATE""UPDATE""completion""feedback""update""attachments":[{"base64":"","name":"'
@@ -34,6 +35,8 @@ def pack(envelope: Json, targets: Sequence[Pubkey]) -> bytes:
     text = canonical({name: value for name, value in envelope.items() if name not in implied})
     deflate = zlib.compressobj(9, wbits=-15, memLevel=9, zdict=DICTIONARY)
     deflated = deflate.compress(text) + deflate.flush()
+    missing_bytes = -(-(len(text) - limits.EXPANSION_FREE_BYTES) // limits.EXPANSION_RATIO) - len(deflated)
+    deflated = EMPTY_BLOCK * -(-missing_bytes // len(EMPTY_BLOCK)) + deflated
     codec, data = (DEFLATE, deflated) if len(deflated) < len(text) else (STORED, text)
     return bytes([codec]) + bytes(Signature.from_string(envelope["signature"])) + data
 
@@ -54,10 +57,13 @@ def unpack(body: bytes, sender: Pubkey, targets: Sequence[Pubkey], genesis: Hash
 
 def _inflate(data: bytes) -> bytes:
     inflate = zlib.decompressobj(wbits=-15, zdict=DICTIONARY)
+    allowed_bytes = min(limits.EXPANSION_FREE_BYTES + limits.EXPANSION_RATIO * len(data), limits.ENVELOPE_BYTES)
     try:
-        text = inflate.decompress(data, limits.ENVELOPE_BYTES + 1)
+        text = inflate.decompress(data, allowed_bytes + 1)
     except zlib.error:
         raise Malformed("its body does not decompress") from None
-    if len(text) <= limits.ENVELOPE_BYTES and (not inflate.eof or inflate.unused_data):
+    if len(text) > allowed_bytes:
+        raise Malformed("its body expands past the limit")
+    if not inflate.eof or inflate.unused_data:
         raise Malformed("its body is cut short, or has bytes left over")
     return text

@@ -18,8 +18,6 @@ class Cursor(Struct, frozen=True):
     newest: Mark | None = None
     """Everything up to this row has been listed."""
     settled_slot: int = 0
-    """Earlier slots are past the time in which a row can appear late."""
-    swept_slot: int = 0
-    """The cluster's slot at the last sweep."""
+    """Earlier slots are past the time in which a row can appear late, or were reported as a gap."""
     resume: tuple[Mark, Mark] | None = None
     """The newest and the oldest row of a scan that was cut short."""

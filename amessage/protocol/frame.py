@@ -95,8 +95,8 @@ def _encode_record(record: Record, table: _AddressTable) -> tuple[int, bytes]:
         case Call(program, accounts, data):
             head = _PAIR.pack(table[program], len(accounts))
             return CALL, head + b"".join(_PAIR.pack(table[key], writable) for key, writable in accounts) + data
-        case Transfer(payee, amount, nonce):
-            return TRANSFER, _PAYMENT.pack(table[payee], amount) + nonce
+        case Transfer(payee, amount, tag):
+            return TRANSFER, _PAYMENT.pack(table[payee], amount) + tag
 
 
 class _Cursor:

@@ -4,6 +4,9 @@ MEMO_BYTES = 566
 ENVELOPE_BYTES = 2 * 1024 * 1024
 BODY_BYTES = ENVELOPE_BYTES + 128  # Room for the codec byte, the signature and the seal's tag.
 NESTING = 64
+# Without a ratio, one fee would buy two megabytes of a reader's disk and a second of its time.
+EXPANSION_RATIO, EXPANSION_FREE_BYTES = 32, 4096
+LAMPORTS = 2**63 - 1  # More than exist, and the most that SQLite holds.
 RECIPIENTS = 16
 ID_CHARACTERS = 256
 

@@ -9,13 +9,14 @@ from solders.pubkey import Pubkey
 from solders.system_program import ID as SYSTEM
 
 from amessage.protocol import envelope as envelopes
+from amessage.protocol import limits
 from amessage.protocol.canonical import Json, parse_object
 from amessage.protocol.escrow import ARGUMENTS, DISCRIMINATORS, Move
 from amessage.protocol.frame import from_memos
 from amessage.protocol.layout import SYSTEM_TRANSFER, TRANSFER_TAG, Step
 from amessage.protocol.limits import Malformed
 from amessage.protocol.observing import Observed
-from amessage.protocol.records import JSON_ITEMS, MEMO_PROGRAMS, Chunk, Parcel
+from amessage.protocol.records import JSON_ITEMS, MEMO_PROGRAMS, Chunk, Parcel, Transfer
 
 _MOVES = {discriminator: move for move, discriminator in DISCRIMINATORS.items()}
 
@@ -40,6 +41,7 @@ class Payment(Struct):
     lamports: int
     item: int | None = None
     """The post that it came with."""
+    tag: bytes | None = None
 
 
 class EscrowMove(Struct):
@@ -58,6 +60,7 @@ class Reading(Struct):
     payments: list[Payment] = field(default_factory=list)
     moves: list[EscrowMove] = field(default_factory=list)
     rejections: list[str] = field(default_factory=list)
+    tags: dict[tuple[Pubkey, Pubkey], bytes] = field(default_factory=dict)
 
     def deposit_lamports(self, post: Post) -> int:
         """What the post seems to have put in escrow, before its program is verified."""
@@ -97,6 +100,8 @@ def _read_frame(observed: Observed, memos: list[bytes], reading: Reading) -> Non
     for item, record in enumerate(frame.draft.records):
         if isinstance(record, Chunk):
             reading.chunks.append((sender, record))
+        elif isinstance(record, Transfer):
+            reading.tags[sender, record.payee] = record.tag
         elif isinstance(record, Parcel):
             if not all(target in observed.keys for target in record.targets):
                 raise Malformed("its transaction does not name its recipients")
@@ -118,7 +123,7 @@ def _plain_post(observed: Observed, index: int, memo: bytes) -> Post:
 def _payment(step: Step) -> Iterator[Payment]:
     if len(step.data) >= SYSTEM_TRANSFER.size and len(step.accounts) >= 2:
         tag, lamports = SYSTEM_TRANSFER.unpack_from(step.data)
-        if tag == TRANSFER_TAG and lamports and step.accounts[0] != step.accounts[1]:
+        if tag == TRANSFER_TAG and 0 < lamports <= limits.LAMPORTS and step.accounts[0] != step.accounts[1]:
             yield Payment(step.accounts[0], step.accounts[1], lamports)
 
 
@@ -139,6 +144,7 @@ def _allocate(reading: Reading, fee_lamports: int) -> None:
             if post.parcel is None or post.parcel.lamports[at]:
                 claimants[post.sender, target].append(post.item)
     for payment in reading.payments:
+        payment.tag = reading.tags.get((payment.payer, payment.payee))
         if waiting := claimants.get((payment.payer, payment.payee)):
             payment.item = waiting.pop(0) if len(waiting) > 1 else waiting[0]
 

@@ -65,8 +65,8 @@ class Transfer(Struct, frozen=True, tag=True):
 
     payee: Pubkey
     lamports: int
-    nonce: bytes = b""
-    """Two equal transactions are one to the chain, so equal payments need something to tell them apart."""
+    tag: bytes = b""
+    """Two equal transactions are one to the chain. This tells equal payments apart, and finds one in history."""
 
 
 Record = Parcel | Chunk | Call | Transfer

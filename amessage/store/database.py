@@ -1,13 +1,16 @@
 """One SQLite file that several processes share, with its migrations and plain errors."""
 
+import fcntl
+import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from itertools import count
 from pathlib import Path
 from typing import Any, ClassVar
 
 from amessage.errors import AMessageError
-from amessage.store.files import file_errors
+from amessage.store.files import file_errors, sync_folder
 
 Parameters = Sequence[Any] | Mapping[str, Any]
 BUSY_SECONDS = 20
@@ -16,6 +19,21 @@ SCHEMAS = Path(__file__).with_name("schema")
 
 class StoreError(AMessageError):
     """The disk or a database file failed us."""
+
+
+@contextmanager
+def _usage_lock(path: Path, mode: int) -> Iterator[None]:
+    """Shared by all who have a database open, so that nobody swaps the file under them."""
+    descriptor = os.open(path.with_suffix(".open"), os.O_CREAT | os.O_RDWR, 0o600)
+    try:
+        try:
+            fcntl.flock(descriptor, mode)
+        except BlockingIOError:
+            resolution = "Stop the indexer and any other aMessage program on this home, and try again."
+            raise StoreError("store_in_use", f"Another program has {path} open.", resolution) from None
+        yield
+    finally:
+        os.close(descriptor)
 
 
 class Database:
@@ -28,21 +46,34 @@ class Database:
 
     def __init__(self, folder: Path, genesis: str) -> None:
         self.path = folder / f"{self.name}.db"
-        with file_errors("create", self.path):
+        with ExitStack() as stack, file_errors("create", self.path), self._errors():
+            stack.enter_context(_usage_lock(self.path, fcntl.LOCK_SH))
             if not self.path.exists():  # Closing a file that SQLite has open would drop its locks.
                 self.path.touch(mode=0o600)
-        with self._errors():
-            self._connection = sqlite3.connect(self.path, timeout=BUSY_SECONDS, isolation_level=None)
-        try:
+            connection = sqlite3.connect(self.path, timeout=BUSY_SECONDS, isolation_level=None)
+            self._connection = stack.enter_context(closing(connection))
             self._open(genesis)
-        except BaseException:
-            self.close()
-            raise
+            self._resources = stack.pop_all()
+
+    @classmethod
+    def replace_file(cls, folder: Path, new: Path | None) -> Path | None:
+        """Put another file, or none, in this database's place. The old one is kept, and its new path returned."""
+        path = folder / f"{cls.name}.db"
+        with file_errors("replace", path), _usage_lock(path, fcntl.LOCK_EX | fcntl.LOCK_NB):
+            kept = next(each for n in count(1) if not (each := path.with_name(f"{cls.name}-old-{n}.db")).exists())
+            existed = path.exists()
+            for suffix in "-shm", "-wal", "":
+                if (part := Path(f"{path}{suffix}")).exists():
+                    part.rename(f"{kept}{suffix}")
+            if new:
+                new.rename(path)
+            sync_folder(folder)
+        return kept if existed else None
 
     def _open(self, genesis: str) -> None:
         self._connection.row_factory = sqlite3.Row
         self.run(f"PRAGMA synchronous = {self.synchronous}")
-        if self.value("PRAGMA user_version") < self.version:
+        if self.value("PRAGMA user_version") < self.version or self.value("PRAGMA journal_mode") != "wal":
             self._migrate(genesis)
         if self.value("PRAGMA user_version") > self.version:
             raise StoreError("newer_store", f"A later release of aMessage wrote {self.path}.", "Upgrade aMessage.")
@@ -63,7 +94,19 @@ class Database:
                     self.run(f"PRAGMA user_version = {number}")
 
     def close(self) -> None:
-        self._connection.close()
+        self._resources.close()
+
+    def check(self) -> None:
+        """Read the whole file, and raise if any of it is damaged."""
+        if self.value("PRAGMA quick_check(1)") != "ok":
+            raise self._damaged()
+
+    def snapshot(self, path: Path) -> None:
+        """A consistent copy, while others go on writing."""
+        self.run("VACUUM INTO ?", [str(path)])
+
+    def _damaged(self) -> StoreError:
+        return StoreError("store_damaged", f"{self.path} is damaged.", self.if_damaged)
 
     def run(self, sql: str, parameters: Parameters = ()) -> sqlite3.Cursor:
         try:
@@ -117,7 +160,7 @@ class Database:
                 resolution = "Close the program that holds a write transaction on it, and try again."
                 return StoreError("store_locked", f"{self.path} stayed locked for {BUSY_SECONDS} s.", resolution)
             case sqlite3.SQLITE_CORRUPT | sqlite3.SQLITE_NOTADB:
-                return StoreError("store_damaged", f"{self.path} is damaged.", self.if_damaged)
+                return self._damaged()
             case sqlite3.SQLITE_FULL | sqlite3.SQLITE_IOERR | sqlite3.SQLITE_CANTOPEN | sqlite3.SQLITE_READONLY:
                 resolution = "Free some disk space, check the file's permissions, and try again."
                 return StoreError("store_unwritable", f"Cannot write {self.path}: {error}.", resolution)

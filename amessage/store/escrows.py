@@ -6,6 +6,7 @@ from dataclasses import fields
 from itertools import groupby
 from typing import Any
 
+from amessage.protocol import limits
 from amessage.protocol.escrow import ARGUMENTS, LIVE_STATES, NO_ARBITER, Move, State, Terms, advance
 from amessage.protocol.reading import EscrowMove
 from amessage.store import codec
@@ -13,7 +14,7 @@ from amessage.store.index import Index
 from amessage.store.models import Escrow
 
 MAX_MOVES = 200  # An escrow has four at most. Only a flood reopens one address this often.
-MAX_INTEGER = 2**63 - 1  # SQLite's. There are not that many lamports, so a larger figure is a look-alike's.
+MAX_DEADLINE = 2**37  # A year of four digits.
 
 
 def record(index: Index, transaction: int, ordinal: int, move: EscrowMove) -> None:
@@ -61,8 +62,10 @@ def _after(escrow: dict[str, Any], move: Move) -> State | None:
 def _opened(move: EscrowMove, signature: str, slot: int) -> dict[str, Any] | None:
     requester, provider, arbiter = move.parties
     terms = Terms(requester, provider, arbiter, *ARGUMENTS[Move.OPEN].unpack(move.arguments))
+    if terms.max_lamports > limits.LAMPORTS or not 0 < terms.deadline < MAX_DEADLINE:
+        return None  # The real program takes no such terms.
     # Without this check a look-alike program could name a real escrow's address and overwrite its row.
-    if terms.max_lamports > MAX_INTEGER or terms.address(move.program) != move.address:
+    if terms.address(move.program) != move.address:
         return None
     return {
         **vars(terms),

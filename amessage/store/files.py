@@ -44,19 +44,25 @@ def private_folder(path: Path) -> Path:
     return path
 
 
-def create_private(path: Path, data: bytes) -> None:
-    """A new file that only its owner can read. It is whole on disk when this returns, or it is absent."""
+@contextmanager
+def creating_private(path: Path) -> Iterator[BinaryIO]:
+    """A new file that only its owner can read. It ends up whole on disk, or absent."""
     with file_errors("write", path):
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         try:
             with os.fdopen(descriptor, "wb") as file:
-                file.write(data)
+                yield file
                 file.flush()
                 os.fsync(file)
-        except OSError:
+        except BaseException:
             path.unlink()
             raise
         sync_folder(path.parent)
+
+
+def create_private(path: Path, data: bytes) -> None:
+    with creating_private(path) as file:
+        file.write(data)
 
 
 def replace_private(path: Path, data: bytes) -> None:

@@ -61,6 +61,9 @@ class Home:
     def cluster_folder(self, genesis: str) -> Path:
         return private_folder(self.folder("clusters") / genesis)
 
+    def clusters(self) -> list[Path]:
+        return sorted(self.path.glob("clusters/*/"))
+
     def identity(self, name: str | None = None, keypair: StrPath | None = None) -> Identity:
         if keypair and name:
             raise UsageError("two_identities", "Both a key's name and a key file were given.", "Give one of them.")
@@ -125,16 +128,16 @@ class Keys:
         return keys
 
     def new(self, name: str) -> Named:
-        return self._add(name, Keypair())
+        return self.add(name, Keypair())
 
     def import_file(self, name: str, path: StrPath) -> Named:
-        return self._add(name, read_key(Path(path)))
+        return self.add(name, read_key(Path(path)))
 
     def export(self, name: str, path: StrPath) -> Named:
         write_key(Path(path), key := self.load(name))
         return Named(name, str(key.pubkey()))
 
-    def _add(self, name: str, key: Keypair) -> Named:
+    def add(self, name: str, key: Keypair) -> Named:
         with self._home.editing() as settings:
             self._home.claim(name, key.pubkey())
             write_key(self._home.folder("keys") / f"{name}.json", key)

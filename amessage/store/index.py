@@ -81,7 +81,7 @@ class Index(Database):
         return self.rows("SELECT * FROM transactions WHERE signature = ?", [signature])[0]
 
     def revive(self, rows: Sequence[ListedRow]) -> None:
-        """Read these again if they were dropped or are stuck in the queue, and let no limit drop them."""
+        """Read these again if they were dropped or are stuck in the queue, and let no rate or minimum drop them."""
         self.run_many(
             """
             UPDATE transactions SET status = 'listed', unscreened = 1, attempts = 0, retry_at = 0, memo = ?
@@ -112,13 +112,15 @@ class Index(Database):
             [urgency, row["seq"]],
         )
 
-    def queued(self, now: float, awaited_ids: Iterable[str], limit: int) -> list[sqlite3.Row]:
+    def queued(self, now: float, awaited_ids: Iterable[str], limit: int, junk: bool) -> list[sqlite3.Row]:
         """What to fetch next: rows that mention an awaited message, then those most likely to be mail."""
         due = "SELECT * FROM transactions WHERE status = 'queued' AND retry_at <= ?"
         mentions = f"{due} AND urgency = 2 AND EXISTS (SELECT 1 FROM json_each(?) WHERE instr(memo, value)) LIMIT ?"
         ids = list(awaited_ids)
         awaited = self.rows(mentions, [now, json.dumps(ids), limit]) if ids else []
-        return awaited or self.rows(f"{due} ORDER BY urgency DESC, retry_at, slot, position LIMIT ?", [now, limit])
+        return awaited or self.rows(
+            f"{due} AND urgency >= ? ORDER BY urgency DESC, retry_at, slot, position LIMIT ?", [now, not junk, limit]
+        )
 
     def mark_failed(self, row: sqlite3.Row) -> None:
         self.run("UPDATE transactions SET status = 'failed', memo = NULL WHERE seq = ?", [row["seq"]])
@@ -131,6 +133,15 @@ class Index(Database):
             "WHERE seq = ? AND status = 'queued'",
             [now + delay_seconds, reason, row["seq"]],
         )
+
+    def followed(self) -> list[str]:
+        """The addresses whose whole history is wanted, and any other that has a gap."""
+        whole = "SELECT address FROM cursors WHERE NOT json_extract(cursor, '$.from_slot')"
+        return [row[0] for row in self.rows(f"{whole} UNION SELECT address FROM gaps")]
+
+    def has_all_mail_of(self, address: str) -> bool:
+        gap = self.value("SELECT 1 FROM gaps WHERE address = ?", [address])
+        return not gap and not self.value("SELECT 1 FROM transactions WHERE status = 'queued' AND urgency > 0 LIMIT 1")
 
     def backlog(self) -> Backlog:
         count = "SELECT count(*) FROM transactions WHERE status"

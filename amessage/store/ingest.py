@@ -56,8 +56,8 @@ class Ingest:
             return  # Another process, or the other road, got here first.
         reading = read(observed)
         for ordinal, payment in enumerate(reading.payments):
-            values = seq, ordinal, str(payment.payer), str(payment.payee), payment.lamports, payment.item
-            index.run("INSERT OR IGNORE INTO payments VALUES (?, ?, ?, ?, ?, ?, NULL)", values)
+            values = seq, ordinal, str(payment.payer), str(payment.payee), payment.lamports, payment.item, payment.tag
+            index.run("INSERT OR IGNORE INTO payments VALUES (?, ?, ?, ?, ?, ?, NULL, ?)", values)
         for ordinal, move in enumerate(reading.moves):
             escrows.record(index, seq, ordinal, move)
         for problem in reading.rejections:
@@ -66,7 +66,7 @@ class Ingest:
             self._kept_chunks = True
             self._finish_waiting(chunks.keep(index, seq, sender, chunk))
         for post in reading.posts:
-            if not row["unscreened"] and (objection := self.screen.objection(post, reading, row["block_time"])):
+            if objection := self.screen.objection(post, reading, row["block_time"], limited=not row["unscreened"]):
                 drop = "UPDATE transactions SET status = 'dropped', note = ?, memo = NULL WHERE seq = ?"
                 index.run(drop, [objection, seq])
             else:

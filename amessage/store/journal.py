@@ -104,7 +104,7 @@ class Journal(Database):
             supersede = "UPDATE orders SET state = 'cancelled' WHERE signer = ? AND key = ? AND state != 'cancelled'"
             self.run(supersede, [order.signer, order.key])
             seq = self.value(
-                "INSERT INTO orders VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, 'pending', NULL) RETURNING seq",
+                "INSERT INTO orders VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, 'pending', NULL, 0) RETURNING seq",
                 [order.signer, order.key, order.id, order.summary, order.fingerprint, now, order.not_after],
             )
             parts = [(seq, at == len(order.drafts), codec.dump(draft)) for at, draft in enumerate(order.drafts, 1)]
@@ -236,6 +236,21 @@ class Journal(Database):
             self.run("UPDATE orders SET state = 'pending' WHERE seq = ? AND state = 'unknown'", [order])
             if self.run("UPDATE orders SET state = 'pending' WHERE seq = ? AND state = 'failed'", [order]).rowcount:
                 budgets.reserve_again(self, budgets.limits(self, defaults), order, now)
+
+    def mark_restored(self) -> None:
+        self.run("UPDATE orders SET restored = 1 WHERE state IN ('pending', 'unknown', 'failed')")
+
+    def restored_id(self, order: int) -> str | None:
+        order_id: str | None = self.value("SELECT id FROM orders WHERE seq = ? AND restored", [order])
+        return order_id
+
+    def reconcile(self, order: int, signature: str | None) -> None:
+        """History shows a restored order as finished by this transaction or, with None, as not finished."""
+        with self.writing():
+            self.run("UPDATE orders SET restored = 0 WHERE seq = ?", [order])
+            if signature:
+                self.run("UPDATE parts SET signature = ?, draft = NULL WHERE in_order = ? AND last", [signature, order])
+                self.run("UPDATE orders SET state = 'sent', error = NULL WHERE seq = ?", [order])
 
     def _stop(self, order: int, state: str, error: AMessageError | None) -> bool:
         stopped = self.run(

@@ -146,6 +146,20 @@ def content_keys(index: Index, escrow_address: str) -> dict[str, str]:
     return {body_hash.hex(): key.hex() for body_hash, key in index.rows(query, [escrow_address])}
 
 
+def signature_of(index: Index, signer: str, order_id: str) -> str | None:
+    """The transaction that ended one of our messages or transfers."""
+    signature: str | None = index.value(
+        """
+        SELECT signature FROM transactions WHERE seq IN (
+            SELECT last_transaction FROM messages WHERE id = ?
+            UNION ALL SELECT in_transaction FROM payments WHERE payer = ? AND tag = ?
+        )
+        """,
+        [order_id, signer, order_id.encode()],
+    )
+    return signature
+
+
 def payment_in(index: Index, signature: str) -> tuple[str, int, int] | None:
     """A plain transfer's payee, lamports and fee."""
     query = "SELECT payee, lamports, fee_lamports FROM payments JOIN transactions ON seq = in_transaction"

@@ -1,6 +1,5 @@
 """Which senders' mail is stored. What is dropped is counted, and a rescan brings it back."""
 
-from collections import Counter
 from collections.abc import Collection
 
 from amessage.protocol.amounts import sol
@@ -8,13 +7,10 @@ from amessage.protocol.reading import Post, Reading
 from amessage.store.config import Config
 from amessage.store.index import Index
 
-MAX_TRACKED = 10_000
-
 
 class Screen:
     def __init__(self, index: Index) -> None:
         self._index = index
-        self._unpaid: Counter[tuple[str, int]] = Counter()
         self.configure(Config(), ())
 
     def configure(self, config: Config, own_addresses: Collection[str]) -> None:
@@ -22,11 +18,11 @@ class Screen:
         self._blocked = set(config.blocked)
         self._known = self._own | set(config.contacts.values())
 
-    def objection(self, post: Post, reading: Reading, block_time: int | None) -> str | None:
+    def objection(self, post: Post, reading: Reading, block_time: int | None, limited: bool) -> str | None:
         sender = str(post.sender)
         if sender in self._blocked:
             return "its sender is blocked"
-        if sender in self._known:
+        if sender in self._known or not limited:
             return None
         paid = [payment for payment in reading.payments if payment.item == post.item]
         offered = sum(payment.lamports for payment in paid if str(payment.payee) in self._own)
@@ -42,10 +38,11 @@ class Screen:
         """Minutes are the chain's, so catching up on a long absence is not a flood."""
         if block_time is None or not self._config.stranger_rate:
             return False
-        if len(self._unpaid) >= MAX_TRACKED:
-            self._unpaid = Counter(dict(self._unpaid.most_common(MAX_TRACKED // 2)))
-        self._unpaid[sender, block_time // 60] += 1
-        return self._unpaid[sender, block_time // 60] > self._config.stranger_rate
+        count = """
+            INSERT INTO unpaid_rates VALUES (?, ?, 1) ON CONFLICT DO UPDATE
+            SET messages = iif(minute = excluded.minute, messages + 1, 1), minute = excluded.minute RETURNING messages
+        """
+        return bool(self._index.value(count, [sender, block_time // 60]) > self._config.stranger_rate)
 
     def _was_written_to(self, sender: str) -> bool:
         """Whoever we asked must be able to answer."""

@@ -4,11 +4,12 @@ import signal
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 from amessage.cli.base import App, Invocation
+from amessage.cli.render import facts
 
 Watch = Annotated[list[str] | None, Option(metavar="ADDRESS", help="Another address to follow. May be repeated.")]
 
@@ -38,13 +39,40 @@ def run(
 @app.action(example="indexer status")
 def status(call: Invocation) -> None:
     """Show what the store holds and what it lacks. It needs no node."""
-    from amessage.cli.render import facts
     from amessage_indexer import maintenance
 
     with call.client() as client:
-        state = client.run(maintenance.status(client.asynchronous))
+        _show(call, client.run(maintenance.status(client.asynchronous)))
+
+
+@app.action(example="indexer rescan --since 2h")
+def rescan(
+    call: Invocation,
+    since: Annotated[
+        str | None, Option(metavar="TIME", help="Such as 2h or 2027-01-31. All of history if left out.")
+    ] = None,
+) -> None:
+    """Recover dropped mail. With --url, also fill a gap from another node."""
+    from amessage_indexer import maintenance
+
+    with call.client() as client:
+        _show(call, client.run(maintenance.rescan(client.asynchronous, since)))
+
+
+@app.action(example="indexer rebuild")
+def rebuild(call: Invocation, watch: Watch = None) -> None:
+    """Make a new index from the chain. The keys and the journal are not touched."""
+    from amessage_indexer import maintenance
+
+    with call.client() as client:
+        _show(call, client.run(maintenance.rebuild(client.asynchronous, watch or ())))
+
+
+def _show(call: Invocation, state: dict[str, Any]) -> None:
     lines = [
         ("Index", state["index"]),
+        ("Old index", state.get("old_index")),
+        ("Recovered", "recovered" in state and f"{state['recovered']} messages"),
         ("Messages", str(state["messages"])),
         (
             "Pending",

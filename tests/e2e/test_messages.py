@@ -8,7 +8,7 @@ from solders.signature import Signature
 
 from amessage import Attachment, Client, Declined, Sol
 from amessage.protocol.records import MEMO_PROGRAMS, MEMO_V3
-from tests.support import FEE, eventually, lamports, received, refused, texts
+from tests.support import FEE, changing, eventually, lamports, received, refused, texts
 
 SCRIPTS = "Grüße, Ελληνικά, русский, עברית, العربية, हिन्दी, 日本語, 👩‍👩‍👧 e\u0301 \0 \r\n\t; [3] x \u2028 \ufeff"
 
@@ -126,11 +126,7 @@ async def test_both_roads_give_the_same_store(pair, connect, spoiler, tmp_path):
     proven = await received(bob, 4)
     await bob.reply(next(message for message in proven if message.escrow), "done", charge="0.002")
 
-    async def without_memos(params, forward):
-        reply = await forward()
-        return {**reply, "result": [{**row, "memo": None} for row in reply["result"]]}
-
-    spoiler.rules["getSignaturesForAddress"] = without_memos
+    spoiler.rules["getSignaturesForAddress"] = changing(lambda rows: [{**row, "memo": None} for row in rows])
     bob.keys.export("bob", tmp_path / "bob.json")
     fetching = await connect("fetching", keypair=tmp_path / "bob.json", transport=spoiler)
 

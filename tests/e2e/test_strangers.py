@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from solders.hash import Hash
 
 from amessage.agent import sending
-from amessage.protocol import body, frame, layout, writing
+from amessage.protocol import body, frame, writing
 from amessage.protocol.records import MEMO_V1, Draft, Parcel
 from amessage.store import chunks
 from tests.support import (
@@ -20,6 +20,7 @@ from tests.support import (
     land_drafts,
     land_instructions,
     memo,
+    memos_for,
     pay,
     plain_envelope,
     pubkey,
@@ -46,12 +47,6 @@ async def scene(agents):
 
 async def settled(client):
     return (await client.sync()).pending_transactions == 0
-
-
-def memos_for(signer, *records):
-    return [
-        memo(text, MEMO_V1) for text in layout.framed(Draft(pubkey(signer), 0, MEMO_V1, 0, records), Hash.default())[1]
-    ]
 
 
 async def test_a_forged_sender(scene):
@@ -125,7 +120,7 @@ async def test_a_decompression_bomb(scene):
     await land_drafts(mallory, last)
     await expect()
     [payment] = await bob.unallocated()
-    assert (payment.lamports, payment.reason) == (77, "it is larger than 2,097,152 bytes")
+    assert (payment.lamports, payment.reason) == (77, "its body expands past the limit")
 
 
 async def test_a_missing_chunk_shows_nothing_until_it_comes(scene):

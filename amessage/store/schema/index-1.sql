@@ -19,7 +19,7 @@ CREATE TABLE transactions (
     source TEXT, -- row (it proved itself), fetched or sent
     fee_lamports INTEGER,
     urgency INTEGER NOT NULL DEFAULT 0, -- In the queue: 2 looks like mail, 1 has no memo, 0 is anything else.
-    unscreened INTEGER NOT NULL DEFAULT 0, -- A rescan asked for it, so no limit drops it.
+    unscreened INTEGER NOT NULL DEFAULT 0, -- A rescan asked for it, so only the block list drops it.
     attempts INTEGER NOT NULL DEFAULT 0,
     retry_at REAL NOT NULL DEFAULT 0,
     note TEXT, -- Why something in it was rejected, dropped or not fetched.
@@ -72,6 +72,12 @@ CREATE TABLE correspondents ( -- Whom each sender has made a request of.
     PRIMARY KEY (sender, recipient)
 ) WITHOUT ROWID;
 
+CREATE TABLE unpaid_rates ( -- Each stranger's unpaid messages in the latest minute that had any.
+    sender TEXT PRIMARY KEY,
+    minute INTEGER NOT NULL,
+    messages INTEGER NOT NULL
+) WITHOUT ROWID;
+
 CREATE TABLE payments (
     in_transaction INTEGER NOT NULL REFERENCES transactions (seq),
     ordinal INTEGER NOT NULL,
@@ -80,8 +86,10 @@ CREATE TABLE payments (
     lamports INTEGER NOT NULL,
     item INTEGER, -- The message it came with. NULL for a plain transfer.
     message INTEGER REFERENCES messages (seq), -- NULL, with an item: unallocated.
+    tag BLOB, -- The payer's mark on a plain transfer.
     PRIMARY KEY (in_transaction, ordinal)
 ) WITHOUT ROWID;
+CREATE INDEX payments_by_tag ON payments (payer, tag) WHERE tag IS NOT NULL;
 CREATE INDEX payments_unallocated ON payments (payee) WHERE message IS NULL AND item IS NOT NULL;
 
 CREATE TABLE parcels ( -- Messages that cannot be opened yet.

@@ -10,7 +10,8 @@ CREATE TABLE orders ( -- Something we set out to send.
     created_at REAL NOT NULL,
     not_after INTEGER, -- By the chain's clock. Nothing of it is signed or sent later.
     state TEXT NOT NULL, -- pending, unknown, sent, failed or cancelled
-    error TEXT
+    error TEXT,
+    restored INTEGER NOT NULL DEFAULT 0 -- It came from a backup, and is not yet checked against history.
 );
 CREATE UNIQUE INDEX orders_by_key ON orders (signer, key) WHERE state != 'cancelled';
 CREATE INDEX orders_unfinished ON orders (signer) WHERE state IN ('pending', 'unknown', 'failed');
