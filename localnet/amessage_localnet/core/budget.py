@@ -20,10 +20,15 @@ DEFAULT_PROGRAM_UNITS = 200_000
 DEFAULT_BUILTIN_UNITS = 3_000
 U64_MAX = 2**64 - 1
 
-_PRECOMPILES = {
-    Pubkey.from_string("Ed25519SigVerify111111111111111111111111111"),
-    Pubkey.from_string("KeccakSecp256k11111111111111111111111111111"),
-    Pubkey.from_string("Secp256r1SigVerify1111111111111111111111111"),
+# What a block is charged for a transaction, besides the units that it consumes.
+_SIGNATURE_UNITS = 720
+_WRITE_LOCK_UNITS = 300
+_DATA_BYTES_PER_UNIT = 4
+_PAGE_BYTES, _PAGE_UNITS = 32 << 10, 8
+_PRECOMPILES = {  # For each signature that one checks.
+    Pubkey.from_string("Ed25519SigVerify111111111111111111111111111"): 2_400,
+    Pubkey.from_string("KeccakSecp256k11111111111111111111111111111"): 6_690,
+    Pubkey.from_string("Secp256r1SigVerify1111111111111111111111111"): 4_800,
 }
 _BUILTINS = {
     *_PRECOMPILES,
@@ -101,3 +106,15 @@ def fee_lamports(message: AnyMessage, calls: list[Call], budget: Budget) -> int:
     checked_by_precompiles = sum(data[0] for program, _, data in calls if data and program in _PRECOMPILES)
     signatures = message.header.num_required_signatures + checked_by_precompiles
     return min(signatures * LAMPORTS_PER_SIGNATURE + budget.priority_lamports, U64_MAX)
+
+
+def overhead_units(message: AnyMessage, *, write_locks: int, loaded_bytes: int) -> int:
+    """How much of a block a transaction takes besides the units that it consumes."""
+    calls = calls_of(message)
+    return (
+        message.header.num_required_signatures * _SIGNATURE_UNITS
+        + sum(data[0] * _PRECOMPILES.get(program, 0) for program, _, data in calls if data)
+        + write_locks * _WRITE_LOCK_UNITS
+        + sum(len(data) for _, _, data in calls) // _DATA_BYTES_PER_UNIT
+        + (loaded_bytes + _PAGE_BYTES - 1) // _PAGE_BYTES * _PAGE_UNITS
+    )

@@ -19,12 +19,12 @@ from solders.signature import Signature
 from solders.system_program import TransferParams, transfer
 from solders.transaction import VersionedTransaction
 
-from amessage_localnet.core.failures import Refused
+from amessage_localnet.core.failures import Refused, TransactionError
 from amessage_localnet.core.genesis import AIRDROP_CAP_SOL, EPOCHS, LAMPORTS_PER_SOL, genesis_svm
 from amessage_localnet.core.ledger import Ledger
 from amessage_localnet.core.memo import MEMO_V4
 from amessage_localnet.core.runtime import SLOT_HASHES, Runtime
-from amessage_localnet.core.transaction import Block, Execution, Received
+from amessage_localnet.core.transaction import Block, Execution, Meta, Received
 
 log = logging.getLogger(__name__)
 
@@ -108,11 +108,19 @@ class Chain:
 
     def simulate(self, received: Received) -> Execution:
         """What a transaction would do on top of the latest block. Signatures are not checked. Raises `Refused`."""
+        self.sanitize(received)
         return self._execute(received, margin_slots=FORWARDING_SLOTS)
+
+    def sanitize(self, received: Received) -> None:
+        self._runtime.sanitize(received)
+
+    def refusal(self, received: Received, error: TransactionError) -> Meta:
+        return self._runtime.refusal(received, error)
 
     def _execute(self, received: Received, *, margin_slots: int = 0) -> Execution:
         if not self._v1 and isinstance(received.message, MessageV1):
             raise Refused("UnsupportedVersion")
+        # A block checks against its parent's blockhashes, so one can land a block after `lastValidBlockHeight`.
         if not self.is_recent(received.message.recent_blockhash, margin_slots=margin_slots):
             raise Refused("BlockhashNotFound")
         if self.ledger.has_message(received.message_hash):

@@ -13,6 +13,7 @@ _TEXTS = {
     "AlreadyProcessed": "This transaction has already been processed",
     "InvalidAccountForFee": "This account may not be used to pay transaction fees",
     "InvalidAddressLookupTableIndex": "Transaction address table lookup uses an invalid index",
+    "InvalidLoadedAccountsDataSizeLimit": "LoadedAccountsDataSizeLimit set for transaction must be greater than 0.",
     "InvalidProgramForExecution": "This program may not be used for executing instructions",
     "MaxLoadedAccountsDataSizeExceeded": "Transaction exceeded max loaded accounts data size cap",
     "ProgramAccountNotFound": "Attempt to load a program that does not exist",
@@ -23,7 +24,9 @@ _TEXTS = {
     "InvalidAccountData": "invalid account data for instruction",
     "InvalidArgument": "invalid program argument",
     "InvalidInstructionData": "invalid instruction data",
+    "MissingAccount": "An account required by the instruction is missing",
     "MissingRequiredSignature": "missing required signature for instruction",
+    "ReadonlyLamportChange": "instruction changed the balance of a read-only account",
 }
 
 

@@ -34,6 +34,7 @@ from amessage_localnet.core.failures import (
 )
 from amessage_localnet.core.genesis import EPOCHS, PROGRAM, PROGRAM_DATA, PROGRAM_TAG, RENT, UPGRADEABLE_LOADER
 from amessage_localnet.core.memo import MEMO_V3, text_of, v3_surcharge_units
+from amessage_localnet.core.stand_ins import restore_logs, with_stand_ins
 from amessage_localnet.core.transaction import Execution, InnerCall, Meta, Received, writable_flags
 
 MAX_ACCOUNTS = 64
@@ -66,8 +67,7 @@ class Runtime:
 
     def execute(self, received: Received) -> Execution:
         """Work out what a transaction would do now, and change nothing. Raises `Refused`."""
-        message = received.message
-        lookups = message.address_table_lookups if isinstance(message, MessageV0) else []
+        message, lookups = received.message, _lookups(received)
         writable, readonly = self._look_up(lookups)
         keys = message.account_keys + writable + readonly
         if len(keys) > MAX_ACCOUNTS:
@@ -98,6 +98,23 @@ class Runtime:
         meta.post_balances = _balances(before | changes)
         writable = [*compress(keys, writable_flags(message)), *writable]
         return Execution(received, keys, writable, budget.micro_lamports_per_unit, meta, changes)
+
+    def sanitize(self, received: Received) -> None:
+        """Raise `Refused` for a bad lookup or budget, which a node looks for before anything else."""
+        self._look_up(_lookups(received))
+        budget_of(received.message, received.calls)
+
+    def refusal(self, received: Received, error: TransactionError) -> Meta:
+        """What a simulation reports of a transaction that no block can include."""
+        writable, readonly = self._look_up(_lookups(received))
+        balances = [self.svm.get_balance(key) or 0 for key in received.message.account_keys + writable + readonly]
+        return Meta(
+            error=error,
+            pre_balances=balances,
+            post_balances=balances,
+            loaded_writable=[str(key) for key in writable],
+            loaded_readonly=[str(key) for key in readonly],
+        )
 
     def _look_up(self, lookups: list[MessageAddressTableLookup]) -> tuple[list[Pubkey], list[Pubkey]]:
         writable: list[Pubkey] = []
@@ -157,11 +174,17 @@ class Runtime:
 
     def _run(self, received: Received, budget: Budget, payer: Account, meta: Meta) -> dict[Pubkey, Account]:
         """Run the instructions, fill in `meta`, and return the writable accounts as they would be afterwards."""
+        try:
+            asked = budget_from_instructions(received.calls)
+        except Refused:  # Only a v1 transaction gets this far with such instructions.
+            after = self._run(with_stand_ins(received), budget, payer, meta)
+            restore_logs(meta.logs, received.calls)
+            return after
         self._compute.compute_unit_limit = budget.units
         self._compute.heap_size = budget.heap_bytes
         self.svm.with_compute_budget(self._compute)
         # LiteSVM takes only the priority fee that instructions ask for. Programs must see the payer without the rest.
-        uncharged = budget.priority_lamports - budget_from_instructions(received.calls).priority_lamports
+        uncharged = budget.priority_lamports - asked.priority_lamports
         payer_address = received.message.account_keys[0]
         try:
             if uncharged:
@@ -198,6 +221,10 @@ class Runtime:
                 meta.logs[-1:] = [f"Program {program} failed: {describe(cause)}"]
                 meta.units = budget.units
                 return
+
+
+def _lookups(received: Received) -> list[MessageAddressTableLookup]:
+    return received.message.address_table_lookups if isinstance(received.message, MessageV0) else []
 
 
 def _fee_payer(account: Account | None, fee: int) -> Account:
@@ -251,8 +278,7 @@ def _record(result: SimulateResult, meta: Meta) -> None:
 
 
 def _first_instructions(received: Received, count: int) -> VersionedTransaction:
-    message = received.message
-    lookups = message.address_table_lookups if isinstance(message, MessageV0) else []
+    message, lookups = received.message, _lookups(received)
     # LiteSVM treats all versions alike, so v0 can carry the instructions of any.
     cut = MessageV0(
         message.header, message.account_keys, message.recent_blockhash, message.instructions[:count], lookups

@@ -35,6 +35,10 @@ class Filter(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
     data_size: Unsigned | None = None
     memcmp: Memcmp | None = None
 
+    def __post_init__(self) -> None:
+        if (self.data_size is None) == (self.memcmp is None):
+            raise ValueError("Expected either `dataSize` or `memcmp`")
+
 
 class AccountOptions(Options, frozen=True):
     encoding: AccountEncoding | None = None

@@ -22,7 +22,8 @@ Commitment = Literal["processed", "confirmed", "finalized"]
 
 
 class Options(Struct, frozen=True, rename="camel"):
-    commitment: Commitment | None = None
+    commitment: str | None = None
+    """A node reads a level that it does not know, such as the retired "max", as no level."""
     min_context_slot: Unsigned | None = None
 
 

@@ -1,7 +1,8 @@
 """Methods that read the ledger."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
+from msgspec import Meta
 from solders.pubkey import Pubkey
 from solders.signature import Signature
 
@@ -36,7 +37,7 @@ class PageOptions(Options, frozen=True):
 
 class TransactionOptions(Options, frozen=True):
     encoding: TransactionEncoding | None = None
-    max_supported_transaction_version: Unsigned | None = None
+    max_supported_transaction_version: Annotated[int, Meta(ge=0, le=255)] | None = None
 
 
 class BlockOptions(TransactionOptions, frozen=True):
@@ -101,6 +102,9 @@ class HistoryMethods(Methods):
             block["signatures"] = [entry.signature for entry in entries]
         elif options.transaction_details != "none":
             block["transactions"] = [self._render(entry, options) for entry in entries]
+            if options.rewards is False:
+                for each in block["transactions"]:
+                    each["meta"]["rewards"] = None
         return block if options.rewards is False else block | {"rewards": []}
 
     def get_blocks(

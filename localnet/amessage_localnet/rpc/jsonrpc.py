@@ -3,7 +3,7 @@
 import inspect
 import logging
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
 
 import msgspec
 from solders.hash import Hash
@@ -33,11 +33,16 @@ class InvalidParams(RpcError):
         super().__init__(INVALID_PARAMS, message)
 
 
-class _Request(msgspec.Struct):
-    jsonrpc: str
+class _Frame(msgspec.Struct):
+    """The least that a node asks of a request. Anything less is a parse error, for the whole of a batch."""
+
+    id: Annotated[int, msgspec.Meta(ge=0)] | str | msgspec.UnsetType | None = msgspec.UNSET
+
+
+class _Request(_Frame, kw_only=True, forbid_unknown_fields=True):
+    jsonrpc: Literal["2.0"]
     method: str
     params: list[Any] | dict[str, Any] | None = None
-    id: int | str | msgspec.UnsetType | None = msgspec.UNSET
 
 
 def _from_base58(kind: type[Pubkey | Signature | Hash], value: object) -> object:
@@ -71,6 +76,8 @@ class _Method:
             value = params[index] if index < len(params) else None
             if value is None and parameter.default is not parameter.empty:
                 continue
+            if isinstance(value, int) and value >= 1 << 64:  # msgspec cannot state a bound this high.
+                raise InvalidParams(f"Invalid params: {parameter.name}: expected u64.")
             try:
                 arguments[parameter.name] = msgspec.convert(value, parameter.annotation, dec_hook=_from_base58)
             except msgspec.ValidationError as error:
@@ -93,9 +100,10 @@ class Dispatcher:
         """Answer a request or a batch, whatever it holds. A notification has an empty answer."""
         try:
             requests = msgspec.json.decode(body)
+            msgspec.convert(requests, _Frame | list[_Frame])
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             return _failure(None, RpcError(PARSE_ERROR, "Parse error"))
-        if not isinstance(requests, list) or not requests:
+        if not isinstance(requests, list):
             return self._answer(requests)
         replies, size = [], 0
         for request in requests:
@@ -104,11 +112,11 @@ class Dispatcher:
                 size += len(reply)
         return b"[%b]" % b",".join(replies) if replies else b""
 
-    def _answer(self, raw: object, *, overflowing: bool = False) -> bytes:
+    def _answer(self, raw: Json, *, overflowing: bool = False) -> bytes:
         try:
             request = msgspec.convert(raw, _Request)
         except msgspec.ValidationError:
-            return _failure(None, RpcError(INVALID_REQUEST, "Invalid request"))
+            return _failure(raw.get("id"), RpcError(INVALID_REQUEST, "Invalid request"))
         if request.id is msgspec.UNSET:
             self._answer(msgspec.structs.asdict(request) | {"id": None}, overflowing=overflowing)
             return b""
@@ -125,8 +133,6 @@ class Dispatcher:
             return _failure(request.id, RpcError(INTERNAL_ERROR, "Internal error"))
 
     def _call(self, request: _Request) -> object:
-        if request.jsonrpc != "2.0":
-            raise RpcError(INVALID_REQUEST, "Invalid request")
         if request.method not in self.methods:
             raise RpcError(METHOD_NOT_FOUND, "Method not found")
         if isinstance(request.params, dict):

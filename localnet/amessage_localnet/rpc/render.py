@@ -10,7 +10,7 @@ from solders.message import MessageV0, MessageV1
 from solders.pubkey import Pubkey
 from solders.transaction import VersionedTransaction
 
-from amessage_localnet.core.budget import AnyMessage
+from amessage_localnet.core.budget import AnyMessage, overhead_units
 from amessage_localnet.core.failures import TransactionError
 from amessage_localnet.core.ledger import Record
 from amessage_localnet.core.memo import MEMO_PROGRAMS, text_of
@@ -45,7 +45,7 @@ def render_record(record: Record, encoding: TransactionEncoding, max_version: in
             shown = _base58(record.wire)
         case _:
             shown = {"signatures": transaction.signatures, "message": _message(message, meta, keys)}
-    reply = {"transaction": shown, "meta": _meta(meta, keys)}
+    reply = {"transaction": shown, "meta": _meta(message, meta, keys)}
     return reply if max_version is None else reply | {"version": "legacy" if version is None else version}
 
 
@@ -76,7 +76,8 @@ def render_inner_calls(meta: Meta, keys: list[Pubkey] | None) -> list[Json]:
     ]
 
 
-def _meta(meta: Meta, keys: list[Pubkey] | None) -> Json:
+def _meta(message: AnyMessage, meta: Meta, keys: list[Pubkey] | None) -> Json:
+    write_locks = sum(writable_flags(message)) + len(meta.loaded_writable)
     ran = meta.logs or not meta.error  # A transaction that fails to load has null logs and inner instructions.
     shown = render_outcome(meta.error) | {
         "fee": meta.fee_lamports,
@@ -88,6 +89,7 @@ def _meta(meta: Meta, keys: list[Pubkey] | None) -> Json:
         "postTokenBalances": [],
         "rewards": [],
         "computeUnitsConsumed": meta.units,
+        "costUnits": meta.units + overhead_units(message, write_locks=write_locks, loaded_bytes=meta.loaded_bytes),
     }
     if keys is None:
         shown["loadedAddresses"] = render_loaded_addresses(meta)

@@ -13,10 +13,10 @@ from solders.pubkey import Pubkey
 from solders.signature import Signature
 from solders.transaction import VersionedTransaction
 
-from amessage_localnet.core.budget import U64_MAX, AnyMessage, budget_of, fee_lamports
+from amessage_localnet.core.budget import AnyMessage, budget_of, fee_lamports
 from amessage_localnet.core.chain import QueueFull
 from amessage_localnet.core.failures import Malformed, Refused, describe
-from amessage_localnet.core.transaction import Execution, Meta, Received
+from amessage_localnet.core.transaction import Meta, Received
 from amessage_localnet.rpc.accounts import render_account
 from amessage_localnet.rpc.cluster import latest_blockhash
 from amessage_localnet.rpc.common import (
@@ -72,7 +72,7 @@ class SendingMethods(Methods):
             received = Received(transaction)
             try:
                 if options.skip_preflight:
-                    budget_of(received.message, received.calls)  # A malformed budget is reported even so.
+                    self._chain.sanitize(received)  # What is malformed is reported even so.
                 elif (meta := self._chain.simulate(received).meta).error:
                     raise _preflight_failure(received, meta)
                 self._chain.submit(received)
@@ -94,16 +94,7 @@ class SendingMethods(Methods):
             message = _with_blockhash(transaction.message, latest["blockhash"])
             transaction = VersionedTransaction.populate(message, transaction.signatures)
         with _rpc_errors():
-            received = Received(transaction)
-            try:
-                if options.sig_verify and not received.is_signed():
-                    raise Refused("SignatureFailure")
-                execution = self._chain.simulate(received)
-            except Malformed:
-                raise
-            except Refused as refusal:
-                return self._in_context(_simulation(Meta(error=refusal.error)) | extras, options)
-        return self._in_context(_simulation(execution.meta) | self._effects(execution, options) | extras, options)
+            return self._in_context(self._simulate(Received(transaction), options) | extras, options)
 
     def get_fee_for_message(self, data: str, options: Options = DEFAULTS) -> Json:
         message = _decode(data, "base64", from_bytes_versioned)
@@ -117,25 +108,30 @@ class SendingMethods(Methods):
         return self._in_context(fee, options)
 
     def request_airdrop(self, address: Pubkey, lamports: Unsigned, options: Options = DEFAULTS) -> Signature:
-        if lamports > U64_MAX:
-            raise InvalidParams("Invalid params: lamports: expected u64.")
         with _rpc_errors():
             return self._chain.airdrop(address, lamports)
 
-    def _effects(self, execution: Execution, options: SimulateOptions) -> Json:
-        meta = execution.meta
-        shown: Json = {
-            "preBalances": meta.pre_balances,
-            "postBalances": meta.post_balances,
-            "preTokenBalances": [],
-            "postTokenBalances": [],
-            "loadedAddresses": render_loaded_addresses(meta),
-        }
-        if options.inner_instructions:
+    def _simulate(self, received: Received, options: SimulateOptions) -> Json:
+        execution = None
+        try:
+            if options.sig_verify and not received.is_signed():
+                raise Refused("SignatureFailure")
+            execution = self._chain.simulate(received)
+            meta = execution.meta
+        except Malformed:
+            raise
+        except Refused as refusal:
+            meta = self._chain.refusal(received, refusal.error)
+        shown = _simulation(meta) | {"loadedAddresses": render_loaded_addresses(meta)}
+        if meta.error != "SignatureFailure":  # That is found before any account is read.
+            shown |= {"preBalances": meta.pre_balances, "postBalances": meta.post_balances}
+            shown |= {"preTokenBalances": [], "postTokenBalances": []}
+        if options.inner_instructions and execution:
             shown["innerInstructions"] = render_inner_calls(meta, execution.keys)
         if options.accounts:
-            at_most(len(execution.keys), len(options.accounts.addresses), "accounts")
-            after = (execution.changes.get(key) or self._chain.account(key) for key in options.accounts.addresses)
+            addresses, changes = options.accounts.addresses, execution.changes if execution else {}
+            at_most(len(meta.pre_balances), len(addresses), "accounts")
+            after = (changes.get(key) or self._chain.account(key) for key in addresses)
             shown["accounts"] = [render_account(each, "base64") if each and not meta.error else None for each in after]
         return shown
 

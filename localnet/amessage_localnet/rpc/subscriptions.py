@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import count
+from hashlib import sha256
 from typing import Literal
 
 from msgspec import Struct
@@ -57,7 +57,6 @@ class SubscriptionMethods:
     def __init__(self, chain: Chain, active: dict[int, Subscription]) -> None:
         self._chain = chain
         self._active = active
-        self._numbers = count(1)
 
     def slot_subscribe(self) -> int:
         return self._add("slot", lambda block: [{"slot": block.slot, "parent": block.slot - 1, "root": block.slot}])
@@ -70,7 +69,7 @@ class SubscriptionMethods:
             entry = self._chain.ledger.entry(signature)  # It may have landed before the subscription began.
             return [_at(block, {"err": entry.error})] if entry else []
 
-        return self._add("signature", results)
+        return self._add("signature", results, signature, options)
 
     def logs_subscribe(self, wanted: Mentions | Literal["all", "allWithVotes"], options: Options = DEFAULTS) -> int:
         if isinstance(wanted, Mentions) and len(wanted.mentions) != 1:
@@ -83,13 +82,13 @@ class SubscriptionMethods:
                 if isinstance(wanted, str) or wanted.mentions[0] in each.keys
             ]
 
-        return self._add("logs", results)
+        return self._add("logs", results, wanted, options)
 
     def account_subscribe(self, address: Pubkey, options: AccountOptions = ACCOUNT_DEFAULTS) -> int:
         def results(block: Block) -> list[object]:
             return [_at(block, _account(block.changes[address], options))] if address in block.changes else []
 
-        return self._add("account", results)
+        return self._add("account", results, address, options)
 
     def program_subscribe(self, program: Pubkey, options: ProgramOptions = PROGRAM_DEFAULTS) -> int:
         matches = matcher(options)
@@ -101,12 +100,13 @@ class SubscriptionMethods:
                 if account.owner == program and matches(account.data)
             ]
 
-        return self._add("program", results)
+        return self._add("program", results, program, options)
 
-    def _add(self, kind: str, results: Callable[[Block], list[object]]) -> int:
-        if len(self._active) >= MAX_SUBSCRIPTIONS:
+    def _add(self, kind: str, results: Callable[[Block], list[object]], *params: object) -> int:
+        # A node gives equal requests one subscription. Six bytes fit a JavaScript number.
+        number = int.from_bytes(sha256(encode([kind, params])).digest()[:6])
+        if number not in self._active and len(self._active) >= MAX_SUBSCRIPTIONS:
             raise RpcError(INTERNAL_ERROR, "Internal Error: Subscription refused. Node subscription limit reached")
-        number = next(self._numbers)
         self._active[number] = Subscription(kind, results)
         return number
 
