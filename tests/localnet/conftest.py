@@ -2,10 +2,14 @@ from contextlib import closing
 
 import pytest
 
-from amessage_localnet.launch import running
-from tests.localnet.probe import Direct, Remote
+from tests.localnet.probe import Direct
 
 BACKENDS = ["embedded", pytest.param("validator", marks=pytest.mark.validator)]
+
+
+def pytest_collection_modifyitems(items):
+    # A validator keeps a core busy, so the test that starts its own goes before any that starts the shared one.
+    items.sort(key=lambda item: "test_a_chain_resumes_and_leaves_nothing_running[validator]" not in item.nodeid)
 
 
 @pytest.fixture
@@ -13,20 +17,3 @@ def direct():
     """A new embedded chain whose slots the test produces."""
     with closing(Direct()) as probe:
         yield probe
-
-
-@pytest.fixture(scope="module", params=BACKENDS)
-def served(request):
-    """Each backend on the network. A test that uses this holds the embedded chain to what the validator does."""
-    with running(request.param, slot_ms=20 if request.param == "embedded" else 100) as node:
-        yield node
-
-
-@pytest.fixture(scope="module")
-def probe(served):
-    return Remote(served.port)
-
-
-@pytest.fixture
-def payer(probe):
-    return probe.funded()

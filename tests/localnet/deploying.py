@@ -9,7 +9,7 @@ from solders.pubkey import Pubkey
 
 from amessage_localnet.core.genesis import UPGRADEABLE_LOADER
 
-WRITE_BYTES = 1_200  # The loader reads at most 1,232 bytes of an instruction, even in v1.
+WRITE_BYTES = 900
 BUFFER_HEADER_BYTES = 37
 PROGRAM_BYTES = 36
 
@@ -18,9 +18,9 @@ def code_address(program):
     return Pubkey.find_program_address([bytes(program)], UPGRADEABLE_LOADER)[0]
 
 
-def deploy(probe, payer, code):
+def deploy(probe, payer, code, program=None):
     """Returns the address of the immutable program, and the slot it was deployed in."""
-    buffer, program, owner = Keypair(), Keypair(), payer.pubkey()
+    buffer, program, owner = Keypair(), program or Keypair(), payer.pubkey()
 
     def create(key, space):
         lamports = probe.call("getMinimumBalanceForRentExemption", space)
@@ -33,9 +33,13 @@ def deploy(probe, payer, code):
 
     start = [create(buffer, BUFFER_HEADER_BYTES + len(code)), loader(struct.pack("<I", 0), [buffer.pubkey()])]
     probe.land(probe.sign(payer, start, signers=[buffer]))
+    writes = []
     for offset in range(0, len(code), WRITE_BYTES):
         part = code[offset : offset + WRITE_BYTES]
-        probe.land(probe.sign(payer, [loader(struct.pack("<IIQ", 1, offset, len(part)) + part, [buffer.pubkey()])], 1))
+        write = loader(struct.pack("<IIQ", 1, offset, len(part)) + part, [buffer.pubkey()])
+        writes.append(probe.send(probe.sign(payer, [write])))
+    for signature in writes:
+        probe.confirm(signature)
     stored = code_address(program.pubkey())
     written = [owner, stored, program.pubkey(), buffer.pubkey()]
     finish = [

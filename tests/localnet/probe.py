@@ -136,6 +136,7 @@ class Direct(Probe):
 class Remote(Probe):
     def __init__(self, port):
         self.port = port
+        self.url, self.websocket_url = f"http://127.0.0.1:{port}", f"ws://127.0.0.1:{port + 1}"
 
     def request(self, method, path="/", body=None, content_type="application/json"):
         with closing(HTTPConnection("127.0.0.1", self.port, timeout=30)) as connection:

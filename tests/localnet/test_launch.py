@@ -79,27 +79,34 @@ def test_ledger_survives_a_kill(tmp_path):
         assert probe.simulate(probe.sign(alice, [memo(b"?", program)]))["unitsConsumed"] > 0
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
-def test_a_resumed_chain_is_up_to_date_when_it_is_ready(backend, tmp_path):
-    with running(backend, slot_ms=50, ledger=tmp_path) as node:
-        alice = Remote(node.port).funded()
-    with running(backend, slot_ms=50, ledger=tmp_path) as node:
-        assert Remote(node.port).balance(alice.pubkey()) == 10 * SOL
-
-
-@pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda stop: stop.name)
-def test_a_signal_leaves_nothing_running(backend, stop):
-    with localnet(f"--backend={backend}", "--slot-ms=50", "--no-v1") as (process, probe):
-        assert probe.account(V1_GATE) is None
-        process.send_signal(stop)
-        output, notes = process.communicate()
+def assert_stops_cleanly(process, probe, stop):
+    """Returns what the launcher wrote to stderr."""
+    process.send_signal(stop)
+    output, notes = process.communicate()
     assert (process.returncode, output) == (-stop if stop == signal.SIGKILL else 0, b"")
     assert b"Traceback" not in notes
-    assert (b"every network interface" in notes) == (backend == "validator")
     while stop == signal.SIGKILL and is_listening(probe.port):
         time.sleep(0.05)
     assert not is_listening(probe.port)
+    return notes
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_chain_resumes_and_leaves_nothing_running(backend, tmp_path):
+    options = f"--backend={backend}", f"--ledger={tmp_path / 'ledger'}", "--slot-ms=50", "--no-v1"
+    with localnet(*options) as (process, probe):
+        assert probe.account(V1_GATE) is None
+        alice = probe.funded()
+        notes = assert_stops_cleanly(process, probe, signal.SIGTERM)
+    assert (b"every network interface" in notes) == (backend == "validator")
+    with localnet(*options) as (process, probe):
+        assert probe.balance(alice.pubkey()) == 10 * SOL
+        assert_stops_cleanly(process, probe, signal.SIGKILL)
+
+
+def test_ctrl_c_stops_the_chain():
+    with localnet() as (process, probe):
+        assert_stops_cleanly(process, probe, signal.SIGINT)
 
 
 def test_busy_port_is_one_clear_error():
@@ -132,21 +139,30 @@ def test_unusable_ledgers(tmp_path):
 
 
 def test_a_full_disk_stops_the_chain(monkeypatch):
-    def full(*_):
-        raise sqlite3.OperationalError("database or disk is full")
+    def prepare_without_room(ledger, path):
+        prepare(ledger, path)
+        ledger._db.execute("PRAGMA max_page_count = 1")  # SQLite raises this to the pages already in use.
 
-    with pytest.raises(AMessageError, match="disk is full"), running(slot_ms=10) as node:
-        monkeypatch.setattr(Ledger, "append", full)
+    # Only a new ledger is affected: the chain that other tests share is producing slots in this process too.
+    prepare = Ledger._prepare
+    monkeypatch.setattr(Ledger, "_prepare", prepare_without_room)
+    with pytest.raises(AMessageError, match="disk is full"), running(slot_ms=1) as node:
         node.wait()
 
 
 async def test_a_subscriber_that_falls_behind_is_cut_off(monkeypatch):
+    def watch(number):
+        params = [str(bob), {"dataSlice": {"offset": number, "length": 0}}]  # Equal subscriptions would be merged.
+        return {"jsonrpc": "2.0", "id": number, "method": "accountSubscribe", "params": params}
+
+    bob = Keypair().pubkey()
     monkeypatch.setattr(server, "MAX_BACKLOG_BYTES", 2_000)
     with running(slot_ms=10) as node:
         async with aiohttp.ClientSession() as http, http.ws_connect(node.websocket_url) as websocket:
-            await websocket.send_json([{"jsonrpc": "2.0", "id": n, "method": "slotSubscribe"} for n in range(30)])
-            frames = [frame.json() async for frame in websocket]
-        assert [len(frame) for frame in frames] == [30]
+            await websocket.send_json([watch(number) for number in range(20)])
+            assert len(await websocket.receive_json()) == 20
+            Remote(node.port).call("requestAirdrop", bob, SOL)
+            assert [frame async for frame in websocket] == []
         assert Remote(node.port).funded()
 
 

@@ -3,6 +3,7 @@
 import json
 import subprocess
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 from solana.rpc.async_api import AsyncClient
@@ -14,16 +15,34 @@ from solders.rpc.config import RpcTransactionLogsFilterMentions
 from solders.transaction_status import TransactionErrorFieldless
 
 from amessage_localnet.core.memo import MEMO_V3
-from tests.localnet.probe import SOL, memo, pay
+from amessage_localnet.launch import running
+from tests.localnet.conftest import BACKENDS
+from tests.localnet.probe import SOL, Remote, memo, pay
 
 WEB3 = Path(__file__).with_name("web3")
 
 
+@pytest.fixture(scope="module", params=BACKENDS)
+def probe(request, has_v1):
+    if request.param == "validator":
+        yield Remote(urlsplit(request.getfixturevalue("node_url")).port)
+    else:
+        with running(slot_ms=20, v1=has_v1) as node:
+            yield Remote(node.port)
+
+
+@pytest.fixture
+def payer(probe):
+    return probe.funded()
+
+
 @pytest.mark.parametrize("version", ["legacy", 0, 1])
-async def test_solana_py_pays_and_reads_it_back(served, probe, payer, version):
+async def test_solana_py_pays_and_reads_it_back(probe, payer, version, has_v1):
+    if version == 1 and not has_v1:
+        pytest.skip("needs transaction v1")
     bob = Keypair().pubkey()
     transaction = probe.sign(payer, [pay(payer, bob, SOL), memo(b"hi", MEMO_V3)], version)
-    async with AsyncClient(served.url, Confirmed) as client:
+    async with AsyncClient(probe.url, Confirmed) as client:
         assert (await client.simulate_transaction(transaction)).value.err is None
         signature = (await client.send_transaction(transaction)).value
         await client.confirm_transaction(signature, Confirmed, sleep_seconds=0.02)
@@ -40,8 +59,8 @@ async def test_solana_py_pays_and_reads_it_back(served, probe, payer, version):
         assert caught.value.args[0].data.err == TransactionErrorFieldless.AlreadyProcessed
 
 
-async def test_solana_py_reads_the_cluster(served, probe):
-    async with AsyncClient(served.url, Confirmed) as client:
+async def test_solana_py_reads_the_cluster(probe):
+    async with AsyncClient(probe.url, Confirmed) as client:
         assert await client.is_connected()
         assert (await client.get_version()).value.solana_core.startswith("4.")
         assert str((await client.get_genesis_hash()).value) == probe.call("getGenesisHash")
@@ -52,10 +71,10 @@ async def test_solana_py_reads_the_cluster(served, probe):
         assert (await client.get_block(slot, max_supported_transaction_version=1)).value.parent_slot == parent
 
 
-async def test_solana_py_subscriptions(served, probe, payer):
+async def test_solana_py_subscriptions(probe, payer):
     bob = Keypair().pubkey()
     transaction = probe.sign(payer, [pay(payer, bob, SOL), memo(b"hi")])
-    async with SolanaWsClient(served.websocket_url) as socket:
+    async with SolanaWsClient(probe.websocket_url) as socket:
         logs = await socket.logs_subscribe(filter_=RpcTransactionLogsFilterMentions(bob), commitment=Confirmed)
         account = await socket.account_subscribe(pubkey=bob, commitment=Confirmed, encoding="base64")
         signature = await socket.signature_subscribe(signature=transaction.signatures[0], commitment=Confirmed)
@@ -76,8 +95,8 @@ async def test_solana_py_subscriptions(served, probe, payer):
 
 @pytest.mark.interop
 @pytest.mark.skipif(not (WEB3 / "node_modules").is_dir(), reason="needs `npm ci` in tests/localnet/web3")
-def test_web3_js(served):
-    output = subprocess.check_output(["node", WEB3 / "pay.js", served.url], timeout=60)
+def test_web3_js(probe):
+    output = subprocess.check_output(["node", WEB3 / "pay.js", probe.url], timeout=60)
     assert json.loads(output) == {
         "balance": 3 * SOL,
         "notifiedBalance": SOL,
