@@ -10,7 +10,7 @@ from solders.pubkey import Pubkey
 from amessage.agent import mail, orders, posting
 from amessage.agent.posting import Posting
 from amessage.agent.session import Session
-from amessage.errors import AMessageError, UsageError
+from amessage.errors import AMessageError, NodeError, UsageError
 from amessage.protocol import escrow as escrow_program
 from amessage.protocol.amounts import Amount, Sol
 from amessage.protocol.envelope import local_id
@@ -157,4 +157,7 @@ async def _submit(session: Session, known: Escrow, account: Account, order: Orde
             f"It is {account.state} until {until:%Y-%m-%d %H:%M:%S} UTC: see `amessage escrow show {known.id}`."
         )
         raise AMessageError(error.code, error.description, resolution) from None
-    return await escrow(session, known)
+    try:
+        return await escrow(session, known)
+    except NodeError:  # The move has landed and is stored. An error now would say that it had not.
+        return await escrow(session, known, offline=True)
