@@ -16,9 +16,12 @@ T = TypeVar("T")
 
 BLOCK_NOT_AVAILABLE, NODE_UNHEALTHY, NODE_BEHIND, STORAGE_UNREACHABLE, INTERNAL = -32004, -32005, -32016, -32019, -32603
 PASSING_ERRORS = {BLOCK_NOT_AVAILABLE, NODE_UNHEALTHY, NODE_BEHIND, STORAGE_UNREACHABLE, INTERNAL}
+NO_HISTORY = -32011
 THROTTLED = {429, -32429}
 RETRY_DELAYS_SECONDS = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2)
 THROTTLE_PATIENCE_SECONDS = 120
+THROTTLE_FAILOVER_SECONDS = 15  # Longer than a public node's window: by then it is out of quota, not just busy.
+SHARED_POLL_SECONDS = 0.4
 
 
 class RpcError(NodeError):
@@ -83,7 +86,9 @@ class Rpc:
     @property
     def poll_seconds(self) -> float:
         """A distant node is a shared one, with rate limits. One on this machine can be asked all the time."""
-        return min(max(10 * self._round_trip_seconds, 0.01), 0.4)
+        if self._resume_at:  # It has throttled us, and polling must leave room for the calls that decide something.
+            return SHARED_POLL_SECONDS
+        return min(max(10 * self._round_trip_seconds, 0.01), SHARED_POLL_SECONDS)
 
     async def identify(self) -> Hash:
         """The genesis hash. From here on, a node with any other is refused."""
@@ -112,19 +117,24 @@ class Rpc:
                 self._resume_at[endpoint, method] = asyncio.get_running_loop().time() + pause
                 if (waited := waited + pause) > THROTTLE_PATIENCE_SECONDS or not patient:
                     raise
-            except (NoNode, ClusterChanged) as error:
+                if waited > THROTTLE_FAILOVER_SECONDS:
+                    self._fail_over(endpoint)
+            except (NodeError, ClusterChanged) as error:
+                number = error.number if isinstance(error, RpcError) else None
+                if number is not None and number not in (*PASSING_ERRORS, NO_HISTORY):
+                    raise
                 self._fail_over(endpoint)
+                if not repeatable and not isinstance(error, NoNode | ClusterChanged):
+                    raise
+                if isinstance(error, Unanswered) or number in PASSING_ERRORS:
+                    if (delay := next(delays, None)) is None:
+                        raise
+                    await asyncio.sleep(delay)
+                    continue
                 unusable.append(error)
                 if len(unusable) >= len(self.endpoints):
-                    # While a node is merely down, our cluster may still come back.
-                    raise next((each for each in unusable if isinstance(each, NoNode)), error) from None
-            except (Unanswered, RpcError) as error:
-                if isinstance(error, RpcError) and error.number not in PASSING_ERRORS:
-                    raise
-                self._fail_over(endpoint)
-                if not repeatable or (delay := next(delays, None)) is None:
-                    raise
-                await asyncio.sleep(delay)
+                    # While some node is merely down, our cluster may still come back.
+                    raise next((each for each in unusable if isinstance(each, NodeError)), error) from None
 
     async def call_once(self, endpoint: Endpoint, shape: type[T], method: str, *params: object) -> T:
         """One try at one node, which is known to be on our cluster."""

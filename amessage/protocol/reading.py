@@ -62,11 +62,6 @@ class Reading(Struct):
     rejections: list[str] = field(default_factory=list)
     tags: dict[tuple[Pubkey, Pubkey], bytes] = field(default_factory=dict)
 
-    def deposit_lamports(self, post: Post) -> int:
-        """What the post seems to have put in escrow, before its program is verified."""
-        opened = (move for move in self.moves if move.move is Move.OPEN and move.address == post.escrow_address)
-        return sum(ARGUMENTS[Move.OPEN].unpack(move.arguments)[1] for move in opened)
-
 
 def read(observed: Observed) -> Reading:
     reading = Reading()

@@ -22,7 +22,7 @@ def record(index: Index, transaction: int, ordinal: int, move: EscrowMove) -> No
     values = [address, transaction, ordinal, program, move.move.value, codec.dump(move)]
     index.run("INSERT OR IGNORE INTO escrow_moves VALUES (?, ?, ?, ?, ?, ?)", values)
     if move.move is Move.OPEN:
-        index.run("INSERT INTO programs VALUES (?, NULL, 0) ON CONFLICT DO UPDATE SET checked = 0", [program])
+        index.run("INSERT INTO programs VALUES (?, NULL, 0, 1) ON CONFLICT DO UPDATE SET due = 1", [program])
     moves = index.rows(
         """
         SELECT detail, signature, slot FROM escrow_moves JOIN transactions ON seq = in_transaction
@@ -92,7 +92,7 @@ def _apply(escrow: dict[str, Any], move: EscrowMove, signature: str) -> None:
 
 
 def unchecked_programs(index: Index, limit: int) -> list[str]:
-    query = "SELECT address FROM programs WHERE NOT checked AND deployed_slot IS NULL LIMIT ?"
+    query = "SELECT address FROM programs WHERE due AND deployed_slot IS NULL LIMIT ?"
     return [row[0] for row in index.rows(query, [limit])]
 
 
@@ -102,11 +102,15 @@ def deployed_slot(index: Index, program: str) -> int | None:
     return slot
 
 
+def is_refused(index: Index, program: str) -> bool:
+    return bool(index.value("SELECT refused FROM programs WHERE address = ?", [program]))
+
+
 def save_verdict(index: Index, program: str, slot: int | None) -> None:
     index.run(
-        "INSERT INTO programs VALUES (?, ?, 1) ON CONFLICT DO UPDATE "
-        "SET checked = 1, deployed_slot = coalesce(deployed_slot, excluded.deployed_slot)",
-        [program, slot],
+        "INSERT INTO programs VALUES (?, ?, ?, 0) ON CONFLICT DO UPDATE "
+        "SET due = 0, refused = excluded.refused, deployed_slot = coalesce(deployed_slot, excluded.deployed_slot)",
+        [program, slot, slot is None],
     )
 
 

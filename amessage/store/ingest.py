@@ -105,7 +105,7 @@ class Ingest:
             return arrival
         key = chunks.body_key(post.sender, post.body_hash)
         if (joined := chunks.join(self._index, key, post.parcel)) is None:
-            self._set_aside(arrival, key, None)
+            self._set_aside(arrival, key, post.parcel.manifest.length - len(post.parcel.data), None)
             chunks.fetch_evicted(self._index, key)
             return None
         parcel = replace(post.parcel, manifest=None, data=joined.data)
@@ -113,7 +113,12 @@ class Ingest:
         return arrival._replace(post=whole, chunk_signatures=joined.signatures)
 
     def _finish_waiting(self, key: str) -> None:
-        for (blob,) in self._index.rows("DELETE FROM parcels WHERE body = ? RETURNING arrival", [key]):
+        take = """
+            DELETE FROM parcels WHERE rowid = (
+                SELECT parcels.rowid FROM parcels JOIN bodies USING (body) WHERE body = ? AND chunk_bytes <= bytes
+            ) RETURNING arrival
+        """
+        for (blob,) in self._index.rows(take, [key]):
             self._accept(codec.load(blob, Arrival))
 
     def _open(self, arrival: Arrival) -> None:
@@ -125,7 +130,7 @@ class Ingest:
         data = post.parcel.data
         if post.parcel.wraps:
             if (unsealed := self._unseal(post, post.parcel.wraps, data)) is None:
-                self._set_aside(arrival, None, self._store(arrival, None, False, None))
+                self._set_aside(arrival, None, None, self._store(arrival, None, False, None))
                 return
             data, content_key = unsealed
         envelope = body.unpack(data, post.sender, post.targets, self._genesis)
@@ -207,9 +212,9 @@ class Ingest:
         query = "UPDATE payments SET message = ? WHERE in_transaction = ? AND item = ?"
         self._index.run(query, (message, arrival.transaction, arrival.post.item))
 
-    def _set_aside(self, arrival: Arrival, body_key: str | None, message: int | None) -> None:
-        values = arrival.transaction, arrival.post.item, body_key, message, codec.dump(arrival)
-        self._index.run("INSERT OR REPLACE INTO parcels VALUES (?, ?, ?, ?, ?)", values)
+    def _set_aside(self, arrival: Arrival, body_key: str | None, chunk_bytes: int | None, message: int | None) -> None:
+        values = arrival.transaction, arrival.post.item, body_key, chunk_bytes, message, codec.dump(arrival)
+        self._index.run("INSERT OR REPLACE INTO parcels VALUES (?, ?, ?, ?, ?, ?)", values)
 
     def _note(self, transaction: int, problem: str) -> None:
         self._index.run("UPDATE transactions SET note = ? WHERE seq = ? AND status = 'read'", [problem, transaction])

@@ -3,7 +3,9 @@
 from collections.abc import Collection
 
 from amessage.protocol.amounts import sol
+from amessage.protocol.escrow import ARGUMENTS, Move
 from amessage.protocol.reading import Post, Reading
+from amessage.store import escrows
 from amessage.store.config import Config
 from amessage.store.index import Index
 
@@ -27,12 +29,21 @@ class Screen:
         paid = [payment for payment in reading.payments if payment.item == post.item]
         offered = sum(payment.lamports for payment in paid if str(payment.payee) in self._own)
         direct = any(str(target) in self._own for target in post.targets)
-        reason = None
-        if direct and offered + reading.deposit_lamports(post) < self._config.stranger_minimum_lamports:
+        deposited, reason = self._deposit_lamports(post, reading), None
+        if direct and offered + deposited < self._config.stranger_minimum_lamports:
             reason = f"a stranger paid less than {sol(self._config.stranger_minimum_lamports)}"
-        elif not paid and not reading.deposit_lamports(post) and self._over_rate(sender, block_time):
+        elif not paid and not deposited and self._over_rate(sender, block_time):
             reason = f"a stranger sent over {self._config.stranger_rate} unpaid messages in a minute"
         return None if reason and self._was_written_to(sender) else reason
+
+    def _deposit_lamports(self, post: Post, reading: Reading) -> int:
+        """A program is checked after its first escrow is stored, so it has the benefit of the doubt until then."""
+        return sum(
+            ARGUMENTS[Move.OPEN].unpack(move.arguments)[1]
+            for move in reading.moves
+            if (move.move, move.address) == (Move.OPEN, post.escrow_address)
+            and not escrows.is_refused(self._index, str(move.program))
+        )
 
     def _over_rate(self, sender: str, block_time: int | None) -> bool:
         """Minutes are the chain's, so catching up on a long absence is not a flood."""

@@ -1,11 +1,12 @@
 import asyncio
 import random
+from dataclasses import replace
 
 import pytest
 from solders.pubkey import Pubkey
 
 from amessage import Sol
-from amessage.agent import orders, programs
+from amessage.agent import orders, programs, settings
 from amessage.chain.deployments import Deployer
 from amessage.chain.releases import ESCROW
 from amessage.protocol import escrow
@@ -184,6 +185,12 @@ async def test_an_untrustworthy_deployment_is_neither_funded_nor_served(agents, 
     with refused("unverified_program") as error:
         await bob.use_program(deployer.address)
     assert flaw in error.value.description
+
+    settings.change(bob.home, "stranger-minimum", "0.001")
+    parcel = await public_parcel(mallory, bob, "more work")
+    opening = escrow.call(deployer.address, replace(terms, request_hash=parcel.body_hash), Move.OPEN, pubkey(mallory))
+    await land_drafts(mallory, await draft_of(mallory, parcel, opening))
+    assert (await bob.sync()).dropped_transactions == 1
 
 
 async def test_a_deposit_for_another_request_is_not_credited_to_this_one(pair):

@@ -1,16 +1,17 @@
 """Nodes that go away, come back as another cluster, or turn out to be mainnet; and a machine that sleeps."""
 
 import asyncio
+import json
 import time
 from contextlib import ExitStack, aclosing
 
 import pytest
 
 from amessage.chain.endpoints import PUBLIC_GENESIS
-from amessage.chain.transport import Interrupted, Unreachable
+from amessage.chain.transport import Interrupted, Reply, Unreachable
 from amessage.store.budgets import MAINNET_LIMITS
 from amessage_localnet.launch import running
-from tests.support import Cli, always, error, eventually, lamports, received, refused, result
+from tests.support import Cli, always, error, eventually, lamports, received, refused, result, texts
 
 NOWHERE = "http://127.0.0.1:1"
 
@@ -48,6 +49,23 @@ async def test_urls_fail_over_in_the_middle_of_a_send_and_only_within_the_cluste
         down.add(urls[3])
         with refused("node_unreachable"):
             await alice.balance()
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [Reply(403, b"Forbidden"), Reply(429, b"", "60"), Reply(200, json.dumps(error(-32011, "No history")).encode())],
+    ids=["a revoked key", "no quota", "no history"],
+)
+async def test_a_useless_node_gives_way_to_the_next(pair, connect, spoiler, node_url, answer):
+    alice, bob = pair
+    await alice.send(bob.address, "hello")
+    post = spoiler.post
+
+    async def unless_first(endpoint, request):
+        return answer if "first" in endpoint.url and b"ForAddress" in request else await post(endpoint, request)
+
+    spoiler.post = unless_first
+    assert await texts(await connect("bob", url=f"{node_url}/?first,{node_url}", transport=spoiler), 1) == ["hello"]
 
 
 async def test_a_reset_ledger_keeps_the_old_mail_and_tells_the_user(agents, tmp_path):

@@ -96,11 +96,12 @@ CREATE TABLE parcels ( -- Messages that cannot be opened yet.
     in_transaction INTEGER NOT NULL REFERENCES transactions (seq),
     item INTEGER NOT NULL,
     body TEXT, -- Set while chunks are missing.
+    chunk_bytes INTEGER, -- How much of it went ahead in chunks.
     message INTEGER UNIQUE REFERENCES messages (seq), -- Set while the key is missing.
     arrival BLOB NOT NULL,
     PRIMARY KEY (in_transaction, item)
 );
-CREATE INDEX parcels_by_body ON parcels (body) WHERE body IS NOT NULL;
+CREATE INDEX parcels_by_body ON parcels (body, chunk_bytes) WHERE body IS NOT NULL;
 
 CREATE TABLE bodies ( -- Messages of which only some chunks are here.
     body TEXT PRIMARY KEY, -- The sender, a colon, and the start of the body's hash.
@@ -128,7 +129,8 @@ CREATE TABLE disclosures ( -- Content keys that a party to a dispute has handed 
 CREATE TABLE programs (
     address TEXT PRIMARY KEY,
     deployed_slot INTEGER, -- NULL unless it is an immutable release of ours.
-    checked INTEGER NOT NULL
+    refused INTEGER NOT NULL DEFAULT 0, -- It has failed a check.
+    due INTEGER NOT NULL -- A new escrow asks for a check: the program may have been made immutable since.
 );
 
 CREATE TABLE escrow_moves (
