@@ -54,7 +54,8 @@ class Workload:
         stories = [self.plain, self.plain, self.plain, self.escrowed, self.escrowed, self.escrowed]
         stories += [self.on_trust, self.transfer, self.batch, self.broadcast]
         while len(self.operations) < self._count:
-            await self.dice.choice(stories)(*self.dice.sample(self.world.agents, 3))
+            if not self.world.node_is_down:  # Or most operations would end at their first request.
+                await self.dice.choice(stories)(*self.dice.sample(self.world.agents, 3))
             await asyncio.sleep(self.dice.uniform(0, 2))
 
     async def listen(self, agent):
