@@ -57,7 +57,8 @@ class Evidence:
     def escrows(self):
         """By the number of the operation that opened them."""
         numbers = {post.landed.signature: post.number for post in self.oracle.posts}
-        return _grouped(self.oracle.escrows, lambda escrow: numbers[escrow.moves[0][1].signature])
+        whole = (each for each in self.oracle.escrows if each.moves[0][1].signature not in self.oracle.torn)
+        return _grouped(whole, lambda escrow: numbers[escrow.moves[0][1].signature])
 
     def landings(self, operation):
         if operation.text:
@@ -91,6 +92,8 @@ def each_payment_once(evidence):
     meant = {_transfer(operation) for operation in evidence.operations if operation.kind == "transfer"}
     for transfer in sorted(evidence.oracle.transfers.keys() - meant):
         yield f"nobody asked for the transfer {transfer}"
+    for signature in evidence.oracle.torn:
+        yield f"{signature} ends a message whose chunks had not all landed"
 
 
 def sent_means_landed(evidence):

@@ -85,6 +85,8 @@ class Oracle:
         self._secrets = {str(key.pubkey()): SigningKey(key.secret()).to_curve25519_private_key() for key in keys}
         self._chunks = defaultdict(dict)
         self.posts, self.escrows = [], []
+        self.torn = []
+        """The signatures of last transactions that landed before all their chunks had."""
         self.transfers = Counter()
         """How often each (payer, payee, lamports) was made, beyond what its transaction's messages account for."""
         self._digest = sha256()
@@ -125,8 +127,8 @@ class Oracle:
         table = [landed.signer, SYSTEM] + [b58encode(frame.read(32)).decode() for _ in range(count)]
         while head := frame.read(3):
             record = io.BytesIO(frame.read(int.from_bytes(head[1:], "little")))
-            if head[0] == 1:
-                yield self._parcel(landed, record, table)
+            if head[0] == 1 and (post := self._parcel(landed, record, table)):
+                yield post
             elif head[0] == 2:
                 record.read(record.read(1)[0])
                 body_id, offset = take(record, "<8sI")
@@ -136,10 +138,12 @@ class Oracle:
         flags, count = take(record, "<BB")
         amounts = {table[index]: lamports for index, lamports in (take(record, "<BQ") for _ in range(count))}
         wraps = record.read(32 + 48 * (1 + count)) if flags & 1 else b""
-        chunks = []
-        if flags & 2:
-            chunks = [chunk for _, chunk in sorted(self._chunks[take(record, "<32sIQ")[0][:8]].items())]
+        body_hash = take(record, "<32sIQ")[0] if flags & 2 else b""
+        chunks = [chunk for _, chunk in sorted(self._chunks[body_hash[:8]].items())]
         body = b"".join(piece for piece, _ in chunks) + record.read()
+        if body_hash and sha256(body).digest() != body_hash:
+            self.torn.append(landed.signature)
+            return None
         if wraps:
             content_key = Box(self._secrets[landed.signer], PublicKey(wraps[:32])).decrypt(wraps[32:80], bytes(24))
             body = SecretBox(content_key).decrypt(body, bytes(24))

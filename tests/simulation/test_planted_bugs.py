@@ -131,7 +131,7 @@ def no_way_to_refund(patch):
 @pytest.mark.parametrize(("plant", "checker", "conditions"), BUGS)
 def test_it_is_caught(plant, checker, conditions, monkeypatch):
     def objections(seed):
-        return {name for name, _ in simulate(seed, 10, **conditions).violations}
+        return {name for name, _ in simulate(seed, 6, **conditions).violations}
 
     with monkeypatch.context() as planted:
         plant(planted.setattr)

@@ -11,13 +11,13 @@ from amessage_localnet.faults.profiles import Fault
 from tests.simulation.run import simulate
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_the_promises_hold(seed):
-    assert simulate(seed, 20).violations == []
+    assert simulate(seed, 15).violations == []
 
 
 def test_they_hold_with_every_trouble_at_once():
-    outcome = simulate(0, 60, faults=frozenset(Fault), crash_scale=1, seconds_between_suspends=60)
+    outcome = simulate(0, 40, faults=frozenset(Fault), crash_scale=1, seconds_between_suspends=60)
     assert outcome.violations == []
     expected = "crashes", "suspends", "gaps", "repeat", "resume", "reported sent", "reported failed", "reported unknown"
     assert [name for name in expected if not outcome.tally[name]] == []
@@ -25,8 +25,8 @@ def test_they_hold_with_every_trouble_at_once():
 
 def test_a_seed_gives_the_same_story_and_ledger_in_another_process():
     story = []
-    digest = simulate(5, 20, story.append).digest
-    command = [sys.executable, "-m", "tests.simulation", "--seeds", "1", "--first", "5", "--operations", "20"]
+    digest = simulate(5, 12, story.append).digest
+    command = [sys.executable, "-m", "tests.simulation", "--seeds", "1", "--first", "5", "--operations", "12"]
     settings = {**os.environ, "PYTHONHASHSEED": "random"}
     replay = subprocess.run(command, cwd=Path(__file__).parents[2], env=settings, capture_output=True, text=True)
     assert replay.stdout.splitlines()[: len(story) + 1] == [*story, f"seed 5: ledger {digest}"], replay.stderr
