@@ -51,6 +51,7 @@ def describe(error: Any) -> str:
 async def after_expiry(node: Node, attempts: Sequence[Signed]) -> dict[str, Status | Absence]:
     """The fate of each attempt whose blockhash has run out. The others, and any still in doubt, are left out."""
     finalized = await node.finalized()
+    # Strictly above: a validator still takes a transaction in the block after its last valid height.
     expired = [attempt for attempt in attempts if finalized.block_height > attempt.last_valid_height]
     fates: dict[str, Status | Absence] = {}
     for start in range(0, len(expired), STATUSES_PER_CALL):
@@ -62,7 +63,7 @@ async def after_expiry(node: Node, attempts: Sequence[Signed]) -> dict[str, Stat
         for attempt, status in zip(page, searched.value, strict=True):
             if status is not None:
                 fates[attempt.signature] = status
-            elif searched.context.slot >= finalized.absolute_slot:
+            elif searched.context.slot >= finalized.absolute_slot:  # A node that is behind proves nothing.
                 reaches_back = first_slot <= attempt.signed_slot
                 fates[attempt.signature] = Absence.EXPIRED if reaches_back else Absence.UNKNOWABLE
     return fates
