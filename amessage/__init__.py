@@ -5,7 +5,10 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from amessage.agent.blocking import Client
-    from amessage.agent.client import Answer, AsyncClient, Declined
+    from amessage.agent.client import AsyncClient
+    from amessage.agent.conversing import Answer, Declined
+    from amessage.agent.selling.agent import Agent
+    from amessage.agent.selling.service import Job, Quote, Refusal, Result
     from amessage.errors import AMessageError, NodeError, OutcomeUnknown, UsageError
     from amessage.protocol.amounts import Sol
     from amessage.protocol.attachments import Attachment
@@ -14,6 +17,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "AMessageError",
+    "Agent",
     "Answer",
     "AsyncClient",
     "Attachment",
@@ -21,14 +25,28 @@ __all__ = [
     "Declined",
     "Escrow",
     "Home",
+    "Job",
     "Message",
     "NodeError",
     "OutcomeUnknown",
+    "Quote",
+    "Refusal",
+    "Result",
     "Sol",
     "UsageError",
 ]
 # Tried in this order, so a name costs no more imports than it needs and short commands stay quick.
-_MODULES = ("errors", "protocol.amounts", "store.home", "store.models", "agent.client", "agent.blocking")
+_MODULES = (
+    "errors",
+    "protocol.amounts",
+    "store.home",
+    "store.models",
+    "agent.conversing",
+    "agent.client",
+    "agent.blocking",
+    "agent.selling.service",
+    "agent.selling.agent",
+)
 
 
 def __getattr__(name: str) -> object:

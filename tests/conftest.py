@@ -56,7 +56,13 @@ async def connect(tmp_path, node_url):
 
         async def open_client(home, **options):
             notices = []
-            options = {"url": node_url, "home": tmp_path / home, "on_notice": notices.append, **options}
+            options = {
+                "url": node_url,
+                "home": tmp_path / home,
+                "on_notice": notices.append,
+                "auto_settle": False,
+                **options,
+            }
             client = await stack.enter_async_context(AsyncClient(**options))
             client.notices = notices
             return client

@@ -1,51 +1,31 @@
 """The asynchronous client. Each method is written once, in the module that its subject belongs to."""
 
 from collections.abc import Awaitable, Callable, Coroutine
-from dataclasses import dataclass
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from amessage.agent import doctor, mail, orders, posting, programs, replying, sending, settling, signing, upkeep, wallet
-from amessage.agent.session import Session
-from amessage.errors import AMessageError
-from amessage.protocol.amounts import Duration, Sol, seconds
-from amessage.protocol.canonical import Json
-from amessage.protocol.text import one_line
-from amessage.store.home import Who
+from amessage.agent import (
+    caretaker,
+    conversing,
+    coordinating,
+    doctor,
+    mail,
+    market,
+    orders,
+    posting,
+    programs,
+    replying,
+    sending,
+    settling,
+    signing,
+    upkeep,
+    wallet,
+)
+from amessage.agent.session import Link, Session
 from amessage.store.journal import Order
-from amessage.store.models import Message
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Answer:
-    request: Message
-    response: Message
-
-    @property
-    def result(self) -> Any:
-        return self.response.result
-
-    @property
-    def charged(self) -> Sol:
-        escrow = self.response.escrow
-        return Sol.from_lamports(escrow.charged_lamports) if escrow else self.request.paid - self.response.paid
-
-    @property
-    def refunded(self) -> Sol:
-        escrow = self.response.escrow
-        return Sol.from_lamports(escrow.refunded_lamports) if escrow else self.response.paid
-
-
-class Declined(AMessageError):
-    """The provider answered with an error."""
-
-    def __init__(self, answer: Answer) -> None:
-        description = f"The provider declined: {one_line(answer.response.text or 'it gave no reason', 300)}"
-        super().__init__("declined", description, f"{answer.refunded} SOL came back.")
-        self.answer = answer
 
 
 def _planned(
@@ -60,20 +40,12 @@ def _planned(
     return method
 
 
-async def request(
-    session: Session, /, to: Who, action: str, params: Json | None = None, *, timeout: Duration = "10m", **options: Any
-) -> Answer:
-    """Send and wait for the answer. Takes the options of `send`, and raises `Declined` if the answer is an error."""
-    seconds(timeout)
-    sent = await posting.post(session, await sending.plan_send(session, to, action=action, params=params, **options))
-    answer = Answer(sent, await mail.wait(session, sent, timeout=timeout))
-    if answer.response.type == "error":
-        raise Declined(answer)
-    return answer
-
-
 class AsyncClient(Session):
     """Everything the CLI does. Use it with `async with`."""
+
+    def _linked(self, link: Link) -> None:
+        if self.auto_settle:
+            link.keep_running(caretaker.look_after(link, lambda: [self] if self.has_key else []))
 
     send = _planned(sending.plan_send, posting.post)
     reply = _planned(replying.plan_reply, posting.post)
@@ -84,14 +56,24 @@ class AsyncClient(Session):
     estimate_reply = _planned(replying.plan_reply, orders.estimate)
     estimate_broadcast = _planned(sending.plan_broadcast, orders.estimate)
     estimate_transfer = _planned(wallet.plan_transfer, orders.estimate)
-    request = request
+    accept = _planned(conversing.plan_accept, posting.post)
+    estimate_accept = _planned(conversing.plan_accept, orders.estimate)
+
+    request = conversing.request
+    wait = conversing.wait
+    outcome = conversing.outcome
+    gather = conversing.gather
+    thread = conversing.thread
+    owed = conversing.owed
+    services = market.services
+    auction = coordinating.auction
+    vote = coordinating.vote
 
     sync = mail.sync
     inbox = mail.inbox
     listen = mail.listen
     history = mail.history
     show = mail.show
-    wait = mail.wait
     unallocated = mail.unallocated
 
     escrows = settling.escrows

@@ -17,13 +17,17 @@ def present(**fields: object) -> Json:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def attached(files: Files) -> list[Json] | None:
+def loaded(files: Files) -> list[Attachment]:
     def load(file: StrPath | Attachment) -> Attachment:
         if isinstance(file, Attachment):
             return file
         return Attachment(Path(file).name, read_limited(Path(file), limits.ENVELOPE_BYTES))
 
-    return [load(file).to_json() for file in ([files] if isinstance(files, str) else files)] or None
+    return [load(file) for file in ([files] if isinstance(files, str) else files)]
+
+
+def attached(files: Files) -> list[Json] | None:
+    return [file.to_json() for file in loaded(files)] or None
 
 
 def parameters(params: Json | None, text_name: str, text: str | None) -> Json:

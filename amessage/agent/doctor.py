@@ -113,7 +113,8 @@ async def _features(link: Link) -> AsyncIterator[Finding]:
     subscribed = asyncio.Event()
     listener = asyncio.create_task(wakeups.listen(link.node, [str(MEMO_V1)], lambda *_: subscribed.set()))
     with suppress(TimeoutError):
-        await asyncio.wait_for(subscribed.wait(), SOCKET_SECONDS)
+        async with asyncio.timeout(SOCKET_SECONDS):
+            await subscribed.wait()
     listener.cancel()
     await asyncio.wait([listener])
     slower = None if subscribed.is_set() else "Mail still arrives by polling, up to 2 s later."

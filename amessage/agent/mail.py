@@ -1,14 +1,10 @@
 """Reading mail. Each call catches up with the chain first, unless it is told not to."""
 
-import asyncio
 import time
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
 
 from amessage.agent.session import Session
-from amessage.errors import AMessageError, OutcomeUnknown
-from amessage.protocol.amounts import Duration, seconds
-from amessage.protocol.escrow import State
 from amessage.store import queries
 from amessage.store.home import Who
 from amessage.store.index import Backlog, Index
@@ -110,36 +106,6 @@ async def show(session: Session, message: str | Message, *, offline: bool = Fals
     if found := found or queries.find(await current_index(session, offline), session.address, wanted):
         return found
     raise queries.not_found(wanted)
-
-
-async def wait(session: Session, request: str | Message, *, timeout: Duration = "10m") -> Message:
-    """The answer to a request: a response, a completion or an error, from someone who was asked."""
-    timeout_seconds, link = seconds(timeout), await session.link()
-    asked = request if isinstance(request, Message) else await show(session, request)
-    watched = {asked.sender: 0} | dict.fromkeys(asked.recipients if asked.wire == "json" else (), asked.slot)
-    try:
-        async with (
-            asyncio.timeout(timeout_seconds or None),
-            aclosing(link.follower.changes(lambda: watched, asked.message_id)) as changes,
-        ):
-            async for _ in changes:
-                if answer := queries.answer_to(link.index, session.address, asked):
-                    return answer
-                if not timeout_seconds:
-                    break
-                _check_not_refunded(link.index, session, asked)
-    except TimeoutError:
-        pass
-    description = f"{asked.id} was sent, but no answer came within {timeout_seconds:g} s."
-    raise OutcomeUnknown("timeout", description, f"Do not send it again: go on with `amessage wait {asked.id}`.")
-
-
-def _check_not_refunded(index: Index, session: Session, asked: Message) -> None:
-    now = queries.by_id(index, session.address, asked.id) if asked.escrow else None
-    if now and now.escrow and now.escrow.state is State.REFUNDED:
-        raise AMessageError(
-            "refunded", f"{asked.id} was refunded without an answer.", "Ask again, or ask another agent."
-        )
 
 
 async def unallocated(session: Session, *, offline: bool = False) -> list[Unallocated]:

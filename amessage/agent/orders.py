@@ -100,7 +100,7 @@ async def carry_out(session: Session, seq: int) -> Entry:
         raise OutcomeUnknown("outcome_unknown", description, resolution)
     link.journal.retry(seq, link.default_limits, time.time())
     try:
-        return await link.outbox.carry_out(seq, session.send_timeout_seconds, session.on_progress)
+        return await link.outbox(session.identity.key).carry_out(seq, session.send_timeout_seconds, session.on_progress)
     except asyncio.CancelledError:
         [entry] = link.journal.entries([seq])
         if entry.state == "pending":

@@ -1,12 +1,13 @@
 """Which escrow program this home funds on this cluster: checking one, adopting one, deploying one."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import dataclass
 
 import msgspec
 from solders.pubkey import Pubkey
 
-from amessage.agent import orders, posting
+from amessage.agent import market, orders, posting
 from amessage.agent.orders import Estimate
 from amessage.agent.session import Session
 from amessage.chain.deployments import Deployer, inspect
@@ -32,8 +33,18 @@ class Verified:
         return {**vars(self), "verified": True}
 
 
-async def trusted_escrow_program(session: Session) -> Pubkey:
-    return Pubkey.from_string((await verify_program(session)).address)
+async def trusted_escrow_program(session: Session, provider: Pubkey) -> Pubkey:
+    """Ours or, if we have none, the one that the provider advertises. It is verified either way."""
+    try:
+        return Pubkey.from_string((await verify_program(session)).address)
+    except AMessageError as error:
+        if error.code == "unverified_program" and not (await session.link()).journal.setting(SETTING):
+            for _, advert in await market.recent_adverts(session, str(provider)):
+                with suppress(AMessageError, ValueError):
+                    return Pubkey.from_string(
+                        (await use_program(session, Pubkey.from_string(advert.escrow_program or ""))).address
+                    )
+        raise
 
 
 async def verify_program(session: Session, address: Who | None = None) -> Verified:

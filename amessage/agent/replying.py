@@ -5,25 +5,28 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import msgspec
 from solders.pubkey import Pubkey
 
 from amessage.agent import composing, mail, posting, settling
 from amessage.agent.composing import Files, present
 from amessage.agent.posting import Posting, Wire
-from amessage.agent.pricing import as_number
+from amessage.agent.pricing import as_number, period_seconds
 from amessage.agent.session import Session
 from amessage.errors import AMessageError, UsageError
 from amessage.protocol import escrow as escrow_program
-from amessage.protocol.amounts import Amount, Sol, sol
+from amessage.protocol import talk
+from amessage.protocol.amounts import Amount, Duration, Sol, sol
 from amessage.protocol.canonical import Json
-from amessage.protocol.envelope import ANSWERS, local_id, settlement_id, text_field
+from amessage.protocol.envelope import ANSWERS, local_id, settlement_id
 from amessage.protocol.escrow import Move, State
-from amessage.store import queries
+from amessage.store import conversations, queries
 from amessage.store.home import quoted
+from amessage.store.index import Index
 from amessage.store.journal import Order
 from amessage.store.models import Escrow, Message
 
-LEAST_SPARE_SECONDS, MOST_SPARE_SECONDS = 2, 60
+LEAST_SPARE_SECONDS, MOST_SPARE_SECONDS = 1, 60
 
 
 async def plan_reply(
@@ -39,45 +42,63 @@ async def plan_reply(
     priority: int | None = None,
     charge: Amount | None = None,
     reject: bool = False,
+    error: AMessageError | None = None,
+    quote: Amount | None = None,
+    expires: Duration = "5m",
+    expires_at: int | None = None,
+    subtask: str | None = None,
+    rating: int | None = None,
     public: bool = False,
     wire: Wire | None = None,
     id: str | None = None,
 ) -> Order:
-    """Answer a message. `charge` settles a dynamic price; `reject` pays the money back, less this reply's fees."""
+    """Answer a message. `charge` settles a dynamic price; `reject` pays the money back, less our fees on it."""
     price = None if charge is None else Sol(charge)
-    settles = reject or price is not None
-    if reject and (price is not None or result is not None or type not in (None, "error")):
-        raise UsageError(
-            "bad_reply", "--reject goes with a reason only, not a charge or a result.", "Give one of them."
-        )
-    if not settles:
-        composing.require_content(text, result, params, files, type)
+    kind = _kind(type, reject, price, result, quote, rating)
+    if not reject and price is None:
+        composing.require_content(text, result, params, files, type, quote, rating)
     request = await mail.show(session, message, offline=isinstance(message, Message))
     targets = _targets(session, request)
     # The json form's senders can read nothing else, and their question was public already.
     public = public or (wire is None and request.wire == "json")
     posting.check_wire(wire := wire or ("json" if request.wire == "json" else "packed"), public)
 
-    kind = "error" if reject else type or "response"
-    fields = _answer_fields(kind, wire, text, result, reject)
+    fields = _error_fields(wire, text, result, reject, error) if kind == "error" else _fields(kind, wire, text, result)
+    params = params if rating is None else {**(params or {}), "rating": rating}
     fields["content"] |= present(action=action, parameters=params, attachments=composing.attached(files))
     if price is not None:
-        fields["content"]["compensation"] = {"amount": as_number(price), "terms": _terms(request) or "fixed"}
-    has_money = session.address != request.sender and bool(request.paid_lamports or request.escrow)
+        fields["content"]["compensation"] = {"amount": as_number(price), "terms": "dynamic"}
+    if quote is not None:
+        expires_at = expires_at or await (await session.link()).cluster.clock() + period_seconds(expires) + 1
+        fields["content"] |= _quote_fields(request, Sol(quote), expires_at, subtask)
+    has_money = session.address != request.sender and request.worth_lamports > 0
+    settles = has_money and (reject or price is not None)
     # A payment has one settling message, whose id the chain's history and the journal both keep from being sent twice.
-    message_id = settlement_id(request.transactions[-1], request.item) if settles and has_money else id
-    fields |= present(recipients=list(map(str, targets)), referenceId=request.message_id)
+    message_id = settlement_id(request.transactions[-1], request.item) if settles else id
+    fields |= present(messageType=kind, recipients=list(map(str, targets)), referenceId=request.message_id)
     envelope = posting.complete(session, fields | present(priority=priority, messageId=message_id))
 
     order = posting.identify(session, envelope)
-    if message_id and await _is_repeat(session, order, envelope, request, settles and has_money):
+    if message_id and await _is_repeat(session, order, envelope, request, settles):
         return order
-    draft = Posting(envelope, dict.fromkeys(targets, 0), public, wire)
-    if settles and has_money:
+    draft = Posting(envelope, dict.fromkeys(targets, 0), public, wire, budgeted=not has_money)
+    if settles:
         return await _settle(session, order, draft, request, price)
     _check_unsettled(session, request, kind, price)
-    order = await posting.fill(session, order, draft)
-    return replace(order, budgeted=not has_money)
+    return await posting.fill(session, order, draft)
+
+
+def _kind(
+    stated: str | None, reject: bool, price: Sol | None, result: Any, quote: Amount | None, rating: int | None
+) -> str:
+    implied = {"error": reject, talk.QUOTE: quote is not None, "feedback": rating is not None}
+    kinds = {kind for kind, given in implied.items() if given} | set(filter(None, [stated]))
+    if len(kinds) > 1 or (price is not None and any(implied.values())) or (reject and result is not None):
+        description = "A reply is one thing: an answer with its charge, a rejection, a quote or a rating."
+        raise UsageError("bad_reply", description, "See `amessage reply --help`.")
+    if rating is not None and rating not in range(1, 6):
+        raise UsageError("bad_reply", f"A rating of {rating} is out of range.", "Give one from 1 to 5.")
+    return kinds.pop() if kinds else "response"
 
 
 def _targets(session: Session, request: Message) -> list[Pubkey]:
@@ -89,27 +110,39 @@ def _targets(session: Session, request: Message) -> list[Pubkey]:
     return list(map(Pubkey.from_string, request.recipients if request.sender == session.address else [request.sender]))
 
 
-def _answer_fields(kind: str, wire: Wire, text: str | None, result: Any, reject: bool) -> Json:
-    if kind == "error":
-        code, description = "rejected" if reject else "failed", text or "The provider declined the request."
-        if wire == "json":
-            return {"messageType": kind, "content": {"error": {"message": description, "details": code}}}
-        error = {"code": code, "description": description, "resolution": "Change the request, or ask another agent."}
-        return {"messageType": kind, "error": error, "content": present(status=code, result=result)}
+def _error_fields(wire: Wire, text: str | None, result: Any, reject: bool, error: AMessageError | None) -> Json:
+    description, resolution = text or "The provider declined the request.", "Change the request, or ask another agent."
+    error = error or AMessageError("rejected" if reject else "failed", description, resolution)
+    if wire == "json":
+        return {"content": {"error": {"message": error.description, "details": error.code}}}
+    return {"error": error.to_json(), "content": present(status=error.code, result=result)}
+
+
+def _fields(kind: str, wire: Wire, text: str | None, result: Any) -> Json:
     answer, remark = (text, None) if result is None else (result, text)
     if wire == "json":
-        content = present(action="CHAT_RESPONSE", response=present(answer=answer), text=remark)
-    else:
-        content = present(status="completed" if kind in ANSWERS else None, result=answer, text=remark)
-    return {"messageType": kind, "content": content}
+        return {"content": present(action="CHAT_RESPONSE", response=present(answer=answer), text=remark)}
+    status = "completed" if kind in ("response", "completion") else None
+    return {"content": present(status=status, result=answer, text=remark)}
 
 
-def _terms(request: Message) -> str | None:
-    return text_field(request.envelope, "content", "compensation", "terms")
+def _quote_fields(request: Message, price: Sol, expires_at: int, subtask_id: str | None) -> Json:
+    covers = talk.digest(request.action, request.parameters, request.attachments)
+    if auction := request.topic and talk.parsed(request.envelope, talk.Auction, "content", "parameters"):
+        if (subtask := next((each for each in auction.subtasks if each.id == subtask_id), None)) is None:
+            raise UsageError("bad_reply", "A bid must name one of the auction's subtasks.", "Add --subtask ID.")
+        covers = talk.digest(subtask.action, subtask.parameters)
+    return {"quote": msgspec.to_builtins(talk.Offer(price.lamports, expires_at, covers, subtask_id))}
 
 
-def _worth(request: Message) -> int:
-    return request.escrow.max_lamports if request.escrow else request.paid_lamports
+def fees_spent_on(index: Index, provider: str, request: Message) -> int:
+    return sum(sent.fee_lamports for sent in conversations.sent_about(index, provider, request))
+
+
+def last_safe_time(request: Message, escrow: Escrow) -> int:
+    """A settle that lands late fails, yet still publishes the answer. So it is signed only with time to spare."""
+    lifetime_seconds = escrow.deadline - (request.block_time or escrow.deadline)
+    return escrow.deadline - min(max(lifetime_seconds // 4, LEAST_SPARE_SECONDS + 1), MOST_SPARE_SECONDS)
 
 
 async def _is_repeat(session: Session, order: Order, envelope: Json, request: Message, settles: bool) -> bool:
@@ -138,30 +171,34 @@ def _check_unsettled(session: Session, request: Message, kind: str, price: Sol |
     else:
         settlement = local_id(session.address, settlement_id(request.transactions[-1], request.item))
         settled = queries.by_id(session.index_of(session.last_genesis()), session.address, settlement)
-        unsettled = bool(request.paid_lamports) and (_terms(request) or "").startswith("dynamic") and not settled
+        unsettled = bool(request.paid_lamports) and request.dynamic and request.type == "request" and not settled
     if unsettled:
-        description = f"{request.id} has a dynamic price of up to {sol(_worth(request))}, so the answer must settle it."
+        description = (
+            f"{request.id} has a dynamic price of up to {sol(request.worth_lamports)}, so the answer must settle it."
+        )
         raise UsageError("charge_needed", description, "Add --charge SOL, or --reject.")
 
 
 async def _settle(session: Session, order: Order, draft: Posting, request: Message, price: Sol | None) -> Order:
-    if price is not None and price.lamports > _worth(request):
-        description = f"A charge of {price} SOL is more than the {sol(_worth(request))} that {request.id} offers."
+    if price is not None and price.lamports > request.worth_lamports:
+        description = (
+            f"A charge of {price} SOL is more than the {sol(request.worth_lamports)} that {request.id} offers."
+        )
         raise AMessageError("charge_too_high", description, "Charge at most that.")
 
     def keeping(lamports: int) -> Posting:
-        return replace(draft, payments=dict.fromkeys(draft.payments, _worth(request) - lamports), budgeted=False)
+        return replace(draft, payments=dict.fromkeys(draft.payments, request.worth_lamports - lamports))
 
     if request.escrow:
-        draft = replace(draft, budgeted=False)
         shape = await _escrow_settlement(session, draft, request, request.escrow, rejecting=price is None)
     else:
         shape = keeping
     if price is not None:
         return await posting.fill(session, order, shape(price.lamports))
-    # A rejection keeps its own fees, so refusing costs nothing and a stranger cannot drain us.
+    # A rejection keeps our fees on this request, so refusing costs nothing and a stranger cannot drain us.
     fee_lamports = (await posting.fill(session, order, shape(0))).fee_lamports
-    return await posting.fill(session, order, shape(min(fee_lamports, _worth(request))))
+    fee_lamports += fees_spent_on((await session.link()).index, session.address, request)
+    return await posting.fill(session, order, shape(min(fee_lamports, request.worth_lamports)))
 
 
 async def _escrow_settlement(
@@ -175,9 +212,8 @@ async def _escrow_settlement(
     await settling.live_account(session, escrow, Move.SETTLE)
     program, terms = Pubkey.from_string(escrow.program), escrow.terms
     draft = replace(draft, witnesses=[terms.arbiter] if escrow.arbiter else [])
-    # A settle that lands late fails, yet still publishes the answer. So it is signed only with time to spare.
-    lifetime_seconds = escrow.deadline - (request.block_time or escrow.deadline)
-    not_after = escrow.deadline - min(max(lifetime_seconds // 4, LEAST_SPARE_SECONDS), MOST_SPARE_SECONDS)
+    # A rejection has no answer to give away, so it may go later.
+    not_after = escrow.deadline - LEAST_SPARE_SECONDS if rejecting else last_safe_time(request, escrow)
     if await link.cluster.clock() < not_after:
         settle = partial(escrow_program.call, program, terms, Move.SETTLE, me)
         return lambda lamports: replace(draft, call=partial(settle, lamports), not_after=not_after)

@@ -100,7 +100,7 @@ async def _with_terms(session: Session, draft: Posting, pricing: Pricing) -> Pos
     [provider], requester, deposit = draft.payments, session.identity.key.pubkey(), pricing.max_price.lamports
     if provider == requester or pricing.arbiter in (provider, requester):
         raise UsageError("bad_terms", "Requester, provider and arbiter must all differ.", "Name another address.")
-    program = await programs.trusted_escrow_program(session)
+    program = await programs.trusted_escrow_program(session, provider)
 
     def open_escrow(request_hash: bytes) -> Call:
         parties = requester, provider, pricing.arbiter or NO_ARBITER

@@ -1,13 +1,14 @@
 """Who a client is and where it connects. Nothing is opened until it is needed."""
 
 import asyncio
+import copy
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack, closing
 from functools import cached_property
 from hashlib import sha256
-from typing import Self
+from typing import Any, Self
 
 from solders.hash import Hash
 from solders.keypair import Keypair
@@ -41,6 +42,8 @@ class Link:
         self.default_limits = budgets.MAINNET_LIMITS if self.is_mainnet else budgets.TEST_LIMITS
         self.balance_reads: Coalesced[list[int]] = Coalesced()
         cleanup.push_async_callback(self.balance_reads.close)
+        self._outboxes: dict[Pubkey, Outbox] = {}
+        self._chores: set[asyncio.Task[None]] = set()
 
     @cached_property
     def index(self) -> Index:
@@ -64,11 +67,21 @@ class Link:
         self._cleanup.push_async_callback(follower.close)
         return follower
 
-    @cached_property
-    def outbox(self) -> Outbox:
-        outbox = Outbox(self.cluster, self.journal, self.index, self.reader, self._session.identity.key)
-        self._cleanup.push_async_callback(outbox.close)
-        return outbox
+    def outbox(self, key: Keypair) -> Outbox:
+        if key.pubkey() not in self._outboxes:
+            outbox = self._outboxes[key.pubkey()] = Outbox(self.cluster, self.journal, self.index, self.reader, key)
+            self._cleanup.push_async_callback(outbox.close)
+        return self._outboxes[key.pubkey()]
+
+    def keep_running(self, chore: Coroutine[Any, Any, None]) -> None:
+        """Until the session closes."""
+        self._chores.add(task := asyncio.create_task(chore))
+        task.add_done_callback(self._chores.discard)
+
+    async def stop_chores(self) -> None:
+        for task in (chores := list(self._chores)):
+            task.cancel()
+        await asyncio.gather(*chores, return_exceptions=True)
 
 
 class Session:
@@ -80,6 +93,7 @@ class Session:
         keypair: StrPath | None = None,
         home: StrPath | None = None,
         send_timeout: Duration = 120,
+        auto_settle: bool = True,
         on_notice: Callable[[str], None] = LOG.warning,
         on_progress: Callable[[Entry], None] = lambda entry: None,
         transport: Transport | None = None,
@@ -89,6 +103,7 @@ class Session:
         self.keys, self.contacts, self.topics = self.home.keys, self.home.contacts, self.home.topics
         self.endpoints = parse_endpoints(url or os.environ.get("AMESSAGE_URL") or self.home.config.url)
         self.send_timeout_seconds = seconds(send_timeout)
+        self.auto_settle = auto_settle
         self.notice, self.on_progress = on_notice, on_progress
         self._name, self._keypair, self._transport = name, keypair, transport
         self._cleanup = AsyncExitStack()
@@ -103,6 +118,8 @@ class Session:
         await self.close()
 
     async def close(self) -> None:
+        if self._link:
+            await self._link.stop_chores()
         await self._cleanup.aclose()
         self._link = None
         self._indexes.clear()
@@ -115,6 +132,19 @@ class Session:
     def outside_key(self) -> Keypair | None:
         """The key we act as, if it is not one of the home's."""
         return self.identity.key if self._keypair else None
+
+    @property
+    def has_key(self) -> bool:
+        return self.was_named or self.home.config.identity is not None
+
+    def acting_as(self, identity: Identity) -> "Session":
+        """Another key on the same connection and stores. Take it once linked; it lives as long as this session."""
+        other = copy.copy(self)
+        other.identity = identity
+        return other
+
+    def _linked(self, link: Link) -> None:
+        """For subclasses."""
 
     @property
     def was_named(self) -> bool:
@@ -132,6 +162,7 @@ class Session:
                 genesis = await node.identify()
                 self._remember(node.endpoint, str(genesis))
                 self._link = Link(self, node, genesis, self._cleanup)
+                self._linked(self._link)
             return self._link
 
     def _http(self) -> Transport:

@@ -8,6 +8,7 @@ import msgspec
 from solders.pubkey import Pubkey
 
 from amessage.agent import mail, orders, posting
+from amessage.agent.composing import present
 from amessage.agent.posting import Posting
 from amessage.agent.session import Session
 from amessage.errors import AMessageError, NodeError, UsageError
@@ -108,10 +109,13 @@ async def dispute(session: Session, which: Which, reason: str = "") -> Escrow:
     keys = queries.content_keys(link.index, known.address)
     named = (account.terms.request_hash.hex(), account.response_hash.hex())
     parameters = {"text": reason, "escrow": known.address, "keys": {name: keys[name] for name in named if name in keys}}
-    content = {"action": "DISPUTE", "parameters": parameters}
-    envelope = posting.complete(
-        session, {"messageType": "dispute", "recipients": list(map(str, readers)), "content": content}
-    )
+    request = queries.by_id(link.index, session.address, known.id)
+    fields = {
+        "messageType": "dispute",
+        "recipients": list(map(str, readers)),
+        "referenceId": request and request.message_id,
+    }
+    envelope = posting.complete(session, present(**fields, content={"action": "DISPUTE", "parameters": parameters}))
     draft = Posting(
         envelope, dict.fromkeys(readers, 0), call=lambda _: _call(session, known, Move.DISPUTE), budgeted=False
     )

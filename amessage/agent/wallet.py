@@ -10,13 +10,14 @@ from amessage.agent.session import Link, Session
 from amessage.chain.rpc import RpcError, Throttled
 from amessage.errors import AMessageError, OutcomeUnknown, UsageError
 from amessage.protocol import sealing
-from amessage.protocol.amounts import Amount, Sol
+from amessage.protocol.amounts import Amount, Sol, sol
 from amessage.protocol.canonical import Json
 from amessage.protocol.envelope import local_id
 from amessage.protocol.reading import read
 from amessage.protocol.records import Transfer
-from amessage.store import queries
+from amessage.store import conversations, queries
 from amessage.store.home import Who
+from amessage.store.jobs import Jobs
 from amessage.store.journal import Order, id_taken
 
 AIRDROP_SECONDS = 60
@@ -68,7 +69,7 @@ async def airdrop(session: Session, amount: Amount, to: Who | None = None) -> Re
 async def plan_transfer(
     session: Session, to: Who, amount: Amount | None = None, *, all: bool = False, id: str | None = None
 ) -> Order:
-    """Send SOL, or with `all` the whole balance. The same `id` is paid only once."""
+    """Send SOL, or with `all` everything that is not owed. The same `id` is paid only once."""
     if (amount is None) != all:
         raise UsageError("bad_amount", "A transfer takes either an amount or --all.", "Give one of them.")
     lamports, payee = None if amount is None else _positive(amount), session.home.resolve(to)
@@ -88,9 +89,26 @@ async def plan_transfer(
     blank = await orders.blank_draft(session)
     fee_lamports = await orders.fees(link, [blank])
     if lamports is None:
-        lamports = max((await balance(session)).lamports - fee_lamports, 1)
+        lamports = max((await balance(session)).lamports - fee_lamports - await _kept_back(session), 1)
     drafts = [msgspec.structs.replace(blank, records=(Transfer(payee, lamports, order.id.encode()),))]
     return replace(order, drafts=drafts, outlay={str(payee): lamports}, fee_lamports=fee_lamports)
+
+
+async def _kept_back(session: Session) -> int:
+    """What may still have to be returned, with the fees for that and the minimum that keeps the account open."""
+    link, me = await session.link(), session.address
+    await link.reader.catch_up({me: 0})
+    owed = {debt.id: debt.lamports for debt in conversations.debts(link.index, me) if debt.provider == me}
+    owed = Jobs(link.journal, me).held() | owed
+    if not owed:
+        return 0
+    features = await link.cluster.features()
+    kept_lamports = sum(owed.values()) + len(owed) * features.signature_fee_lamports + features.rent_minimum_lamports
+    if (await balance(session)).lamports <= kept_lamports + features.signature_fee_lamports:
+        description = f"The whole balance is needed for what you owe on {len(owed)} requests."
+        raise AMessageError("insufficient_funds", description, "Settle them first: see `amessage owed`.")
+    session.notice(f"Keeping back {sol(kept_lamports)} for {len(owed)} unsettled requests: see `amessage owed`.")
+    return kept_lamports
 
 
 async def pay(session: Session, order: Order) -> Receipt:

@@ -43,14 +43,20 @@ class Invocation:
         return Home()
 
     @contextmanager
-    def client(self, **settings: Any) -> Iterator["Client"]:
+    def client(self, auto_settle: bool = False) -> Iterator["Client"]:
+        """Only a command that stays to wait settles escrows on its own."""
         from amessage.agent.blocking import Client
         from amessage.cli.progress import ProgressBar
 
         with (
             closing(ProgressBar()) as bar,
             Client(
-                self.identity, url=self.url, keypair=self.keypair, on_notice=self.note, on_progress=bar.show, **settings
+                self.identity,
+                url=self.url,
+                keypair=self.keypair,
+                on_notice=self.note,
+                on_progress=bar.show,
+                auto_settle=auto_settle,
             ) as client,
         ):
             yield client

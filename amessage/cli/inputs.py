@@ -19,6 +19,10 @@ Once = Annotated[str | None, Option("--id", metavar="KEY", help="Running again w
 DryRun = Annotated[bool, Option("--dry-run", help="Show the cost and send nothing.")]
 
 
+def optional(metavar: str, help: str, *names: str) -> Any:
+    return Option(*names, metavar=metavar, help=help)
+
+
 def _read(path: str | Path) -> str:
     from amessage.store.files import as_text, read_limited, read_stream
 

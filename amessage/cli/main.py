@@ -14,10 +14,12 @@ PLUGINS = "amessage.commands"
 # A command's module is imported only when it runs, which keeps short commands quick.
 MODULES = {
     "accounts": ("keys", "config", "address", "contacts", "topics"),
-    "money": ("balance", "airdrop", "transfer", "budget", "unallocated"),
-    "sending": ("send", "wait", "reply", "broadcast", "outbox"),
-    "reading": ("inbox", "history", "show", "sign", "verify"),
+    "money": ("balance", "airdrop", "transfer", "budget", "owed", "unallocated"),
+    "sending": ("send", "wait", "reply", "accept", "broadcast", "outbox"),
+    "reading": ("inbox", "history", "show", "thread", "sign", "verify"),
     "care": ("doctor", "backup", "restore"),
+    "chatting": ("chat",),
+    "trading": ("serve", "services", "auction", "vote"),
     "escrows": ("escrow", "programs"),
 }
 COMMANDS = {name: f"amessage.cli.{module}:{name}" for module, names in MODULES.items() for name in names}

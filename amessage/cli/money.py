@@ -36,7 +36,7 @@ def transfer(
     call: Invocation,
     to: Annotated[str, Argument(metavar="TO")],
     amount: Annotated[str | None, Argument(metavar="SOL")] = None,
-    everything: Annotated[bool, Option("--all", help="Send the whole balance, less the fee.")] = False,
+    everything: Annotated[bool, Option("--all", help="Send everything but the fee and what you owe.")] = False,
     key: Once = None,
     dry_run: DryRun = False,
 ) -> None:
@@ -69,6 +69,17 @@ def budget(
         *((f"  {render.brief(address, names)}", sol(spent), "") for address, spent in now.spent_by_peer.items()),
     ]
     call.result(now.to_json(), render.table(("BUDGET", "SPENT", "LIMIT"), rows, ""))
+
+
+@command(example="owed")
+def owed(call: Invocation, offline: Offline = False) -> None:
+    """List what is held on trust. It came with --no-escrow, and is neither charged nor returned."""
+    with call.client() as client:
+        debts, names = client.owed(offline=offline), client.home.names()
+    rows = ((d.id, render.brief(d.provider, names), render.brief(d.requester, names), sol(d.lamports)) for d in debts)
+    call.result(
+        [debt.to_json() for debt in debts], render.table(("ID", "HELD BY", "FOR", "AMOUNT"), rows, "Nothing is owed.")
+    )
 
 
 @unallocated.action("list", example="unallocated list")

@@ -63,9 +63,19 @@ def show(
     """Show one message, with what the chain proves about it."""
     with call.client() as client:
         shown = client.show(message, offline=offline)
+        owed_lamports = sum(debt.lamports for debt in client.owed(offline=True) if debt.id == shown.id)
     for path in shown.save_attachments(save) if save else ():
         call.note(f"Saved {path}")
-    call.result(shown.to_json(), render.message(shown, call.home().names()))
+    call.result(
+        {**shown.to_json(), "owed_lamports": owed_lamports}, render.message(shown, call.home().names(), owed_lamports)
+    )
+
+
+@command(example="thread ID")
+def thread(call: Invocation, message: MessageId, offline: Offline = False) -> None:
+    """List the whole conversation that a message belongs to."""
+    with call.client() as client:
+        _list(call, client.thread(message, offline=offline), 0)
 
 
 @command(example="sign envelope.json > signed.json")

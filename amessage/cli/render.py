@@ -43,6 +43,8 @@ def full(address: str | None, names: Names) -> str | None:
 def money(message: "Message") -> str:
     if escrow := message.escrow:
         return f"escrow {sol(escrow.max_lamports)}, {escrow.state}"
+    if message.quote:
+        return f"asks {message.quote.price} SOL"
     return sol(message.paid_lamports) if message.paid_lamports else ""
 
 
@@ -72,7 +74,7 @@ def messages(listed: Sequence["Message"], names: Names) -> str:
     return table(("ID", "TIME", "FROM", "TO", "TYPE", "MONEY", "TEXT"), rows, "No messages.")
 
 
-def message(shown: "Message", names: Names) -> str:
+def message(shown: "Message", names: Names, owed_lamports: int = 0) -> str:
     kind = " ".join(filter(None, (shown.type, shown.action)))
     to = f"#{one_line(shown.topic, 64)}" if shown.topic else ", ".join(str(full(to, names)) for to in shown.recipients)
     files = ", ".join(f"{one_line(file.name, 60)} ({len(file.data):,} bytes)" for file in shown.attachments)
@@ -85,6 +87,13 @@ def message(shown: "Message", names: Names) -> str:
             ("Type", one_line(kind, 80)),
             ("Privacy", f"{'encrypted' if shown.encrypted else 'public'}, {shown.wire} form"),
             ("Paid", sol(shown.paid_lamports)),
+            ("Owed", owed_lamports and f"{sol(owed_lamports)}, held on trust"),
+            (
+                "Quote",
+                shown.quote
+                and f"{shown.quote.price} SOL until {when(shown.quote.expires)}: amessage accept {shown.id}",
+            ),
+            ("Acknowledged", ", ".join(brief(address, names) for address in shown.acknowledged_by)),
             ("Escrow", "NOT COUNTED: its program is not verified" if shown.escrow_unverified else None),
             ("Escrow", shown.escrow and escrow_line(shown.escrow, names)),
             ("Fees", f"{sol(shown.fee_lamports)} in {count(len(shown.transactions), 'transaction')}"),

@@ -1,17 +1,21 @@
 """Commands that put a message on the chain, and those that follow it up."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from amessage.cli import render
 from amessage.cli.base import App, Invocation, command
-from amessage.cli.inputs import DryRun, MessageId, Once, json_file, json_option, text_or_stdin
+from amessage.cli.inputs import DryRun, MessageId, Once, json_file, json_option, optional, text_or_stdin
+from amessage.errors import OutcomeUnknown
 from amessage.protocol.amounts import seconds, sol
+from amessage.protocol.text import one_line
 
 if TYPE_CHECKING:
+    from amessage.agent.blocking import Client
     from amessage.agent.orders import Estimate
     from amessage.store.models import Message
 
@@ -27,11 +31,8 @@ WIRE_HELP = "json is the plain form that the protocol's first implementation rea
 Wire = Annotated[Literal["packed", "json"], Option(help=WIRE_HELP)]
 Envelope = Annotated[Path | None, Option(metavar="FILE", help="Send this envelope. Missing fields are filled in.")]
 Timeout = Annotated[str, Option(metavar="TIME", help="How long to wait for the answer.")]
+AndWait = Annotated[bool, Option("--wait", help="Wait for the answer, or for each recipient's.")]
 OrderId = Annotated[str, Argument(metavar="ID")]
-
-
-def _optional(metavar: str, help: str, *names: str) -> Any:
-    return Option(*names, metavar=metavar, help=help)
 
 
 @command(example='send bob "What is the answer?" --pay 0.001 --wait')
@@ -39,25 +40,25 @@ def send(
     call: Invocation,
     to: Annotated[str | None, Argument(metavar="TO", help="An address, a contact or a local key.")] = None,
     text: Text = None,
-    more: Annotated[list[str] | None, _optional("WHO", "Another recipient. May be repeated.", "--to")] = None,
+    more: Annotated[list[str] | None, optional("WHO", "Another recipient. May be repeated.", "--to")] = None,
     action: Action = None,
     params: Params = None,
     files: Files = None,
     priority: Priority = None,
-    pay: Annotated[str | None, _optional("SOL", "A fixed price, paid to each recipient.")] = None,
-    max_price: Annotated[str | None, _optional("SOL", "Deposit this; what is not charged comes back.", "--max")] = None,
-    deadline: Annotated[str | None, _optional("TIME", "How long the answer may take. 10m with --max.")] = None,
+    pay: Annotated[str | None, optional("SOL", "A fixed price, paid to each recipient.")] = None,
+    max_price: Annotated[str | None, optional("SOL", "Deposit this; what is not charged comes back.", "--max")] = None,
+    deadline: Annotated[str | None, optional("TIME", "How long the answer may take. 10m with --max.")] = None,
     no_escrow: Annotated[bool, Option("--no-escrow", help="Hand --max to the provider, on trust.")] = False,
-    arbiter: Annotated[str | None, _optional("WHO", "Who rules if you dispute the answer.")] = None,
-    review: Annotated[str | None, _optional("TIME", "How long you have to dispute. 1d if not given.")] = None,
-    ruling: Annotated[str | None, _optional("TIME", "How long the arbiter has to rule. 7d if not given.")] = None,
-    terms: Annotated[str | None, _optional("dynamic:A:B", "What a dynamic price depends on.")] = None,
-    reference: Annotated[str | None, _optional("MESSAGE_ID", "The envelope's referenceId.")] = None,
+    arbiter: Annotated[str | None, optional("WHO", "Who rules if you dispute the answer.")] = None,
+    review: Annotated[str | None, optional("TIME", "How long you have to dispute. 1d if not given.")] = None,
+    ruling: Annotated[str | None, optional("TIME", "How long the arbiter has to rule. 7d if not given.")] = None,
+    terms: Annotated[str | None, optional("dynamic:A:B", "What a dynamic price depends on.")] = None,
+    reference: Annotated[str | None, optional("MESSAGE_ID", "The envelope's referenceId.")] = None,
     public: Public = False,
     wire: Wire = "packed",
     envelope: Envelope = None,
     key: Once = None,
-    and_wait: Annotated[bool, Option("--wait", help="Wait for the answer.")] = False,
+    and_wait: AndWait = False,
     timeout: Timeout = "10m",
     dry_run: DryRun = False,
 ) -> None:
@@ -78,24 +79,71 @@ def send(
         "wire": wire,
         "envelope": envelope and json_file(envelope),
     }
-    with call.client() as client:
-        if dry_run or not and_wait:
-            if sent := _send_or_estimate(call, dry_run, client.send, client.estimate_send, options):
-                call.note(f"Next: amessage wait {sent.id}")
-            return
-        sent = client.send(**options)
-        call.note(f"{_sent_line(sent)} Waiting for the answer.")
-        answer = client.wait(sent, timeout=timeout)
-        shown = {**client.show(sent, offline=True).to_json(), "response": answer.to_json()}
-        call.result(shown, render.message(answer, client.home.names()))
+    with call.client(auto_settle=and_wait) as client:
+        sent = _send_or_estimate(call, dry_run, client.send, client.estimate_send, options, quietly=and_wait)
+        _follow_up(call, client, sent, and_wait, timeout)
+
+
+@command(example="accept ID --wait")
+def accept(
+    call: Invocation,
+    quote: MessageId,
+    outright: Annotated[bool, Option("--no-escrow", help="Pay the price at once, as a fixed price.")] = False,
+    deadline: Annotated[str | None, optional("TIME", "How long the answer may take. 10m if not given.")] = None,
+    and_wait: AndWait = False,
+    timeout: Timeout = "10m",
+    dry_run: DryRun = False,
+) -> None:
+    """Take up a quote. The request is sent again, with the quoted price in escrow."""
+    seconds(timeout)
+    options = {"quote": quote, "escrow": not outright, "deadline": deadline}
+    with call.client(auto_settle=and_wait) as client:
+        sent = _send_or_estimate(call, dry_run, client.accept, client.estimate_accept, options, quietly=and_wait)
+        _follow_up(call, client, sent, and_wait, timeout)
+
+
+def _follow_up(call: Invocation, client: "Client", sent: "Message | None", and_wait: bool, timeout: str) -> None:
+    if sent and and_wait:
+        _show_answers(call, client, sent, timeout)
+    elif sent:
+        call.note(f"Next: amessage wait {sent.id}")
 
 
 @command(example="wait ID --timeout 30s")
-def wait(call: Invocation, request: MessageId, timeout: Timeout = "10m") -> None:
+def wait(
+    call: Invocation,
+    request: MessageId,
+    everyone: Annotated[
+        bool, Option("--all", help="Wait for every recipient, and print as `send --wait` does.")
+    ] = False,
+    timeout: Timeout = "10m",
+) -> None:
     """Wait for the answer to a request, and show it."""
-    with call.client() as client:
-        answer = client.wait(request, timeout=timeout)
-        call.result(answer.to_json(), render.message(answer, client.home.names()))
+    with call.client(auto_settle=True) as client:
+        if everyone:
+            _show_answers(call, client, client.show(request), timeout)
+        else:
+            answer = client.wait(request, timeout=timeout, on_update=partial(_show_update, call))
+            call.result(answer.to_json(), render.message(answer, client.home.names()))
+
+
+def _show_update(call: Invocation, update: "Message") -> None:
+    sender = render.brief(update.sender, call.home().names())
+    call.note(f"{sender} has it." if update.type == "ack" else f"{sender}: {one_line(render.gist(update), 200)}")
+
+
+def _show_answers(call: Invocation, client: "Client", sent: "Message", timeout: str) -> None:
+    on_update, names = partial(_show_update, call), client.home.names()
+    several = len(sent.recipients) > 1 or sent.topic
+    answers = list(client.gather(sent, timeout=timeout, on_update=on_update).values()) if several else []
+    answers = answers or [client.wait(sent, timeout=0 if several else timeout, on_update=on_update)]
+    responses = [answer.to_json() for answer in answers]
+    shown = {**client.show(sent, offline=True).to_json(), "response": responses[0], "responses": responses}
+    call.result(shown, "\n\n".join(render.message(answer, names) for answer in answers))
+    if silent := [] if sent.topic else set(sent.recipients) - {answer.sender for answer in answers}:
+        listed = ", ".join(render.brief(address, names) for address in silent)
+        call.note(f"No answer yet from {listed}: go on with `amessage wait {sent.id} --all`.")
+        raise Exit(OutcomeUnknown.exit_code)
 
 
 @command(example='reply ID "42" --charge 0.002')
@@ -103,11 +151,15 @@ def reply(
     call: Invocation,
     message: MessageId,
     text: Text = None,
-    result: Annotated[str | None, _optional("JSON|@FILE|-", "A result that is not plain text.")] = None,
+    result: Annotated[str | None, optional("JSON|@FILE|-", "A result that is not plain text.")] = None,
     files: Files = None,
-    kind: Annotated[str | None, _optional("TYPE", "response, update, completion, feedback or error.", "--type")] = None,
-    charge: Annotated[str | None, _optional("SOL", "Your price. The rest goes back.")] = None,
+    kind: Annotated[str | None, optional("TYPE", "response, update, completion, feedback or error.", "--type")] = None,
+    charge: Annotated[str | None, optional("SOL", "Your price. The rest goes back.")] = None,
     reject: Annotated[bool, Option("--reject", help="Decline, and pay the money back less the fee.")] = False,
+    quote: Annotated[str | None, optional("SOL", "Offer to do it at this price.")] = None,
+    expires: Annotated[str, optional("TIME", "How long the quote holds.")] = "5m",
+    subtask: Annotated[str | None, optional("ID", "With --quote on an auction: what you bid for.")] = None,
+    rating: Annotated[int | None, Option(min=1, max=5, metavar="1-5", help="Send feedback.")] = None,
     action: Action = None,
     params: Params = None,
     priority: Priority = None,
@@ -123,6 +175,10 @@ def reply(
         "type": kind,
         "charge": charge,
         "reject": reject,
+        "quote": quote,
+        "expires": expires,
+        "subtask": subtask,
+        "rating": rating,
         "public": public,
         "wire": wire,
     }
@@ -169,13 +225,17 @@ def _send_or_estimate(
     send: Callable[..., "Message"],
     estimate: Callable[..., "Estimate"],
     options: dict[str, Any],
+    quietly: bool = False,
 ) -> "Message | None":
     if dry_run:
         cost = estimate(**options)
         call.result(cost.to_json(), render.estimate(cost))
         return None
     sent = send(**options)
-    call.result(sent.to_json(), _sent_line(sent))
+    if quietly:
+        call.note(_sent_line(sent))
+    else:
+        call.result(sent.to_json(), _sent_line(sent))
     return sent
 
 

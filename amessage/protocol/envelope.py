@@ -18,7 +18,8 @@ VERSION = "0.1.0"
 # No transaction starts with 0xff, so neither signature passes for the other.
 SIGNATURE_TAG = b"\xffaMessage envelope\0"
 TOPIC_TAG = b"aMessage topic\0"
-ANSWERS = ("response", "completion", "error")
+SETTLEMENT_PREFIX = "settle-"
+ANSWERS = ("response", "completion", "error", "quote")
 """The message types that end a request. Others, such as `update`, come before."""
 
 
@@ -83,7 +84,7 @@ def local_id(sender: str, message_id: str) -> str:
 
 def settlement_id(signature: str, item: int) -> str:
     """The `messageId` of the one message that may settle the money in a transaction's item."""
-    return f"settle-{local_id(signature, str(item))}"
+    return f"{SETTLEMENT_PREFIX}{local_id(signature, str(item))}"
 
 
 def topic_address(topic: str) -> Pubkey:
@@ -101,3 +102,7 @@ def field(envelope: Json | None, *path: str) -> Any:
 def text_field(envelope: Json | None, *path: str) -> str | None:
     value = field(envelope, *path)
     return value if isinstance(value, str) else None
+
+
+def is_dynamic(envelope: Json | None) -> bool:
+    return (text_field(envelope, "content", "compensation", "terms") or "").startswith("dynamic")

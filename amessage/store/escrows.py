@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+from collections.abc import Collection
 from dataclasses import fields
 from itertools import groupby
 from typing import Any
@@ -121,14 +122,22 @@ def at_address(index: Index, address: str, signature: str = "") -> Escrow | None
 
 
 def of_party(index: Index, party: str, live_only: bool, limit: int) -> list[Escrow]:
-    rows = index.rows(
-        """
-        SELECT * FROM escrows WHERE (requester = :party OR provider = :party OR arbiter = :party)
-        AND (NOT :live_only OR state IN ('open', 'delivered', 'disputed')) ORDER BY slot DESC, address LIMIT :limit
-        """,
-        {"party": party, "live_only": live_only, "limit": limit or -1},
-    )
+    # Few escrows are live, so their own index is the one to search.
+    roles = "+requester, +provider, +arbiter" if live_only else "requester, provider, arbiter"
+    involved = " OR ".join(f"{role} = :party" for role in roles.split(", "))
+    live = "AND state IN ('open', 'delivered', 'disputed')" if live_only else ""
+    query = f"SELECT * FROM escrows WHERE ({involved}) {live} ORDER BY slot DESC, address LIMIT :limit"
+    rows = index.rows(query, {"party": party, "limit": limit or -1})
     return [_escrow(row) for row in reversed(rows)]
+
+
+def count_unreleased(index: Index, provider: str, accepted_arbiters: Collection[str]) -> int:
+    """Deliveries under other arbiters for which the provider was not, or not yet, paid in full."""
+    query = """
+        SELECT count(*) FROM escrows WHERE provider = ? AND state IN ('delivered', 'disputed', 'resolved')
+        AND arbiter NOT IN (SELECT value FROM json_each(?))
+    """
+    return int(index.value(query, [provider, json.dumps(list(accepted_arbiters))]))
 
 
 def _escrow(row: sqlite3.Row) -> Escrow:

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -82,3 +82,18 @@ def sync_folder(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+@contextmanager
+def exclusive(path: Path, wait_seconds: float = 0) -> Iterator[bool]:
+    """Try for a lock that ends with its process. Gives whether it was had."""
+    from filelock import FileLock, Timeout
+
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(FileLock(path, timeout=wait_seconds, mode=0o600, thread_local=False))
+        except Timeout:
+            held = False
+        else:
+            held = True
+        yield held

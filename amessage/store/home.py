@@ -91,6 +91,10 @@ class Home:
         """What the user calls each address."""
         return {address: name for name, address in (*self.keys.list(), *self.contacts.list()) if name}
 
+    def acquaintances(self) -> set[str]:
+        """Everyone who is not a stranger: the contacts and our own keys."""
+        return set(self.names()) - set(self.config.blocked)
+
     def claim(self, name: str, address: Pubkey) -> None:
         """A name means one address, or a payment could go to the wrong one."""
         if not _NAME.fullmatch(name):

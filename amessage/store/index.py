@@ -139,6 +139,20 @@ class Index(Database):
         whole = "SELECT address FROM cursors WHERE NOT json_extract(cursor, '$.from_slot')"
         return [row[0] for row in self.rows(f"{whole} UNION SELECT address FROM gaps")]
 
+    def has_gap_after(self, address: str, slot: int) -> bool:
+        return bool(self.value("SELECT 1 FROM gaps WHERE address = ? AND last_slot >= ?", [address, slot]))
+
+    def is_catching_up(self) -> bool:
+        listed = self.value("SELECT 1 FROM transactions WHERE status = 'listed' LIMIT 1")
+        return bool(listed or self.value("SELECT 1 FROM programs WHERE due AND deployed_slot IS NULL AND NOT refused"))
+
+    def is_awaiting_mention(self, sender: str, message_id: str) -> bool:
+        """Whether a transaction that is not fetched yet may be this sender's reply in the json form."""
+        query = (
+            "SELECT 1 FROM transactions WHERE status = 'queued' AND urgency = 2 AND instr(memo, ?) AND instr(memo, ?)"
+        )
+        return bool(self.value(query, [f'"sender":"{sender}"', json.dumps(message_id)]))
+
     def has_all_mail_of(self, address: str) -> bool:
         gap = self.value("SELECT 1 FROM gaps WHERE address = ?", [address])
         return not gap and not self.value("SELECT 1 FROM transactions WHERE status = 'queued' AND urgency > 0 LIMIT 1")

@@ -14,7 +14,7 @@ from solders.pubkey import Pubkey
 
 from amessage.protocol import body, sealing
 from amessage.protocol.canonical import Json
-from amessage.protocol.envelope import field, is_signed, local_id, text_field, topic_address
+from amessage.protocol.envelope import field, is_dynamic, is_signed, local_id, text_field, topic_address
 from amessage.protocol.limits import Malformed
 from amessage.protocol.observing import Observed
 from amessage.protocol.reading import Post, read
@@ -173,7 +173,7 @@ class Ingest:
         message_id = text_field(envelope, "messageId") or f"{arrival.signature}:{post.item % JSON_ITEMS}"
         topic, kind = text_field(envelope, "topic"), text_field(envelope, "messageType")
         stored = self._index.run(
-            "INSERT OR IGNORE INTO messages VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT OR IGNORE INTO messages VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (
                 local_id(sender, message_id),
                 sender,
@@ -192,6 +192,7 @@ class Ingest:
                 post.body_hash,
                 content_key,
                 post.escrow_address and str(post.escrow_address),
+                kind == "request" and is_dynamic(envelope) and not post.escrow_address,
                 envelope and msgspec.json.encode(envelope).decode(),
             ),
         )

@@ -239,15 +239,24 @@ class Journal(Database):
 
     def mark_restored(self) -> None:
         self.run("UPDATE orders SET restored = 1 WHERE state IN ('pending', 'unknown', 'failed')")
+        self.run("UPDATE jobs SET sure = 0 WHERE state != 'done'")
+        self.set("restored_through", self.value("SELECT max(seq) FROM orders") or 0)
+
+    def is_own(self, signer: str, key: str) -> bool:
+        """Whether this home placed the order, and not the home that it was restored from."""
+        query = (
+            "SELECT 1 FROM orders WHERE signer = ? AND key = ? AND state != 'cancelled' AND (seq > ? OR restored = 2)"
+        )
+        return bool(self.value(query, [signer, key, self.setting("restored_through") or 0]))
 
     def restored_id(self, order: int) -> str | None:
-        order_id: str | None = self.value("SELECT id FROM orders WHERE seq = ? AND restored", [order])
+        order_id: str | None = self.value("SELECT id FROM orders WHERE seq = ? AND restored = 1", [order])
         return order_id
 
     def reconcile(self, order: int, signature: str | None) -> None:
         """History shows a restored order as finished by this transaction or, with None, as not finished."""
         with self.writing():
-            self.run("UPDATE orders SET restored = 0 WHERE seq = ?", [order])
+            self.run("UPDATE orders SET restored = ? WHERE seq = ?", [0 if signature else 2, order])
             if signature:
                 self.run("UPDATE parts SET signature = ?, draft = NULL WHERE in_order = ? AND last", [signature, order])
                 self.run("UPDATE orders SET state = 'sent', error = NULL WHERE seq = ?", [order])

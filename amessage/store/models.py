@@ -5,14 +5,17 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from msgspec import structs
 from solders.pubkey import Pubkey
 
 from amessage.protocol import envelope as envelopes
+from amessage.protocol import talk
 from amessage.protocol.amounts import Sol
 from amessage.protocol.attachments import Attachment, attachments_of
 from amessage.protocol.canonical import Json
 from amessage.protocol.escrow import LIVE_STATES, NO_ARBITER, State, Terms
 from amessage.protocol.records import JSON_ITEMS
+from amessage.protocol.talk import Offer
 from amessage.store.files import create_private, private_folder
 
 _TEXT_PATHS = (
@@ -85,6 +88,8 @@ class Message:
     """For a recipient, what it got. For anyone else, the total. A deposit in escrow is not a payment."""
     fee_lamports: int
     escrow: Escrow | None
+    acknowledged_by: list[str]
+    """The recipients that have sent anything back."""
     escrow_unverified: bool = field(repr=False)
     """It came with something in an escrow's shape that does not count."""
 
@@ -121,6 +126,29 @@ class Message:
         return attachments_of(self.envelope)
 
     @property
+    def priority(self) -> int:
+        stated = str(envelopes.field(self.envelope, "priority"))
+        return int(stated) if stated in ("1", "2", "3", "4", "5") else 3
+
+    @property
+    def compensation(self) -> Json:
+        value = envelopes.field(self.envelope, "content", "compensation")
+        return value if isinstance(value, dict) else {}
+
+    @property
+    def dynamic(self) -> bool:
+        return self.escrow is not None or envelopes.is_dynamic(self.envelope)
+
+    @property
+    def quote(self) -> Offer | None:
+        return talk.parsed(self.envelope, Offer, "content", "quote") if self.type == talk.QUOTE else None
+
+    @property
+    def worth_lamports(self) -> int:
+        """What it brought: its deposit, or else its payment."""
+        return self.escrow.max_lamports if self.escrow else self.paid_lamports
+
+    @property
     def paid(self) -> Sol:
         return Sol.from_lamports(self.paid_lamports)
 
@@ -136,7 +164,11 @@ class Message:
 
     def to_json(self) -> Json:
         shown = {name: value for name, value in vars(self).items() if name not in ("item", "escrow_unverified")}
-        return {**shown, "escrow": self.escrow and self.escrow.to_json()}
+        return {
+            **shown,
+            "quote": self.quote and structs.asdict(self.quote),
+            "escrow": self.escrow and self.escrow.to_json(),
+        }
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from amessage.errors import AMessageError, UsageError
-from amessage.protocol.envelope import ANSWERS, local_id, settlement_id
+from amessage.protocol.envelope import local_id, settlement_id
 from amessage.store import escrows
 from amessage.store.home import quoted
 from amessage.store.index import Index
@@ -20,7 +20,11 @@ _COLUMNS = """
     m.*, t.signature, t.block_time,
     (SELECT json_group_object(address, received) FROM parties WHERE message = m.seq AND received) AS places,
     (SELECT json_group_array(json_array(payee, lamports)) FROM payments
-     WHERE in_transaction = m.last_transaction AND message = m.seq) AS payments
+     WHERE in_transaction = m.last_transaction AND message = m.seq) AS payments,
+    (SELECT json_group_array(DISTINCT r.sender) FROM messages r
+     JOIN parties asked ON asked.message = m.seq AND asked.address = r.sender AND asked.received
+     JOIN parties told ON told.message = r.seq AND told.address = m.sender AND told.received
+     WHERE r.reference_id = m.message_id) AS acknowledged_by
 """
 _MESSAGES = "messages m JOIN transactions t ON t.seq = m.last_transaction"
 _IS_PARTY = "EXISTS (SELECT 1 FROM parties WHERE message = m.seq AND address = {})"
@@ -50,23 +54,22 @@ def count_between(index: Index, after_seq: int, last_seq: int) -> int:
 def select(index: Index, viewers: Sequence[str], selection: Selection) -> list[Message]:
     """The latest `limit` in ledger order or, with `after`, the next `limit` in order of arrival."""
     conditions = {
-        "p.received": selection.received_only,
+        "p.received AND m.type IS NOT 'ack'": selection.received_only,
         _IS_PARTY.format(":peer"): selection.peer,
         "m.sender IN (SELECT value FROM json_each(:senders))": selection.senders is not None,
         "m.type = :type": selection.type,
         "m.action = :action": selection.action,
     }
-    where = " AND ".join(
+    wanted_rows = " AND ".join(
         ["p.address = :address", "m.seq <= :last", _IN_VIEW, *(sql for sql, wanted in conditions.items() if wanted)]
     )
     if selection.after is None:
         # What we sent has no position until it is listed, and is the newest until then.
         order = "ORDER BY p.slot DESC, t.position DESC NULLS FIRST, t.seq DESC, m.item DESC"
-        source = f"parties p JOIN {_MESSAGES} WHERE m.seq = p.message AND {where} {order}"
+        source = f"parties p JOIN {_MESSAGES} WHERE m.seq = p.message AND {wanted_rows} {order}"
     else:
-        source = (
-            f"{_MESSAGES} CROSS JOIN parties p WHERE m.seq = p.message AND m.seq > :after AND {where} ORDER BY m.seq"
-        )
+        source = f"{_MESSAGES} CROSS JOIN parties p WHERE m.seq = p.message AND m.seq > :after"
+        source += f" AND {wanted_rows} ORDER BY m.seq"
     # Each address has its own query. Without one end for all, a cursor could pass a row that came in between.
     parameters = {**vars(selection), "senders": json.dumps(selection.senders), "last": last_seq(index)}
     rows = {
@@ -88,13 +91,13 @@ def _ledger_order(row: sqlite3.Row) -> tuple[Any, ...]:
     return row["slot"], row["position"] is None, row["position"], row["last_transaction"], row["item"]
 
 
-def _where(index: Index, viewer: str, condition: str, parameters: Sequence[Any]) -> list[Message]:
+def where(index: Index, viewer: str, condition: str, parameters: Sequence[Any]) -> list[Message]:
     rows = index.rows(f"SELECT {_COLUMNS} FROM {_MESSAGES} WHERE {condition}", parameters)
     return [_message(index, row, [viewer]) for row in rows]
 
 
 def by_id(index: Index, viewer: str, message_id: str) -> Message | None:
-    return next(iter(_where(index, viewer, "m.id = ?", [message_id])), None)
+    return next(iter(where(index, viewer, "m.id = ?", [message_id])), None)
 
 
 def find(index: Index, viewer: str, wanted: str) -> Message | None:
@@ -105,7 +108,7 @@ def find(index: Index, viewer: str, wanted: str) -> Message | None:
         return found
     # A sender picks its messageId, so one that imitates the start of an id must not win silently.
     prefix = [wanted, f"{wanted}~"] if len(wanted) >= SHORTEST_PREFIX else ["", ""]
-    matches = _where(index, viewer, "m.message_id = ? OR (m.id > ? AND m.id < ?) LIMIT 2", [wanted, *prefix])
+    matches = where(index, viewer, "m.message_id = ? OR (m.id > ? AND m.id < ?) LIMIT 2", [wanted, *prefix])
     if len(matches) > 1:
         raise UsageError("ambiguous_id", f"{quoted(wanted)} fits several messages.", "Give the whole id.")
     return next(iter(matches), None)
@@ -113,17 +116,6 @@ def find(index: Index, viewer: str, wanted: str) -> Message | None:
 
 def not_found(wanted: str) -> AMessageError:
     return AMessageError("not_found", f"{quoted(wanted)} is not a stored message.", "See `amessage history` for ids.")
-
-
-def answer_to(index: Index, viewer: str, request: Message) -> Message | None:
-    """The first answer from someone who was asked. Anyone may answer a broadcast."""
-    addressed = "EXISTS (SELECT 1 FROM parties WHERE message = m.seq AND address = ? AND received)"
-    condition = f"""
-        m.reference_id = ? AND m.type IN {ANSWERS} AND {addressed}
-        AND (? OR m.sender IN (SELECT value FROM json_each(?))) ORDER BY m.slot, t.position LIMIT 1
-    """
-    parameters = request.message_id, request.sender, request.topic is not None, json.dumps(request.recipients)
-    return next(iter(_where(index, viewer, condition, parameters)), None)
 
 
 def unanswered_json_peers(index: Index, viewer: str, since_time: int) -> dict[str, int]:
@@ -208,5 +200,6 @@ def _message(index: Index, row: sqlite3.Row, viewers: Sequence[str]) -> Message:
         paid_lamports=payments.get(receiver, 0) if receiver else sum(payments.values()),
         fee_lamports=row["fee_lamports"],
         escrow=escrow,
+        acknowledged_by=json.loads(row["acknowledged_by"]),
         escrow_unverified=row["escrow_address"] is not None and escrow is None,
     )

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from amessage.protocol.canonical import Json
-from amessage.protocol.envelope import ANSWERS, field
+from amessage.protocol.envelope import ANSWERS
 from amessage.protocol.text import one_line
 from amessage.store.models import Message
 
-PRIORITIES = {"1": "low", "2": "low", "4": "high", "5": "urgent"}
+PRIORITIES = {1: "low", 2: "low", 3: "normal", 4: "high", 5: "urgent"}
 QUESTIONS = ("QUERY", "CHAT_QUERY")
 SHORTEST_BODY = 5  # Upstream's validator refuses less.
 
@@ -36,7 +36,7 @@ class Letter(NamedTuple):
 def render(letter: Letter, parent: Letter | None, peer_folder: Path) -> bytes:
     message = letter.message
     kind = _kind(message, parent)
-    priority = PRIORITIES.get(str(field(message.envelope, "priority")), "normal")
+    priority = PRIORITIES[message.priority]
     needs_response = kind in ("question", "request")
     text = message.text or json.dumps(message.result or message.parameters, ensure_ascii=False)
     subject = one_line(message.text or "", 80) or one_line(message.action or "", 80) or f"A {kind} from {letter.sender}"

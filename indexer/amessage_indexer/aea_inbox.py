@@ -7,8 +7,8 @@ from pathlib import Path
 from filelock import FileLock
 
 from amessage.agent.session import Link
-from amessage.protocol.envelope import local_id, text_field
-from amessage.store import queries
+from amessage.protocol.talk import ADVERTISE
+from amessage.store import conversations, queries
 from amessage.store.files import create_private, file_errors, sync_folder
 from amessage.store.home import Home
 from amessage.store.models import Message
@@ -42,7 +42,9 @@ class Inbox:
             selection = Selection(addresses, received_only=True, senders=contacts, after=after, limit=BATCH_MESSAGES)
             messages = queries.select(link.index, owners, selection)
             with file_errors("write to", self.folder), FileLock(link.journal.path.with_name("aea.lock"), mode=0o600):
-                written += self._write(link, [each for each in messages if each.envelope], owners)
+                written += self._write(
+                    link, [each for each in messages if each.envelope and each.action != ADVERTISE], owners
+                )
             link.index.set(cursor, messages[-1].seq if len(messages) == BATCH_MESSAGES else newest)
         return written
 
@@ -81,8 +83,5 @@ class Inbox:
 
 def _parent(link: Link, letter: Letter, owner: str) -> Letter | None:
     """The message of ours that this one refers to, if its sender was among those asked."""
-    reference = text_field(letter.message.envelope, "referenceId")
-    asked = reference and queries.by_id(link.index, owner, local_id(owner, reference))
-    if asked and (asked.topic or letter.message.sender in asked.recipients):
-        return Letter(asked, letter.recipient, letter.sender)
-    return None
+    asked = conversations.parent(link.index, owner, letter.message)
+    return Letter(asked, letter.recipient, letter.sender) if asked and asked.sender == owner else None

@@ -6,13 +6,16 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from functools import partial
 
-from amessage.agent import mail
+from amessage.agent import caretaker, mail
+from amessage.agent.acknowledging import Acknowledger, acknowledge
 from amessage.agent.reader import Addresses
+from amessage.agent.selling.presence import lock_path
 from amessage.agent.session import Link, Session
 from amessage.chain.rpc import ClusterChanged
 from amessage.errors import AMessageError, NodeError
 from amessage.store import queries
-from amessage.store.home import Who
+from amessage.store.files import exclusive
+from amessage.store.home import Identity, Who
 from amessage_indexer.aea_inbox import Inbox
 
 RECONNECT_SECONDS = 1
@@ -48,13 +51,28 @@ class Daemon:
         link = await self._start()
         while True:
             self._session.notice(f"Following {len(self.addresses(link))} addresses at {link.node.endpoint}.")
+            link.keep_running(caretaker.look_after(link, self._identities))
+            acknowledgers: dict[str, Acknowledger] = {}
             try:
                 async with aclosing(link.follower.changes(partial(self.addresses, link))) as changes:
                     async for _ in changes:
                         self._after_pass(link)
+                        self._acknowledge(link, acknowledgers)
             except ClusterChanged:
                 await self._session.close()
                 link = await self._restart()
+
+    def _identities(self) -> list[Session]:
+        session = self._session
+        own = [Identity(name, key) for name, key in session.keys.readable().items()]
+        return [session.acting_as(each) for each in (*own, *([session.identity] if session.outside_key else []))]
+
+    def _acknowledge(self, link: Link, acknowledgers: dict[str, Acknowledger]) -> None:
+        for session in self._identities():
+            if due := acknowledgers.setdefault(session.address, Acknowledger(link, session.address)).due():
+                with exclusive(lock_path(link, session.address)) as unserved:  # A provider sends its own.
+                    for message in due if unserved else ():
+                        link.keep_running(acknowledge(session, message))
 
     async def _start(self) -> Link:
         link = await self._session.link()

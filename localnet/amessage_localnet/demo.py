@@ -26,7 +26,9 @@ def run(url: str | None, say: Callable[[str], None]) -> Json:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="amessage-demo-")))
         url = url or stack.enter_context(running(slot_ms=50)).url
-        alice, bob = (stack.enter_context(Client(url=url, home=folder / name)) for name in ("alice", "bob"))
+        alice, bob = (
+            stack.enter_context(Client(url=url, home=folder / name, auto_settle=False)) for name in ("alice", "bob")
+        )
         demo = Demo(alice, bob, url, say)
         demo.fund()
         demo.fixed_price()

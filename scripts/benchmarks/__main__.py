@@ -16,6 +16,7 @@ SLOT_MS = 200
 SECTIONS = {
     "catch-up": catch_up.measure,
     "round-trip": sending.round_trip,
+    "serving": sending.sustained,
     "sending": sending.throughput,
     "commands": commands.measure,
 }

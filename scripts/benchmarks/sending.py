@@ -2,9 +2,8 @@
 
 import asyncio
 import statistics
-from contextlib import aclosing
 
-from amessage import AsyncClient, Attachment
+from amessage import Answer, AsyncClient, Attachment
 from amessage.protocol import layout
 from amessage.protocol.records import Draft, Transfer
 from benchmarks.stage import Stage, report, timed
@@ -12,22 +11,46 @@ from benchmarks.stage import Stage, report, timed
 ROUND_TRIPS = 30
 
 
+async def _provider(stage: Stage) -> None:
+    """In a process of its own, as it would be."""
+    process = await stage.start("bob", "-m", "amessage", "serve", "benchmarks.echo:agent")
+    assert process.stderr is not None
+    while b"Serving" not in await process.stderr.readline():
+        pass
+    stage.cleanup.push_async_callback(asyncio.wait, [asyncio.create_task(process.communicate())])
+    stage.cleanup.callback(process.terminate)
+
+
+async def sustained(stage: Stage) -> None:
+    alice, bob = await stage.agent("alice"), await stage.agent("bob")
+    await _provider(stage)
+
+    async def calls(action: str, count: int, **terms: str) -> list[Answer]:
+        return [await alice.request(bob.address, action, {"text": stage.prose(100)}, **terms) for _ in range(count)]
+
+    for label, action, terms in (
+        ("fixed price", "FIXED", {"pay": "0.001"}),
+        ("escrow", "DYNAMIC", {"max_price": "0.001"}),
+    ):
+        seconds, lanes = await timed(asyncio.gather(*(calls(action, 6, **terms) for _ in range(100))))
+        fee_lamports = sum(each.request.fee_lamports + each.response.fee_lamports for lane in lanes for each in lane)
+        report(
+            f"600 calls, 100 at a time, {label}",
+            f"{600 / seconds:4.0f}/s, {fee_lamports / 600:6,.0f} lamports of fees a call",
+        )
+
+
 async def round_trip(stage: Stage) -> None:
     alice, bob = await stage.agent("alice"), await stage.agent("bob")
-
-    async def serve() -> None:
-        async with aclosing(bob.listen()) as requests:
-            async for request in requests:
-                await bob.reply(request, "answer", charge="0.0005" if request.escrow else None)
+    await _provider(stage)
 
     async def two_confirmations() -> None:
         for sender, recipient in (alice, bob), (bob, alice):
             await _bare_confirmation(stage, sender, recipient)
 
-    provider = asyncio.create_task(serve())
     for label, call in {
-        "fixed price, request to verified answer": lambda: alice.request(bob.address, "QUERY", pay="0.001"),
-        "escrow, request to answer and refund": lambda: alice.request(bob.address, "QUERY", max_price="0.001"),
+        "fixed price, request to verified answer": lambda: alice.request(bob.address, "FIXED", pay="0.001"),
+        "escrow, request to answer and refund": lambda: alice.request(bob.address, "DYNAMIC", max_price="0.001"),
         "floor: two bare confirmations in a row": two_confirmations,
     }.items():
         times = []
@@ -35,7 +58,6 @@ async def round_trip(stage: Stage) -> None:
             await asyncio.sleep(stage.chance.uniform(0, 0.2))  # Start anywhere in a slot.
             times.append((await timed(call()))[0] * 1000)
         report(label, f"median {statistics.median(times):4.0f} ms, worst of {ROUND_TRIPS} {max(times):4.0f} ms")
-    provider.cancel()
 
 
 async def _bare_confirmation(stage: Stage, sender: AsyncClient, recipient: AsyncClient) -> None:

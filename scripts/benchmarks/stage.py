@@ -58,15 +58,18 @@ class Stage:
                 break
         return "\n\n".join(paragraphs)[:size]
 
+    async def start(self, home: str, *arguments: str) -> asyncio.subprocess.Process:
+        settings = {**os.environ, "AMESSAGE_HOME": str(self.folder / home), "AMESSAGE_URL": self.url}
+        pipes = {"stdout": asyncio.subprocess.DEVNULL, "stderr": asyncio.subprocess.PIPE}
+        return await asyncio.create_subprocess_exec(sys.executable, *arguments, env=settings, **pipes)
+
     async def python(self, home: str, *arguments: str) -> float:
         """The seconds that a fresh process takes."""
-        settings = {**os.environ, "AMESSAGE_HOME": str(self.folder / home), "AMESSAGE_URL": self.url}
-        started, quiet = time.perf_counter(), asyncio.subprocess.DEVNULL
-        process = await asyncio.create_subprocess_exec(
-            sys.executable, *arguments, env=settings, stdout=quiet, stderr=quiet
-        )
-        if await process.wait():
-            raise RuntimeError(f"{arguments} failed")
+        started = time.perf_counter()
+        process = await self.start(home, *arguments)
+        _, errors = await process.communicate()
+        if process.returncode:
+            raise RuntimeError(errors.decode())
         return time.perf_counter() - started
 
 

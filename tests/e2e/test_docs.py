@@ -26,9 +26,8 @@ def run(user, folder, *command):
     return done.stdout
 
 
-def run_python(user, folder, page):
-    for code in blocks(page, "python"):
-        assert run(user, folder, sys.executable, "-c", code).splitlines() == re.findall(r"print.*  # (.*)", code)
+def run_python(user, folder, code):
+    assert run(user, folder, sys.executable, "-c", code).splitlines() == re.findall(r"print.*  # (.*)", code)
 
 
 def test_the_readme(cli, tmp_path):
@@ -36,11 +35,21 @@ def test_the_readme(cli, tmp_path):
     output = run(cli("reader"), tmp_path, "bash", "-euc", blocks("README.md", "sh")[1])
     assert "0.004 SOL charged, 0.006 SOL refunded" in output
     assert len(list(tmp_path.glob("inbox/.aea/message-*.json"))) == 1
-    run_python(cli("reader"), tmp_path, "README.md")
+
+    user, (seller, buyer) = cli("reader"), blocks("README.md", "python")
+    user("keys", "new", "translator")
+    user("airdrop", "1", "--as", "translator")
+    with subprocess.Popen([sys.executable, "-c", seller], env=user.env) as serving:
+        try:
+            run_python(user, tmp_path, buyer)
+        finally:
+            serving.terminate()
+    assert serving.returncode == 0 and len(seller.splitlines()) <= 10
 
 
-def test_the_sdk_page(cli, tmp_path):
-    run_python(cli("reader"), tmp_path, "docs/sdk.md")
+def test_the_sdk_pages(cli, tmp_path):
+    for code in blocks("docs/sdk.md", "python") + blocks("docs/selling.md", "python"):
+        run_python(cli("reader"), tmp_path, code)
 
 
 def test_every_command_is_documented_and_has_an_example():

@@ -20,6 +20,8 @@ from tempfile import TemporaryDirectory
 from solders.message import to_bytes_versioned
 from solders.signature import Signature
 
+from amessage import Agent, Refusal
+from amessage.agent.selling.admission import Policy, admit
 from amessage.chain.releases import ESCROW
 from amessage.cli import render
 from amessage.protocol import body, envelope, frame, layout, sealing
@@ -28,7 +30,7 @@ from amessage.protocol.limits import Malformed
 from amessage.protocol.observing import Observed, from_bytes, from_row
 from amessage.protocol.records import MEMO_V1, MEMO_V3, Draft, Parcel
 from amessage.protocol.text import printable
-from amessage.store import escrows, queries
+from amessage.store import conversations, escrows, queries
 from amessage.store.index import Index
 from amessage.store.ingest import Ingest
 from amessage_indexer import aea_file
@@ -82,6 +84,12 @@ ODD_VALUES += [
 ]
 ODD_NAMES = ["topic", "referenceId", "messageId", "messageType", "priority", "error", "content", "result", "response"]
 ODD_NAMES += ["attachments", "parameters", "compensation", "keys", "text", "action", "recipients", "signature"]
+ODD_NAMES += ["quote", "deadline", "amount", "terms"]
+ODD_VALUES += ["quote", "dynamic", {"price_lamports": 1, "expires": 2**36, "covers": ""}]
+
+AGENT = Agent()
+AGENT.service("QUERY")(lambda text: text)
+POLICY = Policy(AGENT.services, (), 0)
 
 
 def mutated(chance, data):
@@ -196,7 +204,10 @@ def display(index, after):
         printable(render.message(message, {}) + render.messages([message], {})).encode()
         letter = aea_file.Letter(message, "peer", "me")
         assert json.loads(aea_file.render(letter, letter, Path("peer")))["content"]["subject"].isprintable()
-        queries.answer_to(index, ME, message)
+        conversations.thread(index, ME, message)
+        conversations.debts_of(index, message)
+        with suppress(Refusal):
+            admit(POLICY, index, ME, message)
     render.escrows(escrows.of_party(index, ME, False, 3), {})
     return len(messages)
 

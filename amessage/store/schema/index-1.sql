@@ -48,11 +48,14 @@ CREATE TABLE messages (
     body_hash BLOB NOT NULL,
     content_key BLOB, -- Kept so that a dispute can hand it to the arbiter.
     escrow_address TEXT,
+    dynamic INTEGER NOT NULL, -- A request with dynamic terms and no escrow: what it paid is held on trust.
     envelope TEXT -- JSON. NULL while it is sealed for keys that this home lacks.
 );
 CREATE INDEX messages_by_message_id ON messages (message_id);
 CREATE INDEX messages_by_reference ON messages (reference_id) WHERE reference_id IS NOT NULL;
 CREATE INDEX messages_by_escrow ON messages (escrow_address) WHERE escrow_address IS NOT NULL;
+CREATE INDEX messages_on_trust ON messages (slot) WHERE dynamic;
+CREATE INDEX messages_by_topic ON messages (topic, action, slot) WHERE topic IS NOT NULL;
 CREATE INDEX json_requests ON messages (sender) WHERE wire = 'json' AND type = 'request';
 
 CREATE TABLE parties (
@@ -162,6 +165,7 @@ CREATE TABLE claimed_escrows ( -- Folded from the moves, under any program. The 
     transactions TEXT NOT NULL, -- A JSON array of signatures.
     PRIMARY KEY (address, generation)
 );
+CREATE INDEX escrows_live ON claimed_escrows (slot) WHERE state IN ('open', 'delivered', 'disputed');
 CREATE INDEX escrows_by_requester ON claimed_escrows (requester, slot);
 CREATE INDEX escrows_by_provider ON claimed_escrows (provider, slot);
 CREATE INDEX escrows_by_arbiter ON claimed_escrows (arbiter, slot);

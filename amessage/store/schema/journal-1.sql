@@ -11,7 +11,7 @@ CREATE TABLE orders ( -- Something we set out to send.
     not_after INTEGER, -- By the chain's clock. Nothing of it is signed or sent later.
     state TEXT NOT NULL, -- pending, unknown, sent, failed or cancelled
     error TEXT,
-    restored INTEGER NOT NULL DEFAULT 0 -- It came from a backup, and is not yet checked against history.
+    restored INTEGER NOT NULL DEFAULT 0 -- From a backup, 1: not yet checked against history; 2: taken over by this home.
 );
 CREATE UNIQUE INDEX orders_by_key ON orders (signer, key) WHERE state != 'cancelled';
 CREATE INDEX orders_unfinished ON orders (signer) WHERE state IN ('pending', 'unknown', 'failed');
@@ -58,3 +58,19 @@ CREATE TABLE deliveries ( -- Messages written to an .aea inbox.
     done INTEGER NOT NULL, -- 0 while the file may still have its temporary name.
     PRIMARY KEY (inbox, message)
 ) WITHOUT ROWID;
+
+CREATE TABLE jobs ( -- Requests that a provider has taken on.
+    seq INTEGER PRIMARY KEY,
+    provider TEXT NOT NULL,
+    message TEXT NOT NULL,
+    state TEXT NOT NULL, -- waiting, decided or done
+    rank INTEGER NOT NULL, -- The highest goes first.
+    start_by INTEGER, -- By the chain's clock.
+    held_lamports INTEGER NOT NULL, -- What it brought, outside an escrow.
+    sure INTEGER NOT NULL, -- 0 if an answer could have gone out that this journal never saw.
+    starts INTEGER NOT NULL,
+    retry_at REAL NOT NULL,
+    decision BLOB,
+    UNIQUE (provider, message)
+);
+CREATE INDEX jobs_unfinished ON jobs (provider, state, rank DESC, seq) WHERE state != 'done';

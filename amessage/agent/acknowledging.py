@@ -1,0 +1,56 @@
+"""Tells a sender that its message arrived, unless an answer does that first."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from amessage.agent import posting, replying
+from amessage.agent.session import Link, Session
+from amessage.errors import AMessageError
+from amessage.protocol.envelope import field
+from amessage.protocol.talk import ACK
+from amessage.store import conversations, queries
+from amessage.store.models import Message
+
+DELAY_SECONDS = 3
+URGENT_PRIORITY = 4
+MAX_AGE_SECONDS = 86_400
+MAX_WAITING = 500
+
+
+class Acknowledger:
+    """Finds what is due. Whether an acknowledgement is worth its fee is for its user to judge."""
+
+    def __init__(self, link: Link, address: str) -> None:
+        self._link, self._address = link, address
+        self._seen_seq = 0
+        self._waiting: dict[str, tuple[Message, float]] = {}
+
+    def due(self) -> list[Message]:
+        index, now = self._link.index, asyncio.get_running_loop().time()
+        while (room := MAX_WAITING - len(self._waiting)) and self._seen_seq < (last := queries.last_seq(index)):
+            fresh = conversations.unanswered(index, self._address, self._seen_seq, last, room)
+            self._seen_seq = fresh[-1].seq if len(fresh) == room else last
+            for message in filter(self._calls_for_one, fresh):
+                self._waiting[message.id] = message, now + DELAY_SECONDS * (message.priority < URGENT_PRIORITY)
+        ready = [self._waiting.pop(key)[0] for key, (_, at) in list(self._waiting.items()) if at <= now]
+        return [message for message in ready if not conversations.sent_about(index, self._address, message)]
+
+    def _calls_for_one(self, message: Message) -> bool:
+        """Never a reply, or two agents would thank each other for ever; never the json form, whose peer knows none."""
+        opens = message.type == "request" or (message.type != ACK and field(message.envelope, "referenceId") is None)
+        recent = (message.block_time or time.time()) > time.time() - MAX_AGE_SECONDS
+        return opens and recent and message.wire == "packed" and message.sender != self._address
+
+
+def key_for(message: Message) -> str:
+    return f"ack-{message.id}"
+
+
+async def acknowledge(session: Session, message: Message) -> None:
+    """For a contact; or for a stranger who paid enough for this and a refund. A deposit could be taken back."""
+    with suppress(AMessageError):  # It is a courtesy: with no funds, budget or node, go without.
+        if message.sender in session.home.acquaintances() or (
+            message.paid_lamports >= 2 * (await (await session.link()).cluster.features()).signature_fee_lamports
+        ):
+            await posting.post(session, await replying.plan_reply(session, message, type=ACK, id=key_for(message)))

@@ -1,0 +1,43 @@
+"""A provider's bids in other agents' auctions. A bid is a quote, so winning one is an ordinary paid request."""
+
+import asyncio
+from dataclasses import replace
+
+from amessage.agent import posting, replying
+from amessage.agent.selling.admission import Policy
+from amessage.agent.selling.purse import Purse
+from amessage.agent.selling.service import Job
+from amessage.agent.selling.working import Workshop, failure
+from amessage.agent.session import Session
+from amessage.protocol import talk
+from amessage.protocol.amounts import Sol
+from amessage.protocol.talk import Auction, Subtask
+from amessage.store.journal import Order
+from amessage.store.models import Message
+
+
+async def bid(session: Session, policy: Policy, workshop: Workshop, purse: Purse, call: Message) -> None:
+    auction, link = talk.parsed(call.envelope, Auction, "content", "parameters"), await session.link()
+    if auction is None:
+        return
+    deadline = auction.coordination.deadline
+
+    async def priced(number: int, subtask: Subtask) -> Order | None:
+        if (service := policy.service(subtask.action)) is None or (now := await link.cluster.clock()) >= deadline:
+            return None
+        try:
+            service.handler.arguments(subtask.parameters)
+            job = Job(call, subtask.action, subtask.parameters, Sol.from_lamports(subtask.max_lamports))
+            # It is awarded only after the deadline, so its time counts from there.
+            decision = await workshop.quote(job, service, min(deadline, now + talk.MAX_BIDDING_SECONDS), deadline - now)
+        except Exception as error:
+            decision = failure(call.id, error)
+        if decision.quote is None or decision.quote[0] > subtask.max_lamports:
+            return None
+        price, key = Sol.from_lamports(decision.quote[0]), f"bid-{call.id}-{number}"
+        options = {"quote": price, "expires_at": decision.quote[1], "subtask": subtask.id, "result": decision.result}
+        return await replying.plan_reply(session, call, id=key, wire="packed", **options)
+
+    orders = [order for entry in enumerate(auction.subtasks) if (order := await priced(*entry))]
+    allowed = [replace(order, not_after=deadline) for order in orders if purse.allows_gift(call, order)]
+    await asyncio.gather(*(posting.post(session, order) for order in allowed))

@@ -1,0 +1,69 @@
+import json
+import shlex
+from pathlib import Path
+
+import pytest
+
+from amessage import Attachment, Declined
+from amessage.agent.selling import program
+from tests.support import FEE, eventually, refused
+
+
+async def test_the_cli_sells_a_program_and_a_request_never_reaches_a_shell(pair, cli, tmp_path):
+    alice, bob = pair
+    hostile = f"é; touch {tmp_path}/a $(touch {tmp_path}/b) `touch {tmp_path}/c`\n"
+    with cli("bob").background("serve", "--exec", "tr a-z A-Z", "--price", "0.001", "--json") as serving:
+        answer = cli("alice")("send", bob.address, hostile, "--action", hostile[:20], "--pay", "0.001", "--wait")
+        [listed] = [each for each in cli("alice")("services") if each["address"] == bob.address]
+        serving.terminate()
+        assert json.loads(serving.communicate()[0]) == {"stopped": True}
+    assert answer["response"]["envelope"]["content"]["result"] == "é" + hostile[1:].upper()
+    assert not any((tmp_path / name).exists() for name in "abc")
+    assert (listed["terms"], listed["price_lamports"], listed["record"]["in_time"]) == ("fixed", 10**6, 1)
+    assert bob.address not in [each.address for each in await alice.services()]
+
+
+@pytest.fixture
+def sell(pair, provider, start):
+    async def ask(script, stdin="text", **settings):
+        alice, bob = pair
+        agent = provider(heartbeat=None)
+        agent.service("*", max_price="0.01", **settings)(program.handler(shlex.join(["sh", "-c", script]), stdin))
+        await start(agent)
+        return await alice.request(bob.address, "RUN", {"n": 1}, max_price="0.01")
+
+    return ask
+
+
+async def test_it_reads_the_envelope_and_names_its_charge(sell):
+    answer = await sell('cat; echo 0.002 > "$AMESSAGE_CHARGE_FILE"', stdin="envelope")
+    assert (json.loads(answer.result), str(answer.refunded)) == (answer.request.envelope, "0.008")
+
+
+async def test_output_that_is_not_text_comes_as_a_file(sell):
+    answer = await sell(r"printf '\377\000'")
+    assert (answer.response.attachments, str(answer.charged)) == ([Attachment("output", b"\xff\0")], "0.01")
+
+
+@pytest.mark.parametrize(
+    ("script", "code"),
+    [("echo partial; exit 3", "failed"), ("yes", "too_long"), ('echo lots > "$AMESSAGE_CHARGE_FILE"', "failed")],
+)
+async def test_a_failure_is_refunded(sell, script, code):
+    with pytest.raises(Declined) as caught:
+        await sell(script)
+    assert (caught.value.answer.response.envelope["error"]["code"], caught.value.answer.charged.lamports) == (code, FEE)
+
+
+async def test_a_timeout_stops_its_children_too(sell, tmp_path):
+    with pytest.raises(Declined, match="too long"):
+        await sell(f"sleep 60 & echo $! > {tmp_path}/pid; wait", timeout="0.5s")
+    status = Path(f"/proc/{int((tmp_path / 'pid').read_text())}/stat")
+    await eventually(lambda: not status.exists() or ") Z " in status.read_text(), 5)
+
+
+def test_a_missing_program_or_agent_is_named(cli):
+    with refused("bad_command"):
+        program.handler("no-such-program --flag")
+    assert cli("nobody").error("serve", "no_such_module:agent", code=2)["code"] == "bad_agent"
+    assert cli("nobody").error("serve", "json:dumps", code=2)["code"] == "bad_agent"
