@@ -16,9 +16,10 @@ from amessage.protocol.envelope import ANSWERS
 from amessage.protocol.escrow import State
 from amessage.protocol.talk import Auction
 from amessage.protocol.text import one_line
-from amessage.store import conversations, queries
+from amessage.store import conversations, escrows
 from amessage.store.conversations import Debt
 from amessage.store.home import Who
+from amessage.store.index import Index
 from amessage.store.journal import Order
 from amessage.store.models import Message
 
@@ -82,13 +83,12 @@ async def collect(
                         on_update(reply)
                 if enough(answers) or not timeout_seconds:
                     break
-                _check_not_refunded(session, asked)
+                _check_not_refunded(link.index, asked)
     return answers
 
 
-def _check_not_refunded(session: Session, asked: Message) -> None:
-    now = queries.by_id(session.index_of(session.last_genesis()), session.address, asked.id) if asked.escrow else None
-    if now and now.escrow and now.escrow.state is State.REFUNDED:
+def _check_not_refunded(index: Index, asked: Message) -> None:
+    if asked.escrow and escrows.was_refunded(index, asked.escrow):
         description = f"{asked.id} went unanswered, and its deposit was refunded."
         raise AMessageError("refunded", description, "Ask again, or ask another agent.")
 

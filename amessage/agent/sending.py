@@ -112,7 +112,7 @@ async def _with_terms(session: Session, draft: Posting, pricing: Pricing) -> Pos
         call=open_escrow,
         witnesses=[pricing.arbiter] if pricing.arbiter else [],
         deposit_lamports=deposit,
-        rent_lamports=await link.node.rent_minimum(escrow_program.ACCOUNT.size),
+        rent_lamports=await link.cluster.escrow_rent(),
         not_after=deadline,
     )
 

@@ -20,10 +20,11 @@ from amessage.agent.outbox import Outbox
 from amessage.agent.reader import Reader
 from amessage.chain.cluster import Cluster
 from amessage.chain.endpoints import NAMED_URLS, PUBLIC_GENESIS, Endpoint, parse_endpoints
-from amessage.chain.node import Node
+from amessage.chain.node import Account, Node
 from amessage.chain.transport import Transport
 from amessage.errors import AMessageError, UsageError
 from amessage.protocol.amounts import Duration, seconds
+from amessage.protocol.escrow import ACCOUNT
 from amessage.store import budgets
 from amessage.store.home import Home, Identity, StrPath, quoted
 from amessage.store.index import Index
@@ -42,6 +43,9 @@ class Link:
         self.default_limits = budgets.MAINNET_LIMITS if self.is_mainnet else budgets.TEST_LIMITS
         self.balance_reads: Coalesced[list[int]] = Coalesced()
         cleanup.push_async_callback(self.balance_reads.close)
+        self._escrow_reads: Coalesced[dict[Pubkey, Account | None]] = Coalesced()
+        self._escrows_wanted: list[Pubkey] = []
+        cleanup.push_async_callback(self._escrow_reads.close)
         self._outboxes: dict[Pubkey, Outbox] = {}
         self._chores: set[asyncio.Task[None]] = set()
 
@@ -72,6 +76,16 @@ class Link:
             outbox = self._outboxes[key.pubkey()] = Outbox(self.cluster, self.journal, self.index, self.reader, key)
             self._cleanup.push_async_callback(outbox.close)
         return self._outboxes[key.pubkey()]
+
+    async def escrow_account(self, address: Pubkey) -> Account | None:
+        """Read afresh, in one call with those that others ask for meanwhile."""
+
+        async def read_all() -> dict[Pubkey, Account | None]:
+            wanted, self._escrows_wanted = self._escrows_wanted, []
+            return dict(zip(wanted, await self.node.accounts(wanted, ACCOUNT.size), strict=True))
+
+        self._escrows_wanted.append(address)
+        return (await self._escrow_reads.get(None, read_all))[address]
 
     def keep_running(self, chore: Coroutine[Any, Any, None]) -> None:
         """Until the session closes."""
@@ -140,7 +154,7 @@ class Session:
     def acting_as(self, identity: Identity) -> "Session":
         """Another key on the same connection and stores. Take it once linked; it lives as long as this session."""
         other = copy.copy(self)
-        other.identity = identity
+        other.identity, other.address = identity, str(identity.key.pubkey())
         return other
 
     def _linked(self, link: Link) -> None:
@@ -151,7 +165,7 @@ class Session:
         """Whether a key was chosen for this session, as opposed to the home's default."""
         return bool(self._name or self._keypair or os.environ.get("AMESSAGE_AS"))
 
-    @property
+    @cached_property
     def address(self) -> str:
         return str(self.identity.key.pubkey())
 

@@ -50,7 +50,7 @@ async def escrow(session: Session, which: Which, *, offline: bool = False) -> Es
 async def live_account(session: Session, known: Escrow, move: Move) -> Account:
     """The account as it is now, if that allows the move."""
     link = await session.link()
-    [found] = await link.node.accounts([Pubkey.from_string(known.address)], escrow_program.ACCOUNT.size)
+    found = await link.escrow_account(Pubkey.from_string(known.address))
     account = Account.decode(found.data[0]) if found and known.live and str(found.owner) == known.program else None
     if account is None or (account.state, move) not in MOVES:
         state = account.state if account else "closed" if known.live else known.state

@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 from solders.pubkey import Pubkey
 
 from amessage.chain.node import Node
+from amessage.protocol.escrow import ACCOUNT
 from amessage.protocol.records import MEMO_V1, MEMO_V3
 
 T = TypeVar("T")
@@ -46,6 +47,7 @@ class Cluster:
         self.node = node
         self.blockhash = Recent(node.blockhash, 0.5)
         self.clock = Recent(node.clock, 0.25)
+        self.escrow_rent = Recent(lambda: node.rent_minimum(ACCOUNT.size), 600)
         self.features = Recent(self._features, 600)
 
     async def _features(self) -> Features:

@@ -121,6 +121,11 @@ def at_address(index: Index, address: str, signature: str = "") -> Escrow | None
     return _escrow(row) if (row := index.row(query, [address, signature])) else None
 
 
+def was_refunded(index: Index, escrow: Escrow) -> bool:
+    query = "SELECT 1 FROM claimed_escrows WHERE address = ? AND state = 'refunded' AND instr(transactions, ?)"
+    return bool(index.value(query, [escrow.address, escrow.transactions[0]]))
+
+
 def of_party(index: Index, party: str, live_only: bool, limit: int) -> list[Escrow]:
     # Few escrows are live, so their own index is the one to search.
     roles = "+requester, +provider, +arbiter" if live_only else "requester, provider, arbiter"
