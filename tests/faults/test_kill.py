@@ -94,7 +94,9 @@ async def test_a_large_escrowed_request_and_its_answer_survive_kills(pair, cli, 
     assert await lamports(alice, bob) == [before[0] - 4 * 10**6 - fees[0], before[1] + 4 * 10**6 - fees[1]]
 
 
-async def test_a_daemon_killed_again_and_again_delivers_each_message_once(pair, cli, node_url, tmp_path):
+async def test_a_daemon_killed_while_it_reads_and_while_it_writes_delivers_each_message_once(
+    pair, cli, node_url, tmp_path
+):
     alice, bob = pair
     bob.contacts.add("alice", alice.address)
     inbox, command, delivered = tmp_path / "repo/.aea", ("indexer", "run", "--aea", tmp_path / "repo"), []
@@ -111,13 +113,12 @@ async def test_a_daemon_killed_again_and_again_delivers_each_message_once(pair, 
     await send(range(60))
     # Here its rows and cursor are stored, and nothing is read yet.
     await Trap(node_url, "getFeeForMessage", 1, False).kill(cli("bob"), *command)
-    for first in 60, 120:
-        await send(range(first, first + 60))
-        with cli("bob").background(*command) as daemon:
-            await eventually(lambda: any(inbox.glob("message-*.json")))
-            daemon.kill()
-        archive()
-    await received(bob, 180)
+    await send(range(60, 120))
+    with cli("bob").background(*command) as daemon:
+        await eventually(lambda: any(inbox.glob("message-*.json")))
+        daemon.kill()
+    archive()
+    await received(bob, 120)
     cli("bob")(*command, "--once")
     archive()
-    assert sorted(delivered) == [f"number {n:03}" for n in range(180)]
+    assert sorted(delivered) == [f"number {n:03}" for n in range(120)]

@@ -16,7 +16,8 @@ from tests.simulation import checkers
 from tests.simulation.run import simulate
 from tests.simulation.world import CALM
 
-SEEDS = range(12)
+SEEDS = range(20)
+"""Tried in turn, since not every short run meets the bug."""
 BUGS = []
 
 
@@ -124,8 +125,8 @@ def settling_for_a_lamport_less(patch):
 
 
 @caught_by(checkers.escrows_close)
-def no_way_to_refund(patch):
-    patch(settling, "MOVES", {key: state for key, state in escrow.MOVES.items() if key[1] is not escrow.Move.REFUND})
+def no_move_after_settling_or_instead_of_it(patch):
+    patch(settling, "MOVES", {key: state for key, state in escrow.MOVES.items() if key[1] is escrow.Move.SETTLE})
 
 
 @pytest.mark.parametrize(("plant", "checker", "conditions"), BUGS)
