@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Generator
 from contextlib import suppress
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
@@ -54,7 +54,7 @@ class Client:
         finally:
             future.cancel()
 
-    def listen(self, *, after: int = 0) -> Iterator[Message]:
+    def listen(self, *, after: int = 0) -> Generator[Message, None, None]:
         """The inbox as an endless stream, in order of arrival."""
         stream = self.asynchronous.listen(after=after)
         try:

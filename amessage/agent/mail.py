@@ -1,5 +1,6 @@
 """Reading mail. Each call catches up with the chain first, unless it is told not to."""
 
+import asyncio
 import time
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
@@ -12,6 +13,7 @@ from amessage.store.models import Message, Unallocated
 from amessage.store.queries import Selection
 
 DEFAULT_LIMIT = 50
+LISTING_DELAYS_SECONDS = (0, 0.3, 1)  # A node lists a transaction a little after it confirms it.
 JSON_ANSWER_SECONDS = 86_400
 """For this long, an unanswered request in the json form keeps its recipient's history watched."""
 
@@ -103,7 +105,12 @@ async def show(session: Session, message: str | Message, *, offline: bool = Fals
     if not offline:
         await (await session.link()).reader.catch_up({session.address: 0}, sweep=False)
     found = queries.find(await current_index(session, offline=True), session.address, wanted)
-    if found := found or queries.find(await current_index(session, offline), session.address, wanted):
+    for delay_seconds in () if found or offline else LISTING_DELAYS_SECONDS:
+        await asyncio.sleep(delay_seconds)
+        await sync(session)
+        if found := queries.find(await current_index(session, offline=True), session.address, wanted):
+            break
+    if found:
         return found
     raise queries.not_found(wanted)
 

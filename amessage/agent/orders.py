@@ -2,19 +2,24 @@
 
 import asyncio
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeVar
 
 from solders.pubkey import Pubkey
 
 from amessage.agent.session import Link, Session
-from amessage.errors import AMessageError, OutcomeUnknown
+from amessage.errors import AMessageError, NodeError, OutcomeUnknown
 from amessage.protocol import layout
 from amessage.protocol.amounts import sol
 from amessage.protocol.canonical import Json
 from amessage.protocol.records import Draft, Parcel, Transfer
 from amessage.store import queries
 from amessage.store.journal import Entry, Order
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -108,9 +113,15 @@ async def carry_out(session: Session, seq: int) -> Entry:
         raise
 
 
-def sent_but_pruned(name: str) -> AMessageError:
-    description = f"{name} was sent, but it is no longer in the index or in this node's history."
-    return AMessageError("sent_but_pruned", description, "Do not send it again.")
+async def read_back(session: Session, name: str, find: Callable[[], T | None]) -> T:
+    """What the index holds of something that was sent. A rebuilt index has to catch up first."""
+    if (found := find()) is None:
+        with suppress(NodeError):
+            await (await session.link()).reader.catch_up({session.address: 0})
+        if (found := find()) is None:
+            description = f"{name} was sent, but the index lacks it and this node does not list it."
+            raise OutcomeUnknown("sent_but_unlisted", description, "Do not send it again as something new.")
+    return found
 
 
 def require_consent(session: Session, link: Link) -> None:

@@ -4,6 +4,7 @@ import secrets
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from hashlib import sha256
 from typing import Literal
 
@@ -124,9 +125,4 @@ def _packed(link: Link, blank: Draft, signed: Json, posting: Posting) -> list[Dr
 async def post(session: Session, order: Order) -> Message:
     link = await session.link()
     await orders.submit(session, order)
-    if (message := queries.by_id(link.index, session.address, order.id)) is None:
-        await link.reader.catch_up({session.address: 0})
-        message = queries.by_id(link.index, session.address, order.id)
-    if message is None:
-        raise orders.sent_but_pruned(order.id)
-    return message
+    return await orders.read_back(session, order.id, partial(queries.by_id, link.index, session.address, order.id))

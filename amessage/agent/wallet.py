@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass, replace
+from functools import partial
 
 import msgspec
 
@@ -116,11 +117,7 @@ async def pay(session: Session, order: Order) -> Receipt:
 
 
 async def _receipt(session: Session, link: Link, signature: str) -> Receipt:
-    if (payment := queries.payment_in(link.index, signature)) is None:
-        await link.reader.catch_up({session.address: 0})
-        payment = queries.payment_in(link.index, signature)
-    if payment is None:
-        raise orders.sent_but_pruned(signature)
+    payment = await orders.read_back(session, signature, partial(queries.payment_in, link.index, signature))
     return Receipt(signature, *payment)
 
 

@@ -8,11 +8,11 @@ import sys
 import textwrap
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from amessage import AMessageError, Client, Sol
+from amessage import AMessageError, Client, Message, Sol
 from amessage.cli import render
 from amessage.protocol.amounts import sol
 from amessage.protocol.canonical import Json
@@ -41,7 +41,7 @@ def run(url: str | None, say: Callable[[str], None]) -> Json:
 class Demo:
     def __init__(self, alice: Client, bob: Client, url: str, say: Callable[[str], None]) -> None:
         self.alice, self.bob, self.url, self._say = alice, bob, url, say
-        self._steps = 0
+        self._steps = self._bob_has_read = 0
         self._other_fee_lamports = 0
         self._opening: list[Sol] = []
 
@@ -57,6 +57,12 @@ class Demo:
         held = [self.alice.balance(), self.bob.balance()]
         self.tell(f"On the chain: alice {held[0]} SOL, bob {held[1]} SOL")
         return held
+
+    def _mail_for_bob(self) -> Message:
+        with closing(self.bob.listen(after=self._bob_has_read)) as mail:
+            message = next(mail)
+        self._bob_has_read = message.seq
+        return message
 
     def fund(self) -> None:
         self.step(f"Two agents are funded, on {self.alice.asynchronous.endpoints[0]}")
@@ -78,7 +84,7 @@ class Demo:
         self.step("A question at a fixed price")
         question = self.alice.send("bob", "How many bytes fit in a memo?", pay=PRICE)
         self.tell(f'alice asks "{question.text}" and pays {question.paid} SOL.')
-        received = self.bob.show(question.id)
+        received = self._mail_for_bob()
         self.tell(f"bob reads it, sees {received.paid} SOL arrive with it, and answers.")
         self.bob.reply(received, "566, so longer messages go in chunks.")
         self.tell(f'alice gets "{self.alice.wait(question).text}"')
@@ -91,9 +97,10 @@ class Demo:
             f"alice sends {REPORT_BYTES // 1000} KB, encrypted, in {len(request.transactions)} transactions, "
             f"and deposits {MAXIMUM} SOL in escrow."
         )
-        report = self.bob.show(request.id).text or ""
+        received = self._mail_for_bob()
+        report = received.text or ""
         charge = PRICE_PER_KB * (len(report) // 1000)
-        self.bob.reply(request.id, f"The report has {len(report.splitlines())} lines.", charge=charge)
+        self.bob.reply(received, f"The report has {len(report.splitlines())} lines.", charge=charge)
         self.tell(f"bob reassembles {len(report):,} bytes, answers, and charges {charge} SOL.")
         answer = self.alice.wait(request)
         assert answer.escrow is not None
@@ -102,15 +109,27 @@ class Demo:
 
     def no_answer(self) -> None:
         self.step("A request that nobody answers")
-        node = self.alice.run(self.alice.asynchronous.link()).node
-        deadline_seconds = max(2, round(25 * node.poll_seconds))  # A distant node needs longer to land the request.
-        self.alice.send("bob", "Are you there?", max_price=MAXIMUM, deadline=deadline_seconds)
+        link = self.alice.run(self.alice.asynchronous.link())
+        deadline_seconds = 2
+        while not self._ask_in_vain(deadline_seconds):
+            deadline_seconds *= 4  # This node needs longer to land a request.
         self.tell(f"alice deposits {MAXIMUM} SOL with a deadline of {deadline_seconds} s. bob stays silent.")
+        self._mail_for_bob()
         while not (refunded := self.alice.refund_expired()):
-            time.sleep(max(0.1, 3 * node.poll_seconds))
-        refund = self.alice.run(node.transaction(refunded[0].transactions[-1]))
-        self._other_fee_lamports += refund.meta.fee if refund else 0
+            time.sleep(max(0.1, 3 * link.node.poll_seconds))
+        while not (refund := self.alice.run(link.node.transaction(refunded[0].transactions[-1]))):
+            time.sleep(link.node.poll_seconds)
+        self._other_fee_lamports += refund.meta.fee
         self.tell(f"The deadline passes, and alice takes back all {sol(refunded[0].refunded_lamports)}.")
+
+    def _ask_in_vain(self, deadline_seconds: int) -> bool:
+        try:
+            self.alice.send("bob", "Are you there?", max_price=MAXIMUM, deadline=deadline_seconds)
+        except AMessageError as error:
+            if error.code not in ("too_late", "escrow_refused") or deadline_seconds > 60:
+                raise
+            return False
+        return True
 
     def records(self, repository: Path) -> None:
         self.step("alice's history, from her SQLite store")
@@ -138,20 +157,18 @@ class Demo:
             "messages": [each.to_json() for each in messages],
             "escrows": [each.to_json() for each in escrows],
         }
-        for name, opening, paid, fee, closing in zip(
+        for name, opening, paid, fee, held in zip(
             ("alice", "bob"), self._opening, (-earned, earned), fees, self.balances(), strict=True
         ):
             expected = Sol.from_lamports(opening.lamports + paid - fee)
             moved = f"{'+' if paid > 0 else '-'} {Sol.from_lamports(abs(paid))} {'earned' if paid > 0 else 'paid'}"
             self.tell(f"{name}: {opening} {moved} - {Sol.from_lamports(fee)} fees = {expected} SOL")
-            if expected != closing:
-                raise AMessageError(
-                    "demo_failed", f"{name} holds {closing} SOL, not {expected}.", "Please report this."
-                )
+            if expected != held:
+                raise AMessageError("demo_failed", f"{name} holds {held} SOL, not {expected}.", "Please report this.")
             summary[name] = {
                 "opening_lamports": opening.lamports,
                 "fee_lamports": fee,
-                "closing_lamports": closing.lamports,
+                "closing_lamports": held.lamports,
             }
         self.tell("Both agree with the chain, to the lamport.")
         return summary

@@ -44,7 +44,7 @@ def test_the_readme(cli, tmp_path):
             run_python(user, tmp_path, buyer)
         finally:
             serving.terminate()
-    assert serving.returncode == 0 and len(seller.splitlines()) <= 10
+    assert serving.returncode == 0 and len([line for line in seller.splitlines() if line]) <= 10
 
 
 def test_the_sdk_pages(cli, tmp_path):

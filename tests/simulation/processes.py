@@ -61,6 +61,7 @@ class Process:
             url=URL,
             home=agent.home.path,
             send_timeout=self.world.dice.choice([5, 20, 120]) if self.world.troubled else 120,
+            auto_settle=self.world.auto_settle,
             on_notice=lambda words: self.world.note(f"{self.name} notes: {words}"),
             on_progress=_remember_order,
             transport=Wire(self),

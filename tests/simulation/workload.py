@@ -249,7 +249,9 @@ class Workload:
             report, words = UNKNOWN, "the process died"
         except AMessageError as error:
             is_verdict = error.code in VERDICTS or (way == "first try" and not isinstance(error, OutcomeUnknown))
-            report = SENT if error.code == "sent_but_pruned" else FAILED if is_verdict else UNKNOWN
+            report = SENT if error.code == "sent_but_unlisted" else FAILED if is_verdict else UNKNOWN
             words = f"{error.code}: {error.description}"
+        if report == FAILED and self.world.auto_settle and operation.kind in ("refund", "release", "resolve"):
+            report = UNKNOWN  # The same key may make this very move by itself, before or after.
         self.world.note(f"{operation}, {way} by {process.name}: {report}. {words}")
         return report

@@ -73,6 +73,7 @@ class World:
         )
         self.chain = self.gateway.chain
         self.troubled, self.node_is_down = True, False
+        self.auto_settle = Random(f"{seed} settling").random() < 0.5
         self.sockets, self.burials, self.tally = {}, [], Counter()
         self.agents = [Agent(self, name) for name in NAMES]
         for agent in self.agents:
