@@ -196,17 +196,23 @@ async def test_history_mixes_versions_and_one_that_the_node_refuses(spoiled_read
     assert (await bob.sync()).pending_transactions == 1
 
 
-async def test_the_three_memo_programs_are_read_and_a_look_alike_is_not(pair):
+async def test_the_three_memo_programs_are_read(pair):
     alice, bob = pair
     for number, program in enumerate(MEMO_PROGRAMS):
         parcel = await public_parcel(alice, bob, f"packed {number}")
         await land_drafts(alice, Draft(pubkey(alice), 0, program, records=(parcel,)))
         await land_instructions(alice, memo(plain_envelope(alice, bob, f"json {number}"), program), pay(alice, bob, 0))
+    assert await texts(bob, 6) == [f"{form} {n}" for n in range(3) for form in ("packed", "json")]
+
+
+@pytest.mark.skipif("'validator' in config.getoption('--chain')", reason="a validator deploys only sBPF v3")
+async def test_a_look_alike_memo_program_is_not_read(pair):
+    alice, bob = pair
     look_alike = await deployed_copy(alice, MEMO_V4)
     signature = await land_instructions(alice, memo(plain_envelope(alice, bob, "no"), look_alike), pay(alice, bob, 0))
     assert (await (await alice.link()).node.transaction(signature)).meta.err is None
     await alice.send(bob.address, "end")
-    assert await texts(bob, 7) == [f"{form} {n}" for n in range(3) for form in ("packed", "json")] + ["end"]
+    assert await texts(bob, 1) == ["end"]
 
 
 async def deployed_copy(client, program):
