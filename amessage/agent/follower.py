@@ -26,7 +26,8 @@ class Follower:
         self._due_at: dict[str, float] = {}
         self._announced: dict[str, tuple[str, float]] = {}
         self._swept_at = 0.0
-        self._trouble: str | None = None
+        self.trouble: str | None = None
+        """What is wrong with the node, while something is."""
 
     async def changes(
         self, wanted: Callable[[], Addresses], awaited_id: str | None = None
@@ -124,7 +125,6 @@ class Follower:
             await self._background.next_beat()
 
     def _report(self, error: NodeError | None) -> None:
-        code = error.code if error else None
-        if code != self._trouble:
+        if bool(error) != bool(self.trouble):
             self._notice(f"{error.description} Trying again." if error else "The node answers again.")
-        self._trouble = code
+        self.trouble = error.description if error else None

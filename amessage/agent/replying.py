@@ -156,6 +156,15 @@ async def _is_repeat(session: Session, order: Order, envelope: Json, request: Me
         raise AMessageError("already_settled", description, resolution) from None
 
 
+def awaits_charge(index: Index, provider: str, request: Message) -> bool:
+    if request.sender == provider or request.type != "request":
+        return False
+    if request.escrow:
+        return request.escrow.state is State.OPEN and request.escrow.provider == provider
+    settlement = local_id(provider, settlement_id(request.transactions[-1], request.item))
+    return request.dynamic and request.paid_lamports > 0 and not queries.by_id(index, provider, settlement)
+
+
 def _check_unsettled(session: Session, request: Message, kind: str, price: Sol | None) -> None:
     """For a reply that moves no money."""
     if request.escrow_unverified and request.sender != session.address and kind != "error":
@@ -164,15 +173,7 @@ def _check_unsettled(session: Session, request: Message, kind: str, price: Sol |
     if price:
         description = f"{request.id} brought you no money to charge from."
         raise AMessageError("nothing_to_charge", description, "Reply without --charge.")
-    if kind not in ANSWERS or request.sender == session.address:
-        return
-    if request.escrow:
-        unsettled = request.escrow.state is State.OPEN and request.escrow.provider == session.address
-    else:
-        settlement = local_id(session.address, settlement_id(request.transactions[-1], request.item))
-        settled = queries.by_id(session.index_of(session.last_genesis()), session.address, settlement)
-        unsettled = bool(request.paid_lamports) and request.dynamic and request.type == "request" and not settled
-    if unsettled:
+    if kind in ANSWERS and awaits_charge(session.index_of(session.last_genesis()), session.address, request):
         description = (
             f"{request.id} has a dynamic price of up to {sol(request.worth_lamports)}, so the answer must settle it."
         )

@@ -27,6 +27,7 @@ async def plan_send(
     to: Who | Sequence[Who],
     text: str | None = None,
     *,
+    type: str | None = None,
     action: str | None = None,
     params: Json | None = None,
     files: Files = (),
@@ -53,7 +54,9 @@ async def plan_send(
     pricing = Pricing(amounts[0], amounts[1], terms, escrow, judge, deadline, review, ruling)
     pricing.check(len(targets), wire)
 
-    fields = present(recipients=list(map(str, targets)), priority=priority, messageId=id, referenceId=reference)
+    fields = present(
+        recipients=list(map(str, targets)), messageType=type, priority=priority, messageId=id, referenceId=reference
+    )
     if envelope is None:
         composing.require_content(text, action, params, files)
         default_action, text_name = ("CHAT_QUERY", "query") if wire == "json" else ("QUERY", "text")

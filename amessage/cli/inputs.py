@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 from amessage.errors import UsageError
 from amessage.protocol.limits import ENVELOPE_BYTES
+from amessage.store.files import as_text, read_limited, read_stream, without_repeats
 
 MAX_INPUT_BYTES = 4 * ENVELOPE_BYTES  # Indentation and escapes shrink away before the protocol's limit applies.
 
@@ -24,8 +25,6 @@ def optional(metavar: str, help: str, *names: str) -> Any:
 
 
 def _read(path: str | Path) -> str:
-    from amessage.store.files import as_text, read_limited, read_stream
-
     try:
         if str(path) == "-":
             return as_text(read_stream(sys.stdin.buffer, "Standard input", MAX_INPUT_BYTES))
@@ -53,17 +52,8 @@ def json_file(path: str | Path) -> Any:
 
 def _parse(text: str, source: str) -> Any:
     try:
-        return json.loads(text, object_pairs_hook=_without_repeats)
+        return json.loads(text, object_pairs_hook=without_repeats)
     except (ValueError, RecursionError) as error:
         cause = "it nests too deeply" if isinstance(error, RecursionError) else error
         resolution = """Correct it. JSON needs double quotes, as in '{"key": "value"}'."""
         raise UsageError("bad_json", f"{source} is not valid JSON: {cause}.", resolution) from None
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    members: dict[str, Any] = {}
-    for name, value in pairs:
-        if name in members:
-            raise ValueError(f"the key {json.dumps(name[:40])} appears twice")
-        members[name] = value
-    return members

@@ -20,6 +20,7 @@ MODULES = {
     "care": ("doctor", "backup", "restore"),
     "chatting": ("chat",),
     "trading": ("serve", "services", "auction", "vote"),
+    "mcp": ("mcp",),
     "escrows": ("escrow", "programs"),
 }
 COMMANDS = {name: f"amessage.cli.{module}:{name}" for module, names in MODULES.items() for name in names}

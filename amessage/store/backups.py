@@ -130,6 +130,7 @@ def _merge_config(saved: Home, home: Home) -> None:
     with home.editing() as ours:
         merged = {
             "contacts": theirs.contacts | ours.contacts,
+            "inboxes": theirs.inboxes | ours.inboxes,
             "clusters": theirs.clusters | ours.clusters,
             "blocked": sorted({*theirs.blocked, *ours.blocked}),
             "topics": sorted({*theirs.topics, *ours.topics}),

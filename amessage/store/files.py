@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from amessage.errors import AMessageError, UsageError
 
@@ -36,6 +36,16 @@ def read_stream(stream: BinaryIO, name: str, limit_bytes: int) -> bytes:
 
 def as_text(data: bytes) -> str:
     return data.decode(json.detect_encoding(data))
+
+
+def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """For `json.loads`: a key that appears twice is ambiguous."""
+    members: dict[str, Any] = {}
+    for name, value in pairs:
+        if name in members:
+            raise ValueError(f"the key {json.dumps(name[:40])} appears twice")
+        members[name] = value
+    return members
 
 
 def private_folder(path: Path) -> Path:

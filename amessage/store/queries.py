@@ -132,6 +132,16 @@ def unanswered_json_peers(index: Index, viewer: str, since_time: int) -> dict[st
     return dict(map(tuple, rows))
 
 
+def ids_from_others(index: Index, recipient: str, senders: Sequence[str], limit: int) -> list[str]:
+    """The latest mail that is from none of these senders, oldest first."""
+    query = """
+        SELECT id FROM parties p JOIN messages m ON m.seq = p.message
+        WHERE address = ? AND received AND type IS NOT 'ack' AND envelope IS NOT NULL
+        AND sender NOT IN (SELECT value FROM json_each(?)) ORDER BY p.slot DESC LIMIT ?
+    """
+    return [row[0] for row in reversed(index.rows(query, [recipient, json.dumps(senders), limit]))]
+
+
 def content_keys(index: Index, escrow_address: str) -> dict[str, str]:
     """The key to each sealed message that an escrow names, by the hash of its body."""
     query = "SELECT body_hash, content_key FROM messages WHERE escrow_address = ? AND content_key IS NOT NULL"

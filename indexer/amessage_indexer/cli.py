@@ -21,19 +21,20 @@ def run(
     call: Invocation,
     watch: Watch = None,
     once: Annotated[bool, Option("--once", help="Catch up, then stop.")] = False,
-    aea: Annotated[Path | None, Option(metavar="DIR", help="Write contacts' messages to DIR/.aea/.")] = None,
+    aea: Annotated[list[Path] | None, Option(metavar="DIR", help="Serve only this inbox. May be repeated.")] = None,
 ) -> None:
-    """Follow the local keys and the followed topics. With --as, only that key's mail goes to the inbox."""
-    from amessage_indexer.aea_inbox import Inbox
+    """Follow the local keys and the followed topics. It also carries mail to and from the .aea inboxes."""
     from amessage_indexer.daemon import Daemon
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with call.client() as client:
-        daemon = Daemon(client.asynchronous, watch or (), Inbox(aea, client.home) if aea else None)
+        daemon = Daemon(client.asynchronous, watch or (), aea or ())
         with suppress(KeyboardInterrupt):
             client.run(daemon.once() if once else daemon.forever())
     tally = daemon.tally
-    call.result(asdict(tally), f"Stored {tally.messages} new messages and delivered {tally.delivered}.")
+    call.result(
+        asdict(tally), f"Stored {tally.messages} new messages, delivered {tally.delivered} files and sent {tally.sent}."
+    )
 
 
 @app.action(example="indexer status")

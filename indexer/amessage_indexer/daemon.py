@@ -1,10 +1,12 @@
 """Follows the local keys, the followed topics and any watched address."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Coroutine, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
+from typing import Any
 
 from amessage.agent import caretaker, mail
 from amessage.agent.acknowledging import Acknowledger, acknowledge
@@ -16,7 +18,9 @@ from amessage.errors import AMessageError, NodeError
 from amessage.store import queries
 from amessage.store.files import exclusive
 from amessage.store.home import Identity, Who
-from amessage_indexer.aea_inbox import Inbox
+from amessage_indexer.aea import setup
+from amessage_indexer.aea.bridge import Bridge
+from amessage_indexer.aea.folder import Folder
 
 RECONNECT_SECONDS = 1
 
@@ -25,11 +29,16 @@ RECONNECT_SECONDS = 1
 class Tally:
     messages: int = 0
     delivered: int = 0
+    sent: int = 0
 
 
 class Daemon:
-    def __init__(self, session: Session, watch: Sequence[Who] = (), inbox: Inbox | None = None) -> None:
-        self._session, self._inbox = session, inbox
+    def __init__(self, session: Session, watch: Sequence[Who] = (), folders: Sequence[Path] = ()) -> None:
+        """It serves the inboxes in `folders` or, with none, all that `aea init` has set up for this home."""
+        self._session, self._folders = session, [Folder(path) for path in folders]
+        self._bridges: dict[Path, Bridge] = {}
+        for folder in self._folders:
+            setup.prepare(folder)
         self._watched = [str(session.home.resolve(who)) for who in watch]
         self._seen_seq = 0
         self.tally = Tally()
@@ -41,10 +50,15 @@ class Daemon:
     def addresses(self, link: Link) -> Addresses:
         return mail.addresses_of(self._session, link.index, self.own_addresses()) | dict.fromkeys(self._watched, 0)
 
-    async def once(self) -> None:
+    async def catch_up(self) -> Link:
         link = await self._start()
         await link.reader.catch_up_on(lambda: self.addresses(link))
-        self._after_pass(link)
+        return link
+
+    async def once(self) -> None:
+        link = await self.catch_up()
+        while sending := self._after_pass(link, running=False):
+            await asyncio.gather(*sending)
 
     async def forever(self) -> None:
         """With no node at the start this fails. Later it outlasts the node, and a reset of its ledger."""
@@ -56,11 +70,14 @@ class Daemon:
             try:
                 async with aclosing(link.follower.changes(partial(self.addresses, link))) as changes:
                     async for _ in changes:
-                        self._after_pass(link)
+                        for sending in self._after_pass(link, running=True):
+                            link.keep_running(sending)
                         self._acknowledge(link, acknowledgers)
             except ClusterChanged:
                 await self._session.close()
                 link = await self._restart()
+            finally:
+                self._drop_bridges()
 
     def _identities(self) -> list[Session]:
         session = self._session
@@ -88,15 +105,28 @@ class Daemon:
                 return await self._start()
             await asyncio.sleep(RECONNECT_SECONDS)
 
-    def _after_pass(self, link: Link) -> None:
+    def _after_pass(self, link: Link, running: bool) -> list[Coroutine[Any, Any, None]]:
+        """Returns the sending that is due."""
         arrived = 0
         if (newest := queries.last_seq(link.index)) != self._seen_seq:
             arrived, self._seen_seq = queries.count_between(link.index, self._seen_seq, newest), newest
-        delivered = 0
-        if self._inbox and (owners := [self._session.address] if self._session.was_named else self.own_addresses()):
-            delivered = self._inbox.deliver(link, owners)
+        # Mail is not delivered until its escrow's program is checked, or its file would show no price.
+        bridges = [] if running and link.index.is_catching_up() else self._current_bridges()
+        owners = [self._session.address] if self._session.was_named else self.own_addresses()
+        steps = [bridge.step(link, owners, running) for bridge in bridges]
+        delivered = sum(written for written, _ in steps)
         self.tally.messages += arrived
         self.tally.delivered += delivered
+        self.tally.sent = sum(bridge.outbound.sent for bridge in self._bridges.values())
         if arrived or delivered:
-            files = f", {delivered} written to {self._inbox.folder}" if self._inbox else ""
-            self._session.notice(f"{arrived} stored{files}.")
+            self._session.notice(f"{arrived} stored{f', {delivered} delivered as files' * bool(delivered)}.")
+        return [sending for _, sending in steps if sending]
+
+    def _current_bridges(self) -> list[Bridge]:
+        registered = (Folder(Path(path)) for path in self._session.home.config.inboxes)
+        folders = [folder for folder in self._folders or registered if folder.path.is_dir()]
+        return [self._bridges.setdefault(folder.path, Bridge(self._session, folder)) for folder in folders]
+
+    def _drop_bridges(self) -> None:
+        while self._bridges:
+            self._bridges.popitem()[1].stop()

@@ -39,5 +39,5 @@ async def rebuild(session: Session, watch: Sequence[Who]) -> Json:
     """Read the chain into a new index. The old one is kept, since it may hold mail that the node has pruned."""
     daemon, link = Daemon(session, watch), await session.link()
     old = Index.replace_file(session.home.cluster_folder(str(link.genesis)), None)
-    await daemon.once()
+    await daemon.catch_up()
     return {**await status(session), "old_index": old and str(old)}

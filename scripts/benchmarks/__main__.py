@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from amessage_localnet.launch import find_validator, running
-from benchmarks import catch_up, commands, sending
+from benchmarks import catch_up, commands, inbox, sending
 from benchmarks.stage import Stage
 
 SLOT_MS = 200
@@ -18,6 +18,7 @@ SECTIONS = {
     "round-trip": sending.round_trip,
     "serving": sending.sustained,
     "sending": sending.throughput,
+    "inbox": inbox.measure,
     "commands": commands.measure,
 }
 

@@ -7,8 +7,9 @@ from contextlib import closing
 
 import pytest
 
-from amessage_indexer import aea_inbox
-from amessage_indexer.aea_inbox import Inbox
+from amessage_indexer.aea import inbound, setup
+from amessage_indexer.aea.folder import Folder
+from amessage_indexer.aea.inbox import Inbox
 from tests.support import eventually, received
 
 
@@ -45,7 +46,7 @@ async def test_contacts_mail_becomes_files_valid_in_both_schemas(agents, cli, tm
         )
         assert file["content"]["subject"].isprintable() and len(file["content"]["body"]) >= 5
     assert (question["priority"], question["routing"]) == ("high", {"priority": "high", "requires_response": True})
-    assert question["message"]["question"] == sent.text
+    assert question["message"]["question"] == sent.text.replace("\x1b", "\\x1b")
     assert question["metadata"]["amessage"].items() >= {"sender": alice.address, "paid_lamports": 10**6}.items()
     assert (response["message_type"], response["message"]["response_to_what"]) == ("response", "Which port?")
     assert asked.id in response["in_reply_to"]
@@ -63,14 +64,15 @@ async def test_a_crash_during_delivery_neither_loses_nor_repeats_a_file(pair, tm
     bob.contacts.add("alice", alice.address)
     await asyncio.gather(*(alice.send(bob.address, f"number {n}") for n in range(3)))
     await received(bob, 3)
-    inbox, link, seen = Inbox(tmp_path / "repo", bob.home), await bob.link(), []
+    setup.prepare(folder := Folder(tmp_path / "repo"))
+    inbox, link, seen = Inbox.open(bob.home, folder, [bob.address]), await bob.link(), []
 
     def archive():
-        for path in inbox.folder.glob("message-*"):
+        for path in folder.path.glob("message-*"):
             seen.append(json.loads(path.read_bytes())["content"]["body"])
             path.unlink()
 
-    owner = {"_stage": Inbox, "rename": type(tmp_path), "sync_folder": aea_inbox}[crash_at]
+    owner = type(tmp_path) if crash_at == "rename" else inbound
     step = getattr(owner, crash_at)
 
     def crash_after(*arguments):
@@ -79,9 +81,9 @@ async def test_a_crash_during_delivery_neither_loses_nor_repeats_a_file(pair, tm
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         patch.setattr(owner, crash_at, crash_after)
-        inbox.deliver(link, [bob.address])
+        inbound.deliver(link, bob.home, inbox)
     archive()
-    inbox.deliver(link, [bob.address])
+    inbound.deliver(link, bob.home, inbox)
     archive()
     assert sorted(seen) == ["number 0", "number 1", "number 2"]
 
@@ -104,6 +106,6 @@ async def test_the_daemon_follows_keys_topics_and_watched_addresses_and_resumes_
         await eventually(lambda: len(files_in(repository)) == 102)
         daemon.send_signal(signal.SIGTERM)
         output, errors = daemon.communicate()
-    assert (daemon.returncode, set(json.loads(output))) == (0, {"messages", "delivered"}), errors
+    assert (daemon.returncode, set(json.loads(output))) == (0, {"messages", "delivered", "sent"}), errors
     assert stored(bob, "SELECT count(*), count(envelope) FROM messages") == [(103, 102)]
     assert len({file["content"]["body"] for file in files_in(repository).values()}) == 102

@@ -33,7 +33,7 @@ from amessage.protocol.text import printable
 from amessage.store import conversations, escrows, queries
 from amessage.store.index import Index
 from amessage.store.ingest import Ingest
-from amessage_indexer import aea_file
+from amessage_indexer.aea import letter as letters
 from tests.protocol.vectors import BLOCKHASH, GENESIS, PATH, RECIPIENT, SENDER
 
 MEMORY_BYTES = 1024**3
@@ -86,6 +86,10 @@ ODD_NAMES = ["topic", "referenceId", "messageId", "messageType", "priority", "er
 ODD_NAMES += ["attachments", "parameters", "compensation", "keys", "text", "action", "recipients", "signature"]
 ODD_NAMES += ["quote", "deadline", "amount", "terms"]
 ODD_VALUES += ["quote", "dynamic", {"price_lamports": 1, "expires": 2**36, "covers": ""}]
+ODD_NAMES += ["aea", "message", "from", "to", "metadata", "routing", "body", "subject", "message_id", "severity"]
+ODD_VALUES += [
+    {"aea": {"message_type": kind, "message": {"body": {}}, "metadata": {}}} for kind in ("issue", "response")
+] * 8
 
 AGENT = Agent()
 AGENT.service("QUERY")(lambda text: text)
@@ -202,8 +206,8 @@ def display(index, after):
     for message in messages:
         json.dumps(message.to_json())
         printable(render.message(message, {}) + render.messages([message], {})).encode()
-        letter = aea_file.Letter(message, "peer", "me")
-        assert json.loads(aea_file.render(letter, letter, Path("peer")))["content"]["subject"].isprintable()
+        letter = letters.Letter(message, "peer", "me")
+        assert json.loads(letters.render(letter, letter, Path("peer")))["content"]["subject"].isprintable()
         conversations.thread(index, ME, message)
         conversations.debts_of(index, message)
         with suppress(Refusal):

@@ -1,0 +1,34 @@
+"""Notices keys in what an agent is about to send. It knows common shapes, and is no guarantee."""
+
+import json
+import re
+from contextlib import suppress
+
+import base58
+from solders.keypair import Keypair
+
+_SHAPES = {
+    "a private key": r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY",
+    "an AWS access key": r"\b(?:AKIA|ASIA)[0-9A-Z]{16}\b",
+    "a GitHub token": r"\b(?:gh[pousr]_[A-Za-z0-9]{36}|github_pat_\w{22})",
+    "an API key": r"\b(?:sk-[\w-]{20}|[sr]k_live_\w{16}|xox[abprs]-[\w-]{10}|AIza[\w-]{35})|api[-_]?key=[\w-]{16}",
+}
+_BYTE_ARRAY = re.compile(r"\[(?:\d{1,3},){63}\d{1,3}\]")
+_BASE58 = re.compile(r"\b[1-9A-HJ-NP-Za-km-z]{85,88}\b")
+_ESCAPE = re.compile(r"\\[nrt]")
+
+
+def secret_in(value: object) -> str | None:
+    """What kind of secret a JSON value seems to hold."""
+    text = _ESCAPE.sub(" ", json.dumps(value))
+    if _BYTE_ARRAY.search(text.replace(" ", "")) or any(map(_is_keypair, _BASE58.findall(text))):
+        return "a Solana secret key"
+    return next((name for name, shape in _SHAPES.items() if re.search(shape, text)), None)
+
+
+def _is_keypair(text: str) -> bool:
+    """A transaction's signature looks the same, but its halves do not belong together."""
+    with suppress(ValueError):
+        raw = base58.b58decode(text)
+        return len(raw) == 64 and bytes(Keypair.from_seed(raw[:32])) == raw
+    return False

@@ -1,0 +1,1 @@
+"""The bridge between the chain and coding agents' `.aea/` folders."""

@@ -1,0 +1,154 @@
+"""What a person or an agent does in an inbox by command: write a message, approve one, mark one as handled."""
+
+import json
+import time
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from amessage.agent import mail
+from amessage.agent.composing import present
+from amessage.agent.session import Session
+from amessage.errors import AMessageError
+from amessage.protocol.canonical import Json
+from amessage.protocol.text import one_line
+from amessage.store import queries
+from amessage.store.files import create_private, file_errors
+from amessage.store.home import quoted
+from amessage_indexer.aea import inbound, outbound, outgoing
+from amessage_indexer.aea.document import OWN_FIELDS, MessageFile
+from amessage_indexer.aea.folder import Folder
+from amessage_indexer.aea.inbox import Inbox
+from amessage_indexer.aea.letter import SHORTEST_BODY, stamp
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """Something that needs a person's approval. It holds none of a stranger's text."""
+
+    id: str
+    """A stranger's message's id, or an outgoing file's path."""
+    sender: str
+    lamports: int
+    reason: str
+
+
+def compose(
+    agent_id: str, to: list[str], text: str, kind: str, subject: str | None, priority: str, **more: Json
+) -> Json:
+    """A message in both schemas. `more` holds extra `message` fields, `money`, and the `thread`."""
+    content = {"subject": subject or one_line(text, 80), "body": text.ljust(SHORTEST_BODY)}
+    own = {} if kind == "response" else {OWN_FIELDS[kind][0]: text}
+    recipient, needs_response = {"agent_id": to[0] if len(to) == 1 else to}, kind in ("question", "request")
+    return {
+        "protocol_version": "0.1.0",
+        "message_id": str(uuid.uuid4()),
+        "message_type": kind,
+        "timestamp": stamp(time.time()),
+        "sender": {"agent_id": agent_id},
+        "recipient": recipient,
+        "routing": {"priority": priority, "requires_response": needs_response},
+        "content": content,
+        "from": {"agent_id": agent_id},
+        "to": recipient,
+        "priority": priority,
+        "requires_response": needs_response,
+        **more["thread"],
+        "message": {**content, **own, **more["fields"]},
+        "metadata": present(tags=[], amessage=more["money"] or None),
+    }
+
+
+async def send_new(session: Session, inbox: Inbox, fields: Json) -> tuple[Path, AMessageError | None]:
+    """Write the file and send it now. Returns its path, and why it still waits if it does."""
+    folder = inbox.folder.path
+    name = f"message-{stamp(time.time(), '%Y%m%dT%H%M%SZ')}-from-{inbox.agent_id}-{fields['message_id'][:8]}.json"
+    await mail.sync(session)
+    create_private(hidden := folder / f".{name}", json.dumps(fields, indent=2).encode() + b"\n")
+    try:
+        await outbound.rehearse(session, inbox, MessageFile(inbox.folder, hidden))
+    except BaseException:
+        hidden.unlink()  # A command that is refused leaves nothing for the daemon to send later.
+        raise
+    with file_errors("write to", folder):
+        hidden.rename(folder / name)
+    try:
+        await outbound.send(session, inbox, MessageFile(inbox.folder, folder / name))
+    except AMessageError as error:
+        return folder / name, error
+    return folder / name, None
+
+
+async def waiting(session: Session, inbox: Inbox) -> list[Waiting]:
+    await mail.sync(session)
+    link, me, found = await session.link(), session.address, []
+    for message_id in inbound.waiting_strangers(link, session.home, inbox):
+        if message := queries.by_id(link.index, me, message_id):
+            found.append(Waiting(message.id, message.sender, message.worth_lamports, "It is from a stranger."))
+    for path in inbox.folder.message_files():
+        with suppress(AMessageError):  # `aea check` reports what is invalid.
+            file = MessageFile(inbox.folder, path)
+            if file.is_outgoing(inbox.agent_id or "") and not inbox.folder.is_finished(file.key):
+                wanted = outgoing.read(link, inbox, file)
+                lamports = sum(each.lamports for each in (wanted.pay, wanted.max_price) if each) * len(
+                    wanted.recipients
+                )
+                if wanted.concern:
+                    found.append(Waiting(f".aea/{inbox.folder.relative(path)}", me, lamports, f"It {wanted.concern}."))
+    return found
+
+
+async def approve(session: Session, inbox: Inbox, what: str, dismiss: bool = False) -> list[str]:
+    """Send a held file, or deliver a stranger's message or all of that stranger's. Returns what was done."""
+    await mail.sync(session)
+    link = await session.link()
+    if what.endswith(".json"):
+        return [await _approve_file(session, inbox, MessageFile(inbox.folder, find_file(inbox.folder, what)), dismiss)]
+    listed = (
+        queries.by_id(link.index, session.address, each)
+        for each in inbound.waiting_strangers(link, session.home, inbox)
+    )
+    if not (chosen := [message for message in listed if message and what in (message.id, message.sender)]):
+        raise AMessageError("not_found", f"{quoted(what)} is not waiting for approval.", "See `amessage aea approve`.")
+    for message in chosen if dismiss else ():
+        inbound.dismiss(link, inbox, message.id)
+    inbound.write(link, inbox, chosen)
+    status = inbox.folder.read_status()
+    if not status.running:
+        inbox.folder.write_status(replace(status, strangers=len(inbound.waiting_strangers(link, session.home, inbox))))
+    return [f"Dismissed {m.id}." if dismiss else f"Delivered {inbound.letter_of(inbox, m).file_name}." for m in chosen]
+
+
+async def _approve_file(session: Session, inbox: Inbox, file: MessageFile, dismiss: bool) -> str:
+    link, name = await session.link(), inbox.folder.relative(file.path)
+    if dismiss:
+        inbox.folder.finish(file.key)
+        inbox.folder.mark_processed(file.path, f"[DISMISS] {name}")
+        return f"Dismissed {name}. It will not be sent."
+    if not file.is_outgoing(inbox.agent_id or "") or inbox.folder.is_finished(file.key):
+        raise AMessageError("not_found", f"{name} is not waiting to be sent.", "See `amessage aea approve`.")
+    outgoing.require_untracked(file, outgoing.tracked_names)
+    wanted = outgoing.read(link, inbox, file)
+    link.journal.set(outbound.approval(inbox, file, wanted), 1)
+    inbox.folder.log(f"[APPROVE] {name}")
+    await outbound.send(session, inbox, file)
+    return f"Sent {name}{f', which {wanted.concern}' if wanted.concern else ''}."
+
+
+def find_file(folder: Folder, given: str) -> Path:
+    """By its name, or by as much of its path as tells it from another."""
+    tail = given.removeprefix("./")
+    if len(matches := [path for path in folder.message_files() if f"{path}".endswith(f"/{tail.lstrip('/')}")]) > 1:
+        matches = [path for path in matches if path == folder.path.parent / tail] or matches
+    if len(matches) != 1:
+        description = f"{one_line(given, 200)} names {'several' if matches else 'none'} of this inbox's message files."
+        raise AMessageError("not_found", description, "See `amessage aea check`.")
+    return matches[0]
+
+
+def done(folder: Folder, given: list[str], note: str | None) -> list[str]:
+    paths = [find_file(folder, each) for each in given]
+    for path in paths:
+        folder.mark_processed(path, f"[DONE] {folder.relative(path)}{f': {note}' if note else ''}")
+    return [folder.relative(path) for path in paths]

@@ -1,0 +1,128 @@
+"""What is unread, and whatever could be hiding mail. It runs before every prompt, and never shows a sender's text."""
+
+import re
+import sys
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from amessage.errors import AMessageError
+from amessage.protocol.text import one_line
+from amessage_indexer.aea import settings
+from amessage_indexer.aea.document import MessageFile
+from amessage_indexer.aea.folder import Folder
+from amessage_indexer.aea.settings import APPROVAL, AUTO, PRIORITIES, Settings
+
+MAX_CHARACTERS = 8000  # Claude Code cuts a hook's output at 10,000.
+MAX_UNSENT_LINES = 5
+VERDICTS = {AUTO: "may be handled", APPROVAL: "needs approval"}
+_ODD_CHARACTERS = re.compile(r"[^A-Za-z0-9_./-]")
+
+
+@dataclass(frozen=True)
+class Unread:
+    file: str
+    policy: str = APPROVAL
+    type: str | None = None
+    priority: str | None = None
+    sender: str | None = None
+    """Set only if the chain proved it."""
+    paid: bool = False
+
+
+@dataclass
+class Report:
+    daemon_running: bool
+    trouble: str | None
+    strangers: int
+    unsent: dict[str, str]
+    unread: list[Unread] = field(default_factory=list)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def examine(folder: Folder) -> Report:
+    status = folder.read_status()
+    known_unsent = {name: why for name, why in status.unsent.items() if (folder.path / name).exists()}
+    report = Report(status.running, status.trouble, status.strangers, dict(known_unsent) if status.running else {})
+    try:
+        config = settings.load(folder)
+    except AMessageError as error:
+        config, report.trouble = Settings(policy={}), f"{error.description} Until then, everything needs approval."
+    for path in folder.message_files():
+        if folder.is_processed(path):
+            continue
+        file, name = MessageFile(folder, path), folder.relative(path)
+        try:
+            if not file.is_outgoing(config.agent_id or ""):
+                report.unread.append(_judge(file, name, config))
+            elif not folder.is_finished(file.key):
+                report.unsent[name] = known_unsent.get(name, "It waits for the daemon.")
+        except AMessageError as error:
+            report.unsent[name] = str(error)
+    report.unread.sort(key=lambda each: -PRIORITIES.index(each.priority or "normal"))
+    return report
+
+
+def _judge(file: MessageFile, name: str, config: Settings) -> Unread:
+    document = file.document
+    sender = document.author if file.delivered_id else None
+    try:
+        paid = bool(file.delivered_id and document.get("metadata", "amessage", "price"))
+        return Unread(
+            name, config.verdict(document.kind, document.urgency), document.kind, document.priority, sender, paid
+        )
+    except AMessageError:
+        return Unread(name, sender=sender)
+
+
+def as_text(report: Report, most: int | None = None) -> str:
+    """Empty only if there is no mail and nothing could be hiding any."""
+    lines = []
+    if not report.daemon_running:
+        lines.append("The aMessage daemon is not running, so no mail arrives or leaves. Start `amessage indexer run`.")
+    if report.trouble:
+        lines.append(one_line(report.trouble, 400))
+    if report.strangers:
+        lines.append(f"Messages from strangers waiting: {report.strangers}. The user can run `amessage aea approve`.")
+    if report.unsent:
+        lines.append(f"Files not sent: {len(report.unsent)}.")
+        lines += [
+            f"  .aea/{_plain(name)}: {one_line(why, 300)}" for name, why in [*report.unsent.items()][:MAX_UNSENT_LINES]
+        ]
+    if report.unread:
+        automatic = sum(each.policy == AUTO for each in report.unread)
+        lines.append(
+            f"Unread AEA messages: {len(report.unread)}, of which {len(report.unread) - automatic} need approval. "
+            "See .aea/prompts/check-messages.md."
+        )
+        room = MAX_CHARACTERS - sum(len(line) + 1 for line in lines)
+        for shown, each in enumerate(report.unread):
+            if shown == most or (room := room - len(line := _line(each)) - 1) < 0:
+                lines.append(f"  and {len(report.unread) - shown} more, none of them more urgent.")
+                break
+            lines.append(line)
+    return "\n".join(lines)
+
+
+def _line(unread: Unread) -> str:
+    origin = f"from {_plain(unread.sender)}, verified" if unread.sender else "not verified"
+    kind = f"{unread.priority} {unread.type}" if unread.type else "of an unknown kind"
+    return f"  .aea/{_plain(unread.file)}: {kind}, {'paid, ' * unread.paid}{origin}: {VERDICTS[unread.policy]}"
+
+
+def _plain(name: str) -> str:
+    return _ODD_CHARACTERS.sub("?", name[:200])
+
+
+def main(folder: str, mode: str = "") -> int:
+    """For the inbox's scripts. The exit code is 1 if there is mail, except in a hook, whose output needs a 0."""
+    report = examine(Folder(Path(folder)))
+    if text := as_text(report, most=1 if mode == "--next" else None):
+        print(text)
+    return int(bool(report.unread) and mode != "--hook")
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:3]))

@@ -1,0 +1,96 @@
+"""Delivery to an `.aea/` folder: each trusted message becomes one file, once, whatever crashes or is archived."""
+
+import json
+from hashlib import sha256
+
+from filelock import FileLock
+
+from amessage.agent.session import Link
+from amessage.protocol.talk import ADVERTISE
+from amessage.store import conversations, queries
+from amessage.store.files import create_private, file_errors, sync_folder
+from amessage.store.home import Home
+from amessage.store.models import Message
+from amessage.store.queries import Selection
+from amessage_indexer.aea.inbox import Inbox
+from amessage_indexer.aea.letter import Letter, render
+
+BATCH_MESSAGES = 100
+MAX_STRANGERS = 1000
+
+
+def deliver(link: Link, home: Home, inbox: Inbox) -> int:
+    """Write what peers have sent to the inbox's keys or to a followed topic. Returns how many files are new."""
+    senders, addresses = sorted(inbox.peers), [*inbox.owners, *(topic.address for topic in home.topics.list())]
+    # A new contact, key or topic gets a new cursor, so its earlier mail is delivered too.
+    cursor = "aea." + sha256(json.dumps([str(inbox.folder.path), senders, addresses]).encode()).hexdigest()[:32]
+    written = 0
+    while (after := link.index.setting(cursor) or 0) < (newest := queries.last_seq(link.index)):
+        selection = Selection(addresses, received_only=True, senders=senders, after=after, limit=BATCH_MESSAGES)
+        messages = queries.select(link.index, inbox.owners, selection)
+        # What the inbox's own key has broadcast would be an echo.
+        echoes = inbox.owners if inbox.key_name else ()
+        written += write(
+            link, inbox, [m for m in messages if m.envelope and m.action != ADVERTISE and m.sender not in echoes]
+        )
+        link.index.set(cursor, messages[-1].seq if len(messages) == BATCH_MESSAGES else newest)
+    return written
+
+
+def waiting_strangers(link: Link, home: Home, inbox: Inbox) -> list[str]:
+    """The ids of the latest messages that wait for approval."""
+    known = [*inbox.peers, *inbox.owners, *home.config.blocked]
+    received = [
+        each for owner in inbox.owners for each in queries.ids_from_others(link.index, owner, known, MAX_STRANGERS)
+    ]
+    return [each for each in received if not was_delivered(link, inbox, each)]
+
+
+def was_delivered(link: Link, inbox: Inbox, message_id: str, *, as_a_file: bool = False) -> bool:
+    query = "SELECT file FROM deliveries WHERE inbox = ? AND message = ?"
+    name = link.journal.value(query, [str(inbox.folder.path), message_id])
+    return bool(name) if as_a_file else name is not None
+
+
+def dismiss(link: Link, inbox: Inbox, message_id: str) -> None:
+    link.journal.run("INSERT OR IGNORE INTO deliveries VALUES (?, ?, '', 1)", [str(inbox.folder.path), message_id])
+
+
+def write(link: Link, inbox: Inbox, messages: list[Message]) -> int:
+    """Stage each file under a hidden name, record that, then rename it. A rename happens at most once."""
+    journal, folder = link.journal, inbox.folder.path
+    with file_errors("write to", folder), FileLock(journal.path.with_name("aea.lock"), mode=0o600):
+        staged = []
+        for message in messages:
+            letter = letter_of(inbox, message)
+            # A journal restored from a backup may not know of a delivery that the folder still shows.
+            shows = (folder / letter.file_name).exists() or inbox.folder.is_processed(folder / letter.file_name)
+            if not was_delivered(link, inbox, message.id):
+                if not shows:
+                    _stage(link, inbox, letter)
+                staged.append((str(folder), message.id, letter.file_name, shows))
+        with journal.writing():
+            journal.run_many("INSERT INTO deliveries VALUES (?, ?, ?, ?)", staged)
+        unfinished = journal.rows("SELECT file FROM deliveries WHERE inbox = ? AND NOT done", [str(folder)])
+        for (name,) in unfinished:
+            if (hidden := folder / f".{name}").exists():
+                hidden.rename(folder / name)
+                inbox.folder.log(f"[RECEIVE] {name}")
+        sync_folder(folder)
+        journal.run("UPDATE deliveries SET done = 1 WHERE inbox = ? AND NOT done", [str(folder)])
+    return len(unfinished)
+
+
+def letter_of(inbox: Inbox, message: Message) -> Letter:
+    recipient = next((address for address in message.recipients if address in inbox.owners), None)
+    recipient = recipient or (inbox.owners[0] if message.topic else message.recipients[0])
+    return Letter(message, inbox.name_of(message.sender), inbox.name_of(recipient))
+
+
+def _stage(link: Link, inbox: Inbox, letter: Letter) -> None:
+    stub = inbox.folder.stub(letter.sender)
+    (stub / ".aea").mkdir(parents=True, exist_ok=True)
+    parent = conversations.parent(link.index, inbox.owners[0], letter.message)
+    hidden = inbox.folder.path / f".{letter.file_name}"
+    hidden.unlink(missing_ok=True)
+    create_private(hidden, render(letter, letter_of(inbox, parent) if parent else None, stub))
