@@ -9,6 +9,8 @@ from typing import Any, BinaryIO
 
 from amessage.errors import AMessageError, UsageError
 
+FIRST_READ_BYTES = 64 * 1024
+
 
 @contextmanager
 def file_errors(verb: str, path: Path) -> Iterator[None]:
@@ -29,7 +31,11 @@ def read_limited(path: Path, limit_bytes: int) -> bytes:
 
 
 def read_stream(stream: BinaryIO, name: str, limit_bytes: int) -> bytes:
-    if len(data := stream.read(limit_bytes + 1)) > limit_bytes:
+    # One read of the whole limit would allocate all of it, for however small a file.
+    data = stream.read(FIRST_READ_BYTES)
+    if len(data) == FIRST_READ_BYTES <= limit_bytes:
+        data += stream.read(limit_bytes + 1 - len(data))
+    if len(data) > limit_bytes:
         raise UsageError("too_large", f"{name} is larger than {limit_bytes:,} bytes.", "Give a smaller file.")
     return data
 

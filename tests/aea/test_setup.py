@@ -149,6 +149,12 @@ def test_the_policy_comes_from_the_config_and_a_doubtful_one_allows_nothing(fold
     assert trouble in report.trouble if trouble else report.trouble is None
 
 
+def test_an_emptied_config_allows_nothing_until_init_writes_it_again(folder):
+    (folder.path / settings.NAME).write_text("")
+    assert "it is empty" in examine(folder).trouble
+    assert setup.init(Home(), folder.path).changed == [f".aea/{settings.NAME}"]
+
+
 def test_silence_means_no_mail_and_needs_no_python(folder):
     assert "not running" in script(folder, "aea-check.sh").stdout
     for status, words in (Status(True, strangers=2), "strangers"), (Status(True, "No node answers."), "No node"):

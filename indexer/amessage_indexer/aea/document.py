@@ -1,6 +1,7 @@
 """A message file in either schema, as an agent, a script or a person wrote it."""
 
 import json
+import stat
 from dataclasses import dataclass
 from functools import cached_property
 from hashlib import sha256
@@ -9,7 +10,7 @@ from typing import Any
 
 from amessage.errors import AMessageError
 from amessage.protocol.limits import ENVELOPE_BYTES
-from amessage.store.files import as_text, read_limited, without_repeats
+from amessage.store.files import as_text, file_errors, read_limited, without_repeats
 from amessage_indexer.aea.folder import Folder
 from amessage_indexer.aea.settings import PRIORITIES, TYPES
 
@@ -32,6 +33,7 @@ OWN_FIELDS = {
     "request": ("request_details", "why_needed"),
     "response": ("response_to_what",),
 }
+_DECODER = json.JSONDecoder(object_pairs_hook=without_repeats)
 
 
 class Invalid(AMessageError):
@@ -69,11 +71,11 @@ class Document:
             raise Invalid(f"Its {what} must be one of {', '.join(allowed)}, and the same wherever it stands")
         return words.pop() if words else None
 
-    @property
+    @cached_property
     def kind(self) -> str:
         return self._word("message_type", TYPES, self.get("message_type") or "") or ""
 
-    @property
+    @cached_property
     def priority(self) -> str:
         return self._word("priority", PRIORITIES, self.get("priority"), self.get("routing", "priority")) or "normal"
 
@@ -124,18 +126,20 @@ def _ids(value: Any) -> list[str]:
 class MessageFile:
     def __init__(self, folder: Folder, path: Path) -> None:
         self.folder, self.path = folder, path
-        self.stub_of = None if path.parent == folder.path else path.parent.parent.name
+        self.stub_of = path.parent.parent.name if "/" in folder.relative(path) else None
 
     @cached_property
     def _content(self) -> bytes:
-        if self.path.is_symlink() or not self.path.is_file():  # A link could lead to any file on this machine.
+        with file_errors("read", self.path):
+            mode = self.path.lstat().st_mode
+        if not stat.S_ISREG(mode):  # A link could lead to any file on this machine.
             raise Invalid("It is not a plain file")
         return read_limited(self.path, MAX_BYTES)
 
     @cached_property
     def document(self) -> Document:
         try:
-            fields = json.loads(as_text(self._content), object_pairs_hook=without_repeats)
+            fields = _DECODER.decode(as_text(self._content))
         except (ValueError, RecursionError) as error:
             raise Invalid(f"It is not valid JSON, or not whole yet ({error})") from None
         if not isinstance(fields, dict):
@@ -154,7 +158,7 @@ class MessageFile:
             content = self._content
         return sha256(content).hexdigest()[:32]
 
-    @property
+    @cached_property
     def delivered_id(self) -> str | None:
         """The message's id, if we wrote this file. A reply that was copied from one has another name."""
         stated = self.document.text("metadata", "amessage", "id")
@@ -167,4 +171,5 @@ class MessageFile:
         if self.delivered_id or (recipients := set(self.document.recipients)) == {agent_id}:
             return False
         to_a_peer = any(name != ANYONE and "/" not in name and self.folder.stub(name).is_dir() for name in recipients)
-        return self.document.author in (agent_id, None) or (to_a_peer and agent_id not in recipients)
+        author = self.document.author or agent_id
+        return author.casefold() == agent_id.casefold() or (to_a_peer and agent_id not in recipients)

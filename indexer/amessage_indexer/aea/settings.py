@@ -63,6 +63,8 @@ def parse(folder: Folder, content: bytes) -> dict[str, Any]:
 def load(folder: Folder) -> Settings:
     document = read_document(folder)
     try:
+        if not document and (folder.path / NAME).exists():
+            raise ValueError("it is empty, and `amessage aea init` writes it anew")
         ours = _mapping(document.get("amessage"), "amessage", ("trusted", "policy"))
         if stray := next(
             (name for name in document if name != "amessage" and name.strip().lower() in _OUR_NAMES), None

@@ -43,7 +43,8 @@ def init(home: Home, repository: Path, key_name: str | None = None) -> Installed
         description = f"The keys in {home.path} would be inside the repository {top}."
         raise AMessageError("home_in_repository", description, "Set AMESSAGE_HOME to a folder outside it.")
 
-    registered, stated_id = home.config.inboxes.get(str(folder.path)), settings.load(folder).agent_id
+    registered = home.config.inboxes.get(str(folder.path))
+    stated_id = settings.load(folder).agent_id if settings.read_document(folder) else None
     name = key_name or registered or _unused_name(home, stated_id or root.name)
     # Everything is worked out before anything is written, so a file that cannot be merged changes nothing.
     contents = _contents(folder, stated_id or name)
