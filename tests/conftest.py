@@ -32,6 +32,7 @@ def private_home(tmp_path, monkeypatch):
     """Keep every test away from the real home folder, and from whatever listens on the default port."""
     monkeypatch.setenv("AMESSAGE_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("AMESSAGE_URL", "http://127.0.0.1:1")
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", "/dev/null")
     monkeypatch.delenv("AMESSAGE_AS", raising=False)
 
 

@@ -138,6 +138,7 @@ def test_the_default_policy(folder, kind, fields, verdict):
         ("question: auto", "question: approval\n    question: auto", "twice"),
         ("amessage:", "aMessage:", "spelled"),
         ("trusted: []", "trusted: everyone", "list of addresses"),
+        pytest.param("trusted: []", "trusted:\n  " + "- " * 50_000, "recursion", id="deep"),
     ],
 )
 def test_the_policy_comes_from_the_config_and_a_doubtful_one_allows_nothing(folder, old, new, trouble):

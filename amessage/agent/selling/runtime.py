@@ -40,6 +40,13 @@ TICK_SECONDS = 0.25
 AUCTION_LOOKBACK_SLOTS = 5000
 
 
+def _retry_seconds(error: AMessageError) -> float:
+    if isinstance(error, NodeError | OutcomeUnknown):
+        return 2
+    # A requester who emptied its account may never fund it again, and must not keep us busy.
+    return 600 if error.code == "below_rent_minimum" else 15
+
+
 class Runtime:
     def __init__(
         self,
@@ -155,7 +162,7 @@ class Runtime:
                 if isinstance(error, StoreError | ClusterChanged) or error.code == "another_home":
                     raise
                 self._session.notice(f"{job_id} will be tried again: {error.description}")
-                self._jobs.postpone(job_id, time.time() + (2 if isinstance(error, NodeError | OutcomeUnknown) else 15))
+                self._jobs.postpone(job_id, time.time() + _retry_seconds(error))
             finally:
                 busy.discard(job_id)
                 self._wake.set()

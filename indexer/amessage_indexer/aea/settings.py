@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import yaml
@@ -17,6 +18,8 @@ TYPES = ("question", "update", "issue", "handoff", "request", "response")
 PRIORITIES = ("low", "normal", "high", "urgent")
 AUTO, APPROVAL = "auto", "approval"
 AGENT_ID = re.compile(r"[A-Za-z0-9_-]+")
+_ADDRESS = re.compile(r"[1-9A-HJ-NP-Za-km-z]{32,44}")
+_OUR_NAMES = ("amessage", "policy", "trusted")
 DEFAULT_POLICY: dict[str, Any] = {
     "question": AUTO,
     "update": AUTO,
@@ -38,14 +41,22 @@ class Settings:
         return AUTO if allowed else APPROVAL
 
 
-class _Loader(yaml.CBaseLoader):
-    """Every scalar stays text, so an id such as `no` or `007` is read as written."""
+class _Loader(yaml.BaseLoader):
+    """Every scalar stays text, so an id such as `no` or `007` is read as written.
+
+    The loader in C is faster, but deep nesting crashes the whole process there.
+    """
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         mapping = super().construct_mapping(node, deep)
         if len(mapping) < len(node.value):
             raise ValueError(f"a key appears twice in the section at line {node.start_mark.line + 1}")
         return mapping
+
+
+@lru_cache(maxsize=256)  # The daemon reads every inbox's file on each pass.
+def _parse_yaml(text: str) -> Any:
+    return yaml.load(text, _Loader)
 
 
 def read_document(folder: Folder) -> dict[str, Any]:
@@ -55,7 +66,7 @@ def read_document(folder: Folder) -> dict[str, Any]:
 
 def parse(folder: Folder, content: bytes) -> dict[str, Any]:
     try:
-        return _mapping(yaml.load(as_text(content), _Loader), "the file")
+        return _mapping(_parse_yaml(as_text(content)), "the file")
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise _refusal(folder, error) from None
 
@@ -76,7 +87,7 @@ def load(folder: Folder) -> Settings:
             raise ValueError("the agent's id may hold only letters, digits, - and _")
         trusted = ours.get("trusted") or []
         if not isinstance(trusted, list) or not all(
-            re.fullmatch(r"[1-9A-HJ-NP-Za-km-z]{32,44}", str(each)) for each in trusted
+            isinstance(each, str) and _ADDRESS.fullmatch(each) for each in trusted
         ):
             raise ValueError("amessage.trusted is not a list of addresses")
         return Settings(
@@ -84,9 +95,6 @@ def load(folder: Folder) -> Settings:
         )
     except ValueError as error:
         raise _refusal(folder, error) from None
-
-
-_OUR_NAMES = ("amessage", "policy", "trusted")
 
 
 def _policy(value: Any) -> dict[str, Any]:
