@@ -39,9 +39,13 @@ class Lagging(NodeError):
 async def scan(node: Node, address: str, cursor: Cursor, tip_slot: int | None) -> AsyncGenerator[Page, None]:
     """New rows, newest first. With `tip_slot` this is a sweep, which also finds late rows and gaps."""
     if cursor.resume is not None:
-        async for page in _walk(node, address, cursor, None):
-            yield page
-            cursor = page.cursor
+        try:
+            async for page in _walk(node, address, cursor, None):
+                yield page
+                cursor = page.cursor
+        except Lagging:
+            # Pruning may have ended just where we stopped. That looks like lag for good, unless we start over.
+            cursor = replace(cursor, resume=None)
     async for page in _walk(node, address, cursor, tip_slot):
         yield page
 

@@ -116,6 +116,30 @@ async def test_a_pruned_node_does_not_know_the_cursor(spoiled_reader, spoiler, s
     assert await numbers(archive, 20) == list(range(20))
 
 
+async def test_pruning_ends_just_where_a_killed_reader_stopped(spoiled_reader, spoiler, small_pages, connect):
+    alice, bob = spoiled_reader
+    await spaced(alice, bob, 14, 1)
+    stops = []
+
+    async def die(params, forward):
+        stops.append(params[1]["before"])
+        raise Killed
+
+    spoiler.rules[LIST] = when_paging(die)
+    with pytest.raises(Killed):
+        await bob.sync()
+    rows = await (await alice.link()).node.rows(bob.address, 100, None)
+    first_slot = next(row.slot for row in rows if row.signature == stops[0])
+
+    async def pruned(params, forward):
+        return result([row for row in (await forward())["result"] if row["slot"] >= first_slot])
+
+    spoiler.rules[LIST] = pruned
+    spoiler.rules["getFirstAvailableBlock"] = always(result(first_slot))
+    [gap] = (await bob.sync()).gaps
+    assert gap.last_slot == first_slot - 1
+
+
 async def test_an_empty_listing_from_a_lagging_node_skips_nothing(spoiled_reader, spoiler, small_pages, monkeypatch):
     alice, bob = spoiled_reader
     monkeypatch.setattr(history, "OVERLAP_SLOTS", 0)
