@@ -1,13 +1,14 @@
 """Real clients, each as if in a process that can be killed before any database statement or around any request."""
 
 import asyncio
-from contextvars import Context, ContextVar
+from contextvars import Context, ContextVar, copy_context
 from functools import wraps
 from unittest.mock import patch
 
 from solders.keypair import Keypair
 
 from amessage import AsyncClient
+from amessage.agent import caretaker
 from amessage.chain.transport import Interrupted, Reply, Unreachable
 from amessage.store.database import Database
 from amessage.store.home import Home
@@ -114,6 +115,9 @@ def _remember_order(entry):
 
 def create_task(loop, coroutine, context=None, **options):
     """A task factory that files each task under the process that made it."""
+    if getattr(coroutine, "cr_code", None) is caretaker.look_after.__code__:
+        # Its orders are not those of the operation that happened to connect first.
+        (context := copy_context()).run(OPERATION.set, None)
     task = asyncio.Task(coroutine, loop=loop, context=context, **options)
     if process := PROCESS.get() if context is None else context.get(PROCESS):
         process.tasks[task] = None

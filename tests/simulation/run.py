@@ -126,6 +126,8 @@ class Run:
 
 async def _store(client):
     agent, [topic] = processes.PROCESS.get().agent, client.topics.list()
+    if any(entry.state != "failed" for entry in await client.outbox()):
+        await asyncio.sleep(5)  # The caretaker may have just placed it. A stuck one stays stuck.
     outbox, backlog = await client.outbox(), await client.sync()
     for message in await client.inbox(after=agent.stream_seq, limit=0, offline=True):
         agent.streamed.append(message)
