@@ -167,7 +167,7 @@ async def plan_accept(session: Session, /, quote: str | Message, *, escrow: bool
     # The work comes from our own message, so that a quote cannot change what we order.
     action, parameters = asked.action, asked.parameters
     if auction := asked.topic and talk.parsed(asked.envelope, Auction, "content", "parameters"):
-        subtask = next((each for each in auction.subtasks if each.id == offered.quote.subtask), None)
+        subtask = auction.subtask(offered.quote.subtask)
         action, parameters = (subtask.action, subtask.parameters) if subtask else (None, {})
     if offered.quote.covers != talk.digest(action, parameters, asked.attachments):
         raise AMessageError(

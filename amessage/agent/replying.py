@@ -129,7 +129,7 @@ def _fields(kind: str, wire: Wire, text: str | None, result: Any) -> Json:
 def _quote_fields(request: Message, price: Sol, expires_at: int, subtask_id: str | None) -> Json:
     covers = talk.digest(request.action, request.parameters, request.attachments)
     if auction := request.topic and talk.parsed(request.envelope, talk.Auction, "content", "parameters"):
-        if (subtask := next((each for each in auction.subtasks if each.id == subtask_id), None)) is None:
+        if (subtask := auction.subtask(subtask_id)) is None:
             raise UsageError("bad_reply", "A bid must name one of the auction's subtasks.", "Add --subtask ID.")
         covers = talk.digest(subtask.action, subtask.parameters)
     return {"quote": msgspec.to_builtins(talk.Offer(price.lamports, expires_at, covers, subtask_id))}

@@ -85,6 +85,9 @@ class Auction(Struct, frozen=True):
     subtasks: Annotated[list[Subtask], Meta(min_length=1, max_length=MAX_SUBTASKS)]
     coordination: Coordination
 
+    def subtask(self, id: str | None) -> Subtask | None:
+        return next((each for each in self.subtasks if each.id == id), None)
+
 
 def parsed(envelope: Json | None, shape: type[T], *path: str) -> T | None:
     with suppress(msgspec.ValidationError):
