@@ -9,6 +9,11 @@ if TYPE_CHECKING:
     from amessage.agent.conversing import Answer, Declined
     from amessage.agent.selling.agent import Agent
     from amessage.agent.selling.service import Job, Quote, Refusal, Result
+    from amessage.agent.spaces.blocking import Space
+    from amessage.agent.spaces.locks import Lock
+    from amessage.agent.spaces.notes import Note
+    from amessage.agent.spaces.space import AsyncSpace
+    from amessage.agent.spaces.tasks import Task
     from amessage.errors import AMessageError, NodeError, OutcomeUnknown, UsageError
     from amessage.protocol.amounts import Sol
     from amessage.protocol.attachments import Attachment
@@ -20,19 +25,24 @@ __all__ = [
     "Agent",
     "Answer",
     "AsyncClient",
+    "AsyncSpace",
     "Attachment",
     "Client",
     "Declined",
     "Escrow",
     "Home",
     "Job",
+    "Lock",
     "Message",
     "NodeError",
+    "Note",
     "OutcomeUnknown",
     "Quote",
     "Refusal",
     "Result",
     "Sol",
+    "Space",
+    "Task",
     "UsageError",
 ]
 # Tried in this order, so a name costs no more imports than it needs and short commands stay quick.
@@ -44,6 +54,10 @@ _MODULES = (
     "agent.conversing",
     "agent.client",
     "agent.blocking",
+    "agent.spaces.space",
+    "agent.spaces.locks",
+    "agent.spaces.notes",
+    "agent.spaces.tasks",
     "agent.selling.service",
     "agent.selling.agent",
 )

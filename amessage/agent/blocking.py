@@ -1,40 +1,22 @@
-"""The blocking client: the asynchronous one, on a thread of its own so that it also works inside a running loop."""
+"""The blocking client. Each method is that of the asynchronous one."""
 
-import asyncio
-import threading
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import Generator
 from contextlib import suppress
-from functools import wraps
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Self
 
+from amessage.agent.bridge import Blocking, LoopThread, blocking
 from amessage.agent.client import AsyncClient
-from amessage.agent.session import Session
+from amessage.agent.spaces.blocking import Space
 from amessage.store.models import Message
 
-P = ParamSpec("P")
-T = TypeVar("T")
 
-
-def _blocking(
-    method: Callable[Concatenate[Session, P], Coroutine[Any, Any, T]],
-) -> Callable[Concatenate["Client", P], T]:
-    @wraps(method)
-    def call(client: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return client.run(method(client.asynchronous, *args, **kwargs))
-
-    return call
-
-
-class Client:
+class Client(Blocking[AsyncClient]):
     """Everything the CLI does. Use it with `with`. It takes the arguments of `AsyncClient`."""
 
     def __init__(self, name: str | None = None, **settings: Any) -> None:
-        self.asynchronous = AsyncClient(name, **settings)
+        super().__init__(AsyncClient(name, **settings), LoopThread())
         self.home = self.asynchronous.home
         self.keys, self.contacts, self.topics = self.home.keys, self.home.contacts, self.home.topics
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, name="amessage", daemon=True)
-        self._thread.start()
 
     def __enter__(self) -> Self:
         return self
@@ -46,14 +28,6 @@ class Client:
     def address(self) -> str:
         return self.asynchronous.address
 
-    def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
-        """Run any coroutine on the client's loop. Ctrl-C cancels it."""
-        future = asyncio.run_coroutine_threadsafe(coroutine, self._loop)
-        try:
-            return future.result()
-        finally:
-            future.cancel()
-
     def listen(self, *, after: int = 0) -> Generator[Message, None, None]:
         """The inbox as an endless stream, in order of arrival."""
         stream = self.asynchronous.listen(after=after)
@@ -61,75 +35,77 @@ class Client:
             while True:
                 yield self.run(stream.__anext__())
         finally:
-            if not self._loop.is_closed():
+            if not self._loop.is_closed:
                 with suppress(RuntimeError):  # After Ctrl-C it is still being cancelled, which also closes it.
                     self.run(stream.aclose())
 
     def close(self) -> None:
-        if self._loop.is_closed():
-            return
-        self.run(self._shut_down())
-        self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join()
-        self._loop.close()
+        self._loop.close(self.asynchronous.close)
 
-    async def _shut_down(self) -> None:
-        """Calls that are still running go first, while their stores are open."""
-        running = asyncio.all_tasks() - {asyncio.current_task()}
-        for task in running:
-            task.cancel()
-        await asyncio.gather(*running, return_exceptions=True)
-        await self.asynchronous.close()
+    def space(self, which: str | None = None) -> Space:
+        """Open a space by its address, `OWNER/NAME` or `NAME`. By default `AMESSAGE_SPACE`, or the one last used."""
+        return Space(self.run(self.asynchronous.space(which)), self._loop)
 
-    send = _blocking(AsyncClient.send)
-    reply = _blocking(AsyncClient.reply)
-    broadcast = _blocking(AsyncClient.broadcast)
-    transfer = _blocking(AsyncClient.transfer)
-    return_payment = _blocking(AsyncClient.return_payment)
-    estimate_send = _blocking(AsyncClient.estimate_send)
-    estimate_reply = _blocking(AsyncClient.estimate_reply)
-    estimate_broadcast = _blocking(AsyncClient.estimate_broadcast)
-    estimate_transfer = _blocking(AsyncClient.estimate_transfer)
-    accept = _blocking(AsyncClient.accept)
-    estimate_accept = _blocking(AsyncClient.estimate_accept)
+    def new_space(self, name: str, *, public: bool = False) -> Space:
+        """Make a space that this key owns, and use it. In a `public` one, anyone can read the names and the values."""
+        return Space(self.run(self.asynchronous.new_space(name, public=public)), self._loop)
 
-    request = _blocking(AsyncClient.request)
-    wait = _blocking(AsyncClient.wait)
-    outcome = _blocking(AsyncClient.outcome)
-    gather = _blocking(AsyncClient.gather)
-    thread = _blocking(AsyncClient.thread)
-    owed = _blocking(AsyncClient.owed)
-    services = _blocking(AsyncClient.services)
-    auction = _blocking(AsyncClient.auction)
-    vote = _blocking(AsyncClient.vote)
+    def use_space(self, which: str) -> Space:
+        """Make it this home's default on this cluster. From then on its bare name stands for it."""
+        return Space(self.run(self.asynchronous.use_space(which)), self._loop)
 
-    sync = _blocking(AsyncClient.sync)
-    inbox = _blocking(AsyncClient.inbox)
-    history = _blocking(AsyncClient.history)
-    show = _blocking(AsyncClient.show)
-    unallocated = _blocking(AsyncClient.unallocated)
+    spaces = blocking(AsyncClient.spaces)
 
-    escrows = _blocking(AsyncClient.escrows)
-    escrow = _blocking(AsyncClient.escrow)
-    settle = _blocking(AsyncClient.settle)
-    refund = _blocking(AsyncClient.refund)
-    refund_expired = _blocking(AsyncClient.refund_expired)
-    release = _blocking(AsyncClient.release)
-    dispute = _blocking(AsyncClient.dispute)
-    resolve = _blocking(AsyncClient.resolve)
+    send = blocking(AsyncClient.send)
+    reply = blocking(AsyncClient.reply)
+    broadcast = blocking(AsyncClient.broadcast)
+    transfer = blocking(AsyncClient.transfer)
+    return_payment = blocking(AsyncClient.return_payment)
+    estimate_send = blocking(AsyncClient.estimate_send)
+    estimate_reply = blocking(AsyncClient.estimate_reply)
+    estimate_broadcast = blocking(AsyncClient.estimate_broadcast)
+    estimate_transfer = blocking(AsyncClient.estimate_transfer)
+    accept = blocking(AsyncClient.accept)
+    estimate_accept = blocking(AsyncClient.estimate_accept)
 
-    balance = _blocking(AsyncClient.balance)
-    airdrop = _blocking(AsyncClient.airdrop)
-    sign = _blocking(AsyncClient.sign)
-    verify = _blocking(AsyncClient.verify)
+    request = blocking(AsyncClient.request)
+    wait = blocking(AsyncClient.wait)
+    outcome = blocking(AsyncClient.outcome)
+    gather = blocking(AsyncClient.gather)
+    thread = blocking(AsyncClient.thread)
+    owed = blocking(AsyncClient.owed)
+    services = blocking(AsyncClient.services)
+    auction = blocking(AsyncClient.auction)
+    vote = blocking(AsyncClient.vote)
 
-    deploy_program = _blocking(AsyncClient.deploy_program)
-    estimate_deployment = _blocking(AsyncClient.estimate_deployment)
-    use_program = _blocking(AsyncClient.use_program)
-    verify_program = _blocking(AsyncClient.verify_program)
+    sync = blocking(AsyncClient.sync)
+    inbox = blocking(AsyncClient.inbox)
+    history = blocking(AsyncClient.history)
+    show = blocking(AsyncClient.show)
+    unallocated = blocking(AsyncClient.unallocated)
 
-    budget = _blocking(AsyncClient.budget)
-    outbox = _blocking(AsyncClient.outbox)
-    resume = _blocking(AsyncClient.resume)
-    cancel = _blocking(AsyncClient.cancel)
-    doctor = _blocking(AsyncClient.doctor)
+    escrows = blocking(AsyncClient.escrows)
+    escrow = blocking(AsyncClient.escrow)
+    settle = blocking(AsyncClient.settle)
+    refund = blocking(AsyncClient.refund)
+    refund_expired = blocking(AsyncClient.refund_expired)
+    release = blocking(AsyncClient.release)
+    dispute = blocking(AsyncClient.dispute)
+    resolve = blocking(AsyncClient.resolve)
+
+    balance = blocking(AsyncClient.balance)
+    airdrop = blocking(AsyncClient.airdrop)
+    sign = blocking(AsyncClient.sign)
+    verify = blocking(AsyncClient.verify)
+
+    deploy_program = blocking(AsyncClient.deploy_program)
+    estimate_deployment = blocking(AsyncClient.estimate_deployment)
+    use_program = blocking(AsyncClient.use_program)
+    verify_program = blocking(AsyncClient.verify_program)
+    identify_program = blocking(AsyncClient.identify_program)
+
+    budget = blocking(AsyncClient.budget)
+    outbox = blocking(AsyncClient.outbox)
+    resume = blocking(AsyncClient.resume)
+    cancel = blocking(AsyncClient.cancel)
+    doctor = blocking(AsyncClient.doctor)

@@ -22,6 +22,7 @@ from amessage.agent import (
     wallet,
 )
 from amessage.agent.session import Link, Session
+from amessage.agent.spaces import opening
 from amessage.store.journal import Order
 
 P = ParamSpec("P")
@@ -94,6 +95,12 @@ class AsyncClient(Session):
     estimate_deployment = programs.estimate_deployment
     use_program = programs.use_program
     verify_program = programs.verify_program
+    identify_program = programs.identify_program
+
+    space = opening.space
+    new_space = opening.new_space
+    use_space = opening.use_space
+    spaces = opening.spaces
 
     budget = upkeep.budget
     outbox = upkeep.outbox

@@ -1,6 +1,7 @@
 """The checks that stand between an order and the chain."""
 
 import asyncio
+import secrets
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
+from solders.hash import Hash
 from solders.pubkey import Pubkey
 
 from amessage.agent.session import Link, Session
@@ -36,6 +38,10 @@ class Estimate:
 
     def to_json(self) -> Json:
         return dict(vars(self))
+
+
+def new_id() -> str:
+    return str(Hash(secrets.token_bytes(32)))[-16:]
 
 
 async def blank_draft(session: Session) -> Draft:

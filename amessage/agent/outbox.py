@@ -1,6 +1,7 @@
 """Carries orders out: sign, store, send, and send the same bytes again until their fate is certain."""
 
 import asyncio
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 
@@ -12,7 +13,7 @@ from amessage.chain import fate
 from amessage.chain.cluster import Cluster
 from amessage.chain.fate import Absence
 from amessage.chain.node import AtSlot, Blockhash, Status
-from amessage.chain.releases import ESCROW
+from amessage.chain.releases import COORD, ESCROW
 from amessage.chain.rpc import RpcError
 from amessage.errors import AMessageError, NodeError, OutcomeUnknown
 from amessage.protocol import layout, writing
@@ -206,7 +207,10 @@ class Outbox:
 def _failure(transaction_error: object, node_words: str, cost: str) -> AMessageError:
     number = fate.program_error_number(transaction_error)
     if number is not None and (explanation := ESCROW.explain(number)):
-        return AMessageError("escrow_refused", f"{explanation} {cost}", "See `amessage escrow show ID`.")
+        return AMessageError("escrow_refused", f"{explanation[1]} {cost}", "See `amessage escrow show ID`.")
+    if number is not None and (explanation := COORD.explain(number)):
+        code = re.sub(r"\B([A-Z])", r"_\1", explanation[0]).lower()
+        return AMessageError(code, f"{explanation[1]} {cost}", "See `amessage space show`, and try again.")
     return AMessageError(
         "send_failed", f"{node_words} {cost}", "Check the balance with `amessage balance`, then retry."
     )

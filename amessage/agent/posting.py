@@ -9,7 +9,6 @@ from hashlib import sha256
 from typing import Literal
 
 import msgspec
-from solders.hash import Hash
 from solders.pubkey import Pubkey
 
 from amessage.agent import orders
@@ -43,12 +42,8 @@ class Posting:
     not_after: int | None = None
 
 
-def new_id() -> str:
-    return str(Hash(secrets.token_bytes(32)))[-16:]
-
-
 def complete(session: Session, fields: Json) -> Json:
-    return envelopes.complete(fields, session.identity.key.pubkey(), new_id(), int(time.time()))
+    return envelopes.complete(fields, session.identity.key.pubkey(), orders.new_id(), int(time.time()))
 
 
 def check_wire(wire: str, public: bool) -> None:

@@ -1,16 +1,18 @@
 """Requests and broadcasts, planned up to the point of sending."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from solders.pubkey import Pubkey
 
-from amessage.agent import composing, posting, programs
+from amessage.agent import composing, market, posting, programs
 from amessage.agent.composing import Files, present
 from amessage.agent.posting import Posting, Wire
 from amessage.agent.pricing import Pricing
 from amessage.agent.session import Session
-from amessage.errors import UsageError
+from amessage.chain.releases import ESCROW
+from amessage.errors import AMessageError, UsageError
 from amessage.protocol import escrow as escrow_program
 from amessage.protocol import limits, sealing
 from amessage.protocol.amounts import Amount, Duration, Sol
@@ -103,7 +105,7 @@ async def _with_terms(session: Session, draft: Posting, pricing: Pricing) -> Pos
     [provider], requester, deposit = draft.payments, session.identity.key.pubkey(), pricing.max_price.lamports
     if provider == requester or pricing.arbiter in (provider, requester):
         raise UsageError("bad_terms", "Requester, provider and arbiter must all differ.", "Name another address.")
-    program = await programs.trusted_escrow_program(session, provider)
+    program = await _escrow_program(session, provider)
 
     def open_escrow(request_hash: bytes) -> Call:
         parties = requester, provider, pricing.arbiter or NO_ARBITER
@@ -118,6 +120,20 @@ async def _with_terms(session: Session, draft: Posting, pricing: Pricing) -> Pos
         rent_lamports=await link.cluster.escrow_rent(),
         not_after=deadline,
     )
+
+
+async def _escrow_program(session: Session, provider: Pubkey) -> Pubkey:
+    """Ours or, if we have none, the one that the provider advertises. It is verified either way."""
+    try:
+        return Pubkey.from_string((await programs.verify_program(session)).address)
+    except AMessageError as error:
+        if error.code == "unverified_program" and not programs.chosen_address(await session.link(), ESCROW):
+            for _, advert in await market.recent_adverts(session, str(provider)):
+                with suppress(AMessageError, ValueError):
+                    await programs.verify_program(session, address := Pubkey.from_string(advert.escrow_program or ""))
+                    await programs.use_program(session, address)
+                    return address
+        raise
 
 
 async def plan_broadcast(

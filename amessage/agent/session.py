@@ -180,7 +180,7 @@ class Session:
             return self._link
 
     def _http(self) -> Transport:
-        from amessage.chain.http import Http  # Slow to import, and offline commands never need it.
+        from amessage.chain.http import Http  # Offline commands never need it.
 
         self._transport = transport = Http()
         self._cleanup.callback(setattr, self, "_transport", None)

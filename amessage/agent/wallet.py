@@ -6,7 +6,7 @@ from functools import partial
 
 import msgspec
 
-from amessage.agent import orders, posting
+from amessage.agent import orders
 from amessage.agent.session import Link, Session
 from amessage.chain.rpc import RpcError, Throttled
 from amessage.errors import AMessageError, OutcomeUnknown, UsageError
@@ -77,7 +77,7 @@ async def plan_transfer(
     sealing.public_key(payee)
     if str(payee) == session.address:
         raise UsageError("bad_address", "That is your own address.", "Name someone else.")
-    link, key = await session.link(), f"transfer:{id or posting.new_id()}"
+    link, key = await session.link(), f"transfer:{id or orders.new_id()}"
     fingerprint = f"{payee} {lamports}".encode()
     order = Order(session.address, key, local_id(session.address, key), f"transfer to {payee}", fingerprint)
     if link.journal.placed(order.signer, key, fingerprint) is not None:

@@ -44,6 +44,11 @@ class Account(Struct):
     executable: bool = False
 
 
+class Keyed(Struct):
+    pubkey: Pubkey
+    account: Account
+
+
 class Status(Struct, rename="camel"):
     slot: int
     err: Any = None
@@ -83,11 +88,16 @@ class InnerGroup(Struct):
     instructions: list[InnerInstruction]
 
 
+class Returned(Struct):
+    data: tuple[bytes, Literal["base64"]]
+
+
 class Meta(Struct, rename="camel"):
     fee: int
     err: Any = None
     loaded_addresses: Loaded | None = None
     inner_instructions: list[InnerGroup] | None = None
+    return_data: Returned | None = None
 
 
 class Fetched(Struct, rename="camel"):
@@ -120,6 +130,9 @@ class Node(Rpc):
     def _config(self, **settings: object) -> dict[str, object]:
         return {**CONFIRMED, "minContextSlot": self.seen_slot, **settings}
 
+    def _account_config(self, data_bytes: int) -> dict[str, object]:
+        return self._config(encoding="base64", dataSlice={"offset": 0, "length": data_bytes})
+
     async def slot(self) -> int:
         self.saw(await self.call(int, "getSlot", self._config()))
         return self.seen_slot
@@ -131,7 +144,7 @@ class Node(Rpc):
 
     async def accounts(self, addresses: Sequence[Pubkey], data_bytes: int = 0) -> list[Account | None]:
         """Accounts with only the start of their data: a stranger's may hold megabytes."""
-        config = self._config(encoding="base64", dataSlice={"offset": 0, "length": data_bytes})
+        config = self._account_config(data_bytes)
         found: list[Account | None] = []
         for start in range(0, len(addresses), ACCOUNTS_PER_CALL):
             names = [str(address) for address in addresses[start : start + ACCOUNTS_PER_CALL]]
@@ -140,14 +153,26 @@ class Node(Rpc):
             found += reply.value
         return found
 
+    async def accounts_of(self, program: Pubkey, prefix: bytes, data_bytes: int) -> list[Keyed]:
+        """A program's accounts whose data begins this way."""
+        begins = {"memcmp": {"offset": 0, "bytes": base58.b58encode(prefix).decode()}}
+        config = self._account_config(data_bytes) | {"filters": [begins], "withContext": True}
+        reply = await self.call(AtSlot[list[Keyed]], "getProgramAccounts", str(program), config)
+        self.saw(reply.context.slot)
+        return reply.value
+
     async def balances(self, addresses: Sequence[Pubkey]) -> list[int]:
         return [account.lamports if account else 0 for account in await self.accounts(addresses)]
 
     async def clock(self) -> int:
         """The chain's time, by which programs judge deadlines."""
-        [account] = await self.accounts([CLOCK], data_bytes=40)
-        assert account is not None, "every cluster has a clock"
-        return int(struct.unpack_from("<q", account.data[0], 32)[0])
+        return (await self.timed_accounts([], 0))[0]
+
+    async def timed_accounts(self, addresses: Sequence[Pubkey], data_bytes: int) -> tuple[int, list[Account | None]]:
+        """The chain's time, and accounts as they were then or later."""
+        clock, *accounts = await self.accounts([CLOCK, *addresses], max(data_bytes, 40))
+        assert clock is not None, "every cluster has a clock"
+        return int(struct.unpack_from("<q", clock.data[0], 32)[0]), accounts
 
     async def rent_minimum(self, data_bytes: int) -> int:
         return await self.call(int, "getMinimumBalanceForRentExemption", data_bytes, CONFIRMED)

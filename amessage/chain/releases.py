@@ -35,10 +35,12 @@ class Program:
         """Every release. One that was ever shipped stays here, or money under it would be out of reach."""
         return frozenset((BUILT / f"{self.name}.releases").read_text().split())
 
-    def explain(self, error_number: int) -> str | None:
+    def explain(self, error_number: int) -> tuple[str, str] | None:
+        """An error's name and sentence. No two of our programs use the same number."""
         errors = json.loads((BUILT / f"{self.name}.json").read_bytes())["errors"]
-        return next((error["msg"] for error in errors if error["code"] == error_number), None)
+        return next(((error["name"], error["msg"]) for error in errors if error["code"] == error_number), None)
 
 
 ESCROW = Program("escrow", Pubkey.from_string("aMsgEscrow111111111111111111111111111111111"))
-PROGRAMS = (ESCROW,)
+COORD = Program("coord", Pubkey.from_string("aMsgCoord1111111111111111111111111111111111"))
+PROGRAMS = (ESCROW, COORD)

@@ -1,7 +1,6 @@
 """What every command shares: the common options, and how results are printed."""
 
 import inspect
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, fields
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Concatenate, ParamSpec
 
 import typer
 
+from amessage.cli import terminal
 from amessage.protocol.text import printable
 
 if TYPE_CHECKING:
@@ -70,9 +70,7 @@ class Invocation:
         elif shown := text if isinstance(text, str) else text():
             print(printable(shown), flush=True)
 
-    def note(self, text: str) -> None:
-        """Progress and hints, kept off stdout."""
-        print(printable(text), file=sys.stderr, flush=True)
+    note = staticmethod(terminal.note)
 
 
 def with_common_options(function: Callable[Concatenate[Invocation, P], None]) -> Callable[..., None]:

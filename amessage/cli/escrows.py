@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 Which = Annotated[str, Argument(metavar="ID", help="The request's id, or the escrow's address.")]
 
 escrow = App("See deposits, settle them and take them back.", example="escrow list")
-programs = App("Deploy, adopt and check the escrow program.", example="programs verify")
+programs = App("Deploy, adopt and check the on-chain programs.", example="programs verify")
 
 
 def _show(call: Invocation, shown: "Escrow") -> None:
@@ -103,27 +103,35 @@ def _show_program(call: Invocation, program: "Verified") -> None:
 
 
 @programs.action(example="programs deploy --url devnet")
-def deploy(call: Invocation, dry_run: DryRun = False) -> None:
-    """Deploy the escrow program, immutable, and use it. If interrupted, run it again."""
+def deploy(
+    call: Invocation,
+    name: Annotated[str, Argument(metavar="PROGRAM", help="escrow, or coord for spaces.")] = "escrow",
+    dry_run: DryRun = False,
+) -> None:
+    """Deploy a program, immutable, and use it. If interrupted, run it again."""
     with call.client() as client:
-        cost = client.estimate_deployment()
+        cost = client.estimate_deployment(name)
         if dry_run:
             call.result(cost.to_json(), render.estimate(cost))
             return
         call.note(f"This costs {sol(cost.total_lamports)}. Most of it is rent, which never comes back.")
-        _show_program(call, program := client.deploy_program())
+        _show_program(call, program := client.deploy_program(name))
     call.note(f"Others can use it too: amessage programs use {program.address}")
 
 
 @programs.action(example="programs use ID")
 def use(call: Invocation, address: Annotated[str, Argument(metavar="ID")]) -> None:
-    """Put your deposits under someone else's deployment, if it verifies."""
+    """Put your deposits, or your new spaces, under someone else's deployment, if it verifies."""
     with call.client() as client:
         _show_program(call, client.use_program(address))
 
 
 @programs.action(example="programs verify")
-def verify(call: Invocation, address: Annotated[str | None, Argument(metavar="ID")] = None) -> None:
+def verify(
+    call: Invocation,
+    which: Annotated[str, Argument(metavar="ID", help="An address, or escrow or coord for the one in use.")] = "escrow",
+) -> None:
     """Check that a deployment is one of our releases and can never change."""
     with call.client() as client:
-        _show_program(call, client.verify_program(address))
+        in_use = which in ("escrow", "coord")
+        _show_program(call, client.verify_program(program=which) if in_use else client.identify_program(which))

@@ -1,6 +1,5 @@
 """Arguments that several commands take, and the text and JSON that people type or point at."""
 
-import json
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,7 +8,7 @@ from typer import Argument, Option
 
 from amessage.errors import UsageError
 from amessage.protocol.limits import ENVELOPE_BYTES
-from amessage.store.files import as_text, read_limited, read_stream, without_repeats
+from amessage.store.files import as_text, parse_json, read_limited, read_stream
 
 MAX_INPUT_BYTES = 4 * ENVELOPE_BYTES  # Indentation and escapes shrink away before the protocol's limit applies.
 
@@ -43,17 +42,8 @@ def json_option(value: str | None, option: str) -> Any:
     """JSON itself, `@FILE`, or `-` for standard input."""
     if value is None:
         return None
-    return json_file(value.removeprefix("@")) if value == "-" or value.startswith("@") else _parse(value, option)
+    return json_file(value.removeprefix("@")) if value == "-" or value.startswith("@") else parse_json(value, option)
 
 
 def json_file(path: str | Path) -> Any:
-    return _parse(_read(path), "Standard input" if str(path) == "-" else str(path))
-
-
-def _parse(text: str, source: str) -> Any:
-    try:
-        return json.loads(text, object_pairs_hook=without_repeats)
-    except (ValueError, RecursionError) as error:
-        cause = "it nests too deeply" if isinstance(error, RecursionError) else error
-        resolution = """Correct it. JSON needs double quotes, as in '{"key": "value"}'."""
-        raise UsageError("bad_json", f"{source} is not valid JSON: {cause}.", resolution) from None
+    return parse_json(_read(path), "Standard input" if str(path) == "-" else str(path))

@@ -22,6 +22,10 @@ MODULES = {
     "trading": ("serve", "services", "auction", "vote"),
     "mcp": ("mcp",),
     "escrows": ("escrow", "programs"),
+    "spaces": ("space", "agent", "shell-lib"),
+    "tasks": ("task",),
+    "state": ("state",),
+    "locks": ("lock",),
 }
 COMMANDS = {name: f"amessage.cli.{module}:{name}" for module, names in MODULES.items() for name in names}
 
@@ -41,7 +45,7 @@ class LazyGroup(TyperGroup):
         if target is None:
             return None
         module, _, attribute = target.partition(":")
-        command = typer.main.get_command(getattr(import_module(module), attribute))
+        command = typer.main.get_command(getattr(import_module(module), attribute.replace("-", "_")))
         command.name = cmd_name
         return command
 

@@ -56,6 +56,10 @@ def gist(message: "Message") -> str:
     return text + "".join(f" [{file.name}]" for file in message.attachments)
 
 
+def glimpse(value: object) -> str:
+    return one_line(json.dumps(value, ensure_ascii=False), 60)
+
+
 def messages(listed: Sequence["Message"], names: Names) -> str:
     rows = (
         (

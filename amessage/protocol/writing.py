@@ -14,6 +14,12 @@ from amessage.protocol.layout import MAX_COMPUTE_UNITS, TRANSACTION_BYTES, fits
 from amessage.protocol.records import BODY_ID_BYTES, MEMO_V3, Call, Chunk, Draft, Manifest, Parcel, Record, Transfer
 
 
+def room(shape: Callable[[bytes], Draft]) -> int:
+    """The most bytes of data with which a draft still fits its transaction, or -1."""
+    sizes = range(TRANSACTION_BYTES[shape(b"").version])
+    return bisect_left(sizes, True, key=lambda size: not fits(shape(bytes(size)))) - 1
+
+
 def packed(blank: Draft, parcel: Parcel, calls: Sequence[Call], witnesses: Sequence[Pubkey], slot: int) -> list[Draft]:
     """A packed message's transactions. The last one must wait until the others are confirmed.
 
@@ -22,10 +28,6 @@ def packed(blank: Draft, parcel: Parcel, calls: Sequence[Call], witnesses: Seque
 
     def draft(*records: Record) -> Draft:
         return replace(blank, records=records)
-
-    def room(shape: Callable[[bytes], Draft]) -> int:
-        sizes = range(TRANSACTION_BYTES[blank.version])
-        return bisect_left(sizes, True, key=lambda size: not fits(shape(bytes(size)))) - 1
 
     body = parcel.data
     if len(body) < TRANSACTION_BYTES[blank.version] and fits(whole := draft(parcel, *calls)):

@@ -136,6 +136,10 @@ class Database:
     def set(self, name: str, value: str | int) -> None:
         self.run("INSERT OR REPLACE INTO settings VALUES (?, ?)", [name, value])
 
+    def raise_setting(self, name: str, value: int) -> None:
+        query = "INSERT INTO settings VALUES (?, ?) ON CONFLICT DO UPDATE SET value = excluded.value"
+        self.run(f"{query} WHERE value < excluded.value", [name, value])
+
     @contextmanager
     def writing(self) -> Iterator[None]:
         """All or nothing. Never await inside it: other tasks share the connection."""

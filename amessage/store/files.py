@@ -54,6 +54,15 @@ def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return members
 
 
+def parse_json(text: str, source: str) -> Any:
+    try:
+        return json.loads(text, object_pairs_hook=without_repeats)
+    except (ValueError, RecursionError) as error:
+        cause = "it nests too deeply" if isinstance(error, RecursionError) else error
+        resolution = """Correct it. JSON needs double quotes, as in '{"key": "value"}'."""
+        raise UsageError("bad_json", f"{source} is not valid JSON: {cause}.", resolution) from None
+
+
 def private_folder(path: Path) -> Path:
     with file_errors("create", path):
         path.mkdir(mode=0o700, parents=True, exist_ok=True)

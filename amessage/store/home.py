@@ -97,11 +97,16 @@ class Home:
 
     def claim(self, name: str, address: Pubkey) -> None:
         """A name means one address, or a payment could go to the wrong one."""
-        if not _NAME.fullmatch(name):
-            raise UsageError("bad_name", f"{quoted(name)} cannot be a name.", "Use up to 31 letters, digits, - and _.")
+        checked_name(name)
         if (name in self.config.contacts or name in self.keys.names()) and self.resolve(name) != address:
             description = f"The name {name} already stands for {self.resolve(name)}, and is never overwritten."
             raise AMessageError("name_taken", description, "Choose another name.")
+
+
+def checked_name(name: str) -> str:
+    if not _NAME.fullmatch(name):
+        raise UsageError("bad_name", f"{quoted(name)} cannot be a name.", "Use up to 31 letters, digits, - and _.")
+    return name
 
 
 def quoted(text: str) -> str:
