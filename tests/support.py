@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import secrets
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from base64 import b64encode
 from collections import Counter
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 
 import pytest
 from solders.compute_budget import set_compute_unit_limit
@@ -29,6 +31,12 @@ from amessage.protocol import body, envelope, layout
 from amessage.protocol.records import MEMO_V1, MEMO_V3, Draft, Parcel
 
 FEE = 5_000
+ROOT = Path(__file__).parents[1]
+
+
+def blocks(page, language):
+    """The examples on a page of the manual."""
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
 class Cli:

@@ -6,15 +6,15 @@
 _agent_default_id=agent-$$
 : "${AGENT_ID:=$_agent_default_id}"
 
-# Settings are read at each call, and need not be exported. Arguments go by a pipe: it takes any size, and `ps`
-# cannot see into it.
+_agent_python() { @PYTHON@ -P -m "amessage.cli.$1" 3< <([ $# -lt 2 ] || printf '%s\0' "${@:2}"); }
+
+# Settings are read at each call, and need not be exported.
 _agent_call() {
   local registered=$AGENT_ID
   [ "$registered" != "$_agent_default_id" ] || registered=
   @PRESETS@AMESSAGE_HOME=$AGENT_BASE_DIR AGENT_ID=$AGENT_ID AGENT_REGISTERED=$registered \
     AGENT_MESSAGE_TTL=$AGENT_MESSAGE_TTL AGENT_TASK_TTL=$AGENT_TASK_TTL AGENT_LOCK_TTL=$AGENT_LOCK_TTL \
-    AGENT_TASK_LEASE=${AGENT_TASK_LEASE:-$AGENT_LOCK_TTL} @PYTHON@ -P -m amessage.cli.shell \
-    3< <(printf '%s\0' "$@")
+    AGENT_TASK_LEASE=${AGENT_TASK_LEASE:-$AGENT_LOCK_TTL} _agent_python shell "$@"
 }
 
 agent_register() { _agent_call register "$@" && AGENT_ID=$1; }
@@ -30,7 +30,7 @@ agent_broadcast() { _agent_call broadcast "$@"; }
 agent_ack() { _agent_call ack "$@"; }
 
 agent_post_task() { _agent_call post_task "$@"; }
-agent_claim_task() { _agent_call claim_task "$@" && _agent_claimed_task=$1 _agent_claimed_as=${2:-$AGENT_ID}; }
+agent_claim_task() { _agent_call claim_task "$@" && _agent_claim="$AGENT_ID $1" _agent_claimed_as=${2:-$AGENT_ID}; }
 agent_complete_task() { _agent_as_claimant complete_task "$@"; }
 agent_fail_task() { _agent_as_claimant fail_task "$@"; }
 agent_list_tasks() { _agent_call list_tasks "$@"; }
@@ -39,7 +39,7 @@ agent_get_task() { _agent_call get_task "$@"; }
 # A script may claim under another id than the one it registered.
 _agent_as_claimant() {
   local AGENT_ID=$AGENT_ID
-  [ "${2-}" != "${_agent_claimed_task-}" ] || AGENT_ID=${_agent_claimed_as:-$AGENT_ID}
+  [ "$AGENT_ID ${2-}" != "${_agent_claim-}" ] || AGENT_ID=$_agent_claimed_as
   _agent_call "$@"
 }
 
@@ -76,5 +76,5 @@ _agent_keep() {
 }
 
 if ! declare -F json_object >/dev/null; then
-  json_object() { _agent_call json_object "$@"; }
+  json_object() { _agent_python json_object "$@"; }
 fi

@@ -11,14 +11,12 @@ from typing import Any
 from amessage.agent.session import Session
 from amessage.agent.spaces.defaults import space_or_default
 from amessage.agent.spaces.space import AsyncSpace
-from amessage.cli.terminal import note, write_verbatim
+from amessage.cli.terminal import note, piped_arguments, write_verbatim
 from amessage.errors import AMessageError, NodeError, OutcomeUnknown, UsageError
 from amessage.protocol.amounts import seconds
-from amessage.store.files import parse_json, read_stream
+from amessage.store.files import parse_json
 from amessage.store.home import quoted
 
-ARGUMENTS_DESCRIPTOR = 3
-MAX_ARGUMENT_BYTES = 8 * 1024 * 1024
 ANSWERED_BY_STATUS = ("lock_held", "task_taken", "timeout")
 """Scripts expect these in the normal course, so they print nothing."""
 
@@ -131,22 +129,6 @@ class Functions:
             await self.unlock(name, agent, fence)
 
 
-def json_object(*members: str) -> str:
-    """From `key=value` and `key:type=value`."""
-    built: dict[str, Any] = {}
-    for member in members:
-        label, equals, text = member.partition("=")
-        key, _, kind = label.rpartition(":") if ":" in label else (label, "", "string")
-        value = text if kind == "string" else None if kind == "null" else parse_json(text, quoted(label))
-        shapes: dict[str, Any] = {"string": str, "number": int | float, "bool": bool, "null": object, "raw": object}
-        fits = kind in shapes and isinstance(value, shapes[kind]) and (kind, type(value)) != ("number", bool)
-        if not fits or not (equals or kind == "null"):
-            resolution = f"Write key=value or key:type=value, with a value of that type: {', '.join(shapes)}."
-            raise UsageError("usage", f"{quoted(member)} cannot be a member of an object.", resolution)
-        built[key] = value
-    return _json(built)
-
-
 def _json(value: object) -> str:
     return json.dumps(value, separators=(",", ":"))
 
@@ -176,9 +158,8 @@ async def _call(name: str, arguments: list[str]) -> str | None:
 
 def main() -> int:
     try:
-        with open(ARGUMENTS_DESCRIPTOR, "rb") as pipe:
-            name, *arguments, _ = map(os.fsdecode, read_stream(pipe, "An argument", MAX_ARGUMENT_BYTES).split(b"\0"))
-        printed = json_object(*arguments) if name == "json_object" else asyncio.run(_call(name, arguments))
+        name, *arguments = piped_arguments()
+        printed = asyncio.run(_call(name, arguments))
     except AMessageError as error:
         if error.code in ANSWERED_BY_STATUS:
             return 1

@@ -1,9 +1,19 @@
-"""Writing to the terminal, or to whatever stands in for it."""
+"""Exchanging text with the terminal, or with the script that stands in for it."""
 
 import os
 import sys
 
 from amessage.protocol.text import printable
+from amessage.store.files import read_stream
+
+ARGUMENTS_DESCRIPTOR = 3
+MAX_ARGUMENT_BYTES = 8 * 1024 * 1024
+
+
+def piped_arguments() -> list[str]:
+    """The shell library passes them by a pipe, which takes any size and which `ps` cannot see into."""
+    with open(ARGUMENTS_DESCRIPTOR, "rb") as pipe:
+        return list(map(os.fsdecode, read_stream(pipe, "An argument", MAX_ARGUMENT_BYTES).split(b"\0")[:-1]))
 
 
 def note(text: str) -> None:

@@ -11,12 +11,7 @@ import typer
 
 from amessage.chain.releases import PROGRAMS, code_hash
 from amessage.cli.main import app
-
-ROOT = Path(__file__).parents[2]
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+from tests.support import ROOT, blocks
 
 
 def run(user, folder, *command):

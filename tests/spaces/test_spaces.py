@@ -1,0 +1,285 @@
+import asyncio
+import random
+from base64 import b64encode
+
+import pytest
+from solders.keypair import Keypair
+from solders.pubkey import Pubkey
+
+from amessage.agent.spaces import registry, writes
+from amessage.chain.releases import COORD
+from amessage.protocol import coord, limits
+from amessage.protocol.limits import Malformed
+from tests.support import always, changing, error, key, lamports, pubkey, refused, until_chain_time
+
+
+def noise(characters):
+    return b64encode(random.Random(characters).randbytes(characters)).decode()[:characters]
+
+
+async def on_chain(space):
+    cells = space._cells
+    return await cells.link.node.accounts_of(cells.calls.program, cells.calls.cell_prefix(), 10_000)
+
+
+async def fees_paid(client):
+    return (await client.link()).journal.value("SELECT sum(fee_lamports) FROM attempts WHERE state != 'refused'")
+
+
+async def test_state(team):
+    alice, bob = await team("alice", "bob")
+    assert await bob.state.get("k") is None
+    for value in "", "two\nlines\n", "żółć \x1b[2J \udcff", noise(400):
+        await alice.state.set("k", value)
+        assert await bob.state.wait("k", value, timeout=10) == value
+    assert not await bob.state.compare_and_set("k", "other", "x") and not await bob.state.compare_and_set(
+        "k", None, "x"
+    )
+    winners = await asyncio.gather(
+        *(each.state.compare_and_set("leader", None, str(n)) for n, each in enumerate([alice, bob] * 2))
+    )
+    assert winners.count(True) == 1 and await bob.state.get("leader") == str(winners.index(True))
+
+    await alice.state.set("n", "41")
+    assert [await alice.state.increment("n"), await alice.state.increment("n", -50)] == [42, -8]
+    assert (
+        await alice.state.compare_and_set("n", "-8", str(2**63 - 2)) and await alice.state.increment("n") == 2**63 - 1
+    )
+    with refused("overflow"):
+        await alice.state.increment("n")
+    with refused("not_a_counter"):
+        await alice.state.increment("k")
+    assert await alice.state.keys() == ["k", "leader", "n"] and await alice.state.keys("le") == ["leader"]
+    assert [await alice.state.delete("k"), await alice.state.delete("k")] == [True, False]
+    with refused("timeout"):
+        await bob.state.wait("never", timeout=0.1)
+    assert await alice.client.outbox() == await bob.client.outbox() == []
+
+
+async def test_a_claim_ends_with_its_lease_and_only_the_latest_claimant_finishes(team):
+    alice, bob = await team("alice", "bob")
+    name = await alice.tasks.post("job", {"n": 1}, id="job-1")
+    assert await bob.tasks.post("job", {"n": 1}, id="job-1") == name
+    with refused("id_taken"):
+        await bob.tasks.post("job", {"n": 2}, id="job-1")
+    slow = await alice.tasks.claim(name, agent="w", lease=1)
+    assert (slow.status, slow.claimed_by, slow.payload) == ("active", "w", {"n": 1})
+    with refused("task_taken"):
+        await bob.tasks.claim(name)
+    with refused("not_claimant"):
+        await bob.tasks.complete(name)
+
+    again = await alice.tasks.next(agent="w", wait=30)
+    assert again.attempts == 2 and again.revision > slow.revision
+    for stale in alice.tasks.complete(slow), alice.tasks.renew(slow), alice.tasks.fail(name, agent="other"):
+        with refused("not_claimant"):
+            await stale
+    assert (await alice.tasks.renew(again, lease="1h")).lease_ends_at > again.lease_ends_at
+    await alice.tasks.fail(again, "no such file")
+    ended = await bob.tasks.wait(name, timeout=10)
+    assert (ended.status, ended.error, ended.result) == ("failed", "no such file", None)
+    with refused("not_claimant"):
+        await alice.tasks.complete(name)
+    assert await bob.tasks.next() is None
+
+
+async def test_values_of_every_size_under_the_longest_names(team):
+    alice, bob = await team("alice", "bob", sol="20")
+
+    async def round_trip(size):
+        long, text = f"{size:x>64}", noise(size)
+        await alice.tasks.post(long, text, agent=long, id=long)
+        await alice.tasks.complete(await alice.tasks.claim(long, agent=long), text)
+        await alice.state.set(f"{size:x>200}", text)
+        await alice.messages.send(long, long, text, agent=long)
+        bob._cells.link.node.saw(alice._cells.link.node.seen_slot)
+        task, [note] = await bob.tasks.get(long), await bob.messages.receive(long)
+        assert task.payload == task.result == note.payload == await bob.state.get(f"{size:x>200}") == text
+
+    edges = 203, 446, 486, 1000, 3350
+    await asyncio.gather(*(round_trip(edge + off) for edge in edges for off in (-3, -1, 0)), round_trip(20_000))
+
+
+async def test_a_payload_at_the_message_limit(team, has_v1):
+    [alice] = await team("alice")
+    text = noise(limits.ENVELOPE_BYTES - 16) if has_v1 else "ab" * (limits.ENVELOPE_BYTES // 2 - 8)
+    assert (await alice.tasks.get(await alice.tasks.post("large", text))).payload == text
+    [before] = await lamports(alice.client)
+    with refused("bad_value"):
+        await alice.tasks.post("large", text + "x" * 20)
+    with refused("too_large"):
+        await alice.state.set("large", text + "x" * 20)
+    assert await lamports(alice.client) == [before] and await alice.client.history() == []
+
+
+async def test_a_large_value_is_read_from_a_node_that_lists_no_memos(team, connect, spoiler):
+    [alice] = await team("alice")
+    await alice.state.set("k", noise(9000))
+    spoiler.rules["getSignaturesForAddress"] = changing(lambda rows: [{**row, "memo": None} for row in rows])
+    assert await (await (await connect("alice", transport=spoiler)).space()).state.get("k") == noise(9000)
+
+
+async def test_messages_and_the_registry(team, monkeypatch):
+    alice, bob = await team("alice", "bob")
+    for space, name in (alice, "lead"), (alice, "w1"), (bob, "w2"):
+        await space.agents.register(name)
+    spent = await fees_paid(bob.client)
+    assert (await bob.agents.heartbeat("w2")).status == "active" and await fees_paid(bob.client) == spent
+    with refused("not_found"):
+        await bob.agents.heartbeat("nobody")
+
+    first = await alice.messages.send("w2", "config", {"threads": 4}, agent="lead")
+    assert len(await alice.messages.broadcast("stop", agent="lead")) == 2
+    await bob.messages.receive("w2", type="stop", wait=10)
+    notes = await bob.messages.receive("w2")
+    assert [(n.type, n.sender, n.payload, n.address) for n in notes] == [
+        ("config", "lead", {"threads": 4}, alice.client.address),
+        ("stop", "lead", None, alice.client.address),
+    ]
+    assert await bob.messages.receive("w2", limit=1) == notes[:1] and await bob.messages.receive("lead") == []
+    with refused("not_recipient"):
+        await bob.messages.ack(first, agent="w1")
+    assert [await bob.messages.ack(first), await bob.messages.ack(first)] == [True, False]
+    assert await bob.messages.receive("w2") == notes[1:]
+
+    monkeypatch.setattr(registry, "ALIVE_SECONDS", 0)
+    monkeypatch.setattr(registry, "BEAT_SECONDS", 1)
+    await until_chain_time(bob.client, (seen := (await bob.agents.status("w2")).last_seen) + 1)
+    assert (await bob.agents.status("w2")).status == "stale" and (await bob.agents.heartbeat("w2")).last_seen > seen
+    assert [await bob.agents.unregister("w1"), await bob.agents.unregister("w1")] == [True, False]
+    assert [agent.id for agent in await bob.agents.list()] == ["lead", "w2"]
+
+
+async def test_a_lock_is_renewed_while_held_and_its_block_is_cancelled_when_it_cannot_be(team, connect, spoiler):
+    alice, bob = await team("alice", "bob")
+    unlucky = await (await connect("alice", transport=spoiler)).space()
+    with refused("lock_lost"):
+        async with unlucky.locks.holding("deploy", agent="w", lease=2) as first:
+            await until_chain_time(bob.client, first.lease_ends_at + 1)
+            assert (await bob.locks.get("deploy")).fence == first.fence
+            for wrong in bob.locks.release("deploy", agent="w"), alice.locks.release("deploy", agent="other"):
+                with refused("not_holder"):
+                    await wrong
+            with refused("lock_held"):
+                await alice.locks.acquire("deploy", agent="w")
+            spoiler.rules["sendTransaction"] = always(error(-32005, "behind"))
+            successor = asyncio.create_task(bob.locks.acquire("deploy", wait=30))
+            await asyncio.shield(successor)
+            pytest.fail("the block outlived its lease")
+    assert (await successor).fence > first.fence
+    with refused("not_holder"):
+        await alice.locks.renew(first)
+
+
+async def test_all_rent_comes_back_to_who_paid_it(agents):
+    alice, bob = await agents("alice", "bob")
+    before = await lamports(alice, bob)
+    ours = await alice.new_space("team")
+    await ours.admit(bob.address)
+    theirs = await bob.space(ours.address)
+    await ours.state.set("grows", "a")
+    await theirs.state.set("grows", noise(400))
+    await theirs.state.set("brief", "b", ttl=1)
+    await theirs.messages.send("x", "t", ttl=1)
+    await theirs.locks.acquire("held")
+    last = await ours.tasks.get(await ours.tasks.post("t", ttl=1))
+    await until_chain_time(alice, last.expires_at + 1)
+    assert (await ours.tasks.list(), await ours.messages.receive("x"), await ours.state.keys()) == ([], [], ["grows"])
+    assert [await ours.gc(), await ours.gc(), (await ours.info()).cells] == [3, 0, 2]
+
+    with refused("not_owner"):
+        await theirs.delete(force=True)
+    with refused("not_empty"):
+        await ours.delete()
+    await ours.delete(force=True)
+    after = await lamports(alice, bob)
+    assert [after[0] + await fees_paid(alice), after[1] + await fees_paid(bob)] == before
+    with refused("no_space"):
+        await theirs.state.get("grows")
+    assert await alice.spaces() == []
+
+
+async def test_only_members_read_and_write_and_a_removal_changes_the_key(team, agents):
+    (alice, bob, carol), [mallory] = await team("alice", "bob", "carol"), await agents("mallory")
+    await alice.admit(*(Keypair().pubkey() for _ in range(20)))
+    await carol.state.set("the-name", "the-secret")
+    await carol.locks.acquire("the-lock", agent="the-agent")
+    assert not any(b"the-" in each.account.data[0] for each in await on_chain(carol))
+    with refused("not_member"):
+        await (await mallory.space(alice.address)).state.get("the-name")
+    with refused("not_owner"):
+        await bob.admit(mallory.address)
+
+    old_keys, old_calls = bob._cells.keyring, bob._cells.calls
+    assert bob.client.address not in (await alice.remove(bob.client.address)).members
+    await lamports(alice.client, bob.client, carol.client)
+    await carol.state.set("the-name", "the-new-secret")
+    assert await alice.state.wait("the-name", "the-new-secret", timeout=10)
+    _, [cell] = await alice._cells.read([old_calls.cell_address(old_keys.tag("state", "the-name", 32))])
+    with pytest.raises(Malformed):
+        old_keys.unseal(cell.value, bytes(cell.address))
+    with refused("not_member"):  # From the program, since this skips the SDK's own check.
+        call = old_calls.delete(writes.new_operation(), cell.address, cell.payer, coord.ANY)
+        await writes.submit_calls(bob.client, old_calls.space, [call])
+
+
+async def test_anyone_reads_a_public_space_and_garbage_hides_nothing(pair, connect):
+    alice, bob = pair
+    space = await alice.new_space("board", public=True)
+    await space.state.set("motd", "hello")
+    cells = space._cells
+    garbage = coord.Put(cells.keyring.tag("state", "bad", 32), cells.keyring.tag("state group", "", 8), b"\xc1", 0)
+    await cells.submit([cells.calls.put(writes.new_operation(), garbage)])
+    seen = await (await connect("no-key")).space(f"{alice.address}/board")
+    assert (await seen.state.wait("motd", timeout=10), await seen.state.keys()) == ("hello", ["motd"])
+    with refused("bad_value"):
+        await space.state.get("bad")
+    with refused("not_member"):
+        await (await bob.space(space.address)).state.set("motd", "defaced")
+    assert await space.state.delete("bad")
+
+
+async def test_a_space_without_its_owners_proof_is_refused(pair):
+    alice, _ = pair
+    address = coord.space_address(COORD.local_address, pubkey(alice), b"forged")
+    calls = coord.Calls(COORD.local_address, address, bytes(16), pubkey(alice))
+    proof = bytes(key(alice).sign_message(b"for an earlier deployment"))
+    await writes.submit_calls(alice, address, [calls.create_space(b"forged", proof, True, bytes(48))])
+    with refused("forged_space"):
+        await alice.space("forged")
+
+
+async def test_a_member_needs_only_the_address_of_a_space_on_another_deployment(agents):
+    alice, bob = await agents("alice", "bob")
+    program = await alice.deploy_program("coord")
+    space = await alice.new_space("team")
+    assert (await space.admit(bob.address)).program == program.address != str(COORD.local_address)
+    await lamports(alice, bob)
+    assert await (await bob.use_space(space.address)).state.increment("n") == 1
+    assert await bob.use_program(Pubkey.from_string(program.address)) == program
+    assert (await bob.verify_program()).name == "escrow"
+
+
+async def test_bad_input_spends_nothing(team):
+    [alice] = await team("alice")
+    before = await lamports(alice.client)
+    mistakes = [
+        ("bad_name", alice.state.set("", "v")),
+        ("bad_name", alice.state.set("k" * 201, noise(9000))),
+        ("bad_name", alice.agents.register("two\nlines")),
+        ("bad_name", alice.client.new_space("a/b")),
+        ("bad_value", alice.state.set("k", 5)),
+        ("bad_value", alice.state.increment("k", 2**63)),
+        ("bad_value", alice.tasks.post("t", float("nan"))),
+        ("bad_duration", alice.locks.acquire("l", lease="8d")),
+        ("bad_duration", alice.state.set("k", noise(9000), ttl=0)),
+        ("bad_status", alice.tasks.list("done")),
+        ("not_found", alice.tasks.claim("nothing")),
+        ("no_space", alice.client.space("other")),
+        ("space_exists", alice.client.new_space("team")),
+        ("owner_stays", alice.remove("alice")),
+    ]
+    for code, mistake in mistakes:
+        with refused(code):
+            await mistake
+    assert await lamports(alice.client) == before
