@@ -78,7 +78,7 @@ async def use_program(session: Session, address: Who) -> Verified:
 
 async def estimate_deployment(session: Session, program: str = ESCROW.name) -> Estimate:
     """What `deploy_program` still has to pay. The rent is never returned."""
-    steps = await _remaining(session, _release(program))
+    steps = await _remaining(session, Deployer(_release(program), session.identity.key.pubkey()))
     fee_lamports, rent_lamports = sum(step.fee_lamports for step in steps), sum(sum(s.outlay.values()) for s in steps)
     return Estimate(
         sum(len(step.drafts) for step in steps), fee_lamports, 0, rent_lamports, fee_lamports + rent_lamports
@@ -87,18 +87,18 @@ async def estimate_deployment(session: Session, program: str = ESCROW.name) -> E
 
 async def deploy_program(session: Session, program: str = ESCROW.name) -> Verified:
     """Deploy a program, immutable, and use it. Run again, it goes on where it stopped."""
-    link, release = await session.link(), _release(program)
-    for order in await _remaining(session, release):
+    link, deployer = await session.link(), Deployer(_release(program), session.identity.key.pubkey())
+    for order in await _remaining(session, deployer):
         await orders.submit(session, order)
-    verified = await use_program(session, Deployer(release, session.identity.key.pubkey()).address)
+    verified = await use_program(session, deployer.address)
     while await link.node.slot() <= verified.deployed_slot:
         await asyncio.sleep(link.node.poll_seconds)  # A program runs from the slot after its deployment.
     return verified
 
 
-async def _remaining(session: Session, release: Program) -> list[Order]:
+async def _remaining(session: Session, deployer: Deployer) -> list[Order]:
     """The chain's own state says what is left, so these orders need no lasting keys."""
-    link, deployer = await session.link(), Deployer(release, session.identity.key.pubkey())
+    link, release = await session.link(), deployer.program
     if (await inspect(link.node, release, deployer.address)).slot is not None:
         return []
     blank = Draft(deployer.payer, version=0, memo_program=None)

@@ -57,7 +57,7 @@ class Deployer:
     """Both accounts derive from the payer and the code. So there are no keys to lose, and a second run resumes."""
 
     def __init__(self, program: Program, payer: Pubkey) -> None:
-        self.code, self.payer = program.code, payer
+        self.program, self.code, self.payer = program, program.code, payer
         self.seed = f"{program.name}-{code_hash(self.code)[:16]}"
         self.address = Pubkey.create_with_seed(payer, self.seed, LOADER)
         self.buffer = Pubkey.create_with_seed(payer, f"{self.seed}-buffer", LOADER)

@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from amessage_localnet.launch import find_validator, running
-from benchmarks import catch_up, commands, inbox, sending
+from benchmarks import catch_up, commands, inbox, sending, spaces
 from benchmarks.stage import Stage
 
 SLOT_MS = 200
@@ -19,6 +19,7 @@ SECTIONS = {
     "serving": sending.sustained,
     "sending": sending.throughput,
     "inbox": inbox.measure,
+    "spaces": spaces.measure,
     "commands": commands.measure,
 }
 

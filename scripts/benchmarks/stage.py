@@ -58,8 +58,11 @@ class Stage:
                 break
         return "\n\n".join(paragraphs)[:size]
 
+    def settings(self, home: str) -> dict[str, str]:
+        return {**os.environ, "AMESSAGE_HOME": str(self.folder / home), "AMESSAGE_URL": self.url}
+
     async def start(self, home: str, *arguments: str) -> asyncio.subprocess.Process:
-        settings = {**os.environ, "AMESSAGE_HOME": str(self.folder / home), "AMESSAGE_URL": self.url}
+        settings = self.settings(home)
         pipes = {"stdout": asyncio.subprocess.DEVNULL, "stderr": asyncio.subprocess.PIPE}
         return await asyncio.create_subprocess_exec(sys.executable, *arguments, env=settings, **pipes)
 

@@ -31,6 +31,8 @@ def test_the_readme(cli, tmp_path):
     assert "0.004 SOL charged, 0.006 SOL refunded" in output
     assert len(list(tmp_path.glob("inbox/.aea/message-*.json"))) == 1
 
+    assert "one at a time" in run(cli("reader"), tmp_path, "bash", "-euc", blocks("README.md", "sh")[3])
+
     user, (seller, buyer) = cli("reader"), blocks("README.md", "python")
     user("keys", "new", "translator")
     user("airdrop", "1", "--as", "translator")
