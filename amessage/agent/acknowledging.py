@@ -9,7 +9,7 @@ from amessage.agent.session import Link, Session
 from amessage.errors import AMessageError
 from amessage.protocol.envelope import field
 from amessage.protocol.talk import ACK
-from amessage.store import conversations, queries
+from amessage.store import conversations, selecting
 from amessage.store.models import Message
 
 DELAY_SECONDS = 3
@@ -23,12 +23,12 @@ class Acknowledger:
 
     def __init__(self, link: Link, address: str) -> None:
         self._link, self._address = link, address
-        self._seen_seq = 0
+        self._seen_seq = selecting.seq_before(link.index, address, int(time.time()) - MAX_AGE_SECONDS)
         self._waiting: dict[str, tuple[Message, float]] = {}
 
     def due(self) -> list[Message]:
         index, now = self._link.index, asyncio.get_running_loop().time()
-        while (room := MAX_WAITING - len(self._waiting)) and self._seen_seq < (last := queries.last_seq(index)):
+        while (room := MAX_WAITING - len(self._waiting)) and self._seen_seq < (last := index.last_seq()):
             fresh = conversations.unanswered(index, self._address, self._seen_seq, last, room)
             self._seen_seq = fresh[-1].seq if len(fresh) == room else last
             for message in filter(self._calls_for_one, fresh):

@@ -2,10 +2,11 @@
 
 from collections.abc import Generator
 from contextlib import suppress
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 from amessage.agent.bridge import Blocking, LoopThread, blocking
 from amessage.agent.client import AsyncClient
+from amessage.agent.mail import Filters
 from amessage.agent.spaces.blocking import Space
 from amessage.store.models import Message
 
@@ -28,9 +29,9 @@ class Client(Blocking[AsyncClient]):
     def address(self) -> str:
         return self.asynchronous.address
 
-    def listen(self, *, after: int = 0) -> Generator[Message, None, None]:
+    def listen(self, **filters: Unpack[Filters]) -> Generator[Message, None, None]:
         """The inbox as an endless stream, in order of arrival."""
-        stream = self.asynchronous.listen(after=after)
+        stream = self.asynchronous.listen(**filters)
         try:
             while True:
                 yield self.run(stream.__anext__())
@@ -81,6 +82,8 @@ class Client(Blocking[AsyncClient]):
     sync = blocking(AsyncClient.sync)
     inbox = blocking(AsyncClient.inbox)
     history = blocking(AsyncClient.history)
+    search = blocking(AsyncClient.search)
+    statement = blocking(AsyncClient.statement)
     show = blocking(AsyncClient.show)
     unallocated = blocking(AsyncClient.unallocated)
 

@@ -18,6 +18,7 @@ from amessage.agent import (
     sending,
     settling,
     signing,
+    statements,
     upkeep,
     wallet,
 )
@@ -74,6 +75,8 @@ class AsyncClient(Session):
     inbox = mail.inbox
     listen = mail.listen
     history = mail.history
+    search = mail.search
+    statement = statements.statement
     show = mail.show
     unallocated = mail.unallocated
 

@@ -26,6 +26,8 @@ class Follower:
         self._due_at: dict[str, float] = {}
         self._announced: dict[str, tuple[str, float]] = {}
         self._swept_at = 0.0
+        self.read_at, self.read_slot = 0.0, 0
+        """When a poll last succeeded, and the newest slot known then."""
         self.trouble: str | None = None
         """What is wrong with the node, while something is."""
 
@@ -106,6 +108,7 @@ class Follower:
             await asyncio.sleep(self._idle_seconds)
         else:
             self._report(None)
+            self.read_at, self.read_slot = time.time(), self._node.seen_slot
         if sweep:
             self._swept_at = time.time()
         for address, (signature, until) in list(self._announced.items()):

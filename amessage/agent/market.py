@@ -64,15 +64,21 @@ async def services(session: Session, action: str | None = None, *, all: bool = F
     me = session.address if session.has_key else None
     if me:
         await link.reader.catch_up({me: 0}, sweep=False)
-    now, found = await link.node.clock(), []
+    now = await link.node.clock()
+    adverts = [(each, advert) for each, advert in adverts if all or advert.is_alive(each.block_time or now, now)]
+    return listed(link.index, adverts, me, now, action)
+
+
+def listed(
+    index: Index, adverts: list[tuple[Message, Advert]], me: str | None, now: int, action: str | None = None
+) -> list[Service]:
+    found = []
     for message, advert in adverts:
-        if not (alive := advert.is_alive(message.block_time or now, now)) and not all:
-            continue
-        asked = conversations.requests_to(link.index, me, message.sender, RECORD_REQUESTS) if me else []
+        asked = conversations.requests_to(index, me, message.sender, RECORD_REQUESTS) if me else []
         for listing in advert.services:
             if action in (None, listing.action):
                 mine = [each for each in asked if each.action == listing.action or len(advert.services) == 1]
-                verdicts = Counter(_verdict(link.index, each, message.sender, listing, now) for each in mine)
+                verdicts = Counter(_verdict(index, each, message.sender, listing, now) for each in mine)
                 record = Record(**{verdict: count for verdict, count in verdicts.items() if verdict})
                 found.append(
                     Service(
@@ -81,7 +87,7 @@ async def services(session: Session, action: str | None = None, *, all: bool = F
                         **structs.asdict(listing),
                         arbiters=advert.arbiters,
                         escrow_program=advert.escrow_program,
-                        alive=alive,
+                        alive=advert.is_alive(message.block_time or now, now),
                         last_seen=message.block_time or now,
                         record=record,
                     )

@@ -3,7 +3,7 @@
 import asyncio
 import sqlite3
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import aclosing, suppress
 from functools import partial
 
@@ -13,13 +13,13 @@ from solders.pubkey import Pubkey
 
 from amessage.agent.background import Coalesced
 from amessage.chain import deployments, history
-from amessage.chain.node import Node
+from amessage.chain.node import Fetched, Node
 from amessage.chain.releases import ESCROW
 from amessage.chain.rpc import NoNode, Throttled
 from amessage.errors import NodeError
 from amessage.protocol.cursor import Cursor
 from amessage.protocol.limits import Malformed
-from amessage.protocol.observing import from_bytes, from_row
+from amessage.protocol.observing import Observed, from_bytes, from_row
 from amessage.store import escrows
 from amessage.store.home import Home
 from amessage.store.index import Gap, Index
@@ -44,6 +44,7 @@ class Reader:
         self._scans: Coalesced[None] = Coalesced()
         self._fetches = MAX_FETCHES
         self._reading = asyncio.Lock()
+        self.listed_rows = 0
         self._load_settings()
 
     def _load_settings(self) -> None:
@@ -57,7 +58,10 @@ class Reader:
     async def catch_up(self, addresses: Addresses, *, sweep: bool = True) -> None:
         """Read all that proves itself, and as much of the rest as the node gives without a wait."""
         await self.poll(addresses, sweep=sweep)
-        await self._scans.get(("queue", sweep), partial(self._drain, junk=sweep))
+        await self.drain(junk=sweep)
+
+    async def drain(self, junk: bool = True) -> None:
+        await self._scans.get(("queue", junk), partial(self._drain, junk=junk))
 
     async def catch_up_on(self, wanted: Callable[[], Addresses]) -> None:
         """Reading can make more addresses wanted, such as those that a request of ours went to."""
@@ -66,9 +70,9 @@ class Reader:
             await self.catch_up(dict(sorted(unread)))
             read |= unread
 
-    async def poll(self, addresses: Addresses, *, sweep: bool) -> None:
-        """One address that the node fails on does not hold up the others."""
-        tip_slot = await self._node.slot() if sweep else None
+    async def poll(self, addresses: Addresses, *, sweep: bool, tip_slot: int | None = None) -> None:
+        """One address that the node fails on holds up no other. `tip_slot` is any that the node has reached."""
+        tip_slot = (tip_slot or await self._node.slot()) if sweep else None
         scans = (self._scans.get((*entry, sweep), partial(self._list, *entry, tip_slot)) for entry in addresses.items())
         outcomes = await asyncio.gather(*scans, return_exceptions=True)
         await self.read_listed()
@@ -86,11 +90,14 @@ class Reader:
             if page.cursor == saved and tip_slot is None and len(page.rows) < 2:
                 continue
             with self._index.writing():
-                self._index.add_rows(page.rows, count)
+                self._index.add_rows(address, page.rows, count)
                 self._index.save_cursor(address, page.cursor)
                 if page.gap:
                     self._index.add_gap(Gap(address, *page.gap))
+                if tip_slot is not None and page.cursor.resume is None:
+                    self._index.mark_read(address, time.time(), tip_slot)
             count += len(page.rows)
+            self.listed_rows += len(page.rows)
             if page.gap:
                 self._notice(
                     f"The node has pruned slots {page.gap[0]} to {page.gap[1]}, so mail for {address} may be missing. "
@@ -107,7 +114,7 @@ class Reader:
                 async for page in pages:
                     recent = [row for row in page.rows if (row.block_time or since_time) >= since_time]
                     with self._index.writing():
-                        self._index.add_rows(recent, count)
+                        self._index.add_rows(address, recent, count)
                         self._index.revive(recent)
                     count += len(recent)
                     if len(recent) < len(page.rows):
@@ -140,6 +147,7 @@ class Reader:
             with self._index.writing():
                 for message in messages:
                     self._ingest.reopen(message)
+                self._ingest.finish_batch()
             await asyncio.sleep(0)
 
     def record_sent(self, landed: Iterable[tuple[Attempt, int]]) -> None:
@@ -147,7 +155,9 @@ class Reader:
         with self._index.writing():
             for attempt, slot in landed:
                 observed = from_bytes(attempt.signature, attempt.raw, attempt.fee_lamports)
-                self._ingest.apply(self._index.add_sent(attempt.signature, slot), observed, "sent")
+                self._ingest.apply(
+                    self._index.add_sent(str(observed.signers[0]), attempt.signature, slot), observed, "sent"
+                )
             self._ingest.finish_batch()
 
     async def _drain(self, junk: bool) -> None:
@@ -186,12 +196,36 @@ class Reader:
                 row, time.time(), problem.description if isinstance(problem, NodeError) else str(problem)
             )
             return
+        self._store_fetched(row, fetched, observed)
+
+    def _store_fetched(self, row: sqlite3.Row, fetched: Fetched, observed: Observed) -> None:
+        balances = zip(fetched.meta.pre_balances, fetched.meta.post_balances, strict=False)
         with self._index.writing():
-            if fetched.meta.err is None:
+            self._index.add_balances(row, dict(zip(map(str, observed.keys), balances, strict=False)))
+            if fetched.meta.err is not None:
+                self._index.mark_failed(row)
+            elif row["status"] in ("listed", "queued"):
                 self._ingest.apply(row, observed, "fetched")
                 self._ingest.finish_batch()
-            else:
-                self._index.mark_failed(row)
+            elif row["effects"] is None:
+                self._ingest.describe(row, observed)
+
+    async def measure(self, address: str, rows: Sequence[sqlite3.Row]) -> None:
+        """Fetch these for an address's balances around them, waiting out any rate limit. What is pruned is left."""
+        waiting = iter(rows)
+
+        async def work() -> None:
+            for row in waiting:
+                with suppress(Malformed):
+                    if fetched := await self._node.transaction(row["signature"]):
+                        self._store_fetched(row, fetched, observed := fetched.observed(row["signature"]))
+                        if Pubkey.from_string(address) not in observed.keys:
+                            self._index.drop_entry(address, row)
+
+        for outcome in await asyncio.gather(*(work() for _ in rows[:MAX_FETCHES]), return_exceptions=True):
+            if outcome is not None:
+                raise outcome
+        await self._verify_programs()
 
     async def _signature_fee(self) -> int:
         if (fee_lamports := self._index.setting("signature_fee_lamports")) is None:

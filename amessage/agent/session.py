@@ -9,6 +9,7 @@ from contextlib import AsyncExitStack, closing
 from functools import cached_property
 from hashlib import sha256
 from typing import Any, Self
+from urllib.parse import quote
 
 from solders.hash import Hash
 from solders.keypair import Keypair
@@ -19,7 +20,7 @@ from amessage.agent.follower import Follower
 from amessage.agent.outbox import Outbox
 from amessage.agent.reader import Reader
 from amessage.chain.cluster import Cluster
-from amessage.chain.endpoints import NAMED_URLS, PUBLIC_GENESIS, Endpoint, parse_endpoints
+from amessage.chain.endpoints import NAMED_URLS, PUBLIC_GENESIS, Endpoint, cluster_name, parse_endpoints
 from amessage.chain.node import Account, Node
 from amessage.chain.transport import Transport
 from amessage.errors import AMessageError, UsageError
@@ -87,10 +88,11 @@ class Link:
         self._escrows_wanted.append(address)
         return (await self._escrow_reads.get(None, read_all))[address]
 
-    def keep_running(self, chore: Coroutine[Any, Any, None]) -> None:
+    def keep_running(self, chore: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Until the session closes."""
         self._chores.add(task := asyncio.create_task(chore))
         task.add_done_callback(self._chores.discard)
+        return task
 
     async def stop_chores(self) -> None:
         for task in (chores := list(self._chores)):
@@ -204,6 +206,15 @@ class Session:
                 return genesis
         description = f"This home has never reached {self.endpoints[0]}, so it does not know that cluster."
         raise AMessageError("unknown_cluster", description, "Run the command once while the node is up.")
+
+    def explorer_url(self, signature: str, genesis: str | None = None) -> str | None:
+        """A transaction on Solana's explorer. None if the link would need a node's URL that may be secret."""
+        page, node = f"https://explorer.solana.com/tx/{signature}", self.endpoints[0]
+        if cluster := cluster_name(str(parse_genesis(genesis)) if genesis else self.last_genesis()):
+            return page if cluster == "mainnet" else f"{page}?cluster={cluster}"
+        if node.is_local and str(node) == node.url.rstrip("/") and not genesis:
+            return f"{page}?cluster=custom&customUrl={quote(str(node), safe='')}"
+        return None
 
     def stored_genesis(self, genesis: str) -> str:
         if not (self.home.path / "clusters" / (name := str(parse_genesis(genesis)))).is_dir():

@@ -22,6 +22,7 @@ from amessage.store.jobs import Jobs
 from amessage.store.journal import Order, id_taken
 
 AIRDROP_SECONDS = 60
+FAUCET = "faucet."
 FAUCET_HINT = "Ask for less. On devnet or testnet, use the web faucet at https://faucet.solana.com."
 
 
@@ -64,7 +65,13 @@ async def airdrop(session: Session, amount: Amount, to: Who | None = None) -> Re
     payments = [] if fetched.meta.err else read(fetched.observed(signature)).payments
     if not (received := sum(payment.lamports for payment in payments if payment.payee == address)):
         raise AMessageError("airdrop_failed", "The faucet answered, but its transaction brought no SOL.", FAUCET_HINT)
+    link.journal.set(f"{FAUCET}{payments[0].payer}", signature)
     return Receipt(signature, str(address), received, 0)
+
+
+def faucets(link: Link) -> list[str]:
+    """Nothing on the chain marks an airdrop, so a faucet is known once this home has used it."""
+    return list(link.journal.settings_under(FAUCET))
 
 
 async def plan_transfer(

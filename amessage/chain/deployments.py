@@ -10,9 +10,8 @@ from solders.sysvar import CLOCK, RENT
 
 from amessage.chain.node import Node
 from amessage.chain.releases import Program, code_hash
-from amessage.protocol.records import Call, Record, Transfer
+from amessage.protocol.records import LOADER, Call, Record, Transfer
 
-LOADER = Pubkey.from_string("BPFLoaderUpgradeab1e11111111111111111111111")
 PROGRAM = struct.Struct("<I32s")  # 2, the address of its data
 PROGRAM_DATA = struct.Struct("<IQ?32s")  # 3, deployment slot, whether it has an authority, the authority
 BUFFER_HEADER_BYTES = 37

@@ -29,6 +29,10 @@ class Endpoint:
         return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{hidden}"
 
     @property
+    def is_local(self) -> bool:
+        return urlsplit(self.url).hostname in ("127.0.0.1", "localhost", "::1")
+
+    @property
     def socket_url(self) -> str:
         """A validator serves its websocket one port above its RPC. A provider serves both on the default port."""
         parts = urlsplit(self.url)

@@ -98,6 +98,8 @@ class Meta(Struct, rename="camel"):
     loaded_addresses: Loaded | None = None
     inner_instructions: list[InnerGroup] | None = None
     return_data: Returned | None = None
+    pre_balances: tuple[int, ...] = ()
+    post_balances: tuple[int, ...] = ()
 
 
 class Fetched(Struct, rename="camel"):
@@ -163,6 +165,11 @@ class Node(Rpc):
 
     async def balances(self, addresses: Sequence[Pubkey]) -> list[int]:
         return [account.lamports if account else 0 for account in await self.accounts(addresses)]
+
+    async def balance_at_slot(self, address: Pubkey) -> tuple[int, int]:
+        reply = await self.call(AtSlot[int], "getBalance", str(address), self._config())
+        self.saw(reply.context.slot)
+        return reply.value, reply.context.slot
 
     async def clock(self) -> int:
         """The chain's time, by which programs judge deadlines."""

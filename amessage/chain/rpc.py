@@ -1,6 +1,7 @@
 """JSON-RPC that waits out rate limits, retries what is safe to repeat, and fails over within one cluster."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -82,6 +83,7 @@ class Rpc:
         self.endpoints = endpoints
         self.endpoint = endpoints[0]
         self.genesis = ""
+        self.calls: Counter[str] = Counter()
         self._round_trip_seconds = float("inf")
         self._checked: dict[Endpoint, int] = {}
         self._checking = asyncio.Lock()
@@ -172,6 +174,7 @@ class Rpc:
     async def _exchange(self, endpoint: Endpoint, shape: type[T], method: str, params: Sequence[object]) -> T:
         loop = asyncio.get_running_loop()
         started = loop.time()
+        self.calls[method] += 1
         try:
             reply = await self.transport.post(endpoint, request_bytes(method, params))
         except Unreachable as cause:

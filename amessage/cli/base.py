@@ -1,12 +1,12 @@
 """What every command shares: the common options, and how results are printed."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, is_dataclass
 from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Concatenate, ParamSpec
+from typing import TYPE_CHECKING, Annotated, Any, Concatenate, ParamSpec, TypeVar
 
 import typer
 
@@ -15,9 +15,11 @@ from amessage.protocol.text import printable
 
 if TYPE_CHECKING:
     from amessage.agent.blocking import Client
+    from amessage.agent.session import Session
     from amessage.store.home import Home
 
 P = ParamSpec("P")
+T = TypeVar("T")
 
 
 @dataclass
@@ -61,6 +63,24 @@ class Invocation:
         ):
             yield client
 
+    def session(self) -> "Session":
+        from amessage.agent.session import Session
+
+        return Session(self.identity, url=self.url, keypair=self.keypair, on_notice=self.note)
+
+    def run(self, work: "Callable[[Session], Awaitable[T]]") -> T:
+        """For a command that uses one part of the SDK, and need not import the rest."""
+        import asyncio
+
+        async def within_session() -> T:
+            async with self.session() as session:
+                return await work(session)
+
+        return asyncio.run(within_session())
+
+    def say(self, text: str) -> None:
+        print(printable(text), flush=True)
+
     def result(self, value: object, text: str | Callable[[], str]) -> None:
         """Print the command's result: `value` for a program, or `text` for a person."""
         if self.json:
@@ -68,13 +88,15 @@ class Invocation:
 
             print(json.dumps(value), flush=True)
         elif shown := text if isinstance(text, str) else text():
-            print(printable(shown), flush=True)
+            self.say(shown)
 
     note = staticmethod(terminal.note)
 
 
 def with_common_options(function: Callable[Concatenate[Invocation, P], None]) -> Callable[..., None]:
-    """Replace a function's first parameter with the common options, as typer sees it."""
+    """Replace a function's first parameter with the common options, and a dataclass with its fields."""
+    own = list(inspect.signature(function).parameters.values())[1:]
+    groups: dict[str, Any] = {each.name: each.annotation for each in own if is_dataclass(each.annotation)}
 
     @wraps(function)
     def run(context: typer.Context, **arguments: Any) -> None:
@@ -83,15 +105,21 @@ def with_common_options(function: Callable[Concatenate[Invocation, P], None]) ->
         for field in fields(Invocation):
             if value := arguments.pop(field.name):
                 setattr(invocation, field.name, value)
+        for name, group in groups.items():
+            arguments[name] = group(**{field.name: arguments.pop(field.name) for field in fields(group)})
         function(invocation, **arguments)  # type: ignore[call-arg]
 
     context = inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context)
-    own = list(inspect.signature(function).parameters.values())[1:]
-    common = inspect.signature(Invocation).parameters.values()
+    own = [part for each in own for part in (_fields(each.annotation) if each.name in groups else [each])]
+    common = _fields(Invocation)
     parameters = [context, *(parameter.replace(kind=context.kind) for parameter in (*own, *common))]
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run
+
+
+def _fields(group: type) -> list[inspect.Parameter]:
+    return list(inspect.signature(group).parameters.values())
 
 
 def _epilog(example: str) -> str:

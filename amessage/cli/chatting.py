@@ -97,7 +97,7 @@ class Chat:
             self._their_question = message if message.type == "request" and not message.acknowledged_by else None
         if not self._call.json:
             remark = ", ".join(filter(None, ["error" * (message.type == "error"), render.money(message)]))
-            text = textwrap.indent(render.gist(message), "  ").lstrip()
+            text = textwrap.indent(message.gist, "  ").lstrip()
             self._call.result(
                 None, f"{render.brief(message.sender, self._names)}{f' ({remark})' * bool(remark)}: {text}"
             )

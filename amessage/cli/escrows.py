@@ -21,7 +21,9 @@ programs = App("Deploy, adopt and check the on-chain programs.", example="progra
 
 
 def _show(call: Invocation, shown: "Escrow") -> None:
-    call.result(shown.to_json(), render.escrow(shown, call.home().names()))
+    session = call.session()
+    link = session.explorer_url(shown.transactions[-1])
+    call.result(shown.to_json(), render.escrow(shown, session.home.names(), link))
 
 
 def _list(call: Invocation, listed: "list[Escrow]") -> None:

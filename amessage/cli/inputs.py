@@ -16,6 +16,7 @@ MessageId = Annotated[str, Argument(metavar="ID", help="A message's id, or the s
 Offline = Annotated[bool, Option("--offline", help="Use only what is stored.")]
 Limit = Annotated[int, Option(min=0, max=10**9, metavar="N", help="How many of the latest to list. 0 lists all.")]
 Once = Annotated[str | None, Option("--id", metavar="KEY", help="Running again with the same KEY never sends twice.")]
+Genesis = Annotated[str | None, Option(metavar="CLUSTER", help="A genesis hash, or devnet, testnet or mainnet.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Show the cost and send nothing.")]
 
 

@@ -1,4 +1,4 @@
-"""Commands that show mail, and those that sign and check envelopes."""
+"""The command that shows a message, and those that sign and check envelopes."""
 
 import json
 from pathlib import Path
@@ -8,49 +8,12 @@ from typer import Argument, Option
 
 from amessage.cli import render
 from amessage.cli.base import Invocation, command
-from amessage.cli.inputs import Limit, MessageId, Offline, json_file
+from amessage.cli.inputs import Genesis, MessageId, Offline, json_file
 
 if TYPE_CHECKING:
-    from amessage.store.models import Message
+    from amessage.agent.session import Session
 
-After = Annotated[
-    int | None, Option(min=0, max=2**62, metavar="SEQ", help="Only what arrived after the message with this seq.")
-]
-Genesis = Annotated[str | None, Option(metavar="CLUSTER", help="A genesis hash, or devnet, testnet or mainnet.")]
 EnvelopeFile = Annotated[Path, Argument(metavar="FILE", help="An envelope in JSON, or - for standard input.")]
-
-
-def _list(call: Invocation, messages: "list[Message]", limit: int) -> None:
-    call.result([message.to_json() for message in messages], lambda: render.messages(messages, call.home().names()))
-    if limit and len(messages) == limit:
-        call.note(f"There may be more than these {limit}: --limit 0 lists all.")
-
-
-@command(example="inbox --as bob")
-def inbox(call: Invocation, limit: Limit = 50, after: After = None, offline: Offline = False) -> None:
-    """List what was received. Followed topics are included, and the oldest comes first."""
-    with call.client() as client:
-        _list(call, client.inbox(limit=limit, after=after, offline=offline), limit)
-
-
-@command(example="history --peer bob --limit 10")
-def history(
-    call: Invocation,
-    peer: Annotated[str | None, Option(metavar="WHO", help="Only what was exchanged with them.")] = None,
-    kind: Annotated[str | None, Option("--type", metavar="TYPE", help="Only this messageType.")] = None,
-    action: Annotated[str | None, Option(metavar="WORD", help="Only this action.")] = None,
-    of: Annotated[str | None, Option(metavar="WHO", help="Another address's history, such as a watched one.")] = None,
-    limit: Limit = 50,
-    after: After = None,
-    offline: Offline = False,
-    genesis: Genesis = None,
-) -> None:
-    """List what was sent and received, in ledger order."""
-    with call.client() as client:
-        messages = client.history(
-            peer=peer, type=kind, action=action, of=of, limit=limit, after=after, offline=offline, genesis=genesis
-        )
-    _list(call, messages, limit)
 
 
 @command(example="show ID --save downloads")
@@ -61,21 +24,20 @@ def show(
     offline: Offline = False,
 ) -> None:
     """Show one message, with what the chain proves about it."""
-    with call.client() as client:
-        shown = client.show(message, offline=offline)
-        owed_lamports = sum(debt.lamports for debt in client.owed(offline=True) if debt.id == shown.id)
-    for path in shown.save_attachments(save) if save else ():
-        call.note(f"Saved {path}")
-    call.result(
-        {**shown.to_json(), "owed_lamports": owed_lamports}, render.message(shown, call.home().names(), owed_lamports)
-    )
+    from amessage.agent import mail
+    from amessage.store import conversations
 
+    async def work(session: "Session") -> None:
+        shown = await mail.show(session, message, offline=offline)
+        debts = conversations.debts_of(session.index_of(session.last_genesis()), shown)
+        owed_lamports = sum(debt.lamports for debt in debts if session.address in (debt.requester, debt.provider))
+        for path in shown.save_attachments(save) if save else ():
+            call.note(f"Saved {path}")
+        link = session.explorer_url(shown.transactions[-1])
+        extras = {"owed_lamports": owed_lamports, "explorer_url": link}
+        call.result(shown.to_json() | extras, render.message(shown, session.home.names(), owed_lamports, link))
 
-@command(example="thread ID")
-def thread(call: Invocation, message: MessageId, offline: Offline = False) -> None:
-    """List the whole conversation that a message belongs to."""
-    with call.client() as client:
-        _list(call, client.thread(message, offline=offline), 0)
+    call.run(work)
 
 
 @command(example="sign envelope.json > signed.json")

@@ -3,6 +3,7 @@
 import json
 import textwrap
 import time
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from amessage.store.models import Escrow, Message
 
 Names = dict[str, str]
+SHORT_ID = 8
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], if_empty: str) -> str:
@@ -32,6 +34,10 @@ def when(unix_seconds: float | None) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(unix_seconds)) if unix_seconds else "just now"
 
 
+def utc(unix_seconds: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(unix_seconds))
+
+
 def brief(address: str, names: Names) -> str:
     return names.get(address) or f"{address[:6]}…{address[-6:]}"
 
@@ -48,37 +54,60 @@ def money(message: "Message") -> str:
     return sol(message.paid_lamports) if message.paid_lamports else ""
 
 
-def gist(message: "Message") -> str:
-    if message.envelope is None:
-        return "(sealed for other keys)"
-    content = message.result if message.result is not None else message.parameters
-    text = message.text or (json.dumps(content, ensure_ascii=False) if content else message.action or "")
-    return text + "".join(f" [{file.name}]" for file in message.attachments)
-
-
 def glimpse(value: object) -> str:
     return one_line(json.dumps(value, ensure_ascii=False), 60)
 
 
-def messages(listed: Sequence["Message"], names: Names) -> str:
-    rows = (
-        (
-            message.id,
-            when(message.block_time),
-            brief(message.sender, names),
-            f"#{one_line(message.topic, 20)}"
-            if message.topic
-            else ", ".join(brief(to, names) for to in message.recipients),
-            one_line(message.type or "", 10),
-            money(message),
-            one_line(gist(message), 60),
-        )
-        for message in listed
+def _audience(message: "Message", names: Names) -> str:
+    return (
+        f"#{one_line(message.topic, 20)}" if message.topic else ", ".join(brief(to, names) for to in message.recipients)
     )
-    return table(("ID", "TIME", "FROM", "TO", "TYPE", "MONEY", "TEXT"), rows, "No messages.")
 
 
-def message(shown: "Message", names: Names, owed_lamports: int = 0) -> str:
+def _row(message: "Message", names: Names) -> tuple[str, ...]:
+    parties = brief(message.sender, names), _audience(message, names)
+    kind = one_line(message.type or "", 10), one_line(message.status or "", 10)
+    return message.id[:SHORT_ID], when(message.block_time), *parties, *kind, money(message), one_line(message.gist, 60)
+
+
+def messages(listed: Iterable["Message"], names: Names) -> str:
+    header = "ID", "TIME", "FROM", "TO", "TYPE", "STATUS", "MONEY", "TEXT"
+    return table(header, (_row(message, names) for message in listed), "No messages.")
+
+
+def streamed(message: "Message", names: Names) -> str:
+    """A row by itself, in columns that suit most."""
+    return "  ".join(map(str.ljust, _row(message, names), (0, 19, 13, 13, 9, 10, 12, 0)))
+
+
+def conversation(listed: Sequence["Message"], names: Names) -> str:
+    parts, paid = [], Counter[tuple[str, str]]()
+    for each in listed:
+        route = f"{brief(each.sender, names)} -> {_audience(each, names)}"
+        kind = one_line(" ".join(filter(None, (each.type, each.action))), 40)
+        lines = [f"{each.id[:SHORT_ID]}  {when(each.block_time)}  {route}  {kind}"]
+        lines += [f"Paid {sol(lamports)} to {brief(payee, names)}" for payee, lamports in each.payments.items()]
+        paid.update({(each.sender, payee): lamports for payee, lamports in each.payments.items()})
+        if (held := each.escrow) and held.id == each.id:
+            lines.append(f"Escrow: {escrow_line(held, names)}")
+            paid[held.requester, held.provider] += 0 if held.live else held.charged_lamports
+        elif each.quote:
+            lines.append(f"Quotes {each.quote.price} SOL")
+        parts.append("\n".join([*lines, _quoted(each.gist)]).rstrip())
+    net = {pair: lamports - paid[pair[::-1]] for pair, lamports in paid.items()}
+    totals = [
+        f"{brief(a, names)} paid {brief(b, names)} {sol(lamports)}" for (a, b), lamports in net.items() if lamports > 0
+    ]
+    fees = sol(sum(each.fee_lamports for each in listed))
+    return "\n\n".join([*parts, f"In all: {'; '.join(totals) or 'nothing was paid'}. Fees: {fees}."])
+
+
+def _quoted(text: str) -> str:
+    """Indented, so that a sender's text cannot pass for one of the proven lines around it."""
+    return textwrap.indent(text.replace("\r\n", "\n"), "  ")
+
+
+def message(shown: "Message", names: Names, owed_lamports: int = 0, explorer_url: str | None = None) -> str:
     kind = " ".join(filter(None, (shown.type, shown.action)))
     to = f"#{one_line(shown.topic, 64)}" if shown.topic else ", ".join(str(full(to, names)) for to in shown.recipients)
     files = ", ".join(f"{one_line(file.name, 60)} ({len(file.data):,} bytes)" for file in shown.attachments)
@@ -89,6 +118,7 @@ def message(shown: "Message", names: Names, owed_lamports: int = 0) -> str:
             ("To", to),
             ("Time", f"{when(shown.block_time)}, slot {shown.slot}"),
             ("Type", one_line(kind, 80)),
+            ("Status", one_line(shown.status or "", 80)),
             ("Privacy", f"{'encrypted' if shown.encrypted else 'public'}, {shown.wire} form"),
             ("Paid", sol(shown.paid_lamports)),
             ("Owed", owed_lamports and f"{sol(owed_lamports)}, held on trust"),
@@ -102,15 +132,14 @@ def message(shown: "Message", names: Names, owed_lamports: int = 0) -> str:
             ("Escrow", shown.escrow and escrow_line(shown.escrow, names)),
             ("Fees", f"{sol(shown.fee_lamports)} in {count(len(shown.transactions), 'transaction')}"),
             ("Transaction", shown.transactions[-1]),
+            ("Explorer", explorer_url),
             ("Files", files),
         ]
     )
     others = {name: value for name, value in shown.parameters.items() if value != shown.text}
     data = others or (None if shown.result == shown.text else shown.result)
     parts = [shown.text, None if data is None else json.dumps(data, ensure_ascii=False, indent=2)]
-    body = "\n".join(filter(None, parts)).replace("\r\n", "\n")
-    # Indented, so that a sender's text cannot pass for one of the proven lines above.
-    return f"{head}\n\n{textwrap.indent(body, '  ')}".rstrip()
+    return "\n\n".join([head, _quoted("\n".join(filter(None, parts)))]).rstrip()
 
 
 def count(number: int, noun: str) -> str:
@@ -125,7 +154,7 @@ def escrow_line(shown: "Escrow", names: Names) -> str:
     return f"{line}, arbiter {full(shown.arbiter, names)}" if shown.arbiter else line
 
 
-def escrow(shown: "Escrow", names: Names) -> str:
+def escrow(shown: "Escrow", names: Names, explorer_url: str | None = None) -> str:
     return facts(
         [
             ("Id", shown.id),
@@ -135,6 +164,7 @@ def escrow(shown: "Escrow", names: Names) -> str:
             ("Provider", full(shown.provider, names)),
             ("Periods", shown.arbiter and f"{shown.review_seconds} s to review, {shown.ruling_seconds} s to rule"),
             *(("Transaction", signature) for signature in shown.transactions),
+            ("Explorer", explorer_url),
         ]
     )
 

@@ -129,7 +129,7 @@ def wait(
 
 def _show_update(call: Invocation, update: "Message") -> None:
     sender = render.brief(update.sender, call.home().names())
-    call.note(f"{sender} has it." if update.type == "ack" else f"{sender}: {one_line(render.gist(update), 200)}")
+    call.note(f"{sender} has it." if update.type == "ack" else f"{sender}: {one_line(update.gist, 200)}")
 
 
 def _show_answers(call: Invocation, client: "Client", sent: "Message", timeout: str) -> None:

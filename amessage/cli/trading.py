@@ -139,7 +139,7 @@ def auction(
             len(award.bids),
             render.brief(award.winner, names) if award.winner else "nobody",
             f"{award.answer.charged} SOL" if award.answer else "",
-            one_line(render.gist(award.answer.response) if award.answer else " ".join(award.failures), 100),
+            one_line(award.answer.response.gist if award.answer else " ".join(award.failures), 100),
         )
         for award in awards
     )

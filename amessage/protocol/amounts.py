@@ -79,13 +79,18 @@ Amount = Sol | Decimal | str | int
 Duration = str | float
 """Seconds, or text such as `90s`, `10m` or `1h30m`."""
 
+Moment = str | datetime | int
+"""A duration before now such as `2h`, an ISO date, or Unix seconds. A date with no zone is local."""
+
 
 def sol(lamports: int) -> str:
     return f"{Sol.from_lamports(lamports)} SOL"
 
 
-def moment(text: str, now: float) -> int:
-    """Unix seconds, from a duration before now or an ISO date. A date with no zone is local."""
+def moment(text: Moment, now: float) -> int:
+    """In Unix seconds."""
+    if not isinstance(text, str):
+        return int(text.timestamp() if isinstance(text, datetime) else text)
     with suppress(UsageError):
         if not text.strip().isdecimal():  # A bare number could be seconds ago, a Unix time or a date.
             return int(now - seconds(text))

@@ -41,6 +41,7 @@ ARGUMENTS = {
     "renew": struct.Struct("<16s16s16sI"),  # operation, agent, claim, lease_seconds
     "delete": struct.Struct("<16sQ16s16s?"),  # operation, expected, agent, claim, force
 }
+DISCRIMINATORS = {name: sha256(f"global:{name}".encode()).digest()[:8] for name in ARGUMENTS}
 # Creating an account searches for its address at 1,500 units a try, and this allows for 50 tries.
 CREATING_UNITS, OTHER_UNITS = 100_000, 20_000
 
@@ -190,6 +191,6 @@ class Calls(Struct, frozen=True):
         return self._call("delete", (operation, expected, *claim, force), cell, payer)
 
     def _call(self, name: str, arguments: tuple[object, ...], *others: Pubkey, tail: bytes = b"") -> Call:
-        data = sha256(f"global:{name}".encode()).digest()[:8] + ARGUMENTS[name].pack(*arguments) + tail
+        data = DISCRIMINATORS[name] + ARGUMENTS[name].pack(*arguments) + tail
         accounts = tuple((address, address != SYSTEM) for address in (self.caller, self.space, *others))
         return Call(self.program, accounts, data, CREATING_UNITS if SYSTEM in others else OTHER_UNITS)

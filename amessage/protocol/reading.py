@@ -5,20 +5,25 @@ from collections.abc import Iterator
 from hashlib import sha256
 
 from msgspec import Struct, field
+from solders.compute_budget import ID as COMPUTE_BUDGET
 from solders.pubkey import Pubkey
 from solders.system_program import ID as SYSTEM
 
+from amessage.protocol import coord, limits
 from amessage.protocol import envelope as envelopes
-from amessage.protocol import limits
 from amessage.protocol.canonical import Json, parse_object
 from amessage.protocol.escrow import ARGUMENTS, DISCRIMINATORS, Move
 from amessage.protocol.frame import from_memos
 from amessage.protocol.layout import SYSTEM_TRANSFER, TRANSFER_TAG, Step
 from amessage.protocol.limits import Malformed
 from amessage.protocol.observing import Observed
-from amessage.protocol.records import JSON_ITEMS, MEMO_PROGRAMS, Chunk, Parcel, Transfer
+from amessage.protocol.records import JSON_ITEMS, LOADER, MEMO_PROGRAMS, Chunk, Parcel, Transfer
 
 _MOVES = {discriminator: move for move, discriminator in DISCRIMINATORS.items()}
+_SPACE_CALLS = frozenset(coord.DISCRIMINATORS.values())
+_TRANSFER = TRANSFER_TAG.to_bytes(4, "little")
+_HARMLESS = (*MEMO_PROGRAMS, COMPUTE_BUDGET)
+_EFFECTS = ("transfers", "escrow", "other", "rent")  # A deployment also allocates, so the last wins.
 
 
 class Post(Struct):
@@ -60,6 +65,8 @@ class Reading(Struct):
     payments: list[Payment] = field(default_factory=list)
     moves: list[EscrowMove] = field(default_factory=list)
     rejections: list[str] = field(default_factory=list)
+    effects: str = "transfers"
+    """What can have moved lamports: `transfers` alone, `escrow`, `rent` or `other`."""
     tags: dict[tuple[Pubkey, Pubkey], bytes] = field(default_factory=dict)
 
 
@@ -81,6 +88,7 @@ def read(observed: Observed) -> Reading:
             reading.payments.extend(_payment(step))
         elif step.program not in MEMO_PROGRAMS:
             reading.moves.extend(_escrow_move(step))
+    reading.effects = max(map(_effect, observed.steps), key=_EFFECTS.index, default="transfers")
     _allocate(reading, observed.fee_lamports)
     return reading
 
@@ -113,6 +121,16 @@ def _plain_post(observed: Observed, index: int, memo: bytes) -> Post:
     if (topic := envelopes.text_field(envelope, "topic")) and envelopes.topic_address(topic) in observed.keys:
         targets.append(envelopes.topic_address(topic))
     return Post(JSON_ITEMS + index, sender, tuple(dict.fromkeys(targets)), sha256(memo).digest(), envelope=envelope)
+
+
+def _effect(step: Step) -> str:
+    if step.program == SYSTEM:
+        return "transfers" if step.data[:4] == _TRANSFER else "other"
+    if step.program in _HARMLESS:
+        return "transfers"
+    if step.program == LOADER or step.data[:8] in _SPACE_CALLS:
+        return "rent"
+    return "escrow" if step.data[:8] in _MOVES else "other"
 
 
 def _payment(step: Step) -> Iterator[Payment]:

@@ -10,6 +10,7 @@ MEMO_V1 = Pubkey.from_string("Memo1UhkJRfHyvLMcVucJwxXeuD728EqVDDwQDxFMNo")
 MEMO_V3 = Pubkey.from_string("MemoSq4gqABAXKb96qnH8TysNcWxMyWCqXgDLGmfcHr")
 MEMO_V4 = Pubkey.from_string("Memo4c2pN8afCj432Lb7RMVKi9PbQnnW7ewFFaV3oAH")
 MEMO_PROGRAMS = (MEMO_V1, MEMO_V3, MEMO_V4)
+LOADER = Pubkey.from_string("BPFLoaderUpgradeab1e11111111111111111111111")
 BODY_ID_BYTES = 8
 JSON_ITEMS = 10_000  # Messages in a transaction are numbered: packed ones from 0, json ones from here.
 

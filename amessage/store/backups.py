@@ -20,7 +20,8 @@ MARKER = "amessage-backup-1"
 _MEMBER = re.compile(r"config\.json|keys/[\w-]+\.json|clusters/\w{32,44}/(index|journal)\.db", re.ASCII)
 _HAS_CONTENT: dict[type[Database], str] = {
     Journal: "SELECT 1 FROM orders UNION ALL SELECT 1 FROM deliveries UNION ALL "
-    "SELECT 1 FROM settings WHERE name != 'genesis' LIMIT 1",
+    "SELECT 1 FROM settings WHERE name != 'genesis' AND name NOT GLOB 'faucet.*' "
+    "AND name NOT GLOB 'deployed.*' LIMIT 1",
     Index: "SELECT 1 FROM messages LIMIT 1",
 }
 
@@ -133,6 +134,7 @@ def _merge_config(saved: Home, home: Home) -> None:
             "inboxes": theirs.inboxes | ours.inboxes,
             "clusters": theirs.clusters | ours.clusters,
             "blocked": sorted({*theirs.blocked, *ours.blocked}),
+            "watched": sorted({*theirs.watched, *ours.watched}),
             "topics": sorted({*theirs.topics, *ours.topics}),
         }
         for name in ours.__struct_fields__:

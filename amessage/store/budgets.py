@@ -24,8 +24,8 @@ TEST_LIMITS = Limits(10 * 10**9, 100 * 10**9, 50 * 10**9)
 
 
 def limits(journal: Database, defaults: Limits) -> Limits:
-    chosen = dict(map(tuple, journal.rows("SELECT name, value FROM settings WHERE name LIKE 'budget.%'")))
-    return Limits(**{name: chosen.get(f"budget.{name}", default) for name, default in vars(defaults).items()})
+    chosen = journal.settings_under("budget.")
+    return Limits(**{name: chosen.get(name, default) for name, default in vars(defaults).items()})
 
 
 def _first_period(now: float) -> int:

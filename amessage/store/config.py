@@ -24,6 +24,8 @@ class Config(Struct, forbid_unknown_fields=True):
     contacts: dict[str, str] = field(default_factory=dict)
     blocked: list[str] = field(default_factory=list)
     topics: list[str] = field(default_factory=list)
+    watched: list[str] = field(default_factory=list)
+    """Other addresses that the indexer follows."""
     inboxes: dict[str, str] = field(default_factory=dict)
     """The key's name for each `.aea` folder."""
     clusters: dict[str, str] = field(default_factory=dict)

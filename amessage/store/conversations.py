@@ -2,14 +2,16 @@
 
 import json
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from amessage.protocol import talk
 from amessage.protocol.canonical import Json
 from amessage.protocol.envelope import ANSWERS, field, local_id, text_field
 from amessage.protocol.talk import Advert
 from amessage.store import queries
-from amessage.store.index import Index
+from amessage.store.index import LAST, Index
 from amessage.store.models import Message
+from amessage.store.selecting import Selection
 
 MAX_THREAD_MESSAGES = 10_000
 _ADDRESSED = "EXISTS (SELECT 1 FROM parties WHERE message = m.seq AND address = ? AND received)"
@@ -54,30 +56,79 @@ def answers(index: Index, viewer: str, request: Message) -> dict[str, Message]:
     return first
 
 
+def count_replies(index: Index, message: Message) -> int:
+    query = f"SELECT count(*) FROM messages m WHERE reference_id = ? AND type IS NOT 'ack' AND {_ADDRESSED}"
+    return int(index.value(query, [message.message_id, message.sender]))
+
+
 def parent(index: Index, viewer: str, message: Message) -> Message | None:
     """The message that this one refers to: one that its sender was sent, or sent itself."""
-    if reference := text_field(message.envelope, "referenceId"):
-        for author in (*message.recipients, message.sender):
-            found = queries.by_id(index, viewer, local_id(author, reference))
-            if found and (found.topic or message.sender in (author, *found.recipients)) and found.id != message.id:
+    above = _parent(index, _link(message))
+    return None if above is None else queries.by_id(index, viewer, above.id)
+
+
+class _Link(NamedTuple):
+    """As much of a message as its place in a thread depends on."""
+
+    seq: int
+    id: str
+    sender: str
+    message_id: str
+    reference_id: str | None
+    topic: str | None
+    recipients: list[str]
+
+
+def _link(message: Message) -> _Link:
+    reference_id = text_field(message.envelope, "referenceId")
+    return _Link(
+        message.seq, message.id, message.sender, message.message_id, reference_id, message.topic, message.recipients
+    )
+
+
+def _links(index: Index, column: str, value: str) -> list[_Link]:
+    rows = index.rows(
+        f"""
+        SELECT seq, id, sender, message_id, reference_id, topic,
+            (SELECT json_group_object(address, received) FROM parties WHERE message = m.seq AND received)
+        FROM messages m WHERE {column} = ? LIMIT {MAX_THREAD_MESSAGES}
+        """,
+        [value],
+    )
+    return [_Link._make([*row[:-1], queries.in_place_order(row[-1])]) for row in rows]
+
+
+def _parent(index: Index, link: _Link) -> _Link | None:
+    for author in (*link.recipients, link.sender) if link.reference_id else ():
+        for found in _links(index, "id", local_id(author, link.reference_id or "")):
+            if (found.topic or link.sender in (author, *found.recipients)) and found.id != link.id:
                 return found
     return None
 
 
-def thread(index: Index, viewer: str, message: Message) -> list[Message]:
-    found = {message.id: message}
-    while len(found) < MAX_THREAD_MESSAGES and (above := parent(index, viewer, message)) and above.id not in found:
-        found[above.id] = message = above
+def thread_seqs(index: Index, message: Message) -> list[int]:
+    """In ledger order."""
+    found = {(link := _link(message)).seq: link}
+    while len(found) < MAX_THREAD_MESSAGES and (above := _parent(index, link)) and above.seq not in found:
+        found[above.seq] = link = above
     unexplored = list(found.values())
     while unexplored and len(found) < MAX_THREAD_MESSAGES:
         current = unexplored.pop()
-        for child in queries.where(
-            index, viewer, f"m.reference_id = ? LIMIT {MAX_THREAD_MESSAGES}", [current.message_id]
-        ):
-            if child.id not in found and (above := parent(index, viewer, child)) and above.id == current.id:
-                found[child.id] = child
+        for child in _links(index, "reference_id", current.message_id):
+            if child.seq not in found and (above := _parent(index, child)) and above.seq == current.seq:
+                found[child.seq] = child
                 unexplored.append(child)
-    return queries.where(index, viewer, f"m.id IN (SELECT value FROM json_each(?)) {_IN_ORDER}", [json.dumps([*found])])
+    query = "SELECT m.seq FROM messages m JOIN transactions t ON t.seq = last_transaction"
+    return [
+        row[0]
+        for row in index.rows(
+            f"{query} WHERE m.seq IN (SELECT value FROM json_each(?)) {_IN_ORDER}", [json.dumps([*found])]
+        )
+    ]
+
+
+def thread(index: Index, viewer: str, message: Message) -> list[Message]:
+    return list(queries.load(index, [viewer], thread_seqs(index, message)))
 
 
 def sent_about(index: Index, provider: str, request: Message) -> list[Message]:
@@ -91,21 +142,23 @@ def unanswered(index: Index, address: str, after: int, last: int, limit: int) ->
     return queries.where(index, address, f"{condition} ORDER BY m.seq LIMIT ?", [after, last, address, address, limit])
 
 
-def debts(index: Index, party: str) -> list[Debt]:
-    """Both what this address owes and what it is owed."""
-    condition = "m.dynamic AND EXISTS (SELECT 1 FROM parties WHERE message = m.seq AND address = ?) ORDER BY m.slot"
+def debts(index: Index, party: str, last_slot: int = LAST) -> list[Debt]:
+    """Both what this address owes and what it is owed, at the end of a slot."""
+    is_party = "EXISTS (SELECT 1 FROM parties WHERE message = m.seq AND address = ?)"
     return [
         debt
-        for request in queries.where(index, party, condition, [party])
-        for debt in debts_of(index, request)
+        for request in queries.where(
+            index, party, f"m.dynamic AND m.slot <= ? AND {is_party} ORDER BY m.slot", [last_slot, party]
+        )
+        for debt in debts_of(index, request, last_slot)
         if party in (debt.requester, debt.provider)
     ]
 
 
-def debts_of(index: Index, request: Message) -> list[Debt]:
+def debts_of(index: Index, request: Message, last_slot: int = LAST) -> list[Debt]:
     found = []
     for provider, paid_lamports in request.payments.items() if request.dynamic and request.type == "request" else ():
-        sent = sent_about(index, provider, request)
+        sent = [reply for reply in sent_about(index, provider, request) if reply.slot <= last_slot]
         answer = next((reply for reply in sent if reply.type in ANSWERS), None)
         kept = answer and talk.stated_lamports(field(answer.envelope, "content", "compensation", "amount"))
         if answer and answer.type == "error":
@@ -135,5 +188,5 @@ def adverts(index: Index, from_slot: int = 0, sender: str | None = None) -> list
 
 def requests_to(index: Index, requester: str, provider: str, limit: int) -> list[Message]:
     """The latest that one agent made of another."""
-    selection = queries.Selection([provider], received_only=True, senders=[requester], type="request", limit=limit)
-    return queries.select(index, [provider], selection)
+    selection = Selection([provider], senders=[requester], type="request", limit=limit)
+    return queries.select(index, selection)

@@ -133,6 +133,11 @@ class Database:
     def setting(self, name: str) -> Any:
         return self.value("SELECT value FROM settings WHERE name = ?", [name])
 
+    def settings_under(self, prefix: str) -> dict[str, Any]:
+        """By the rest of their names."""
+        rows = self.rows("SELECT name, value FROM settings WHERE name GLOB ? || '*'", [prefix])
+        return {name.removeprefix(prefix): value for name, value in rows}
+
     def set(self, name: str, value: str | int) -> None:
         self.run("INSERT OR REPLACE INTO settings VALUES (?, ?)", [name, value])
 

@@ -92,6 +92,15 @@ def _apply(escrow: dict[str, Any], move: EscrowMove, signature: str) -> None:
         escrow["refunded_lamports"] = escrow["max_lamports"] - escrow["charged_lamports"]
 
 
+def stated_lamports(index: Index, address: str, transaction: int) -> int:
+    """What a transaction deposits or charges there, under any program."""
+    query = "SELECT detail FROM escrow_moves WHERE address = ? AND in_transaction = ? AND move IN ('open', 'settle')"
+    if (detail := index.value(query, [address, transaction])) is None:
+        return 0
+    move = codec.load(detail, EscrowMove)
+    return int(min(ARGUMENTS[move.move].unpack(move.arguments)[move.move is Move.OPEN], limits.LAMPORTS))
+
+
 def unchecked_programs(index: Index, limit: int) -> list[str]:
     query = "SELECT address FROM programs WHERE due AND deployed_slot IS NULL LIMIT ?"
     return [row[0] for row in index.rows(query, [limit])]
@@ -126,13 +135,18 @@ def was_refunded(index: Index, escrow: Escrow) -> bool:
     return bool(index.value(query, [escrow.address, escrow.transactions[0]]))
 
 
-def of_party(index: Index, party: str, live_only: bool, limit: int) -> list[Escrow]:
+def of_party(index: Index, party: str, live_only: bool, limit: int, before: str | None = None) -> list[Escrow]:
+    """The latest, oldest first. `before` is the transaction that opened the oldest of an earlier page."""
     # Few escrows are live, so their own index is the one to search.
     roles = "+requester, +provider, +arbiter" if live_only else "requester, provider, arbiter"
     involved = " OR ".join(f"{role} = :party" for role in roles.split(", "))
     live = "AND state IN ('open', 'delivered', 'disputed')" if live_only else ""
-    query = f"SELECT * FROM escrows WHERE ({involved}) {live} ORDER BY slot DESC, address LIMIT :limit"
-    rows = index.rows(query, {"party": party, "limit": limit or -1})
+    opening = "json_extract(transactions, '$[0]')"
+    earlier = f"AND (slot, {opening}) < (SELECT slot, signature FROM transactions WHERE signature = :before)"
+    query = (
+        f"SELECT * FROM escrows WHERE ({involved}) {live} {earlier * bool(before)} ORDER BY slot DESC, {opening} DESC"
+    )
+    rows = index.rows(f"{query} LIMIT :limit", {"party": party, "limit": limit or -1, "before": before})
     return [_escrow(row) for row in reversed(rows)]
 
 

@@ -3,6 +3,7 @@
 import os
 import re
 import unicodedata
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -86,6 +87,14 @@ class Home:
             f"{quoted(text)} is not an address, a contact or a local key.",
             "Check it for a typing error, or see `amessage contacts list`.",
         )
+
+    def watch(self, add: Iterable[Who] = (), remove: Iterable[Who] = ()) -> list[str]:
+        """Change which other addresses the indexer follows. Returns them all."""
+        added, removed = ([str(self.resolve(who)) for who in each] for each in (add, remove))
+        if added or removed:
+            with self.editing() as settings:
+                settings.watched = [each for each in dict.fromkeys(settings.watched + added) if each not in removed]
+        return self.config.watched
 
     def names(self) -> dict[str, str]:
         """What the user calls each address."""

@@ -2,8 +2,10 @@
 
 import json
 import sqlite3
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol
 
 import msgspec
@@ -13,6 +15,9 @@ from amessage.protocol.envelope import TYPE
 from amessage.store.database import Database
 
 MAX_RETRY_SECONDS = 3600
+LAST = 2**62
+"""Beyond any slot, time or seq."""
+_ENTRY = "address = ? AND slot = ? AND in_transaction = ?"
 
 
 class ListedRow(Protocol):
@@ -43,18 +48,48 @@ class Backlog:
 
 class Index(Database):
     name = "index"
-    version = 1
+    version = 2
     synchronous = "NORMAL"
     if_damaged = "Run `amessage indexer rebuild` to read it again from the chain."
+
+    @cached_property
+    def known_kinds(self) -> dict[tuple[object, ...], int]:
+        """Ids from the table `kinds`, for as long as one write lasts."""
+        return {}
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        self.known_kinds.clear()
+        with super().writing():
+            yield
+
+    def last_seq(self) -> int:
+        return int(self.value("SELECT max(seq) FROM messages") or 0)
 
     def cursor(self, address: str) -> Cursor | None:
         text = self.value("SELECT cursor FROM cursors WHERE address = ?", [address])
         return msgspec.json.decode(text, type=Cursor) if text else None
 
     def save_cursor(self, address: str, cursor: Cursor) -> None:
-        self.run("INSERT OR REPLACE INTO cursors VALUES (?, ?)", [address, msgspec.json.encode(cursor).decode()])
+        query = "INSERT INTO cursors (address, cursor) VALUES (?, ?) ON CONFLICT DO UPDATE SET cursor = excluded.cursor"
+        self.run(query, [address, msgspec.json.encode(cursor).decode()])
 
-    def add_rows(self, rows: Sequence[ListedRow], rows_before: int = 0) -> None:
+    def mark_read(self, address: str, now: float, tip_slot: int) -> None:
+        self.run("UPDATE cursors SET read_at = ?, read_slot = ? WHERE address = ?", [now, tip_slot, address])
+
+    def least_read(self, addresses: Iterable[str]) -> tuple[float, int] | None:
+        """The time and the slot up to which all of these are read. None if one never was."""
+        query = (
+            "SELECT min(coalesce(read_at, 0)), min(read_slot) FROM json_each(?) LEFT JOIN cursors ON address = value"
+        )
+        [(read_at, slot)] = self.rows(query, [json.dumps(list(addresses))])
+        return (read_at, slot) if read_at else None
+
+    def count_unread(self, addresses: Iterable[str]) -> int:
+        query = "SELECT count(*) FROM json_each(?) LEFT JOIN cursors ON address = value WHERE read_at IS NULL"
+        return int(self.value(query, [json.dumps(list(addresses))]))
+
+    def add_rows(self, address: str, rows: Sequence[ListedRow], rows_before: int = 0) -> None:
         """Rows come newest first, so where the node gives no index their count in the scan stands for it."""
         self.run_many(
             """
@@ -73,12 +108,30 @@ class Index(Database):
                 for count, row in enumerate(rows, rows_before)
             ),
         )
+        self.run(
+            "INSERT OR IGNORE INTO entries SELECT ?, slot, seq, NULL, NULL "
+            "FROM json_each(?) JOIN transactions ON signature = value",
+            [address, json.dumps([row.signature for row in rows])],
+        )
 
-    def add_sent(self, signature: str, slot: int) -> sqlite3.Row:
+    def add_balances(self, row: sqlite3.Row, balances: Mapping[str, tuple[int, int]]) -> None:
+        """Each address's lamports before and after a transaction."""
+        query = f"UPDATE entries SET lamports_before = ?, lamports_after = ? WHERE {_ENTRY}"
+        self.run_many(query, [(*pair, address, row["slot"], row["seq"]) for address, pair in balances.items()])
+
+    def drop_entry(self, address: str, row: sqlite3.Row) -> None:
+        self.run(
+            f"DELETE FROM entries WHERE {_ENTRY}",
+            [address, row["slot"], row["seq"]],
+        )
+
+    def add_sent(self, signer: str, signature: str, slot: int) -> sqlite3.Row:
         self.run(
             "INSERT OR IGNORE INTO transactions (signature, slot, status) VALUES (?, ?, 'listed')", [signature, slot]
         )
-        return self.rows("SELECT * FROM transactions WHERE signature = ?", [signature])[0]
+        [row] = self.rows("SELECT * FROM transactions WHERE signature = ?", [signature])
+        self.run("INSERT OR IGNORE INTO entries VALUES (?, ?, ?, NULL, NULL)", [signer, row["slot"], row["seq"]])
+        return row
 
     def revive(self, rows: Sequence[ListedRow]) -> None:
         """Read these again if they were dropped or are stuck in the queue, and let no rate or minimum drop them."""
@@ -139,8 +192,9 @@ class Index(Database):
         whole = "SELECT address FROM cursors WHERE NOT json_extract(cursor, '$.from_slot')"
         return [row[0] for row in self.rows(f"{whole} UNION SELECT address FROM gaps")]
 
-    def has_gap_after(self, address: str, slot: int) -> bool:
-        return bool(self.value("SELECT 1 FROM gaps WHERE address = ? AND last_slot >= ?", [address, slot]))
+    def has_gap_in(self, address: str, first_slot: int, last_slot: int = LAST) -> bool:
+        query = "SELECT 1 FROM gaps WHERE address = ? AND last_slot >= ? AND first_slot <= ?"
+        return bool(self.value(query, [address, first_slot, last_slot]))
 
     def is_catching_up(self) -> bool:
         listed = self.value("SELECT 1 FROM transactions WHERE status = 'listed' LIMIT 1")
@@ -157,10 +211,14 @@ class Index(Database):
         gap = self.value("SELECT 1 FROM gaps WHERE address = ?", [address])
         return not gap and not self.value("SELECT 1 FROM transactions WHERE status = 'queued' AND urgency > 0 LIMIT 1")
 
+    def pending(self, queued: bool = True) -> int:
+        count = "SELECT count(*) FROM transactions WHERE status"
+        return int(self.value(f"{count} = 'listed'") + (queued and self.value(f"{count} = 'queued'")))
+
     def backlog(self) -> Backlog:
         count = "SELECT count(*) FROM transactions WHERE status"
         return Backlog(
-            self.value(f"{count} = 'listed'") + self.value(f"{count} = 'queued'"),
+            self.pending(),
             self.value("SELECT count(*) FROM parcels WHERE body IS NOT NULL"),
             self.value(f"{count} IN ('dropped', 'evicted') AND status = 'dropped'"),
             [Gap(*row) for row in self.rows("SELECT * FROM gaps ORDER BY address, first_slot")],

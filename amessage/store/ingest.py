@@ -12,14 +12,14 @@ from solders.hash import Hash
 from solders.keypair import Keypair
 from solders.pubkey import Pubkey
 
-from amessage.protocol import body, sealing
+from amessage.protocol import body, limits, sealing
 from amessage.protocol.canonical import Json
-from amessage.protocol.envelope import field, is_dynamic, is_signed, local_id, text_field, topic_address
+from amessage.protocol.envelope import ANSWERS, field, is_dynamic, is_signed, local_id, text_field, topic_address
 from amessage.protocol.limits import Malformed
 from amessage.protocol.observing import Observed
 from amessage.protocol.reading import Post, read
 from amessage.protocol.records import JSON_ITEMS
-from amessage.store import chunks, codec, escrows
+from amessage.store import chunks, codec, escrows, filing
 from amessage.store.index import Index
 from amessage.store.screening import Screen
 
@@ -49,17 +49,20 @@ class Ingest:
     def apply(self, row: sqlite3.Row, observed: Observed, source: str) -> None:
         index, seq = self._index, row["seq"]
         claim = """
-            UPDATE transactions SET status = 'read', source = ?, fee_lamports = ?, note = NULL
-            WHERE seq = ? AND status IN ('listed', 'queued')
+            UPDATE transactions SET status = 'read', source = ?, fee_lamports = ?, fee_payer = ?, effects = ?,
+            note = NULL WHERE seq = ? AND status IN ('listed', 'queued')
         """
-        if not index.run(claim, [source, observed.fee_lamports, seq]).rowcount:
-            return  # Another process, or the other road, got here first.
         reading = read(observed)
+        if not index.run(
+            claim, [source, observed.fee_lamports, str(observed.signers[0]), reading.effects, seq]
+        ).rowcount:
+            return  # Another process, or the other road, got here first.
         for ordinal, payment in enumerate(reading.payments):
             values = seq, ordinal, str(payment.payer), str(payment.payee), payment.lamports, payment.item, payment.tag
             index.run("INSERT OR IGNORE INTO payments VALUES (?, ?, ?, ?, ?, ?, NULL, ?)", values)
         for ordinal, move in enumerate(reading.moves):
             escrows.record(index, seq, ordinal, move)
+            filing.note_refund(index, str(move.address))
         for problem in reading.rejections:
             self._note(seq, problem)
         for sender, chunk in reading.chunks:
@@ -72,7 +75,15 @@ class Ingest:
             else:
                 self._accept(Arrival(post, seq, row["signature"], row["slot"], []))
 
+    def describe(self, row: sqlite3.Row, observed: Observed) -> None:
+        """For a transaction that was read before the index kept who paid for it."""
+        query = (
+            "UPDATE transactions SET fee_payer = ?, effects = ? WHERE seq = ? AND status NOT IN ('listed', 'queued')"
+        )
+        self._index.run(query, [str(observed.signers[0]), read(observed).effects, row["seq"]])
+
     def finish_batch(self) -> None:
+        filing.add_words(self._index)
         if self._kept_chunks:
             chunks.evict(self._index)
             self._kept_chunks = False
@@ -169,49 +180,59 @@ class Ingest:
             self.reopen(message)
 
     def _store(self, arrival: Arrival, envelope: Json | None, signed: bool, content_key: bytes | None) -> int:
-        post, sender = arrival.post, str(arrival.post.sender)
+        index, post, sender = self._index, arrival.post, str(arrival.post.sender)
         message_id = text_field(envelope, "messageId") or f"{arrival.signature}:{post.item % JSON_ITEMS}"
-        topic, kind = text_field(envelope, "topic"), text_field(envelope, "messageType")
-        stored = self._index.run(
-            "INSERT OR IGNORE INTO messages VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        kind, action = text_field(envelope, "messageType"), text_field(envelope, "content", "action")
+        topic, reference_id = text_field(envelope, "topic"), text_field(envelope, "referenceId")
+        topic = topic if topic and topic_address(topic) in post.targets else None
+        recipients, escrow_address = (
+            list(map(str, post.targets)),
+            str(post.escrow_address) if post.escrow_address else None,
+        )
+        terms = filing.plain_terms(text_field(envelope, "content", "compensation", "terms"))
+        status = filing.status_of(index, envelope, sender, message_id, recipients)
+        stored = index.run(
+            f"INSERT OR IGNORE INTO messages VALUES (NULL{', ?' * 21})",
             (
-                local_id(sender, message_id),
-                sender,
-                message_id,
-                text_field(envelope, "referenceId"),
-                kind,
-                text_field(envelope, "content", "action"),
-                topic if topic and topic_address(topic) in post.targets else None,
-                arrival.slot,
-                arrival.transaction,
-                post.item,
+                *(local_id(sender, message_id), sender, message_id, reference_id, kind, action, topic),
+                *(arrival.slot, arrival.transaction, post.item),
                 json.dumps(arrival.chunk_signatures) if arrival.chunk_signatures else None,
-                post.fee_lamports,
-                "packed" if post.parcel else "json",
-                signed,
-                post.body_hash,
-                content_key,
-                post.escrow_address and str(post.escrow_address),
-                kind == "request" and is_dynamic(envelope) and not post.escrow_address,
+                *(post.fee_lamports, "packed" if post.parcel else "json", signed, post.body_hash, content_key),
+                escrow_address,
+                kind == "request" and is_dynamic(envelope) and not escrow_address,
                 envelope and msgspec.json.encode(envelope).decode(),
+                *(terms, status),
             ),
         )
-        if not stored.rowcount or stored.lastrowid is None:
+        if not stored.rowcount or (seq := stored.lastrowid) is None:
             raise Malformed("its sender has used that messageId before")
-        seq = stored.lastrowid
-        places = {sender: 0} | {str(target): place for place, target in enumerate(post.targets, 1)}
-        for address, place in places.items():
-            self._index.run(
-                "INSERT INTO parties VALUES (?, ?, ?, ?, ?)", (seq, address, arrival.slot, place, not envelope)
-            )
-            if place and kind == "request" and post.sender in self._secrets:
-                self._index.run("INSERT OR IGNORE INTO correspondents VALUES (?, ?)", (sender, address))
-        self._credit(arrival, seq)
+        facets = filing.Facets(
+            kind or "", filing.facet(action), terms or "", status or "", bool(topic), reference_id is None
+        )
+        filing.add_parties(
+            index, seq, arrival.slot, sender, self._amounts(arrival, seq, recipients), facets, not envelope
+        )
+        if kind in ANSWERS and reference_id:
+            filing.note_answer(index, sender, reference_id, recipients)
+        if escrow_address:
+            filing.note_refund(index, escrow_address)
+        if kind == "request" and post.sender in self._secrets:
+            index.run_many("INSERT OR IGNORE INTO correspondents VALUES (?, ?)", [(sender, to) for to in recipients])
         return seq
 
-    def _credit(self, arrival: Arrival, message: int | None) -> None:
-        query = "UPDATE payments SET message = ? WHERE in_transaction = ? AND item = ?"
-        self._index.run(query, (message, arrival.transaction, arrival.post.item))
+    def _amounts(self, arrival: Arrival, seq: int, recipients: list[str]) -> dict[str, int]:
+        """Credit a message's payments to it. Gives each recipient's share, and under '' the total."""
+        address = arrival.post.escrow_address
+        escrowed = escrows.stated_lamports(self._index, str(address), arrival.transaction) if address else 0
+        amounts = dict.fromkeys([*recipients, ""], escrowed)
+        for payee, lamports in self._credit(arrival, seq):
+            for party in payee, "":
+                amounts[party] = min(amounts[party] + lamports, limits.LAMPORTS)
+        return amounts
+
+    def _credit(self, arrival: Arrival, message: int | None) -> list[sqlite3.Row]:
+        query = "UPDATE payments SET message = ? WHERE in_transaction = ? AND item = ? RETURNING payee, lamports"
+        return self._index.rows(query, (message, arrival.transaction, arrival.post.item))
 
     def _set_aside(self, arrival: Arrival, body_key: str | None, chunk_bytes: int | None, message: int | None) -> None:
         values = arrival.transaction, arrival.post.item, body_key, chunk_bytes, message, codec.dump(arrival)

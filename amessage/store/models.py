@@ -1,5 +1,6 @@
 """What the SDK returns. Everything outside `Message.envelope` is proven from the chain."""
 
+import json
 import re
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -27,6 +28,10 @@ _TEXT_PATHS = (
     ("error", "description"),
     ("content", "error", "message"),
 )
+
+
+def harmless_name(name: str) -> str:
+    return re.sub(r"[^\w.+-]+", "_", re.split(r"[/\\]", name)[-1]).lstrip(".-")[-60:] or "attachment"
 
 
 @dataclass(frozen=True)
@@ -72,6 +77,8 @@ class Message:
     sender: str
     recipients: list[str]
     topic: str | None
+    status: str | None
+    """A request's is `unanswered`, `answered` or `refunded`. Any other message's is its `content.status`."""
     envelope: Json | None
     """None if it is sealed for keys that this home lacks."""
     slot: int
@@ -110,6 +117,15 @@ class Message:
     def text(self) -> str | None:
         texts = (envelopes.text_field(self.envelope, *path) for path in _TEXT_PATHS)
         return next((text for text in texts if text is not None), None)
+
+    @property
+    def gist(self) -> str:
+        """Its text or, with none, its data, and the names of its files."""
+        if self.envelope is None:
+            return "(sealed for other keys)"
+        content = self.result if self.result is not None else self.parameters
+        text = self.text or (json.dumps(content, ensure_ascii=False) if content else self.action or "")
+        return text + "".join(f" [{file.name}]" for file in self.attachments)
 
     @property
     def parameters(self) -> Json:
@@ -156,8 +172,7 @@ class Message:
         """Write its files into a folder, under harmless names. None is overwritten."""
         paths: list[Path] = []
         for file in self.attachments:
-            name = re.sub(r"[^\w.+-]+", "_", re.split(r"[/\\]", file.name)[-1]).lstrip(".-")[-60:] or "attachment"
-            path = private_folder(folder) / name
+            path = private_folder(folder) / harmless_name(file.name)
             paths.append(path.with_stem(f"{path.stem}-{len(paths)}") if path in paths else path)
             create_private(paths[-1], file.data)
         return paths

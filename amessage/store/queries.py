@@ -2,18 +2,19 @@
 
 import json
 import sqlite3
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
 
 from amessage.errors import AMessageError, UsageError
+from amessage.protocol.canonical import Json
 from amessage.protocol.envelope import local_id, settlement_id
 from amessage.store import escrows
 from amessage.store.home import quoted
 from amessage.store.index import Index
 from amessage.store.models import Message, Unallocated
+from amessage.store.selecting import Selection, seqs
 
 SHORTEST_PREFIX = 4
 _COLUMNS = """
@@ -27,68 +28,24 @@ _COLUMNS = """
      WHERE r.reference_id = m.message_id) AS acknowledged_by
 """
 _MESSAGES = "messages m JOIN transactions t ON t.seq = m.last_transaction"
-_IS_PARTY = "EXISTS (SELECT 1 FROM parties WHERE message = m.seq AND address = {})"
-_IN_VIEW = "(:own OR m.topic IS NOT NULL)"  # Anyone can name a topic's address, but only broadcasts count there.
+LOAD_AT_ONCE = 10  # Each may hold 2 MiB.
 
 
-@dataclass(frozen=True)
-class Selection:
-    addresses: Sequence[str]
-    received_only: bool = False
-    peer: str | None = None
-    senders: Sequence[str] | None = None
-    type: str | None = None
-    action: str | None = None
-    after: int | None = None
-    limit: int = 0
+def count(index: Index, *between: int) -> int:
+    """Of all messages, or of those after one seq and up to another."""
+    return int(index.value("SELECT count(*) FROM messages" + " WHERE seq > ? AND seq <= ?" * bool(between), between))
 
 
-def last_seq(index: Index) -> int:
-    return int(index.value("SELECT max(seq) FROM messages") or 0)
+def select(index: Index, selection: Selection) -> list[Message]:
+    return list(load(index, selection.owners, seqs(index, selection)))
 
 
-def count_between(index: Index, after_seq: int, last_seq: int) -> int:
-    return int(index.value("SELECT count(*) FROM messages WHERE seq > ? AND seq <= ?", [after_seq, last_seq]))
-
-
-def select(index: Index, viewers: Sequence[str], selection: Selection) -> list[Message]:
-    """The latest `limit` in ledger order or, with `after`, the next `limit` in order of arrival."""
-    conditions = {
-        "p.received AND m.type IS NOT 'ack'": selection.received_only,
-        _IS_PARTY.format(":peer"): selection.peer,
-        "m.sender IN (SELECT value FROM json_each(:senders))": selection.senders is not None,
-        "m.type = :type": selection.type,
-        "m.action = :action": selection.action,
-    }
-    wanted_rows = " AND ".join(
-        ["p.address = :address", "m.seq <= :last", _IN_VIEW, *(sql for sql, wanted in conditions.items() if wanted)]
-    )
-    if selection.after is None:
-        # What we sent has no position until it is listed, and is the newest until then.
-        order = "ORDER BY p.slot DESC, t.position DESC NULLS FIRST, t.seq DESC, m.item DESC"
-        source = f"parties p JOIN {_MESSAGES} WHERE m.seq = p.message AND {wanted_rows} {order}"
-    else:
-        source = f"{_MESSAGES} CROSS JOIN parties p WHERE m.seq = p.message AND m.seq > :after"
-        source += f" AND {wanted_rows} ORDER BY m.seq"
-    # Each address has its own query. Without one end for all, a cursor could pass a row that came in between.
-    parameters = {**vars(selection), "senders": json.dumps(selection.senders), "last": last_seq(index)}
-    rows = {
-        row["seq"]: row
-        for address in selection.addresses
-        for row in index.rows(
-            f"SELECT {_COLUMNS}, t.position FROM {source} LIMIT :limit",
-            {**parameters, "address": address, "own": address in viewers, "limit": selection.limit or -1},
-        )
-    }
-    if selection.after is None:
-        chosen = sorted(rows.values(), key=_ledger_order)[-selection.limit :]
-    else:
-        chosen = [rows[seq] for seq in sorted(rows)[: selection.limit or None]]
-    return [_message(index, row, viewers) for row in chosen]
-
-
-def _ledger_order(row: sqlite3.Row) -> tuple[Any, ...]:
-    return row["slot"], row["position"] is None, row["position"], row["last_transaction"], row["item"]
+def load(index: Index, viewers: Sequence[str], wanted: Sequence[int]) -> Iterator[Message]:
+    """In the order given."""
+    query = f"SELECT {_COLUMNS} FROM json_each(?) wanted CROSS JOIN {_MESSAGES} WHERE m.seq = wanted.value"
+    for start in range(0, len(wanted), LOAD_AT_ONCE):
+        for row in index.rows(query, [json.dumps(wanted[start : start + LOAD_AT_ONCE])]):
+            yield _message(index, row, viewers)
 
 
 def where(index: Index, viewer: str, condition: str, parameters: Sequence[Any]) -> list[Message]:
@@ -124,7 +81,7 @@ def unanswered_json_peers(index: Index, viewer: str, since_time: int) -> dict[st
         f"""
         SELECT p.address, min(m.slot) FROM {_MESSAGES} JOIN parties p ON p.message = m.seq AND p.received
         WHERE m.wire = 'json' AND m.type = 'request' AND m.sender = ? AND coalesce(t.block_time >= ?, 1)
-        AND NOT EXISTS (SELECT 1 FROM messages WHERE reference_id = m.message_id AND sender = p.address)
+        AND NOT EXISTS (SELECT 1 FROM messages WHERE reference_id = m.message_id AND messages.sender = p.address)
         GROUP BY p.address
         """,
         [viewer, since_time],
@@ -137,9 +94,20 @@ def ids_from_others(index: Index, recipient: str, senders: Sequence[str], limit:
     query = """
         SELECT id FROM parties p JOIN messages m ON m.seq = p.message
         WHERE address = ? AND received AND type IS NOT 'ack' AND envelope IS NOT NULL
-        AND sender NOT IN (SELECT value FROM json_each(?)) ORDER BY p.slot DESC LIMIT ?
+        AND m.sender NOT IN (SELECT value FROM json_each(?)) ORDER BY p.slot DESC LIMIT ?
     """
     return [row[0] for row in reversed(index.rows(query, [recipient, json.dumps(senders), limit]))]
+
+
+def proof(index: Index, message: Message) -> Json:
+    """How each of a message's transactions is known, and the hash that ties its chunks together."""
+    rows = index.rows(
+        "SELECT signature, slot, block_time, source, fee_lamports "
+        "FROM json_each(?) JOIN transactions ON signature = value ORDER BY key",
+        [json.dumps(message.transactions)],
+    )
+    body_hash = index.value("SELECT body_hash FROM messages WHERE seq = ?", [message.seq])
+    return {"body_hash": body_hash.hex(), "transactions": list(map(dict, rows))}
 
 
 def content_keys(index: Index, escrow_address: str) -> dict[str, str]:
@@ -185,19 +153,26 @@ def unallocated(index: Index, payee: str) -> list[Unallocated]:
     return found
 
 
+def in_place_order(places: str) -> list[str]:
+    """Recipients, from a JSON object of their places."""
+    by_address = msgspec.json.decode(places)
+    return sorted(by_address, key=by_address.__getitem__)
+
+
 def _message(index: Index, row: sqlite3.Row, viewers: Sequence[str]) -> Message:
-    places = json.loads(row["places"])
+    recipients = in_place_order(row["places"])
     payments: dict[str, int] = {}
     for payee, lamports in json.loads(row["payments"]):
         payments[payee] = payments.get(payee, 0) + lamports
-    receiver = next((viewer for viewer in viewers if viewer in places and viewer != row["sender"]), None)
+    receiver = next((viewer for viewer in viewers if viewer in recipients and viewer != row["sender"]), None)
     escrow = escrows.at_address(index, row["escrow_address"], row["signature"]) if row["escrow_address"] else None
     return Message(
         id=row["id"],
         seq=row["seq"],
         sender=row["sender"],
-        recipients=sorted(places, key=places.__getitem__),
+        recipients=recipients,
         topic=row["topic"],
+        status=row["status"],
         envelope=row["envelope"] and msgspec.json.decode(row["envelope"]),
         slot=row["slot"],
         block_time=row["block_time"],

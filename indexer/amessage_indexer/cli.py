@@ -1,49 +1,114 @@
 """`amessage indexer`."""
 
-import signal
-from contextlib import suppress
+import json
+import sys
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from amessage.cli.base import App, Invocation
+from amessage.cli.inputs import Offline
 from amessage.cli.render import facts
+from amessage.errors import AMessageError
 
 Watch = Annotated[list[str] | None, Option(metavar="ADDRESS", help="Another address to follow. May be repeated.")]
+Addresses = Annotated[list[str] | None, Argument(metavar="ADDRESS...")]
 
-app = App("Keep the store current, and deliver mail to coding agents.", example="indexer run --aea .")
+app = App("Keep the store current, serve it, and deliver mail to coding agents.", example="indexer run --http 8080")
 
 
-@app.action(example="indexer run --aea ~/code/project")
+@app.action(example="indexer run --http 8080")
 def run(
     call: Invocation,
     watch: Watch = None,
     once: Annotated[bool, Option("--once", help="Catch up, then stop.")] = False,
     aea: Annotated[list[Path] | None, Option(metavar="DIR", help="Serve only this inbox. May be repeated.")] = None,
+    http: Annotated[int | None, Option(metavar="PORT", help="Serve the API and the explorer. 0 picks a port.")] = None,
+    config: Annotated[Path | None, Option(metavar="FILE", help="By default indexer.toml in the home.")] = None,
+    rpc_budget: Annotated[float | None, Option(metavar="N", help="Calls a second for watched addresses.")] = None,
+    log: Annotated[
+        str | None, Option(metavar="text|json", help="By default JSON, except on a terminal or with --once.")
+    ] = None,
 ) -> None:
     """Follow the local keys and the followed topics. It also carries mail to and from the .aea inboxes."""
-    from amessage_indexer.daemon import Daemon
+    import asyncio
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with call.client() as client:
-        daemon = Daemon(client.asynchronous, watch or (), aea or ())
-        with suppress(KeyboardInterrupt):
-            client.run(daemon.once() if once else daemon.forever())
-    tally = daemon.tally
-    call.result(
-        asdict(tally), f"Stored {tally.messages} new messages, delivered {tally.delivered} files and sent {tally.sent}."
+    from amessage.agent.session import Session
+    from amessage_indexer import service, settings
+    from amessage_indexer.daemon import Daemon
+    from amessage_indexer.log import Log
+
+    config = config or next(call.home().path.glob(settings.FILE_NAME), None)
+    folders = list(map(str, aea or ()))
+    load = partial(
+        settings.load, config, url=call.url, watch=watch, aea=folders, http=http, rpc_budget=rpc_budget, log=log
     )
+    chosen = load()
+    logger = Log(chosen.log == "json" if chosen.log else not once and not sys.stderr.isatty())
+    daemon = Daemon(
+        Session(call.identity, url=chosen.url, keypair=call.keypair, on_notice=logger.notice), chosen, logger
+    )
+    serving = service.serve(daemon, chosen.http, partial(_show_link, call), config, load)
+    try:
+        asyncio.run(service.until_stopped(daemon, daemon.once() if once else serving))
+    except AMessageError as error:
+        if logger.structured:
+            logger("failed", str(error), level="error", code=error.code)
+        raise
+    finally:
+        serving.close()
+    if once or chosen.http is None:
+        tally = daemon.tally
+        words = f"Stored {tally.messages} new messages, delivered {tally.delivered} files and sent {tally.sent}."
+        call.result(asdict(tally), words)
+
+
+def _show_link(call: Invocation, link: str) -> None:
+    call.result({"url": link}, f"The explorer is at {link}")
+
+
+@app.action(example="indexer link")
+def link(call: Invocation) -> None:
+    """Print the running indexer's link, with its token."""
+    from amessage_indexer import maintenance
+
+    _show_link(call, call.run(maintenance.link))
+
+
+@app.action(example="indexer watch ADDRESS")
+def watch(call: Invocation, addresses: Addresses = None) -> None:
+    """Follow more addresses from now on, and list all. A running indexer takes them up."""
+    _show_watched(call, call.home().watch(add=addresses or ()))
+
+
+@app.action(example="indexer unwatch ADDRESS")
+def unwatch(call: Invocation, addresses: Annotated[list[str], Argument(metavar="ADDRESS...")]) -> None:
+    """Stop following addresses. Their stored mail stays."""
+    _show_watched(call, call.home().watch(remove=addresses))
+
+
+def _show_watched(call: Invocation, watched: list[str]) -> None:
+    call.result(watched, "\n".join(watched) or "No address is watched.")
+
+
+@app.action(example="indexer unit > ~/.config/systemd/user/amessage-indexer.service")
+def unit(call: Invocation) -> None:
+    """Print a systemd unit that runs the indexer from this installation, on this home."""
+    text = Path(__file__).with_name("amessage-indexer.service").read_text()
+    for mark, words in ("@PYTHON@", sys.executable), ("@HOME@", f"AMESSAGE_HOME={call.home().path}"):
+        text = text.replace(mark, json.dumps(words, ensure_ascii=False).replace("%", "%%"))
+    call.result(text, text.rstrip())
 
 
 @app.action(example="indexer status")
-def status(call: Invocation) -> None:
-    """Show what the store holds and what it lacks. It needs no node."""
+def status(call: Invocation, offline: Offline = False) -> None:
+    """Show the lag, and what the store holds and lacks. It needs no node."""
     from amessage_indexer import maintenance
 
-    with call.client() as client:
-        _show(call, client.run(maintenance.status(client.asynchronous)))
+    _show(call, call.run(partial(maintenance.status, offline=offline)))
 
 
 @app.action(example="indexer rescan --since 2h")
@@ -56,8 +121,7 @@ def rescan(
     """Recover dropped mail. With --url, also fill a gap from another node."""
     from amessage_indexer import maintenance
 
-    with call.client() as client:
-        _show(call, client.run(maintenance.rescan(client.asynchronous, since)))
+    _show(call, call.run(partial(maintenance.rescan, since=since)))
 
 
 @app.action(example="indexer rebuild")
@@ -65,14 +129,20 @@ def rebuild(call: Invocation, watch: Watch = None) -> None:
     """Make a new index from the chain. The keys and the journal are not touched."""
     from amessage_indexer import maintenance
 
-    with call.client() as client:
-        _show(call, client.run(maintenance.rebuild(client.asynchronous, watch or ())))
+    _show(call, call.run(partial(maintenance.rebuild, watch=watch or ())))
 
 
 def _show(call: Invocation, state: dict[str, Any]) -> None:
+    def ago(seconds: float | None) -> str:
+        return "not all read yet" if seconds is None else f"read {seconds:,.0f} s ago"
+
+    behind = "" if state["lag_slots"] is None else f", {state['lag_slots']:,} slots behind the node"
     lines = [
         ("Index", state["index"]),
         ("Old index", state.get("old_index")),
+        ("Daemon", "running" if state["running"] else "not running"),
+        ("Lag", ago(state["lag_seconds"]) + behind),
+        ("Watched", state["watched"] and f"{state['watched']:,} addresses, {ago(state['watched_lag_seconds'])}"),
         ("Recovered", "recovered" in state and f"{state['recovered']} messages"),
         ("Messages", str(state["messages"])),
         (
@@ -81,5 +151,6 @@ def _show(call: Invocation, state: dict[str, Any]) -> None:
         ),
         ("Dropped", f"{state['dropped_transactions']} transactions"),
         *(("Gap", f"slots {gap['first_slot']} to {gap['last_slot']} of {gap['address']}") for gap in state["gaps"]),
+        ("Gaps", not state["gaps"] and "none"),
     ]
     call.result(state, facts(lines))

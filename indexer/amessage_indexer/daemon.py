@@ -1,12 +1,13 @@
 """Follows the local keys, the followed topics and any watched address."""
 
 import asyncio
-from collections.abc import Coroutine, Sequence
-from contextlib import aclosing, suppress
+import json
+import time
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from contextlib import aclosing, contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from amessage.agent import caretaker, mail
 from amessage.agent.acknowledging import Acknowledger, acknowledge
@@ -17,12 +18,19 @@ from amessage.chain.rpc import ClusterChanged
 from amessage.errors import AMessageError, NodeError
 from amessage.store import queries
 from amessage.store.files import exclusive
-from amessage.store.home import Identity, Who
+from amessage.store.home import Identity
 from amessage_indexer.aea import setup
 from amessage_indexer.aea.bridge import Bridge
 from amessage_indexer.aea.folder import Folder
+from amessage_indexer.log import Log
+from amessage_indexer.rota import Rota
+from amessage_indexer.settings import Settings
 
 RECONNECT_SECONDS = 1
+PROGRESS_SECONDS = 2
+BACKFILL_ROWS = 500
+"""More than this many rows, waiting or newly listed, are worth a line of progress."""
+LOCK_NAME, WATCHED_SETTING = "indexer.lock", "watched"
 
 
 @dataclass
@@ -33,99 +41,161 @@ class Tally:
 
 
 class Daemon:
-    def __init__(self, session: Session, watch: Sequence[Who] = (), folders: Sequence[Path] = ()) -> None:
-        """It serves the inboxes in `folders` or, with none, all that `aea init` has set up for this home."""
-        self._session, self._folders = session, [Folder(path) for path in folders]
+    link: Link
+    rota: Rota
+
+    def __init__(self, session: Session, settings: Settings, log: Log) -> None:
+        """It serves the inboxes in `settings.aea` or, with none, all that `aea init` has set up for this home."""
+        self.session, self.log, self._budget = session, log, settings.rpc_budget
+        self._folders = [Folder(Path(path)) for path in settings.aea]
         self._bridges: dict[Path, Bridge] = {}
         for folder in self._folders:
             setup.prepare(folder)
-        self._watched = [str(session.home.resolve(who)) for who in watch]
+        self.watch(settings.watch)
+        self.also_follow: dict[str, int] = {}
+        self.on_pass: Callable[[], None] = lambda: None
+        self.is_restarting = False
         self._seen_seq = 0
         self.tally = Tally()
 
+    def watch(self, names: Sequence[str]) -> None:
+        """These, beside those that `indexer watch` has added to the home."""
+        self._watched = [str(self.session.home.resolve(who)) for who in names]
+
     def own_addresses(self) -> list[str]:
-        outside = [self._session.address] if self._session.outside_key else []
-        return [*outside, *(named.address for named in self._session.keys.list())]
+        outside = [self.session.address] if self.session.outside_key else []
+        return [*outside, *(named.address for named in self.session.keys.list())]
 
-    def addresses(self, link: Link) -> Addresses:
-        return mail.addresses_of(self._session, link.index, self.own_addresses()) | dict.fromkeys(self._watched, 0)
+    def watched_addresses(self) -> list[str]:
+        own = set(self.own_addresses())
+        return [each for each in dict.fromkeys([*self._watched, *self.session.home.config.watched]) if each not in own]
 
-    async def catch_up(self) -> Link:
-        link = await self._start()
-        await link.reader.catch_up_on(lambda: self.addresses(link))
-        return link
+    def addresses(self) -> Addresses:
+        """Those that are read as soon as anything happens."""
+        return self.also_follow | mail.addresses_of(self.session, self.link.index, self.own_addresses())
+
+    async def start(self) -> None:
+        link = await self.session.link()
+        self.link, self.rota = link, Rota(self.session, link, self._budget)
+        if not self.addresses() and not self.watched_addresses():
+            resolution = "Make a key with `amessage keys new NAME`, follow a topic, or add --watch ADDRESS."
+            raise AMessageError("nothing_to_follow", "There is nothing to follow.", resolution)
+        self._seen_seq = link.index.last_seq()
+
+    async def catch_up(self) -> None:
+        await self.start()
+        self.link.keep_running(self._report_progress())
+        if watched := self.watched_addresses():
+            await self.rota.once(watched)
+        await self.link.reader.catch_up_on(self.addresses)
+        if not self.addresses():
+            await self.link.reader.drain()
 
     async def once(self) -> None:
-        link = await self.catch_up()
-        while sending := self._after_pass(link, running=False):
+        await self.catch_up()
+        while sending := self._after_pass(running=False):
             await asyncio.gather(*sending)
 
-    async def forever(self) -> None:
-        """With no node at the start this fails. Later it outlasts the node, and a reset of its ledger."""
-        link = await self._start()
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        """Call it once started. `indexer status` tries the lock for a moment, hence the wait."""
+        with exclusive(self.link.index.path.with_name(LOCK_NAME), wait_seconds=0.5) as is_alone:
+            if not is_alone:
+                description = f"An indexer is already running on {self.session.home.path} for this cluster."
+                resolution = "Give it more addresses with `amessage indexer watch`, or stop it first."
+                raise AMessageError("already_running", description, resolution)
+            yield
+
+    async def follow(self) -> None:
+        """It outlasts a node that is down. It returns, started anew, when the node's ledger is reset."""
+        link, own, watched = self.link, len(self.addresses()), len(self.watched_addresses())
+        words = f"Following {own + watched} addresses at {link.node.endpoint}."
+        self.log("started", words, node=str(link.node.endpoint), cluster=str(link.genesis), addresses=own + watched)
+        link.keep_running(caretaker.look_after(link, self._identities))
+        link.keep_running(self._report_progress())
+        rota = link.keep_running(self.rota.run(self.watched_addresses))
+        acknowledgers: dict[str, Acknowledger] = {}
+        noted = None
+        try:
+            async with aclosing(link.follower.changes(self.addresses)) as changes:
+                async for _ in changes:
+                    if rota.done():
+                        rota.result()
+                    for sending in self._after_pass(running=True):
+                        link.keep_running(sending)
+                    self._acknowledge(acknowledgers)
+                    if noted != self._watched:  # For `indexer status`.
+                        link.index.set(WATCHED_SETTING, json.dumps(noted := self._watched))
+                    self.on_pass()
+        except ClusterChanged:
+            await self._restart()
+        finally:
+            self._drop_bridges()
+
+    async def _restart(self) -> None:
+        self.is_restarting = True
+        await self.session.close()
+        while self.is_restarting:
+            with suppress(NodeError):
+                await self.start()
+                self.is_restarting = False
+            await asyncio.sleep(RECONNECT_SECONDS * self.is_restarting)
+
+    async def _report_progress(self) -> NoReturn:
+        listed, started_at = 0, None
         while True:
-            self._session.notice(f"Following {len(self.addresses(link))} addresses at {link.node.endpoint}.")
-            link.keep_running(caretaker.look_after(link, self._identities))
-            acknowledgers: dict[str, Acknowledger] = {}
-            try:
-                async with aclosing(link.follower.changes(partial(self.addresses, link))) as changes:
-                    async for _ in changes:
-                        for sending in self._after_pass(link, running=True):
-                            link.keep_running(sending)
-                        self._acknowledge(link, acknowledgers)
-            except ClusterChanged:
-                await self._session.close()
-                link = await self._restart()
-            finally:
-                self._drop_bridges()
+            await asyncio.sleep(PROGRESS_SECONDS)
+            index, now = self.link.index, time.monotonic()
+            earlier, listed = listed, self.link.reader.listed_rows + self.rota.reader.listed_rows
+            figures = {
+                "listed_transactions": listed,
+                "pending_transactions": (pending := index.pending()),
+                "unread_addresses": (unread := index.count_unread(self.watched_addresses())),
+            }
+            if max(listed - earlier, index.pending(queued=False)) > BACKFILL_ROWS or unread:
+                words = f"Catching up: {listed:,} transactions listed, {pending:,} to read, {unread:,} addresses to go."
+                self.log("backfill", words, level="info", **figures)
+                started_at = started_at or now - PROGRESS_SECONDS
+            elif started_at:
+                self.log("caught_up", f"Caught up in {now - started_at:.0f} s.", level="info", **figures)
+                started_at = None
 
     def _identities(self) -> list[Session]:
-        session = self._session
+        session = self.session
         own = [Identity(name, key) for name, key in session.keys.readable().items()]
         return [session.acting_as(each) for each in (*own, *([session.identity] if session.outside_key else []))]
 
-    def _acknowledge(self, link: Link, acknowledgers: dict[str, Acknowledger]) -> None:
+    def _acknowledge(self, acknowledgers: dict[str, Acknowledger]) -> None:
         for session in self._identities():
-            if due := acknowledgers.setdefault(session.address, Acknowledger(link, session.address)).due():
-                with exclusive(lock_path(link, session.address)) as unserved:  # A provider sends its own.
+            if session.address not in acknowledgers:
+                acknowledgers[session.address] = Acknowledger(self.link, session.address)
+            if due := acknowledgers[session.address].due():
+                with exclusive(lock_path(self.link, session.address)) as unserved:  # A provider sends its own.
                     for message in due if unserved else ():
-                        link.keep_running(acknowledge(session, message))
+                        self.link.keep_running(acknowledge(session, message))
 
-    async def _start(self) -> Link:
-        link = await self._session.link()
-        if not self.addresses(link):
-            resolution = "Make a key with `amessage keys new NAME`, follow a topic, or add --watch ADDRESS."
-            raise AMessageError("nothing_to_follow", "There is nothing to follow.", resolution)
-        self._seen_seq = queries.last_seq(link.index)
-        return link
-
-    async def _restart(self) -> Link:
-        while True:
-            with suppress(NodeError):
-                return await self._start()
-            await asyncio.sleep(RECONNECT_SECONDS)
-
-    def _after_pass(self, link: Link, running: bool) -> list[Coroutine[Any, Any, None]]:
+    def _after_pass(self, running: bool) -> list[Coroutine[Any, Any, None]]:
         """Returns the sending that is due."""
-        arrived = 0
-        if (newest := queries.last_seq(link.index)) != self._seen_seq:
-            arrived, self._seen_seq = queries.count_between(link.index, self._seen_seq, newest), newest
+        link, arrived = self.link, 0
+        if (newest := link.index.last_seq()) != self._seen_seq:
+            arrived, self._seen_seq = queries.count(link.index, self._seen_seq, newest), newest
         # Mail is not delivered until its escrow's program is checked, or its file would show no price.
         bridges = [] if running and link.index.is_catching_up() else self._current_bridges()
-        owners = [self._session.address] if self._session.was_named else self.own_addresses()
+        owners = [self.session.address] if self.session.was_named else self.own_addresses()
         steps = [bridge.step(link, owners, running) for bridge in bridges]
         delivered = sum(written for written, _ in steps)
         self.tally.messages += arrived
         self.tally.delivered += delivered
         self.tally.sent = sum(bridge.outbound.sent for bridge in self._bridges.values())
         if arrived or delivered:
-            self._session.notice(f"{arrived} stored{f', {delivered} delivered as files' * bool(delivered)}.")
+            words = f"{arrived} stored{f', {delivered} delivered as files' * bool(delivered)}."
+            self.log("stored", words, messages=arrived, delivered=delivered)
         return [sending for _, sending in steps if sending]
 
     def _current_bridges(self) -> list[Bridge]:
-        registered = (Folder(Path(path)) for path in self._session.home.config.inboxes)
+        registered = (Folder(Path(path)) for path in self.session.home.config.inboxes)
         folders = [folder for folder in self._folders or registered if folder.path.is_dir()]
-        return [self._bridges.setdefault(folder.path, Bridge(self._session, folder)) for folder in folders]
+        return [self._bridges.setdefault(folder.path, Bridge(self.session, folder)) for folder in folders]
 
     def _drop_bridges(self) -> None:
         while self._bridges:

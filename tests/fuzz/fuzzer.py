@@ -202,7 +202,7 @@ TARGET_FUNCTIONS = [value for name, value in globals().items() if name.startswit
 
 def display(index, after):
     """Everything that a command or the daemon does with stored mail."""
-    messages = queries.select(index, [ME], queries.Selection([ME, str(SENDER.pubkey())], after=after))
+    messages = queries.select(index, queries.Selection([ME, str(SENDER.pubkey())], after=after))
     for message in messages:
         json.dumps(message.to_json())
         printable(render.message(message, {}) + render.messages([message], {})).encode()
@@ -224,7 +224,7 @@ def run(seed, cases):
         escrows.save_verdict(index, str(ESCROW.local_address), 0)
         for number in range(cases):
             chance = random.Random(f"{seed}:{number}")
-            target, seen = chance.choice(TARGET_FUNCTIONS), queries.last_seq(index)
+            target, seen = chance.choice(TARGET_FUNCTIONS), index.last_seq()
             signal.setitimer(signal.ITIMER_PROF, CASE_CPU_SECONDS)  # Its signal ends the process.
             try:
                 if observed := target(chance):

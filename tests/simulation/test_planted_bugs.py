@@ -82,8 +82,8 @@ def a_rescan_that_closes_gaps_without_filling_them(patch):
 def a_stream_that_repeats_itself(patch):
     select = queries.select
 
-    def stutter(index, viewers, selection):
-        messages = select(index, viewers, selection)
+    def stutter(index, selection):
+        messages = select(index, selection)
         return messages + messages[-1:] if selection.after else messages
 
     patch(queries, "select", stutter)

@@ -38,7 +38,7 @@ class Courier:
             raise NotYet(1)
         if me in conversations.answers(index, me, request):
             return True
-        if request.paid_lamports and not self._jobs.is_sure(request.id) and index.has_gap_after(me, request.slot):
+        if request.paid_lamports and not self._jobs.is_sure(request.id) and index.has_gap_in(me, request.slot):
             self._session.notice(
                 f"{request.id} may have been answered in slots that the node has pruned. It waits for "
                 "`amessage indexer rescan --url URL`, or for a reply by hand."

@@ -30,7 +30,7 @@ def lock_path(link: Link, address: str) -> Path:
 class Presence:
     def __init__(self, session: Session, link: Link, advert: Advert | None) -> None:
         self._session, self._link, self._advert = session, link, advert
-        self._seen_seq = queries.last_seq(link.index)
+        self._seen_seq = link.index.last_seq()
         self._start_slot = link.node.seen_slot
         self._rival_until_height = 0
 
@@ -74,7 +74,7 @@ class Presence:
     def check_alone(self) -> None:
         """Raise if our key has advertised or answered, since we began, without this home's journal knowing of it."""
         index, me = self._link.index, self._session.address
-        if (last := queries.last_seq(index)) == self._seen_seq:
+        if (last := index.last_seq()) == self._seen_seq:
             return
         condition = "m.seq > ? AND m.sender = ? AND m.slot > ? AND (m.action = ? OR m.message_id GLOB ?)"
         values = self._seen_seq, me, self._start_slot, talk.ADVERTISE, f"{SETTLEMENT_PREFIX}*"

@@ -99,7 +99,7 @@ class Runtime:
         index = self._link.index
         if index.is_catching_up():
             return  # Our own answers, and the check of a new escrow program, may be still to come.
-        while self._seen_seq < (last := queries.last_seq(index)):
+        while self._seen_seq < (last := index.last_seq()):
             last = min(last, self._seen_seq + INTAKE_BATCH)
             found = [
                 message
@@ -133,7 +133,7 @@ class Runtime:
         except Refusal as error:
             refusal = error
         rank = request.priority + PAID_RANK * bool(request.worth_lamports)
-        sure = not self._link.index.has_gap_after(self._me, request.slot)
+        sure = not self._link.index.has_gap_in(self._me, request.slot)
         self._jobs.add(request.id, rank, start_by, request.paid_lamports, sure)
         if refusal:
             self._jobs.decide(request.id, refused(refusal))

@@ -1,7 +1,6 @@
 """On a chain of this machine, the shell library needs no set-up: it makes and funds a key, and makes a space."""
 
 from contextlib import suppress
-from urllib.parse import urlsplit
 
 from amessage.agent.session import Session
 from amessage.agent.spaces import opening
@@ -16,8 +15,7 @@ TURN_SECONDS = 120
 
 async def space_or_default(session: Session) -> AsyncSpace:
     link = await session.link()
-    is_local = urlsplit(link.node.endpoint.url).hostname in ("127.0.0.1", "localhost", "::1")
-    if is_local and not cluster_name(str(link.genesis)) and not opening.chosen(link):
+    if link.node.endpoint.is_local and not cluster_name(str(link.genesis)) and not opening.chosen(link):
         with exclusive(private_folder(session.home.path) / ".defaults.lock", TURN_SECONDS):  # Workers start together.
             if not opening.chosen(link):
                 await _set_up(session)

@@ -83,7 +83,7 @@ async def new_space(session: Session, name: str, *, public: bool = False) -> Asy
 async def spaces(session: Session) -> list[SpaceInfo]:
     """Those that this key owns, and those that this home has used."""
     link = await session.link()
-    addresses = [row[0] for row in link.journal.rows("SELECT value FROM settings WHERE name GLOB ?", [f"{NAMED}*"])]
+    addresses = list(link.journal.settings_under(NAMED).values())
     found = []
     try:
         program = Pubkey.from_string((await programs.verify_program(session, program=COORD.name)).address)

@@ -8,7 +8,6 @@ from typing import Any
 
 from amessage.agent.session import Link, Session
 from amessage.errors import AMessageError
-from amessage.store import queries
 from amessage.store.database import StoreError
 from amessage.store.home import Identity
 from amessage_indexer.aea import inbound
@@ -59,7 +58,7 @@ class Bridge:
         self._publish(replace(self._status, running=False))
 
     def _strangers(self, link: Link, inbox: Inbox) -> int:
-        last_seq = queries.last_seq(link.index)
+        last_seq = link.index.last_seq()
         stale = self._status.strangers and time.time() > self._counted_at + STRANGERS_SECONDS
         if last_seq == self._counted_seq and not stale:
             return self._status.strangers

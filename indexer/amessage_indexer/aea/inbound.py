@@ -11,7 +11,7 @@ from amessage.store import conversations, queries
 from amessage.store.files import create_private, file_errors, sync_folder
 from amessage.store.home import Home
 from amessage.store.models import Message
-from amessage.store.queries import Selection
+from amessage.store.selecting import Selection
 from amessage_indexer.aea.inbox import Inbox
 from amessage_indexer.aea.letter import Letter, render
 
@@ -21,13 +21,14 @@ MAX_STRANGERS = 1000
 
 def deliver(link: Link, home: Home, inbox: Inbox) -> int:
     """Write what peers have sent to the inbox's keys or to a followed topic. Returns how many files are new."""
-    senders, addresses = sorted(inbox.peers), [*inbox.owners, *(topic.address for topic in home.topics.list())]
+    senders, topics = sorted(inbox.peers), [topic.address for topic in home.topics.list()]
+    addresses = [*inbox.owners, *topics]
     # A new contact, key or topic gets a new cursor, so its earlier mail is delivered too.
     cursor = "aea." + sha256(json.dumps([str(inbox.folder.path), senders, addresses]).encode()).hexdigest()[:32]
     written = 0
-    while (after := link.index.setting(cursor) or 0) < (newest := queries.last_seq(link.index)):
-        selection = Selection(addresses, received_only=True, senders=senders, after=after, limit=BATCH_MESSAGES)
-        messages = queries.select(link.index, inbox.owners, selection)
+    while (after := link.index.setting(cursor) or 0) < (newest := link.index.last_seq()):
+        selection = Selection(inbox.owners, topics, inbox=True, senders=senders, after=after, limit=BATCH_MESSAGES)
+        messages = queries.select(link.index, selection)
         # What the inbox's own key has broadcast would be an echo.
         echoes = inbox.owners if inbox.key_name else ()
         written += write(

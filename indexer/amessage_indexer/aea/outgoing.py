@@ -16,7 +16,7 @@ from amessage.protocol.leaks import secret_in
 from amessage.protocol.text import one_line
 from amessage.store import queries
 from amessage.store.models import Message
-from amessage.store.queries import Selection
+from amessage.store.selecting import Selection
 from amessage_indexer.aea import inbound
 from amessage_indexer.aea.document import ANYONE, Document, Invalid, MessageFile
 from amessage_indexer.aea.inbox import Inbox
@@ -108,9 +108,7 @@ def _address(link: Link, inbox: Inbox, name: str) -> str:
     """A contact, a trusted address, or a stranger whose message was approved."""
     if address := next((address for address, known in inbox.peers.items() if name in (known, address)), None):
         return address
-    heard = queries.select(
-        link.index, inbox.owners, Selection(inbox.owners, True, senders=[name], limit=RECENT_MESSAGES)
-    )
+    heard = queries.select(link.index, Selection(inbox.owners, inbox=True, senders=[name], limit=RECENT_MESSAGES))
     if any(inbound.was_delivered(link, inbox, message.id, as_a_file=True) for message in heard):
         return name
     raise Invalid(
@@ -134,9 +132,7 @@ def _parent(link: Link, inbox: Inbox, document: Document, recipients: list[str])
         return None
     selection = Selection([me], peer=recipients[0] if recipients else None, limit=RECENT_MESSAGES)
     letters = [
-        inbound.letter_of(inbox, each)
-        for each in reversed(queries.select(link.index, [me], selection))
-        if each.envelope
+        inbound.letter_of(inbox, each) for each in reversed(queries.select(link.index, selection)) if each.envelope
     ]
     for reference in references:
         for letter in letters:

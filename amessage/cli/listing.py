@@ -1,0 +1,192 @@
+"""Commands that list mail."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from amessage.cli import formats, render
+from amessage.cli.base import Invocation, command
+from amessage.cli.formats import Format, FormatOption
+from amessage.cli.inputs import Genesis, Limit, MessageId, Offline
+from amessage.errors import UsageError
+
+if TYPE_CHECKING:
+    from amessage.agent.session import Session
+    from amessage.store.models import Message
+    from amessage.store.selecting import Selection
+
+CSV_COLUMNS = (
+    *("id", "time", "sender", "recipients", "topic", "type", "action", "terms", "status"),
+    *("paid_lamports", "deposit_lamports", "fee_lamports", "text", "transaction", "explorer_url"),
+)
+
+
+def _only(metavar: str, what: str, *names: str) -> Any:
+    return Option(*names, metavar=metavar, help=f"Only {what}.")
+
+
+@dataclass
+class Filtering:
+    peer: Annotated[str | None, _only("WHO", "what was exchanged with them")] = None
+    direction: Annotated[str | None, _only("WAY", "what was sent, or received")] = None
+    type: Annotated[str | None, _only("TYPE", "this messageType", "--type")] = None
+    action: Annotated[str | None, _only("WORD", "this action")] = None
+    terms: Annotated[str | None, _only("TERMS", "free, fixed or dynamic", "--terms")] = None
+    status: Annotated[str | None, _only("WORD", "unanswered, answered or refunded requests, or completed replies")] = (
+        None
+    )
+    min_amount: Annotated[
+        str | None, _only("SOL", "what paid, deposited or charged this much", "--min-amount", "--min")
+    ] = None
+    max_amount: Annotated[str | None, _only("SOL", "up to this much", "--max-amount", "--max")] = None
+    since: Annotated[str | None, _only("TIME", "from this time on, such as 2h or 2027-01-31")] = None
+    until: Annotated[str | None, _only("TIME", "before this time")] = None
+    of: Annotated[str | None, Option(metavar="WHO", help="Another address's mail, such as a watched one.")] = None
+    limit: Limit = 50
+    after: Annotated[int | None, Option(min=0, max=2**62, metavar="SEQ", help="What arrived after this seq.")] = None
+    before: Annotated[int | None, Option(min=0, max=2**62, metavar="SEQ", help="The page before this seq.")] = None
+
+    def selection(self, session: "Session", **more: Any) -> "Selection":
+        from amessage.agent import mail
+
+        return mail.selection_for(session, vars(self), **more)  # type: ignore[arg-type]
+
+
+def _print(
+    call: Invocation, session: "Session", messages: "Iterable[Message]", form: Format, genesis: str | None = None
+) -> None:
+    if form is Format.TABLE:
+        call.say(render.messages(messages, session.home.names()))
+    elif form is Format.CSV:
+        formats.print_csv(CSV_COLUMNS, (_csv_row(each, session, genesis) for each in messages))
+    else:
+        formats.print_json((each.to_json() for each in messages), as_lines=form is Format.JSONL)
+
+
+def _csv_row(message: "Message", session: "Session", genesis: str | None) -> list[object]:
+    terms, signature = message.compensation.get("terms"), message.transactions[-1]
+    return [
+        *(
+            message.id,
+            message.block_time and render.utc(message.block_time),
+            message.sender,
+            " ".join(message.recipients),
+        ),
+        *(message.topic, message.type, message.action, terms if isinstance(terms, str) else None, message.status),
+        *(message.paid_lamports, message.escrow.max_lamports if message.escrow else 0, message.fee_lamports),
+        *(message.gist, signature, session.explorer_url(signature, genesis)),
+    ]
+
+
+def _list(
+    call: Invocation, filtering: Filtering, form: Format | None, offline: bool, genesis: str | None = None, **more: Any
+) -> None:
+    from amessage.agent import mail
+
+    async def work(session: "Session") -> None:
+        count, oldest = 0, None
+
+        def counted(messages: "Iterable[Message]") -> "Iterator[Message]":
+            nonlocal count, oldest
+            for message in messages:
+                count, oldest = count + 1, oldest or message.seq
+                yield message
+
+        messages = await mail.selected(session, filtering.selection(session, **more), offline, genesis)
+        _print(call, session, counted(messages), formats.chosen(call, form), genesis)
+        if count and count == filtering.limit:
+            earlier = "" if filtering.after is not None else f"--before {oldest} lists earlier ones, and "
+            call.note(f"There may be more than these {count}: {earlier}--limit 0 lists all.")
+
+    call.run(work)
+
+
+@command(example="inbox --as bob --follow")
+def inbox(
+    call: Invocation,
+    filtering: Filtering,
+    follow: Annotated[
+        bool, Option("--follow", "-f", help="Go on printing mail as it comes. JSON is in lines.")
+    ] = False,
+    form: FormatOption = None,
+    offline: Offline = False,
+) -> None:
+    """List what was received. Followed topics are included, and the oldest comes first."""
+    if not follow:
+        _list(call, filtering, form, offline, inbox=True)
+        return
+    if offline:
+        raise UsageError("usage", "--follow needs the node.", "Leave out --offline.")
+    with suppress(KeyboardInterrupt):
+        call.run(lambda session: _follow(call, session, filtering, formats.chosen(call, form)))
+
+
+async def _follow(call: Invocation, session: "Session", filtering: Filtering, form: Format) -> None:
+    from amessage.agent import mail
+    from amessage.store import queries
+
+    selection = filtering.selection(session, inbox=True)
+    index = await mail.current_index(session, offline=False, of=selection.owners[0])
+    # What is stored up to here is listed, and the stream takes over from exactly there.
+    after = index.last_seq() if filtering.after is None else filtering.after
+    earlier = (
+        [each for each in queries.select(index, selection) if each.seq <= after] if filtering.after is None else []
+    )
+    names = session.home.names()
+
+    def show(message: "Message") -> None:
+        if form is Format.TABLE:
+            call.say(render.streamed(message, names))
+        elif form is Format.CSV:
+            formats.print_csv(None, [_csv_row(message, session, None)])
+        else:
+            formats.print_json([message.to_json()], as_lines=True)
+        sys.stdout.flush()
+
+    if form is Format.CSV:
+        formats.print_csv(CSV_COLUMNS, [])
+    for message in earlier:
+        show(message)
+    call.note("Waiting for mail. Ctrl-C stops.")
+    async for message in mail.listen(session, **vars(replace(filtering, after=after, before=None))):
+        show(message)
+
+
+@command(example="history --peer bob --since 2h --format csv")
+def history(
+    call: Invocation, filtering: Filtering, form: FormatOption = None, offline: Offline = False, genesis: Genesis = None
+) -> None:
+    """List what was sent and received, in ledger order."""
+    _list(call, filtering, form, offline, genesis)
+
+
+@command(example="search invoice 'march*' --since 30d")
+def search(
+    call: Invocation,
+    words: Annotated[list[str], Argument(metavar="WORDS...", help='All must occur. Also a "phrase", or a prefix*.')],
+    filtering: Filtering,
+    form: FormatOption = None,
+    offline: Offline = False,
+    genesis: Genesis = None,
+) -> None:
+    """Find messages by the words in their text, parameters, results and text files."""
+    _list(call, filtering, form, offline, genesis, words=" ".join(words))
+
+
+@command(example="thread ID")
+def thread(call: Invocation, message: MessageId, form: FormatOption = None, offline: Offline = False) -> None:
+    """Show the whole conversation that a message belongs to, with its payments."""
+    from amessage.agent import conversing
+
+    async def work(session: "Session") -> None:
+        messages = await conversing.thread(session, message, offline=offline)
+        if (chosen := formats.chosen(call, form)) is Format.TABLE:
+            call.say(render.conversation(messages, session.home.names()))
+        else:
+            _print(call, session, messages, chosen)
+
+    call.run(work)

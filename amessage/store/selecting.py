@@ -1,0 +1,192 @@
+"""Which messages a listing or a search holds. `filing` says why a page is quick whatever the filters are."""
+
+import json
+import re
+import sqlite3
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from amessage.errors import UsageError
+from amessage.protocol.limits import LAMPORTS
+from amessage.store.filing import facet, least_lamports, plain_terms
+from amessage.store.index import LAST, Index
+
+Direction = Literal["sent", "received"]
+MAX_SEARCH_CHARACTERS = 1000
+
+# What we sent has no position or time until it is listed, and is the newest until then.
+_PLACE = f"m.slot, coalesce(t.position, {LAST}), m.last_transaction, m.item"
+_IN_TIME = "coalesce(t.block_time, CAST(strftime('%s') AS INTEGER)) BETWEEN :since AND :until - 1"
+_JOINED = "CROSS JOIN messages m ON m.seq = p.message CROSS JOIN transactions t ON t.seq = m.last_transaction"
+
+
+@dataclass(frozen=True)
+class Selection:
+    owners: Sequence[str]
+    topics: Sequence[str] = ()
+    """Their addresses."""
+    inbox: bool = False
+    """Only what was received, and no acknowledgements."""
+    direction: Direction | None = None
+    peer: str | None = None
+    senders: Sequence[str] | None = None
+    type: str | None = None
+    action: str | None = None
+    terms: str | None = None
+    status: str | None = None
+    opens: bool = False
+    min_lamports: int = 0
+    max_lamports: int = LAMPORTS
+    since: int = 0
+    until: int = LAST
+    words: str | None = None
+    after: int | None = None
+    before: int | None = None
+    """A message's seq."""
+    limit: int = 0
+
+
+class _Side(NamedTuple):
+    """The part of a selection that is filed under one address."""
+
+    address: str
+    direction: Direction | None
+    senders: Sequence[str] | None = None
+    broadcasts_only: bool = False
+
+
+def seqs(index: Index, selection: Selection) -> list[int]:
+    """The latest `limit` in ledger order. With `after` the next, and with `words` the latest, in order of arrival."""
+    parameters = _parameters(index, selection)
+    find = _latest if selection.after is None and selection.words is None else _by_arrival
+    places: dict[int, list[int]] = {}
+    for side in _sides(selection):
+        own = {"address": side.address, "senders": json.dumps(side.senders)}
+        for seq, *place in find(index, selection, _conditions(selection, side), parameters | own):
+            places[seq] = place or [seq]
+    ordered = sorted(places, key=places.__getitem__)
+    return ordered[-selection.limit :] if selection.after is None else ordered[: selection.limit or None]
+
+
+def slots_between(index: Index, since: int, until: int) -> tuple[int, int]:
+    """The first and last slot that can have a time in this period."""
+    earlier = index.value(
+        "SELECT slot FROM transactions WHERE block_time < ? ORDER BY block_time DESC, slot DESC LIMIT 1", [since]
+    )
+    later = index.value(
+        "SELECT slot FROM transactions WHERE block_time >= ? ORDER BY block_time, slot LIMIT 1", [until]
+    )
+    return 0 if earlier is None else earlier + 1, LAST if later is None else later - 1
+
+
+def seq_before(index: Index, address: str, since: int) -> int:
+    """All of an address's mail since this time arrived after it."""
+    query = "SELECT min(message) - 1 FROM parties INDEXED BY parties_by_slot WHERE address = ? AND slot >= ?"
+    newest, seq = index.last_seq(), index.value(query, [address, slots_between(index, since, LAST)[0]])
+    return newest if seq is None else int(seq)
+
+
+def _parameters(index: Index, selection: Selection) -> dict[str, Any]:
+    timed = (selection.since, selection.until) != (0, LAST)
+    first_slot, last_slot = slots_between(index, selection.since, selection.until) if timed else (0, LAST)
+    edge: Sequence[int] | sqlite3.Row | None = (LAST,) * 4
+    if selection.before is not None:
+        query = f"SELECT {_PLACE} FROM messages m JOIN transactions t ON t.seq = last_transaction WHERE m.seq = ?"
+        edge = index.row(query, [selection.before])
+    if edge is None:
+        raise UsageError(
+            "bad_cursor", f"No stored message has the seq {selection.before}.", "Start from the first page."
+        )
+    return {
+        **vars(selection),
+        **{name: facet(getattr(selection, name)) for name in ("type", "action", "status")},
+        **{f"edge_{number}": value for number, value in enumerate(edge)},
+        "terms": plain_terms(selection.terms),
+        "least_lamports": least_lamports(selection.min_lamports),
+        "first_slot": first_slot,
+        "last_slot": last_slot,
+        "words": None if selection.words is None else _full_text_query(selection.words),
+        # Each side has its own query. Without one end for all, a cursor could pass a row that came in between.
+        "last": index.last_seq(),
+        "limit": selection.limit or -1,
+    }
+
+
+def _sides(selection: Selection) -> Iterator[_Side]:
+    senders = [selection.peer] if selection.peer else selection.senders
+    direction = "received" if selection.inbox or selection.senders is not None else selection.direction
+    if direction != "sent":
+        # Anyone can name a topic's address, but only broadcasts count there.
+        yield from (_Side(topic, "received", senders, broadcasts_only=True) for topic in selection.topics)
+    if not selection.peer:
+        yield from (_Side(owner, direction, senders) for owner in selection.owners)
+        return
+    if direction != "sent":
+        yield from (_Side(owner, "received", senders) for owner in selection.owners)
+    if direction != "received":
+        yield _Side(selection.peer, "received", selection.owners)
+
+
+def _conditions(selection: Selection, side: _Side) -> str:
+    """On `parties p`."""
+    priced = (selection.min_lamports, selection.max_lamports) != (0, LAMPORTS)
+    wanted = {
+        f"direction IN ('{side.direction}', 'both')": side.direction,
+        "type != 'ack'": selection.inbox,
+        "broadcast": side.broadcasts_only,
+        "opens": selection.opens,
+        "least_lamports BETWEEN :least_lamports AND :max_lamports": priced,
+        **{f"{name} = :{name}": getattr(selection, name) for name in ("type", "action", "terms", "status")},
+    }
+    kinds = " AND ".join(sql for sql, is_wanted in wanted.items() if is_wanted)
+    conditions = {
+        "p.address = :address": not kinds,
+        f"p.kind IN (SELECT id FROM kinds WHERE address = :address AND {kinds})": kinds,
+        "p.received AND p.sender IN (SELECT value FROM json_each(:senders))": side.senders is not None,
+        "p.lamports BETWEEN :min_lamports AND :max_lamports": priced,
+        "p.message <= :last": True,
+    }
+    return " AND ".join(sql for sql, is_wanted in conditions.items() if is_wanted)
+
+
+def _latest(index: Index, selection: Selection, conditions: str, parameters: dict[str, Any]) -> list[sqlite3.Row]:
+    """First the page's oldest slot, from the index alone. Only then the order within slots."""
+    filed = "by_sender" if ":senders" in conditions else "by_kind" if "p.kind" in conditions else "by_slot"
+    parties = f"parties p INDEXED BY parties_{filed}"
+    oldest_slot = selection.limit and index.value(
+        f"SELECT slot FROM {parties} WHERE {conditions} AND slot BETWEEN :first_slot AND min(:last_slot, :edge_0 - 1) "
+        "ORDER BY slot DESC LIMIT 1 OFFSET :limit - 1",
+        parameters,
+    )
+    return index.rows(
+        f"""
+        SELECT m.seq, {_PLACE} FROM {parties} {_JOINED}
+        WHERE {conditions} AND p.slot BETWEEN :first_slot AND min(:last_slot, :edge_0) AND {_IN_TIME}
+        AND ({_PLACE}) < (:edge_0, :edge_1, :edge_2, :edge_3) ORDER BY 2 DESC, 3 DESC, 4 DESC, 5 DESC LIMIT :limit
+        """,
+        parameters | {"first_slot": oldest_slot or parameters["first_slot"]},
+    )
+
+
+def _by_arrival(index: Index, selection: Selection, conditions: str, parameters: dict[str, Any]) -> list[sqlite3.Row]:
+    source = "messages s" if selection.words is None else "messages_fts(:words) s"
+    conditions = conditions.replace("p.kind", "+p.kind")  # Checked for each message, and not used to find them.
+    return index.rows(
+        f"""
+        SELECT s.rowid FROM {source} CROSS JOIN parties p ON p.message = s.rowid AND p.address = :address {_JOINED}
+        WHERE s.rowid > coalesce(:after, 0) AND s.rowid < coalesce(:before, {LAST}) AND {_IN_TIME}
+        AND {conditions} ORDER BY s.rowid {"DESC" if selection.after is None else ""} LIMIT :limit
+        """,
+        parameters,
+    )
+
+
+def _full_text_query(words: str) -> str:
+    """All the words, "a phrase" and a prefix*. Nothing else is syntax, so no text can make the query fail."""
+    terms = re.findall(r'("[^"]*"|[^\s"*]+)(\*?)', "".join(each if each.isprintable() else " " for each in words))
+    quoted = [f'"{term.strip(chr(34))}"{star}' for term, star in terms if re.search(r"[^\W_]", term)]
+    if not quoted or len(words) > MAX_SEARCH_CHARACTERS:
+        description = f"A search needs a word, and takes at most {MAX_SEARCH_CHARACTERS} characters."
+        raise UsageError("bad_search", description, 'Give words, a "phrase in quotes" or a prefix*.')
+    return " ".join(quoted)

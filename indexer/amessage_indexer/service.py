@@ -1,0 +1,66 @@
+"""The daemon as a process: its signals, its settings file and its HTTP server."""
+
+import asyncio
+import signal
+from collections.abc import Callable, Coroutine
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+from amessage.errors import AMessageError
+from amessage_indexer.daemon import Daemon
+from amessage_indexer.settings import Settings
+from amessage_indexer.web import access
+
+RELOAD_SECONDS = 1
+
+
+async def until_stopped(daemon: Daemon, work: Coroutine[Any, Any, None]) -> None:
+    """Stopping cancels the work. Every write is one database transaction, so none is cut short."""
+    task = asyncio.create_task(work)
+    for number in signal.SIGINT, signal.SIGTERM:
+        asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+    async with daemon.session:
+        try:
+            await task
+        except asyncio.CancelledError:
+            daemon.log("stopped", "Stopped.")
+
+
+async def serve(
+    daemon: Daemon, port: int | None, announce: Callable[[str], None], config: Path | None, load: Callable[[], Settings]
+) -> None:
+    """With no node at the start, this fails."""
+    await daemon.start()
+    async with AsyncExitStack() as stack:
+        if config:
+            stack.callback(asyncio.create_task(_reload(daemon, config, load)).cancel)
+        bound_port = 0
+        while True:
+            with daemon.alone():
+                link = None
+                if port is not None and not bound_port:
+                    from amessage_indexer.web.server import serving  # Slow to import.
+
+                    bound_port = await stack.enter_async_context(serving(daemon, port))
+                    link = access.link(daemon.session.home, bound_port)
+                daemon.link.index.set(access.PORT_SETTING, bound_port)
+                if link:
+                    announce(link)
+                await daemon.follow()
+
+
+async def _reload(daemon: Daemon, config: Path, load: Callable[[], Settings]) -> NoReturn:
+    """Only `watch` can change while it runs."""
+    seen = config.stat().st_mtime_ns
+    while True:
+        await asyncio.sleep(RELOAD_SECONDS)
+        with suppress(OSError):  # An editor may be just replacing it.
+            if (changed := config.stat().st_mtime_ns) != seen:
+                seen = changed
+                try:
+                    daemon.watch(load().watch)
+                except AMessageError as error:
+                    daemon.log.notice(f"The addresses stay as they were. {error}")
+                else:
+                    daemon.log("reloaded", f"Read {config} again.", watched=len(daemon.watched_addresses()))

@@ -1,0 +1,142 @@
+"""How the daemon is doing: for the explorer, for a health check and for Prometheus."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import asdict
+from typing import NoReturn
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Metric, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+
+from amessage.agent.market import LOOKBACK_SLOTS
+from amessage.chain.endpoints import cluster_name
+from amessage.errors import AMessageError
+from amessage.protocol.canonical import Json
+from amessage.protocol.envelope import topic_address
+from amessage.protocol.talk import SERVICES_TOPIC
+from amessage.store import queries
+from amessage_indexer import maintenance
+from amessage_indexer.daemon import Daemon
+from amessage_indexer.web.replies import json_response
+
+CLOCK_SECONDS = 10
+HEALTHY_LAG_SECONDS = 60
+GAUGES = {
+    "lag_seconds": "Time since the keys' histories were last read.",
+    "lag_slots": "Slots from that reading to the newest known.",
+    "watched": "Watched addresses.",
+    "watched_unread": "Watched addresses that were never read to the end.",
+    "watched_lag_seconds": "Time since the most neglected watched address was read.",
+    "pending_transactions": "Transactions that are listed and not read yet.",
+    "incomplete_messages": "Messages that lack chunks.",
+    "dropped_transactions": "Transactions whose mail a limit dropped.",
+    "healthy": "1 if the node answers and the lag is under a minute.",
+    "messages": "Messages in the store.",
+}
+
+
+class Monitor:
+    def __init__(self, daemon: Daemon) -> None:
+        self._daemon = daemon
+        self._clock_ahead_seconds = 0.0
+        self._counted: tuple[object, int, int] = None, 0, 0
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        ProcessCollector(registry=self._registry)
+
+    def routes(self) -> list[web.RouteDef]:
+        paths = {
+            "/api/status": self._status,
+            "/health": self._health,
+            "/api/health": self._health,
+            "/metrics": self._metrics,
+        }
+        return [web.get(path, handler) for path, handler in paths.items()]
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        task = asyncio.create_task(self._follow_the_clock())
+        try:
+            yield
+        finally:
+            task.cancel()
+
+    async def _follow_the_clock(self) -> NoReturn:
+        """Requests never reach the node: countdowns and the list of services go by what this has learnt."""
+        daemon, known = self._daemon, None
+        while True:
+            with suppress(AMessageError):
+                if not daemon.is_restarting:
+                    link = daemon.link
+                    self._clock_ahead_seconds = await link.node.clock() + 0.5 - time.time()
+                    if known is not link:
+                        from_slot = max(link.node.seen_slot - LOOKBACK_SLOTS, 0)
+                        known, daemon.also_follow = link, {str(topic_address(SERVICES_TOPIC)): from_slot}
+            await asyncio.sleep(CLOCK_SECONDS)
+
+    @property
+    def chain_time(self) -> float:
+        return time.time() + self._clock_ahead_seconds
+
+    def status(self) -> Json:
+        daemon, link = self._daemon, self._daemon.link
+        own, watched = daemon.own_addresses(), daemon.watched_addresses()
+        shown = maintenance.progress(link.index, own, watched, link.node.seen_slot)
+        if own and shown["lag_seconds"] is not None and link.follower.read_at:  # The store is told only now and then.
+            shown |= {
+                "lag_seconds": round(time.time() - link.follower.read_at, 1),
+                "lag_slots": link.node.seen_slot - link.follower.read_slot,
+            }
+        listed = link.index.value("SELECT max(seq) FROM transactions")
+        trouble = link.follower.trouble or daemon.rota.trouble
+        lag_seconds = shown["lag_seconds"] if own else 0
+        return {
+            "cluster": cluster_name(str(link.genesis)) or str(link.genesis),
+            "node": str(link.node.endpoint),
+            "trouble": trouble,
+            "healthy": not trouble and lag_seconds is not None and lag_seconds < HEALTHY_LAG_SECONDS,
+            "chain_time": round(self.chain_time, 1),
+            "messages": self._count(),
+            "last_seq": link.index.last_seq(),
+            "version": f"{link.index.last_seq()}.{listed}.{shown['pending_transactions']}",
+            **shown,
+        }
+
+    def _count(self) -> int:
+        """Counting a large store takes a while, so it is counted again only when it has changed."""
+        index = self._daemon.link.index
+        if self._counted[:2] != (index, index.last_seq()):
+            self._counted = index, index.last_seq(), queries.count(index)
+        return self._counted[2]
+
+    async def _status(self, _: web.Request) -> web.Response:
+        return json_response(self.status())
+
+    async def _health(self, _: web.Request) -> web.Response:
+        status = self.status()
+        return json_response(
+            {name: status[name] for name in ("healthy", "trouble", "lag_seconds")}, 200 if status["healthy"] else 503
+        )
+
+    async def _metrics(self, _: web.Request) -> web.Response:
+        return web.Response(body=generate_latest(self._registry), headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+    def collect(self) -> Iterator[Metric]:
+        status, daemon = self.status(), self._daemon
+        for name, words in GAUGES.items():
+            if status[name] is not None:
+                yield GaugeMetricFamily(f"amessage_{name}", words, status[name])
+        yield GaugeMetricFamily(
+            "amessage_gaps", "Stretches that the node pruned before they were read.", len(status["gaps"])
+        )
+        for name, count in asdict(daemon.tally).items():
+            noun = {"messages": "stored_messages", "delivered": "delivered_files", "sent": "sent_files"}[name]
+            yield CounterMetricFamily(f"amessage_{noun}", "Since the daemon started.", count)
+        calls = CounterMetricFamily("amessage_rpc_calls", "Calls to the node.", labels=["method", "purpose"])
+        for purpose, node in ("own", daemon.link.node), ("watched", daemon.rota.node):
+            for method, count in node.calls.items():
+                calls.add_metric([method, purpose], count)
+        yield calls
