@@ -1,3 +1,5 @@
+//! The guards that several instructions share are not inlined, because a deployment pays rent on every byte.
+
 use bytemuck::Pod;
 use pinocchio::{
     AccountView, Address, ProgramResult, Resize,
@@ -36,6 +38,7 @@ impl<'a> Call<'a> {
         Ok(space)
     }
 
+    #[inline(never)]
     pub fn space_as_owner<'b>(&self, account: &'b mut AccountView, salt: &Id) -> Result<RefMut<'b, Space>, Error> {
         let space = self.space(account)?;
         require(&space.settings.salt == salt, Error::NoSpace)?;
@@ -43,6 +46,7 @@ impl<'a> Call<'a> {
         Ok(space)
     }
 
+    #[inline(never)]
     pub fn space_as_member<'b>(&self, account: &'b mut AccountView) -> Result<RefMut<'b, Space>, Error> {
         self.space(account)?;
         position(&members(account)?, self.caller.address()).ok_or(Error::NotMember)?;
@@ -50,6 +54,7 @@ impl<'a> Call<'a> {
     }
 
     /// The cell, expired or not. An address that holds nothing but lamports has none.
+    #[inline(never)]
     pub fn cell<'b>(
         &self,
         account: &'b mut AccountView,
@@ -106,6 +111,7 @@ pub fn position(members: &[Member], address: &Address) -> Option<usize> {
     members.iter().position(|member| &member.address == address)
 }
 
+#[inline(never)]
 pub fn check_system_program(account: &AccountView) -> Result<(), Error> {
     require(account.address() == &pinocchio_system::ID, Error::MissingSystemProgram)
 }
@@ -115,6 +121,7 @@ pub fn rent_lamports(size_bytes: usize) -> Result<u64, ProgramError> {
 }
 
 /// Move lamports out of one of this program's accounts. The runtime refuses a CPI that sees only one side of this.
+#[inline(never)]
 pub fn pay(from: &mut AccountView, to: &mut AccountView, lamports: u64) -> Result<(), Error> {
     require(to.is_writable(), Error::NotWritable)?;
     from.set_lamports(from.lamports().checked_sub(lamports).ok_or(Error::Overflow)?);
