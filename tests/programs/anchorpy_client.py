@@ -1,4 +1,4 @@
-"""Use the escrow program through anchorpy, knowing only its IDL: anchorpy_client.py URL PROGRAM IDL_FILE
+"""Use a program through anchorpy, knowing only its IDL: anchorpy_client.py URL PROGRAM IDL_FILE
 
 Runs in anchorpy's own environment, without aMessage. Prints what it saw as one JSON object.
 """
@@ -64,7 +64,7 @@ async def open_escrow(program: Program, requester: Keypair, provider: Keypair, a
     return escrow
 
 
-async def exercise(program: Program) -> dict[str, object]:
+async def exercise_escrow(program: Program) -> dict[str, object]:
     client = program.provider.connection
     requester, provider, arbiter = await funded_key(client), await funded_key(client), Keypair()
     seen: dict[str, object] = {}
@@ -96,11 +96,58 @@ async def exercise(program: Program) -> dict[str, object]:
     return seen
 
 
+async def exercise_coord(program: Program) -> dict[str, object]:
+    client = program.provider.connection
+    owner, leaver = await funded_key(client), Keypair().pubkey()
+    name, salt, name_hash, wrapped_key = b"team".ljust(32, b"\0"), b"s" * 16, b"n" * 32, [5] * 48
+    operation, claim, anything = [1] * 16, ([2] * 16, [3] * 16), 2**64 - 1
+    space, _ = Pubkey.find_program_address([b"space", bytes(owner.pubkey()), name], program.program_id)
+    cell, _ = Pubkey.find_program_address([b"cell", bytes(space), salt, name_hash], program.program_id)
+    accounts = {"caller": owner.pubkey(), "space": space, "cell": cell, "payer": owner.pubkey()}
+    context = Context(accounts={**accounts, "system_program": SYSTEM}, signers=[owner])
+    seen: dict[str, object] = {}
+
+    async def call(instruction: str, *arguments: object) -> None:
+        await program.rpc[instruction](*arguments, ctx=context)
+
+    async def put(expected: int, lease_seconds: int, value: bytes) -> None:
+        guard = operation, expected, *claim, list(name_hash), 1
+        await call("put", *guard, [4] * 8, 0, lease_seconds, True, 40, 16, value)
+
+    await call("create_space", list(name), list(salt), [6] * 64, True, wrapped_key)
+    # anchorpy deep-copies a struct argument, which its own Pubkey does not survive. Bytes encode the same.
+    members = [program.type["Member"](bytes(key), at, wrapped_key) for at, key in enumerate([leaver, owner.pubkey()])]
+    await call("admit", list(salt), members)
+    seen["admit"] = [each.epoch for each in (await program.account["Space"].fetch(space)).members]
+    await call("remove", list(salt), leaver, 1)
+
+    await put(0, 60, b"held")
+    await call("renew", operation, *claim, 86_400)
+    found = await program.account["Cell"].fetch(cell)
+    seen["renew"] = [found.value.decode(), found.revision, found.lease_ends_at >= found.updated_at + 86_400]
+    try:
+        await put(0, 0, b"late")
+    except ProgramError as error:
+        seen["conflict"] = [error.code, error.msg]
+    await put(found.revision, 0, b"too long for sixteen bytes")
+    await call("add", operation, -42)
+    found = await program.account["Cell"].fetch(cell)
+    seen["add"] = [found.value.decode(), found.revision, found.number]
+
+    await call("delete", operation, anything, *claim, False)
+    found = await program.account["Space"].fetch(space)
+    seen["delete"] = {"epoch": found.epoch, "revision": found.revision, "cells": found.cells}
+    await call("delete_space", list(salt))
+    seen["delete_space"] = [(await client.get_balance(address)).value for address in (owner.pubkey(), space, cell)]
+    return seen
+
+
 async def main(url: str, program_id: str, idl_file: str) -> None:
     async with AsyncClient(url, Confirmed) as client:
         fee_payer = Wallet(await funded_key(client))
         provider = Provider(client, fee_payer, TxOpts(skip_confirmation=False, preflight_commitment=Confirmed))
         program = Program(Idl.from_json(Path(idl_file).read_text()), Pubkey.from_string(program_id), provider)
+        exercise = {"escrow": exercise_escrow, "coord": exercise_coord}[program.idl.name]
         print(json.dumps(await exercise(program)))
 
 

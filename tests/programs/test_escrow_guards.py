@@ -8,6 +8,7 @@ from solders.instruction import Instruction
 from solders.pubkey import Pubkey
 
 from amessage.protocol.escrow import MAX_PERIOD_SECONDS, Move, State
+from tests.programs.chain import START, with_account, with_data
 from tests.programs.world import (
     ARBITER,
     ARBITER_AT,
@@ -25,13 +26,10 @@ from tests.programs.world import (
     REQUESTER,
     REQUESTER_AT,
     RESPONSE_HASH,
-    START,
     STRANGER,
     SYSTEM_AT,
     USUAL,
     World,
-    with_account,
-    with_data,
 )
 
 LATER_MOVES = [move for move in Move if move is not Move.OPEN]

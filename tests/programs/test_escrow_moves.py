@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from amessage.protocol.escrow import MAX_PERIOD_SECONDS, Account, Move, State
+from tests.programs.chain import START
 from tests.programs.world import (
     ARBITER,
     ARBITRATED,
@@ -19,7 +20,6 @@ from tests.programs.world import (
     RESPONSE_HASH,
     REVIEW_SECONDS,
     RULING_SECONDS,
-    START,
     STRANGER,
     World,
 )

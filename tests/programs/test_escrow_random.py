@@ -19,12 +19,12 @@ from amessage.protocol.escrow import (
     Terms,
     advance,
 )
+from tests.programs.chain import FUNDS_LAMPORTS, START, changes, with_account, with_data
 from tests.programs.idl import ERROR_NAMES
 from tests.programs.world import (
     ARBITER,
     ARBITRATED,
     CAST,
-    FUNDS_LAMPORTS,
     MAX_LAMPORTS,
     PLAIN,
     PRICE_LAMPORTS,
@@ -32,12 +32,8 @@ from tests.programs.world import (
     PROVIDER,
     REQUESTER,
     RESPONSE_HASH,
-    START,
     USUAL,
     World,
-    changes,
-    with_account,
-    with_data,
 )
 
 AMOUNTS = [0, 1, 1_001, PRICE_LAMPORTS, MAX_LAMPORTS, MAX_LAMPORTS + 1]

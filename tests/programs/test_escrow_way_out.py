@@ -9,10 +9,10 @@ from solders.system_program import ID as SYSTEM
 from solders.system_program import transfer
 
 from amessage.protocol.escrow import Move, State
+from tests.programs.chain import FEE_PAYER, changes, with_account
 from tests.programs.world import (
     ARBITER,
     ARBITRATED,
-    FEE_PAYER,
     MAX_LAMPORTS,
     PLAIN,
     PRICE_LAMPORTS,
@@ -23,8 +23,6 @@ from tests.programs.world import (
     RESPONSE_HASH,
     STRANGER,
     World,
-    changes,
-    with_account,
 )
 
 FEE_LAMPORTS = 5_000
