@@ -8,6 +8,7 @@ import json
 import struct
 import sys
 from dataclasses import dataclass
+from functools import partialmethod
 from pathlib import Path
 
 from anchorpy import Context, Idl, Program, Provider, Wallet
@@ -24,6 +25,12 @@ MAX_LAMPORTS = 5_000_000
 PRICE_LAMPORTS = 2_000_000
 AWARD_LAMPORTS = 500_000
 RESPONSE_HASH = [7] * 32
+
+
+class EagerClient(AsyncClient):
+    """The default wait between polls, half a second, is many slots of a test's node."""
+
+    confirm_transaction = partialmethod(AsyncClient.confirm_transaction, sleep_seconds=0.02)
 
 
 @dataclass
@@ -143,7 +150,7 @@ async def exercise_coord(program: Program) -> dict[str, object]:
 
 
 async def main(url: str, program_id: str, idl_file: str) -> None:
-    async with AsyncClient(url, Confirmed) as client:
+    async with EagerClient(url, Confirmed) as client:
         fee_payer = Wallet(await funded_key(client))
         provider = Provider(client, fee_payer, TxOpts(skip_confirmation=False, preflight_commitment=Confirmed))
         program = Program(Idl.from_json(Path(idl_file).read_text()), Pubkey.from_string(program_id), provider)
