@@ -27,7 +27,7 @@ from amessage_indexer.web.monitoring import Monitor
 from amessage_indexer.web.replies import json_response, whole_number
 
 TEXT_FILTERS = "peer", "direction", "type", "action", "terms", "status", "min_amount", "max_amount", "since", "until"
-PARAMETERS = {*TEXT_FILTERS, "of", "q", "limit", "cursor", "after", "token"}
+PARAMETERS = {*TEXT_FILTERS, "of", "q", "limit", "cursor", "after", "brief", "token"}
 PAGE_SIZES = range(1, 501)
 PAGE_BYTES = 4 * 1024 * 1024
 """A page ends early once its envelopes pass this."""
@@ -90,6 +90,10 @@ class Api:
             "explorer_url": self._session.explorer_url(message.transactions[-1]),
         }
 
+    def _in_full(self, message: Message) -> Json:
+        files = [{"name": file.name, "bytes": len(file.data)} for file in message.attachments]
+        return {**self.shown(message), "text": message.text, "attachments": files}
+
     def _page(self, selection: Selection) -> tuple[list[Message], str | None]:
         """Newest first, or with `after` in order of arrival."""
         wanted = selecting.seqs(self._index, replace(selection, limit=selection.limit + 1))
@@ -99,7 +103,7 @@ class Api:
 
     async def _messages(self, request: web.Request) -> web.Response:
         page, cursor = self._page(self.selection(request))
-        return json_response({"messages": list(map(self.shown, page)), "next_cursor": cursor})
+        return _listing(request, map(self.shown, page), next_cursor=cursor)
 
     async def _search(self, request: web.Request) -> web.Response:
         if "q" not in request.query:
@@ -109,7 +113,7 @@ class Api:
     async def _conversations(self, request: web.Request) -> web.Response:
         page, cursor = self._page(replace(selection := self.selection(request), opens=True))
         counted = ({**self.shown(each), "replies": conversations.count_replies(self._index, each)} for each in page)
-        return json_response({"messages": list(counted), "next_cursor": cursor, "of": selection.owners[0]})
+        return _listing(request, counted, next_cursor=cursor, of=selection.owners[0])
 
     def _named(self, request: web.Request) -> Message:
         if found := queries.find(self._index, self._viewer(request), request.match_info["id"]):
@@ -121,17 +125,8 @@ class Api:
         proof = queries.proof(self._index, message)
         for each in proof["transactions"]:
             each["explorer_url"] = self._session.explorer_url(each["signature"])
-        files = [{"name": file.name, "bytes": len(file.data)} for file in message.attachments]
         owed_lamports = sum(debt.lamports for debt in conversations.debts_of(self._index, message))
-        return json_response(
-            {
-                **self.shown(message),
-                "text": message.text,
-                "attachments": files,
-                "owed_lamports": owed_lamports,
-                "proof": proof,
-            }
-        )
+        return json_response({**self._in_full(message), "owed_lamports": owed_lamports, "proof": proof})
 
     async def _thread(self, request: web.Request) -> web.Response:
         viewer, limit = self._viewer(request), whole_number(request.query, "limit", PAGE_SIZES[-1], PAGE_SIZES)
@@ -141,9 +136,7 @@ class Api:
         )
         page = _filled(queries.load(self._index, [viewer], whole[start : start + limit]))
         cursor = str(start + len(page)) if start + len(page) < len(whole) else None
-        return json_response(
-            {"messages": [{**self.shown(each), "text": each.text} for each in page], "next_cursor": cursor}
-        )
+        return _listing(request, map(self._in_full, page), next_cursor=cursor)
 
     async def _attachment(self, request: web.Request) -> web.Response:
         if not (files := self._named(request).attachments[int(request.match_info["number"]) :]):
@@ -196,6 +189,13 @@ class Api:
             books, held_lamports = await asyncio.to_thread(add_up)
         by_day = [{"day": str(day), **books.by_day.get(str(day), Flows()).to_json()} for day in days]
         return json_response({"total": books.total.to_json(), "held_lamports": held_lamports, "days": by_day})
+
+
+def _listing(request: web.Request, messages: Iterable[Json], **rest: object) -> web.Response:
+    """A page that reads a list again at every change has no use for megabytes of envelopes."""
+    if request.query.get("brief") in ("1", "true"):
+        messages = ({name: value for name, value in each.items() if name != "envelope"} for each in messages)
+    return json_response({"messages": list(messages), **rest})
 
 
 def _filled(messages: Iterable[Message]) -> list[Message]:

@@ -1,0 +1,101 @@
+// Small pieces that several views share.
+
+import { viewer, who } from "./addresses.js";
+import { countdown } from "./clock.js";
+import { h } from "./dom.js";
+import { foreignLine } from "./foreign.js";
+import { counted, fullTime, shortened, shortTime, sol } from "./format.js";
+
+const TONES = { answered: "good", settled: "good", released: "good", open: "warn", delivered: "warn", disputed: "bad" };
+const AT_EXPIRY = { open: "until refund", delivered: "until release", disputed: "until a split" };
+
+/** Filled and round, for what the indexer has established. A sender's words never get this shape. */
+export const badge = (word, tone = TONES[word] ?? "plain") => h(`span.badge.${tone}`, word);
+
+export const escrowBadge = ({ state }) => badge(`escrow ${state}`, TONES[state]);
+
+/** Plain and in quotes, for a word that the sender chose. */
+export const claim = (word) => word && h("span.claim", { title: "The sender’s word" }, foreignLine(word, 64));
+
+export const amount = (lamports) => h("span.amount", sol(lamports));
+
+export const empty = (title, advice) => h("div.empty", h("strong", title), h("p", advice));
+
+export function failure(error) {
+  return h("div.empty", { role: "alert" }, h("strong", foreignLine(error.message)), h("p", error.resolution));
+}
+
+export const heading = (title, ...controls) => h("div.heading", h("h1", title), controls);
+
+/** Terms with their values. Those without a value are left out. */
+export function facts(values) {
+  return h("dl.facts", Object.entries(values).map(([term, value]) => value && [h("dt", term), h("dd", value)]));
+}
+
+/** Links of which one is current. Each choice is [label, href, isCurrent]. */
+export function switcher(choices) {
+  const link = ([label, href, isCurrent]) => h("a", { href, "aria-current": isCurrent && "true" }, label);
+  return h("div.switcher", choices.map(link));
+}
+
+export function table(titles, body) {
+  return h("div.scrolls", h("table", h("thead", h("tr", titles.map((title) => h("th", title)))), body));
+}
+
+export function when(unixSeconds) {
+  if (!unixSeconds) return h("time", "just now");
+  return h("time", { title: fullTime(unixSeconds) }, shortTime(unixSeconds));
+}
+
+export function transactionLink({ signature, explorer_url: href }) {
+  const label = h("span.address", { title: signature }, shortened(signature, 10));
+  return href ? h("a", { href, target: "_blank", rel: "noreferrer" }, label, " ↗") : label;
+}
+
+export function parties({ sender, recipients, topic }) {
+  const others = recipients.length > 1 && ` +${recipients.length - 1}`;
+  const first = recipients.includes(viewer()) ? viewer() : recipients[0];
+  const to = topic === null ? first && [who(first), others] : ["topic ", claim(topic)];
+  return h("span.parties", who(sender), h("span.quiet", " → "), to);
+}
+
+/** Only a request's status is worked out by the indexer. Any other's is what its sender wrote. */
+export const provenStatus = (message) => message.type === "request" && message.status && badge(message.status);
+
+export function payment({ sender, recipients, paid_lamports: lamports }) {
+  if (!lamports) return null;
+  if (sender === viewer()) return h("span.amount.spent", "−", sol(lamports));
+  return recipients.includes(viewer()) ? h("span.amount.earned", "+", sol(lamports)) : amount(lamports);
+}
+
+export function expiry({ state, expires_at: until }) {
+  return until && h("span.expiry", countdown(until), h("span.quiet", ` ${AT_EXPIRY[state]}`));
+}
+
+/** Where an escrow's money is, in a few words. */
+export function escrowMoney({ state, max_lamports: most, charged_lamports: charged, refunded_lamports: refunded }) {
+  if (state === "open") return h("span", amount(most), " held");
+  if (state in AT_EXPIRY) return h("span", amount(charged), " asked of ", amount(most), " held");
+  return h("span", charged > 0 && [amount(charged), " charged, "], amount(refunded), " returned");
+}
+
+function escrowFigure(escrow) {
+  if (escrow.state in AT_EXPIRY) return `${sol(escrow.max_lamports)} held`;
+  if (escrow.charged_lamports > 0) return `${sol(escrow.charged_lamports)} charged`;
+  return `${sol(escrow.refunded_lamports)} returned`;
+}
+
+/** A message as a row of a list. */
+export function summary(message, href) {
+  const { escrow, replies } = message;
+  const state = escrow?.expires_at ? [escrowBadge(escrow), countdown(escrow.expires_at)] : provenStatus(message);
+  const money = payment(message) || (escrow && h("span.quiet", escrowFigure(escrow)));
+  const answers = replies > 0 && h("span.quiet", counted(replies, "reply", "replies"));
+  return h(
+    "a.summary",
+    { href, "data-id": message.id },
+    h("div.line", parties(message), when(message.block_time)),
+    h("div.gist", foreignLine(message.gist || "(no text)")),
+    h("div.line.small", h("span.tags", state, answers), money),
+  );
+}

@@ -1,0 +1,66 @@
+// Spending and earnings: the totals, a chart by day, and the same days as a table.
+
+import { viewer } from "../addresses.js";
+import { get } from "../api.js";
+import { chart } from "../chart.js";
+import { h, redraw } from "../dom.js";
+import { dayName, decimalSol } from "../format.js";
+import { empty, failure, heading, switcher, table } from "../parts.js";
+import { href } from "../routes.js";
+
+const PERIODS = ["7", "30", "90", "365"];
+const FLOWS = { earned: "Earned", spent: "Spent", fee: "Fees", refunded: "Came back" };
+
+const hasAny = (day, flows) => flows.some((flow) => day[`${flow}_lamports`] !== 0);
+
+function totals({ total, held_lamports: held }) {
+  const figure = (name, label, lamports) =>
+    h(`div.card.total.${name}`, h("dt", label), h("dd", decimalSol(lamports), h("span.quiet", " SOL")));
+  const flows = Object.entries(FLOWS).map(([name, label]) => figure(name, label, total[`${name}_lamports`]));
+  return h("dl.totals", flows, figure("held", "In escrow now", held));
+}
+
+function figures(days) {
+  const cells = (day) => Object.keys(FLOWS).map((flow) => h("td", decimalSol(day[`${flow}_lamports`])));
+  const active = days.filter((day) => hasAny(day, Object.keys(FLOWS))).reverse();
+  const rows = active.map((day) => h("tr", h("td", dayName(day.day)), cells(day)));
+  return rows.length > 0 && h("div.card.figures", table(["Day", ...Object.values(FLOWS)], h("tbody", rows)));
+}
+
+export function activity({ query }) {
+  const count = query.days ?? "30";
+  const [problem, top, plot, bottom] = [h("div"), h("div"), h("div.chart", h("p.empty", "Adding up…")), h("div")];
+  const legend = h("div.tags.small", h("span.key.earned", "Earned"), h("span.key.spent", "Spent"));
+  const choices = switcher(PERIODS.map((days) => [`${days} days`, href("activity", "", { days }), days === count]));
+  const frame = h("section.card", h("header.line", h("h2", "SOL by day"), legend), plot);
+  let books = null;
+
+  function drawChart() {
+    if (!books || !plot.clientWidth) return;
+    redraw(plot, [books.days, plot.clientWidth], ([days, width]) =>
+      days.some((day) => hasAny(day, ["earned", "spent"]))
+        ? chart(days, width)
+        : empty("Nothing earned or spent", "Payments and charges in this period will be drawn here."),
+    );
+  }
+
+  function show(latest) {
+    books = latest;
+    problem.replaceChildren();
+    redraw(top, books, totals);
+    redraw(bottom, books.days, figures);
+    drawChart();
+  }
+
+  // In the next frame, since drawing changes the height of what is observed.
+  new ResizeObserver(() => requestAnimationFrame(drawChart)).observe(plot);
+  return {
+    title: "Activity",
+    element: h("div.page", heading("Activity", choices), problem, top, frame, bottom),
+    pace: { restMs: 5000, restFactor: 20 }, // The daemon adds up every transaction of the period.
+    refresh: () =>
+      get("activity", { of: viewer(), days: count })
+        .then(show)
+        .catch((error) => problem.replaceChildren(failure(error))),
+  };
+}
