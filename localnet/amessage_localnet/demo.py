@@ -7,8 +7,8 @@ import subprocess
 import sys
 import textwrap
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -22,7 +22,9 @@ FUNDS, PRICE, MAXIMUM, PRICE_PER_KB = Sol("1"), Sol("0.001"), Sol("0.01"), Sol("
 REPORT_BYTES = 20_000
 
 
-def run(url: str | None, say: Callable[[str], None]) -> Json:
+@contextmanager
+def performed(url: str | None, say: Callable[[str], None]) -> Iterator[tuple["Demo", Json]]:
+    """Run it, and give it with its summary. Its chain and homes last until the block ends."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="amessage-demo-")))
         url = url or stack.enter_context(running(slot_ms=50)).url
@@ -35,7 +37,7 @@ def run(url: str | None, say: Callable[[str], None]) -> Json:
         demo.dynamic_price()
         demo.no_answer()
         demo.records(folder / "bobs-repository")
-        return demo.audit()
+        yield demo, demo.audit()
 
 
 class Demo:
