@@ -29,6 +29,8 @@ from amessage.chain.http import Http
 from amessage.chain.transport import Reply
 from amessage.protocol import body, envelope, layout
 from amessage.protocol.records import MEMO_V1, MEMO_V3, Draft, Parcel
+from amessage_indexer.daemon import Daemon
+from amessage_indexer.settings import Settings
 
 FEE = 5_000
 ROOT = Path(__file__).parents[1]
@@ -135,6 +137,16 @@ async def until_chain_time(client, unix_seconds):
         return await node.clock() >= unix_seconds
 
     await eventually(passed)
+
+
+def quiet_daemon(client):
+    """In this process. What it says joins the client's notices."""
+    return Daemon(client, Settings(), lambda event, message, **_: client.notice(message))
+
+
+async def follow_forever(client):
+    await (daemon := quiet_daemon(client)).start()
+    await daemon.follow()
 
 
 def key(client):

@@ -161,5 +161,4 @@ def count_unreleased(index: Index, provider: str, accepted_arbiters: Collection[
 
 def _escrow(row: sqlite3.Row) -> Escrow:
     values = {field.name: row[field.name] for field in fields(Escrow)}
-    values.update(state=State(row["state"]), request_hash=row["request_hash"].hex())
-    return Escrow(**{**values, "transactions": json.loads(row["transactions"])})
+    return Escrow(**{**values, "state": State(row["state"]), "transactions": json.loads(row["transactions"])})

@@ -42,7 +42,7 @@ def status_of(index: Index, envelope: Json | None, sender: str, message_id: str,
     if text_field(envelope, "messageType") != "request":
         return (status := text_field(envelope, "content", "status")) and facet(status)
     query = f"""
-        SELECT a.sender FROM messages a JOIN parties ON message = a.seq AND address = ? AND received
+        SELECT a.sender FROM messages a CROSS JOIN parties ON message = a.seq AND address = ? AND received
         WHERE reference_id = ? AND type IN {ANSWERS}
     """
     return ANSWERED if any(row[0] in recipients for row in index.rows(query, (sender, message_id))) else UNANSWERED
@@ -75,7 +75,7 @@ def _kind(index: Index, values: tuple[object, ...]) -> int:
 def note_answer(index: Index, answerer: str, reference_id: str, recipients: list[str]) -> None:
     for requester in recipients:
         query = f"""
-            SELECT seq FROM messages JOIN parties ON message = seq AND address = ? AND received
+            SELECT seq FROM messages CROSS JOIN parties ON message = seq AND address = ? AND received
             WHERE id = ? AND type = 'request' AND status != '{ANSWERED}'
         """
         if seq := index.value(query, (answerer, local_id(requester, reference_id))):

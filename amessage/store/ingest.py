@@ -136,16 +136,16 @@ class Ingest:
         post, content_key = arrival.post, None
         if post.parcel is None:
             assert post.envelope is not None
-            self._store(arrival, post.envelope, is_signed(post.envelope, self._genesis), None)
+            self.store(arrival, post.envelope, is_signed(post.envelope, self._genesis), None)
             return
         data = post.parcel.data
         if post.parcel.wraps:
             if (unsealed := self._unseal(post, post.parcel.wraps, data)) is None:
-                self._set_aside(arrival, None, None, self._store(arrival, None, False, None))
+                self._set_aside(arrival, None, None, self.store(arrival, None, False, None))
                 return
             data, content_key = unsealed
         envelope = body.unpack(data, post.sender, post.targets, self._genesis)
-        self._store(arrival, envelope, True, content_key)
+        self.store(arrival, envelope, True, content_key)
         self._take_disclosures(post, envelope)
 
     def _unseal(self, post: Post, wraps: bytes, ciphertext: bytes) -> tuple[bytes, bytes] | None:
@@ -179,7 +179,7 @@ class Ingest:
         for (message,) in self._index.rows(sealed, [str(post.escrow_address)]):
             self.reopen(message)
 
-    def _store(self, arrival: Arrival, envelope: Json | None, signed: bool, content_key: bytes | None) -> int:
+    def store(self, arrival: Arrival, envelope: Json | None, signed: bool, content_key: bytes | None) -> int:
         index, post, sender = self._index, arrival.post, str(arrival.post.sender)
         message_id = text_field(envelope, "messageId") or f"{arrival.signature}:{post.item % JSON_ITEMS}"
         kind, action = text_field(envelope, "messageType"), text_field(envelope, "content", "action")

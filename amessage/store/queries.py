@@ -14,7 +14,7 @@ from amessage.store import escrows
 from amessage.store.home import quoted
 from amessage.store.index import Index
 from amessage.store.models import Message, Unallocated
-from amessage.store.selecting import Selection, seqs
+from amessage.store.selecting import BY_SLOT, Selection, seqs
 
 SHORTEST_PREFIX = 4
 _COLUMNS = """
@@ -91,10 +91,10 @@ def unanswered_json_peers(index: Index, viewer: str, since_time: int) -> dict[st
 
 def ids_from_others(index: Index, recipient: str, senders: Sequence[str], limit: int) -> list[str]:
     """The latest mail that is from none of these senders, oldest first."""
-    query = """
-        SELECT id FROM parties p JOIN messages m ON m.seq = p.message
-        WHERE address = ? AND received AND type IS NOT 'ack' AND envelope IS NOT NULL
-        AND m.sender NOT IN (SELECT value FROM json_each(?)) ORDER BY p.slot DESC LIMIT ?
+    query = f"""
+        SELECT id FROM parties p CROSS JOIN messages m ON m.seq = p.message
+        WHERE address = ? AND {BY_SLOT} AND received AND type IS NOT 'ack' AND envelope IS NOT NULL
+        AND p.sender NOT IN (SELECT value FROM json_each(?)) ORDER BY p.slot DESC LIMIT ?
     """
     return [row[0] for row in reversed(index.rows(query, [recipient, json.dumps(senders), limit]))]
 

@@ -14,6 +14,8 @@ from amessage.store.index import LAST, Index
 
 Direction = Literal["sent", "received"]
 MAX_SEARCH_CHARACTERS = 1000
+BY_SLOT = "p.slot > -1"
+"""Lets a query use the index `parties_by_slot`."""
 
 # What we sent has no position or time until it is listed, and is the newest until then.
 _PLACE = f"m.slot, coalesce(t.position, {LAST}), m.last_transaction, m.item"
@@ -82,7 +84,7 @@ def slots_between(index: Index, since: int, until: int) -> tuple[int, int]:
 
 def seq_before(index: Index, address: str, since: int) -> int:
     """All of an address's mail since this time arrived after it."""
-    query = "SELECT min(message) - 1 FROM parties INDEXED BY parties_by_slot WHERE address = ? AND slot >= ?"
+    query = f"SELECT min(message) - 1 FROM parties p WHERE address = ? AND slot >= ? AND {BY_SLOT}"
     newest, seq = index.last_seq(), index.value(query, [address, slots_between(index, since, LAST)[0]])
     return newest if seq is None else int(seq)
 
@@ -141,7 +143,7 @@ def _conditions(selection: Selection, side: _Side) -> str:
     }
     kinds = " AND ".join(sql for sql, is_wanted in wanted.items() if is_wanted)
     conditions = {
-        "p.address = :address": not kinds,
+        f"p.address = :address AND {BY_SLOT}": not kinds,
         f"p.kind IN (SELECT id FROM kinds WHERE address = :address AND {kinds})": kinds,
         "p.received AND p.sender IN (SELECT value FROM json_each(:senders))": side.senders is not None,
         "p.lamports BETWEEN :min_lamports AND :max_lamports": priced,

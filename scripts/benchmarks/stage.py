@@ -4,11 +4,12 @@ import asyncio
 import json
 import os
 import random
+import re
 import sys
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from pydoc_data.topics import topics
 from typing import Any
@@ -33,8 +34,8 @@ class CountingHttp(Http):
 
 
 class Stage:
-    def __init__(self, url: str, folder: Path, chance: random.Random, messages: int) -> None:
-        self.url, self.folder, self.chance, self.messages = url, folder, chance, messages
+    def __init__(self, url: str, folder: Path, chance: random.Random, messages: int, stored: int) -> None:
+        self.url, self.folder, self.chance, self.messages, self.stored = url, folder, chance, messages, stored
         self.cleanup = AsyncExitStack()
 
     async def run(self, measure: Callable[["Stage"], Awaitable[None]]) -> None:
@@ -61,9 +62,12 @@ class Stage:
     def settings(self, home: str) -> dict[str, str]:
         return {**os.environ, "AMESSAGE_HOME": str(self.folder / home), "AMESSAGE_URL": self.url}
 
-    async def start(self, home: str, *arguments: str) -> asyncio.subprocess.Process:
+    async def start(self, home: str, *arguments: str, printed: bool = False) -> asyncio.subprocess.Process:
         settings = self.settings(home)
-        pipes = {"stdout": asyncio.subprocess.DEVNULL, "stderr": asyncio.subprocess.PIPE}
+        pipes = {
+            "stdout": asyncio.subprocess.PIPE if printed else asyncio.subprocess.DEVNULL,
+            "stderr": asyncio.subprocess.PIPE,
+        }
         return await asyncio.create_subprocess_exec(sys.executable, *arguments, env=settings, **pipes)
 
     async def python(self, home: str, *arguments: str) -> float:
@@ -74,6 +78,24 @@ class Stage:
         if process.returncode:
             raise RuntimeError(errors.decode())
         return time.perf_counter() - started
+
+    async def footprint(self, home: str, *arguments: str) -> tuple[float, float]:
+        """The seconds and the peak megabytes that a fresh process takes."""
+        started, megabytes = time.perf_counter(), 0.0
+        process = await self.start(home, *arguments)
+        ending = asyncio.create_task(process.communicate())
+        while not (await asyncio.wait([ending], timeout=0.02))[0]:
+            megabytes = max(megabytes, peak_megabytes(process.pid))
+        if process.returncode:
+            raise RuntimeError(ending.result()[1].decode())
+        return time.perf_counter() - started, megabytes
+
+
+def peak_megabytes(pid: int) -> float:
+    """Of resident memory. Linux only."""
+    with suppress(OSError, TypeError):
+        return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1000
+    return 0
 
 
 async def timed(work: Awaitable[Any]) -> tuple[float, Any]:

@@ -7,8 +7,7 @@ import pytest
 from amessage_indexer.aea import setup
 from amessage_indexer.aea.check import examine
 from amessage_indexer.aea.folder import Folder
-from amessage_indexer.daemon import Daemon
-from tests.support import eventually
+from tests.support import eventually, quiet_daemon
 
 
 class Repository:
@@ -45,7 +44,7 @@ class Repository:
 
     async def run(self):
         """One run of the daemon. Returns how many files it sent."""
-        await (daemon := Daemon(self.client)).once()
+        await (daemon := quiet_daemon(self.client)).once()
         return daemon.tally.sent
 
     def mail(self):

@@ -11,6 +11,7 @@ from solders.keypair import Keypair
 
 from amessage import Attachment, Client
 from amessage.store import backups
+from amessage.store.index import Index
 from amessage_localnet.launch import running
 
 
@@ -40,6 +41,7 @@ def main(version):
         converse(*clients)
         alice = clients[0]
         shown = {
+            "format": Index.version,
             "genesis": alice.asynchronous.last_genesis(),
             "lamports": alice.balance().lamports,
             "history": [message.to_json() for message in alice.history()],

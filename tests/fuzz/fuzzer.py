@@ -229,7 +229,7 @@ def run(seed, cases):
             try:
                 if observed := target(chance):
                     with index.writing():
-                        ingest.apply(index.add_sent(str(number), 1 + number), observed, "row")
+                        ingest.apply(index.add_sent("", str(number), 1 + number), observed, "row")
                         ingest.finish_batch()
                     tally[target.__name__] += display(index, seen)
             except BaseException as error:

@@ -29,7 +29,7 @@ def test_mutants_break_nothing_within_the_memory_and_time_limits(request):
 
 def rows_after(tmp_path, observed, table):
     with closing(Index(tmp_path, str(GENESIS))) as index:
-        Ingest(index, GENESIS).apply(index.add_sent("signature", 1), observed, "row")
+        Ingest(index, GENESIS).apply(index.add_sent("", "signature", 1), observed, "row")
         return index.value(f"SELECT count(*) FROM {table}")
 
 

@@ -29,7 +29,7 @@ def test_we_read_it(case, road, tmp_path):
         ingest = Ingest(index, GENESIS)
         ingest.use_keys([RECIPIENT])
         for each in case["transactions"]:
-            ingest.apply(index.add_sent(each["signature"], 1), ROADS[road](each), road)
+            ingest.apply(index.add_sent("", each["signature"], 1), ROADS[road](each), road)
         message = queries.find(index, str(RECIPIENT.pubkey()), case["envelope"]["messageId"])
         assert index.value("SELECT address FROM claimed_escrows") == case["escrow_address"]
     assert (message.envelope, message.paid_lamports) == (case["envelope"], case["paid_lamports"])

@@ -4,14 +4,13 @@ import pytest
 
 from amessage import Declined, Quote, Sol
 from amessage.agent import acknowledging
-from amessage_indexer.daemon import Daemon
-from tests.support import FEE, eventually, lamports, received, refused, until_chain_time
+from tests.support import FEE, eventually, follow_forever, lamports, received, refused, until_chain_time
 
 
 @pytest.fixture
 async def run_daemon():
     tasks = []
-    yield lambda client: tasks.append(asyncio.create_task(Daemon(client).forever()))
+    yield lambda client: tasks.append(asyncio.create_task(follow_forever(client)))
     for task in tasks:
         assert not task.done(), task.exception()
         task.cancel()

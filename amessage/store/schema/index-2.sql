@@ -45,6 +45,16 @@ SELECT seq, (
 ) AS words FROM messages WHERE envelope IS NOT NULL;
 CREATE VIRTUAL TABLE messages_fts USING fts5 (words, content='', columnsize=0, tokenize='unicode61 remove_diacritics 2');
 
+DROP VIEW escrows; -- Datasette cannot show a view that has a blob.
+CREATE VIEW escrows AS
+SELECT coalesce((
+    SELECT id FROM messages JOIN transactions ON transactions.seq = last_transaction
+    WHERE escrow_address = e.address AND body_hash = request_hash AND signature = json_extract(e.transactions, '$[0]')
+), e.address) AS id,
+    e.address, generation, program, slot, state, requester, provider, arbiter, lower(hex(request_hash)) AS request_hash,
+    max_lamports, deadline, review_seconds, ruling_seconds, charged_lamports, refunded_lamports, transactions
+FROM claimed_escrows e JOIN programs ON programs.address = program AND slot > deployed_slot;
+
 CREATE VIEW mail AS -- Each message as people read it.
 SELECT m.seq, id, datetime(block_time, 'unixepoch') AS utc_time, m.sender,
     (SELECT group_concat(address, ' ') FROM parties WHERE message = m.seq AND received) AS recipients,
@@ -119,6 +129,9 @@ UPDATE parties SET kind = (
     SELECT id FROM sorted_parties s NATURAL JOIN kinds WHERE s.message = parties.message AND s.address = parties.address
 );
 DROP VIEW sorted_parties;
+-- Only a query that repeats this condition can use it. The planner would take it for "one row an address" in any join.
+DROP INDEX parties_by_slot;
+CREATE INDEX parties_by_slot ON parties (address, slot) WHERE slot > -1;
 CREATE INDEX parties_by_kind ON parties (kind, slot, lamports);
 CREATE INDEX parties_by_sender ON parties (sender, kind, slot, lamports) WHERE received;
 
