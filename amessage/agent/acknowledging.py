@@ -15,7 +15,7 @@ from amessage.store.models import Message
 DELAY_SECONDS = 3
 URGENT_PRIORITY = 4
 MAX_AGE_SECONDS = 86_400
-MAX_WAITING = 500
+MAX_WAITING, AT_ONCE = 500, 25
 
 
 class Acknowledger:
@@ -28,12 +28,14 @@ class Acknowledger:
 
     def due(self) -> list[Message]:
         index, now = self._link.index, asyncio.get_running_loop().time()
-        while (room := MAX_WAITING - len(self._waiting)) and self._seen_seq < (last := index.last_seq()):
+        # A little at a time, since the caller has other work. It calls again soon.
+        if (room := min(MAX_WAITING - len(self._waiting), AT_ONCE)) and self._seen_seq < (last := index.last_seq()):
             fresh = conversations.unanswered(index, self._address, self._seen_seq, last, room)
             self._seen_seq = fresh[-1].seq if len(fresh) == room else last
             for message in filter(self._calls_for_one, fresh):
                 self._waiting[message.id] = message, now + DELAY_SECONDS * (message.priority < URGENT_PRIORITY)
-        ready = [self._waiting.pop(key)[0] for key, (_, at) in list(self._waiting.items()) if at <= now]
+        due = [key for key, (_, at) in self._waiting.items() if at <= now]
+        ready = [self._waiting.pop(key)[0] for key in due[:AT_ONCE]]
         return [message for message in ready if not conversations.sent_about(index, self._address, message)]
 
     def _calls_for_one(self, message: Message) -> bool:

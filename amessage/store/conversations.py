@@ -15,6 +15,7 @@ from amessage.store.selecting import Selection
 
 MAX_THREAD_MESSAGES = 10_000
 _ADDRESSED = "EXISTS (SELECT 1 FROM parties WHERE message = m.seq AND address = ? AND received)"
+_REPLIES = f"m.reference_id = ? AND {_ADDRESSED} AND (? OR m.sender IN (SELECT value FROM json_each(?)))"
 _IN_ORDER = "ORDER BY m.slot, t.position IS NULL, t.position, m.seq"
 _ANSWERED_BY = f"""
     EXISTS (SELECT 1 FROM messages a JOIN parties p ON p.message = a.seq AND p.address = m.sender AND p.received
@@ -37,14 +38,17 @@ class Debt:
 
 def replies(index: Index, viewer: str, message: Message, after: int = 0) -> list[Message]:
     """What its recipients sent back, in ledger order. Anyone may reply to a broadcast."""
-    condition = f"""
-        m.reference_id = ? AND m.seq > ? AND {_ADDRESSED} AND (? OR m.sender IN (SELECT value FROM json_each(?)))
-        {_IN_ORDER} LIMIT {MAX_THREAD_MESSAGES}
-    """
-    anyone = message.topic is not None
-    return queries.where(
-        index, viewer, condition, [message.message_id, after, message.sender, anyone, json.dumps(message.recipients)]
-    )
+    condition = f"{_REPLIES} AND m.seq > ? {_IN_ORDER} LIMIT {MAX_THREAD_MESSAGES}"
+    return queries.where(index, viewer, condition, [*_replying_to(message), after])
+
+
+def count_replies(index: Index, message: Message) -> int:
+    query = f"SELECT count(*) FROM messages m WHERE {_REPLIES} AND type IS NOT 'ack'"
+    return int(index.value(query, _replying_to(message)))
+
+
+def _replying_to(message: Message) -> list[object]:
+    return [message.message_id, message.sender, message.topic is not None, json.dumps(message.recipients)]
 
 
 def answers(index: Index, viewer: str, request: Message) -> dict[str, Message]:
@@ -54,11 +58,6 @@ def answers(index: Index, viewer: str, request: Message) -> dict[str, Message]:
         if reply.type in ANSWERS:
             first.setdefault(reply.sender, reply)
     return first
-
-
-def count_replies(index: Index, message: Message) -> int:
-    query = f"SELECT count(*) FROM messages m WHERE reference_id = ? AND type IS NOT 'ack' AND {_ADDRESSED}"
-    return int(index.value(query, [message.message_id, message.sender]))
 
 
 def parent(index: Index, viewer: str, message: Message) -> Message | None:

@@ -34,7 +34,8 @@ def plain_terms(terms: str | None) -> str | None:
 
 
 def least_lamports(lamports: int) -> int:
-    return lamports - lamports % 10 ** max(len(str(lamports)) - 2, 0)  # type: ignore[no-any-return]
+    """Its first four bits, so amounts within about a tenth of each other share a kind."""
+    return lamports >> (dropped := max(lamports.bit_length() - 4, 0)) << dropped
 
 
 def status_of(index: Index, envelope: Json | None, sender: str, message_id: str, recipients: list[str]) -> str | None:
@@ -103,8 +104,16 @@ def _restate(index: Index, seq: int, status: str) -> None:
         )
 
 
-def add_words(index: Index) -> None:
-    """Once for a whole batch: the full-text index is several times slower a row at a time."""
-    if (newest := index.last_seq()) > (done := index.setting("searchable_through")):
+def finish(index: Index) -> None:
+    """Count the new messages and index their words, which is several times slower a row at a time."""
+    if (newest := index.last_seq()) > (done := index.setting("filed_through")):
         index.run("INSERT INTO messages_fts (rowid, words) SELECT seq, words FROM message_words WHERE seq > ?", [done])
-        index.set("searchable_through", newest)
+        index.set("messages", index.count() + index.count_between(done, newest))
+        index.set("filed_through", newest)
+
+
+def remove_sealed(index: Index, seq: int) -> None:
+    """It has no words."""
+    index.run("DELETE FROM parties WHERE message = ?", [seq])
+    index.run("DELETE FROM messages WHERE seq = ?", [seq])
+    index.set("messages", index.count() - (seq <= index.setting("filed_through")))

@@ -66,6 +66,13 @@ class Index(Database):
     def last_seq(self) -> int:
         return int(self.value("SELECT max(seq) FROM messages") or 0)
 
+    def count(self) -> int:
+        """Of messages. It is kept, since counting a million takes a tenth of a second."""
+        return int(self.setting("messages"))
+
+    def count_between(self, after_seq: int, last_seq: int) -> int:
+        return int(self.value("SELECT count(*) FROM messages WHERE seq > ? AND seq <= ?", [after_seq, last_seq]))
+
     def cursor(self, address: str) -> Cursor | None:
         text = self.value("SELECT cursor FROM cursors WHERE address = ?", [address])
         return msgspec.json.decode(text, type=Cursor) if text else None

@@ -83,7 +83,7 @@ class Ingest:
         self._index.run(query, [str(observed.signers[0]), read(observed).effects, row["seq"]])
 
     def finish_batch(self) -> None:
-        filing.add_words(self._index)
+        filing.finish(self._index)
         if self._kept_chunks:
             chunks.evict(self._index)
             self._kept_chunks = False
@@ -98,8 +98,7 @@ class Ingest:
         """It arrives anew, so a cursor that passed it while it was sealed still gets it."""
         for (blob,) in self._index.rows("DELETE FROM parcels WHERE message = ? RETURNING arrival", [message]):
             arrival = codec.load(blob, Arrival)
-            self._index.run("DELETE FROM parties WHERE message = ?", [message])
-            self._index.run("DELETE FROM messages WHERE seq = ?", [message])
+            filing.remove_sealed(self._index, message)
             self._credit(arrival, None)
             self._accept(arrival)
 

@@ -78,7 +78,7 @@ class Message:
     recipients: list[str]
     topic: str | None
     status: str | None
-    """A request's is `unanswered`, `answered` or `refunded`. Any other message's is its `content.status`."""
+    """A request's is `unanswered`, `answered` or `refunded`. Any other's is its sender's `content.status`."""
     envelope: Json | None
     """None if it is sealed for keys that this home lacks."""
     slot: int

@@ -31,11 +31,6 @@ _MESSAGES = "messages m JOIN transactions t ON t.seq = m.last_transaction"
 LOAD_AT_ONCE = 10  # Each may hold 2 MiB.
 
 
-def count(index: Index, *between: int) -> int:
-    """Of all messages, or of those after one seq and up to another."""
-    return int(index.value("SELECT count(*) FROM messages" + " WHERE seq > ? AND seq <= ?" * bool(between), between))
-
-
 def select(index: Index, selection: Selection) -> list[Message]:
     return list(load(index, selection.owners, seqs(index, selection)))
 
@@ -44,7 +39,7 @@ def load(index: Index, viewers: Sequence[str], wanted: Sequence[int]) -> Iterato
     """In the order given."""
     query = f"SELECT {_COLUMNS} FROM json_each(?) wanted CROSS JOIN {_MESSAGES} WHERE m.seq = wanted.value"
     for start in range(0, len(wanted), LOAD_AT_ONCE):
-        for row in index.rows(query, [json.dumps(wanted[start : start + LOAD_AT_ONCE])]):
+        for row in index.rows(query, [json.dumps(list(wanted[start : start + LOAD_AT_ONCE]))]):
             yield _message(index, row, viewers)
 
 

@@ -3,8 +3,9 @@
 import json
 import re
 import sqlite3
+from array import array
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 from amessage.errors import UsageError
@@ -14,7 +15,8 @@ from amessage.store.index import LAST, Index
 
 Direction = Literal["sent", "received"]
 MAX_SEARCH_CHARACTERS = 1000
-BY_SLOT = "p.slot > -1"
+PAGE_ROWS = 10_000
+BY_SLOT = "p.received >= 0"
 """Lets a query use the index `parties_by_slot`."""
 
 # What we sent has no position or time until it is listed, and is the newest until then.
@@ -58,17 +60,28 @@ class _Side(NamedTuple):
     broadcasts_only: bool = False
 
 
-def seqs(index: Index, selection: Selection) -> list[int]:
+def seqs(index: Index, selection: Selection) -> Sequence[int]:
     """The latest `limit` in ledger order. With `after` the next, and with `words` the latest, in order of arrival."""
+    found, backwards = array("q"), selection.after is None
+    while size := min((selection.limit or LAST) - len(found), PAGE_ROWS):
+        edge: dict[str, Any] = {"before" if backwards else "after": found[-1]} if found else {}
+        page = _page(index, replace(selection, limit=size, **edge))
+        found.extend(reversed(page) if backwards else page)
+        if len(page) < size:
+            break
+    return found[::-1] if backwards else found
+
+
+def _page(index: Index, selection: Selection) -> list[int]:
     parameters = _parameters(index, selection)
     find = _latest if selection.after is None and selection.words is None else _by_arrival
     places: dict[int, list[int]] = {}
     for side in _sides(selection):
         own = {"address": side.address, "senders": json.dumps(side.senders)}
-        for seq, *place in find(index, selection, _conditions(selection, side), parameters | own):
+        for seq, *place in find(index, selection, side, parameters | own):
             places[seq] = place or [seq]
     ordered = sorted(places, key=places.__getitem__)
-    return ordered[-selection.limit :] if selection.after is None else ordered[: selection.limit or None]
+    return ordered[-selection.limit :] if selection.after is None else ordered[: selection.limit]
 
 
 def slots_between(index: Index, since: int, until: int) -> tuple[int, int]:
@@ -111,7 +124,6 @@ def _parameters(index: Index, selection: Selection) -> dict[str, Any]:
         "words": None if selection.words is None else _full_text_query(selection.words),
         # Each side has its own query. Without one end for all, a cursor could pass a row that came in between.
         "last": index.last_seq(),
-        "limit": selection.limit or -1,
     }
 
 
@@ -130,8 +142,8 @@ def _sides(selection: Selection) -> Iterator[_Side]:
         yield _Side(selection.peer, "received", selection.owners)
 
 
-def _conditions(selection: Selection, side: _Side) -> str:
-    """On `parties p`."""
+def _conditions(selection: Selection, side: _Side, *, leading: bool) -> str:
+    """On `parties p`. They either lead to the rows, through an index, or check rows that were found another way."""
     priced = (selection.min_lamports, selection.max_lamports) != (0, LAMPORTS)
     wanted = {
         f"direction IN ('{side.direction}', 'both')": side.direction,
@@ -142,9 +154,11 @@ def _conditions(selection: Selection, side: _Side) -> str:
         **{f"{name} = :{name}": getattr(selection, name) for name in ("type", "action", "terms", "status")},
     }
     kinds = " AND ".join(sql for sql, is_wanted in wanted.items() if is_wanted)
+    by_kind = kinds and leading
     conditions = {
-        f"p.address = :address AND {BY_SLOT}": not kinds,
-        f"p.kind IN (SELECT id FROM kinds WHERE address = :address AND {kinds})": kinds,
+        f"p.address = :address AND {BY_SLOT}": not by_kind,
+        f"p.kind IN (SELECT id FROM kinds WHERE address = :address AND {kinds})": by_kind,
+        f"EXISTS (SELECT 1 FROM kinds WHERE id = p.kind AND {kinds})": kinds and not leading,
         "p.received AND p.sender IN (SELECT value FROM json_each(:senders))": side.senders is not None,
         "p.lamports BETWEEN :min_lamports AND :max_lamports": priced,
         "p.message <= :last": True,
@@ -152,33 +166,34 @@ def _conditions(selection: Selection, side: _Side) -> str:
     return " AND ".join(sql for sql, is_wanted in conditions.items() if is_wanted)
 
 
-def _latest(index: Index, selection: Selection, conditions: str, parameters: dict[str, Any]) -> list[sqlite3.Row]:
-    """First the page's oldest slot, from the index alone. Only then the order within slots."""
-    filed = "by_sender" if ":senders" in conditions else "by_kind" if "p.kind" in conditions else "by_slot"
-    parties = f"parties p INDEXED BY parties_{filed}"
-    oldest_slot = selection.limit and index.value(
-        f"SELECT slot FROM {parties} WHERE {conditions} AND slot BETWEEN :first_slot AND min(:last_slot, :edge_0 - 1) "
-        "ORDER BY slot DESC LIMIT 1 OFFSET :limit - 1",
+def _latest(index: Index, selection: Selection, side: _Side, parameters: dict[str, Any]) -> list[sqlite3.Row]:
+    """The index knows only slots. So it gives the page's, and those slots are then read in full and put in order."""
+    leading = _conditions(selection, side, leading=True)
+    filed = "by_sender" if side.senders is not None else "by_slot" if BY_SLOT in leading else "by_kind"
+    return index.rows(
+        f"""
+        WITH page AS (
+            SELECT slot FROM parties p INDEXED BY parties_{filed}
+            WHERE {leading} AND slot BETWEEN :first_slot AND min(:last_slot, :edge_0 - 1)
+            ORDER BY slot DESC LIMIT :limit
+        )
+        SELECT m.seq, {_PLACE} FROM parties p INDEXED BY parties_by_slot {_JOINED}
+        WHERE p.slot IN (SELECT slot FROM page UNION SELECT :edge_0) AND {_conditions(selection, side, leading=False)}
+        AND {_IN_TIME} AND ({_PLACE}) < (:edge_0, :edge_1, :edge_2, :edge_3)
+        ORDER BY 2 DESC, 3 DESC, 4 DESC, 5 DESC LIMIT :limit
+        """,
         parameters,
     )
-    return index.rows(
-        f"""
-        SELECT m.seq, {_PLACE} FROM {parties} {_JOINED}
-        WHERE {conditions} AND p.slot BETWEEN :first_slot AND min(:last_slot, :edge_0) AND {_IN_TIME}
-        AND ({_PLACE}) < (:edge_0, :edge_1, :edge_2, :edge_3) ORDER BY 2 DESC, 3 DESC, 4 DESC, 5 DESC LIMIT :limit
-        """,
-        parameters | {"first_slot": oldest_slot or parameters["first_slot"]},
-    )
 
 
-def _by_arrival(index: Index, selection: Selection, conditions: str, parameters: dict[str, Any]) -> list[sqlite3.Row]:
+def _by_arrival(index: Index, selection: Selection, side: _Side, parameters: dict[str, Any]) -> list[sqlite3.Row]:
     source = "messages s" if selection.words is None else "messages_fts(:words) s"
-    conditions = conditions.replace("p.kind", "+p.kind")  # Checked for each message, and not used to find them.
     return index.rows(
         f"""
-        SELECT s.rowid FROM {source} CROSS JOIN parties p ON p.message = s.rowid AND p.address = :address {_JOINED}
+        SELECT s.rowid FROM {source} CROSS JOIN parties p ON p.message = s.rowid {_JOINED}
         WHERE s.rowid > coalesce(:after, 0) AND s.rowid < coalesce(:before, {LAST}) AND {_IN_TIME}
-        AND {conditions} ORDER BY s.rowid {"DESC" if selection.after is None else ""} LIMIT :limit
+        AND {_conditions(selection, side, leading=False)}
+        ORDER BY s.rowid {"DESC" if selection.after is None else ""} LIMIT :limit
         """,
         parameters,
     )

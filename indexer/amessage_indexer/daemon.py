@@ -16,7 +16,6 @@ from amessage.agent.selling.presence import lock_path
 from amessage.agent.session import Link, Session
 from amessage.chain.rpc import ClusterChanged
 from amessage.errors import AMessageError, NodeError
-from amessage.store import queries
 from amessage.store.files import exclusive
 from amessage.store.home import Identity
 from amessage_indexer.aea import setup
@@ -178,7 +177,7 @@ class Daemon:
         """Returns the sending that is due."""
         link, arrived = self.link, 0
         if (newest := link.index.last_seq()) != self._seen_seq:
-            arrived, self._seen_seq = queries.count(link.index, self._seen_seq, newest), newest
+            arrived, self._seen_seq = link.index.count_between(self._seen_seq, newest), newest
         # Mail is not delivered until its escrow's program is checked, or its file would show no price.
         bridges = [] if running and link.index.is_catching_up() else self._current_bridges()
         owners = [self.session.address] if self.session.was_named else self.own_addresses()

@@ -11,7 +11,6 @@ from amessage.agent.session import Session
 from amessage.errors import AMessageError, NodeError
 from amessage.protocol.amounts import moment
 from amessage.protocol.canonical import Json
-from amessage.store import queries
 from amessage.store.files import exclusive
 from amessage.store.index import Index
 from amessage_indexer.daemon import LOCK_NAME, WATCHED_SETTING, Daemon
@@ -44,7 +43,7 @@ async def status(session: Session, offline: bool = False) -> Json:
     index = session.index_of(session.last_genesis())
     own = [named.address for named in session.keys.list()] + ([session.address] if session.outside_key else [])
     others = {*session.home.config.watched, *json.loads(index.setting(WATCHED_SETTING) or "[]")} - set(own)
-    shown = {"index": str(index.path), "running": _is_running(index), "messages": queries.count(index)}
+    shown = {"index": str(index.path), "running": _is_running(index), "messages": index.count()}
     return shown | progress(index, own, list(others), tip_slot)
 
 
@@ -71,7 +70,7 @@ async def rescan(session: Session, since: str | None) -> Json:
         raise AMessageError("unknown_cluster", description, "Choose a node of your own cluster with --url.")
     seen_seq = link.index.last_seq()
     await link.reader.rescan(followed, since_time)
-    return {**await status(session), "recovered": queries.count(link.index, seen_seq, link.index.last_seq())}
+    return {**await status(session), "recovered": link.index.count_between(seen_seq, link.index.last_seq())}
 
 
 async def rebuild(session: Session, watch: Sequence[str]) -> Json:

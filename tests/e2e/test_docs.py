@@ -31,7 +31,8 @@ def test_the_readme(cli, tmp_path):
     assert "0.004 SOL charged, 0.006 SOL refunded" in output
     assert len(list(tmp_path.glob("inbox/.aea/message-*.json"))) == 1
 
-    assert "one at a time" in run(cli("reader"), tmp_path, "bash", "-euc", blocks("README.md", "sh")[3])
+    assert "one at a time" in run(cli("reader"), tmp_path, "bash", "-euc", blocks("README.md", "sh")[4])
+    assert "agrees with the chain" in run(cli("reader"), tmp_path, "bash", "-euc", blocks("docs/history.md", "sh")[0])
 
     user, (seller, buyer) = cli("reader"), blocks("README.md", "python")
     user("keys", "new", "translator")

@@ -10,7 +10,7 @@ import sqlite_utils
 from datasette.app import Datasette
 
 from amessage import AsyncClient, Home
-from amessage.store import accounts, backups
+from amessage.store import accounts, backups, filing
 from amessage.store.index import LAST, Index
 from amessage.store.journal import Journal
 from tests.support import ROOT, blocks
@@ -53,6 +53,9 @@ async def test_its_mail_is_whole_and_filed_as_new_mail_is(kept, tmp_path):
 
     index = client.index_of(shown["genesis"])
     index.check()
+    assert index.count() == index.value("SELECT count(*) FROM messages") == 9
+    filed = index.rows("SELECT lamports, least_lamports FROM parties JOIN kinds ON id = kind")
+    assert len(filed) == 19 and all(filing.least_lamports(lamports) == least for lamports, least in filed)
     total = accounts.books(index, accounts.Period(client.address, 0, LAST)).total
     assert total.change_lamports == shown["lamports"]
     (tmp_path / "new").mkdir()

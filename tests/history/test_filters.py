@@ -99,6 +99,7 @@ async def test_a_requests_status_does_not_depend_on_the_order_of_arrival(pair, c
         ("request", "answered"),
         ("response", "completed"),
     ]
+    assert index.count() == 2
     # A stranger who was not asked cannot answer.
     second = await alice.send(bob.address, "Ping again")
     await alice.send("alice", envelope={"messageType": "response", "referenceId": second.message_id})

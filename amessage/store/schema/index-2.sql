@@ -29,10 +29,13 @@ CREATE TABLE kinds ( -- Each mix of filterable values that an address's mail has
     status TEXT NOT NULL,
     broadcast INTEGER NOT NULL,
     opens INTEGER NOT NULL, -- It refers to no other message.
-    least_lamports INTEGER NOT NULL, -- The amount, cut to two digits.
+    least_lamports INTEGER NOT NULL, -- The amount, cut to its first four bits.
     UNIQUE (address, direction, type, action, terms, status, broadcast, opens, least_lamports)
 );
 
+-- Only a query that repeats this condition can use it. The planner would take it for "one row an address" in any join.
+DROP INDEX parties_by_slot;
+CREATE INDEX parties_by_slot ON parties (address, slot) WHERE received >= 0;
 ALTER TABLE parties ADD COLUMN sender TEXT;
 ALTER TABLE parties ADD COLUMN lamports INTEGER NOT NULL DEFAULT 0; -- Paid, deposited or charged. A recipient's own share.
 ALTER TABLE parties ADD COLUMN kind INTEGER REFERENCES kinds (id);
@@ -121,7 +124,10 @@ CREATE TEMP VIEW sorted_parties AS
 SELECT message, address, iif(NOT received, 'sent', iif(address = m.sender, 'both', 'received')) AS direction,
     coalesce(type, '') AS type, substr(coalesce(action, ''), 1, 256) AS action, coalesce(terms, '') AS terms,
     coalesce(status, '') AS status, topic IS NOT NULL AS broadcast, reference_id IS NULL AS opens,
-    CAST(substr(substr(lamports, 1, 2) || '00000000000000000', 1, length(lamports)) AS INTEGER) AS least_lamports
+    (
+        WITH cut(bits) AS (SELECT 0 UNION ALL SELECT bits + 1 FROM cut WHERE lamports >> bits > 15)
+        SELECT lamports >> max(bits) << max(bits) FROM cut
+    ) AS least_lamports
 FROM parties JOIN messages m ON m.seq = message;
 INSERT INTO kinds
 SELECT DISTINCT NULL, address, direction, type, action, terms, status, broadcast, opens, least_lamports FROM sorted_parties;
@@ -129,14 +135,12 @@ UPDATE parties SET kind = (
     SELECT id FROM sorted_parties s NATURAL JOIN kinds WHERE s.message = parties.message AND s.address = parties.address
 );
 DROP VIEW sorted_parties;
--- Only a query that repeats this condition can use it. The planner would take it for "one row an address" in any join.
-DROP INDEX parties_by_slot;
-CREATE INDEX parties_by_slot ON parties (address, slot) WHERE slot > -1;
 CREATE INDEX parties_by_kind ON parties (kind, slot, lamports);
 CREATE INDEX parties_by_sender ON parties (sender, kind, slot, lamports) WHERE received;
 
 INSERT INTO messages_fts (rowid, words) SELECT seq, words FROM message_words;
-INSERT INTO settings SELECT 'searchable_through', coalesce(max(seq), 0) FROM messages;
+INSERT INTO settings SELECT 'filed_through', coalesce(max(seq), 0) FROM messages;
+INSERT INTO settings SELECT 'messages', count(*) FROM messages;
 
 -- A transaction that proved itself, or that we sent, has one payer and only the instructions that we store.
 UPDATE transactions SET fee_payer = known.payer, effects = 'transfers' FROM (

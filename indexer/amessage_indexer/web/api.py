@@ -192,10 +192,13 @@ class Api:
 
 
 def _listing(request: web.Request, messages: Iterable[Json], **rest: object) -> web.Response:
+    return json_response({"messages": [as_asked(request, each) for each in messages], **rest})
+
+
+def as_asked(request: web.Request, shown: Json) -> Json:
     """A page that reads a list again at every change has no use for megabytes of envelopes."""
-    if request.query.get("brief") in ("1", "true"):
-        messages = ({name: value for name, value in each.items() if name != "envelope"} for each in messages)
-    return json_response({"messages": list(messages), **rest})
+    is_brief = request.query.get("brief") in ("1", "true")
+    return {name: value for name, value in shown.items() if name != "envelope" or not is_brief}
 
 
 def _filled(messages: Iterable[Message]) -> list[Message]:

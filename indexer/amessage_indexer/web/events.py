@@ -11,7 +11,7 @@ from aiohttp import web
 from amessage.errors import AMessageError
 from amessage.store import queries, selecting
 from amessage_indexer.daemon import Daemon
-from amessage_indexer.web.api import Api
+from amessage_indexer.web.api import Api, as_asked
 from amessage_indexer.web.monitoring import Monitor
 from amessage_indexer.web.replies import whole_number
 
@@ -50,7 +50,9 @@ class Events:
                     for message in (
                         list(queries.load(link.index, selection.owners, [seq])) if self._is_current(link) else ()
                     ):
-                        await response.write(b"id: %d\n%s" % (seq, _event("message", self._api.shown(message))))
+                        await response.write(
+                            b"id: %d\n%s" % (seq, _event("message", as_asked(request, self._api.shown(message))))
+                        )
                 after = max([newest * (len(due) < BATCH_MESSAGES), *due])
                 if time.monotonic() - status_at >= STATUS_SECONDS and self._is_current(link):
                     status_at = time.monotonic()

@@ -17,7 +17,6 @@ from amessage.errors import AMessageError
 from amessage.protocol.canonical import Json
 from amessage.protocol.envelope import topic_address
 from amessage.protocol.talk import SERVICES_TOPIC
-from amessage.store import queries
 from amessage_indexer import maintenance
 from amessage_indexer.daemon import Daemon
 from amessage_indexer.web.replies import json_response
@@ -42,7 +41,6 @@ class Monitor:
     def __init__(self, daemon: Daemon) -> None:
         self._daemon = daemon
         self._clock_ahead_seconds = 0.0
-        self._counted: tuple[object, int, int] = None, 0, 0
         self._registry = CollectorRegistry()
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
@@ -99,18 +97,11 @@ class Monitor:
             "trouble": trouble,
             "healthy": not trouble and lag_seconds is not None and lag_seconds < HEALTHY_LAG_SECONDS,
             "chain_time": round(self.chain_time, 1),
-            "messages": self._count(),
+            "messages": link.index.count(),
             "last_seq": link.index.last_seq(),
             "version": f"{link.index.last_seq()}.{listed}.{shown['pending_transactions']}",
             **shown,
         }
-
-    def _count(self) -> int:
-        """Counting a large store takes a while, so it is counted again only when it has changed."""
-        index = self._daemon.link.index
-        if self._counted[:2] != (index, index.last_seq()):
-            self._counted = index, index.last_seq(), queries.count(index)
-        return self._counted[2]
 
     async def _status(self, _: web.Request) -> web.Response:
         return json_response(self.status())

@@ -59,4 +59,4 @@ export async function download(path, parameters) {
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
-export const openEvents = (of) => new EventSource(`/api/events${queryString({ of, token })}`);
+export const openEvents = (of) => new EventSource(`/api/events${queryString({ of, token, brief: 1 })}`);
