@@ -1,58 +1,91 @@
 """A new store reads paid, sealed messages, one to a transaction."""
 
 import asyncio
+import itertools
 import json
-import sqlite3
+import statistics
+import time
 from base64 import b64encode
-from contextlib import closing
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 
-from solana.rpc.async_api import AsyncClient as StockClient
-from solana.rpc.commitment import Confirmed
-from solders.hash import Hash
-from solders.keypair import Keypair
-from solders.signature import Signature
+import aiohttp
+from aiohttp import web
 
 from amessage import AsyncClient
 from amessage.agent.sending import plan_send
-from amessage.protocol import body, frame, layout, sealing
-from amessage.protocol.records import MEMO_PROGRAMS, Parcel
-from benchmarks.stage import CountingHttp, Stage, report, timed
+from amessage.protocol import layout
+from amessage_localnet.faults.throttle import WINDOW_SECONDS, Throttle
+from benchmarks.crawlers import Crawler
+from benchmarks.stage import Stage, judge, report, timed
 
 PRICE_LAMPORTS = 1000
-CRAWLER_CALLS_AT_ONCE = 16
+RUNS = 3
+SAMPLED_WINDOWS = 4
 
 
 async def measure(stage: Stage) -> None:
-    alice, bob, count = await stage.agent("alice"), await stage.agent("bob"), stage.messages
-    await _fill(stage, alice, bob)
-    bob.keys.export("bob", key_file := stage.folder / "bob.json")
+    alice, count, numbers = await stage.agent("alice"), stage.sizes.messages, itertools.count()
+    bob, few = await stage.agent("bob"), await stage.agent("few")
+    for client, size in (bob, count), (few, count // 10):
+        await _fill(stage, alice, client, size)
+        client.keys.export(name := client.home.path.name, stage.folder / f"{name}.json")
+    link = await bob.link()
 
-    transport = CountingHttp()
-    stage.cleanup.push_async_callback(transport.close)
-    fresh = await stage.client("fresh", keypair=key_file, transport=transport)
-    ours, _ = await timed(fresh.sync())
-    assert sum(message.paid_lamports for message in await fresh.inbox(limit=0, offline=True)) == count * PRICE_LAMPORTS
-    fetches = transport.calls["getTransaction"]
-    report(
-        f"{count:,} messages, SDK",
-        f"{count / ours:6,.0f}/s  {transport.calls.total()} calls, {fetches} for the airdrop",
-    )
+    async def ours(url: str = stage.url) -> tuple[float, int]:
+        fresh = await stage.client(f"fresh{next(numbers)}", keypair=stage.folder / "bob.json", url=url)
+        seconds, _ = await timed(fresh.sync())
+        assert (await fresh.link()).index.value("SELECT sum(lamports) FROM money") == count * PRICE_LAMPORTS
+        return seconds, (await fresh.link()).node.calls.total()
 
-    seconds = await stage.python("daemon", "-m", "amessage", "indexer", "run", "--once", "-k", str(key_file))
-    report("the same, `indexer run --once` with start-up", f"{count / seconds:6,.0f}/s")
+    def crawler(url: str = stage.url) -> Crawler:
+        made = Crawler(url, bob.identity.key, link.genesis, stage.folder / f"crawler{next(numbers)}.db")
+        stage.cleanup.callback(made.database.close)
+        return made
 
-    with closing(sqlite3.connect(stage.folder / "crawler.db")) as database:
-        seconds, calls = await timed(_crawl(stage.url, bob.identity.key, (await bob.link()).genesis, database))
-        assert database.execute("SELECT sum(lamports) FROM messages").fetchone() == (count * PRICE_LAMPORTS,)
-    report("baseline: a getTransaction crawler on solana-py", f"{count / seconds:6,.0f}/s  {calls:,} calls")
-    report("aMessage against the crawler", f"{seconds / ours:6.1f}x")
+    async def theirs(way: str, *arguments: object) -> tuple[float, int]:
+        seconds, _ = await timed(getattr(baseline := crawler(), way)(*arguments))
+        assert baseline.lamports == count * PRICE_LAMPORTS
+        return seconds, baseline.calls
+
+    ways = {
+        f"{count:,} messages into SQLite, SDK": ours,
+        "baseline: solana-py, 16 getTransaction at a time": lambda: theirs("one_by_one"),
+        "baseline: raw batches of 100, 4 at a time": lambda: theirs("in_batches"),
+        "floor: the listing, signatures and decryption alone": lambda: theirs("bare", link.node),
+    }
+    runs = [[await way() for way in ways.values()] for _ in range(RUNS)]
+    rates = [count / statistics.median(run[at][0] for run in runs) for at in range(len(ways))]
+    for label, rate, (_, calls) in zip(ways, rates, runs[0], strict=True):
+        report(label, f"{rate:6,.0f}/s" + f"  {calls:,} calls" * bool(calls))
+    judge("RPC calls", runs[0][0][1], at_most=30)
+    judge("times the faster crawler", rates[0] / max(rates[1:3]), at_least=5)
+    judge("share of the bare rate", rates[0] / rates[3], at_least=2 / 3)
+
+    async with _throttled(stage.url) as url:
+        seconds, _ = await ours(url)
+    async with _throttled(stage.url) as url:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(
+                (slow := crawler(url)).one_by_one(), (SAMPLED_WINDOWS + count // 10_000) * WINDOW_SECONDS - 1
+            )
+    # Counting only whole windows, and leaving out its listing, flatters it.
+    their_seconds = count / (slow.messages / SAMPLED_WINDOWS / WINDOW_SECONDS)
+    report("at 10 calls in 10 s for each history method", f"{seconds:.1f} s")
+    report(f"baseline: solana-py, scaled up from its first {slow.messages}", f"{their_seconds:,.0f} s")
+    judge("times faster when throttled", their_seconds / seconds, at_least=100)
+
+    for name, size in ("few", count // 10), ("bob", count):
+        command = "-m", "amessage", "indexer", "run", "--once", "-k", str(stage.folder / f"{name}.json")
+        seconds, megabytes = await stage.footprint(f"daemon-{name}", *command)
+        report(f"`indexer run --once`, {size:,} messages", f"{seconds:.2f} s, {megabytes:.0f} MB")
 
 
-async def _fill(stage: Stage, alice: AsyncClient, bob: AsyncClient) -> None:
+async def _fill(stage: Stage, alice: AsyncClient, bob: AsyncClient, count: int) -> None:
     """Past the outbox, which would put several messages in each transaction."""
     node = (await alice.link()).node
-    for start in range(0, stage.messages, 200):
-        texts = [stage.prose(200) for _ in range(min(200, stage.messages - start))]
+    for start in range(0, count, 200):
+        texts = [stage.prose(200) for _ in range(min(200, count - start))]
         orders = [await plan_send(alice, bob.address, text, pay="0.000001") for text in texts]
         blockhash = (await node.blockhash()).value.blockhash
         signed = [layout.sign(order.drafts[0], blockhash, alice.identity.key) for order in orders]
@@ -64,34 +97,21 @@ async def _fill(stage: Stage, alice: AsyncClient, bob: AsyncClient) -> None:
     await asyncio.sleep(2)
 
 
-async def _crawl(url: str, key: Keypair, genesis: Hash, database: sqlite3.Connection) -> int:
-    """It decrypts, checks the envelope's signature and stores, as we do. For the rest it trusts the node."""
-    database.execute("CREATE TABLE messages (signature TEXT PRIMARY KEY, envelope TEXT, lamports INTEGER)")
-    secret, calls = sealing.secret_key(key), 0
-    todo: list[Signature] = []
-    async with StockClient(url, commitment=Confirmed) as client:
-        before = None
-        while rows := (await client.get_signatures_for_address(key.pubkey(), before=before)).value:
-            todo += [row.signature for row in rows if row.memo and not row.err]
-            before, calls = rows[-1].signature, calls + 1
-        calls += 1 + len(todo)
+@asynccontextmanager
+async def _throttled(url: str) -> AsyncIterator[str]:
+    """The same node, behind a public one's rate limits."""
+    throttle = Throttle(time.monotonic)
 
-        async def work() -> None:
-            while todo:
-                reply = await client.get_transaction(
-                    signature := todo.pop(), "base64", max_supported_transaction_version=1
-                )
-                fetched = reply.value.transaction
-                keys, steps = fetched.transaction.message.account_keys, fetched.transaction.message.instructions
-                found = frame.from_memos(step.data for step in steps if keys[step.program_id_index] in MEMO_PROGRAMS)
-                parcel: Parcel = found.draft.records[0]
-                plain = sealing.unseal(parcel.data, sealing.unwrap(parcel.wraps, 1, secret))
-                envelope, at = body.unpack(plain, keys[0], parcel.targets, genesis), keys.index(key.pubkey())
-                lamports = fetched.meta.post_balances[at] - fetched.meta.pre_balances[at]
-                database.execute(
-                    "INSERT INTO messages VALUES (?, ?, ?)", (str(signature), json.dumps(envelope), lamports)
-                )
+    async def relay(request: web.BaseRequest) -> web.Response:
+        if seconds := throttle.wait_seconds("", json.loads(call := await request.read())["method"]):
+            return web.Response(status=429, headers={"Retry-After": str(seconds)})
+        reply = await http.post(url, data=call, headers={"Content-Type": "application/json"})
+        return web.Response(body=await reply.read(), content_type="application/json")
 
-        await asyncio.gather(*(work() for _ in range(CRAWLER_CALLS_AT_ONCE)))
-    database.commit()
-    return calls
+    async with aiohttp.ClientSession() as http:
+        await (runner := web.ServerRunner(web.Server(relay))).setup()
+        await web.TCPSite(runner, "127.0.0.1", 0).start()
+        try:
+            yield f"http://127.0.0.1:{runner.addresses[0][1]}"
+        finally:
+            await runner.cleanup()

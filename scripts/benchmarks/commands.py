@@ -3,9 +3,10 @@
 import asyncio
 import statistics
 
-from benchmarks.stage import Stage, report
+from benchmarks.stage import Stage, judge, report
 
-RUNS = 9
+RUNS = 15
+JUDGED = "--help", "address", "history --offline"
 
 
 async def measure(stage: Stage) -> None:
@@ -17,7 +18,9 @@ async def measure(stage: Stage) -> None:
 
     floor = await median_ms("-c", "import typer, solders")
     report("floor: a Python that imports typer and solders", f"{floor:4.0f} ms")
-    for command in "--help", "address", "history --offline", "history", "balance", "send ADDRESS hello --pay 0.001":
+    for command in *JUDGED, "history", "balance", "send ADDRESS hello --pay 0.001":
         took = await median_ms("-m", "amessage", *command.replace("ADDRESS", bob.address).split())
         report(f"amessage {command}", f"{took:4.0f} ms  {took / floor:.1f}x")
+        if command in JUDGED:
+            judge(f"{command}, times the floor", took / floor, at_most=3)
     report("amessage demo, on its own chain", f"{await stage.python('alice', '-m', 'amessage', 'demo'):4.1f} s")

@@ -18,7 +18,7 @@ from amessage.protocol.reading import Post
 from amessage.protocol.records import Parcel
 from amessage.store.index import Index
 from amessage.store.ingest import Arrival, Ingest
-from benchmarks.stage import PARAGRAPHS, Stage, peak_megabytes, report, timed
+from benchmarks.stage import PARAGRAPHS, Stage, judge, peak_megabytes, report, timed
 
 DAYS, PEERS, RUNS = 90, 1000, 5
 RARE_WORD = "xylocarp"
@@ -41,9 +41,15 @@ def _letters(me: Pubkey, peers: list[Pubkey], chance: random.Random, usual_share
             yield answerer, asker, 0, {**fields, "content": answer}
 
 
-def fill(index: Index, me: Pubkey, peers: list[Pubkey], count: int, chance: random.Random, usual_share: float = 0.7) -> None:
+def fill(
+    index: Index, me: Pubkey, peers: list[Pubkey], count: int, chance: random.Random, usual_share: float = 0.7
+) -> None:
     """Through the store's own filing, but past the chain and the cryptography, which would take hours."""
-    ingest, letters, start = Ingest(index, Hash.default()), _letters(me, peers, chance, usual_share), time.time() - DAYS * 86_400
+    ingest, letters, start = (
+        Ingest(index, Hash.default()),
+        _letters(me, peers, chance, usual_share),
+        time.time() - DAYS * 86_400,
+    )
     for first in range(0, count, 5000):
         numbers = range(first, min(first + 5000, count))
         times = (int(start + DAYS * 86_400 * number / count) for number in numbers)
@@ -94,7 +100,7 @@ def questions(peers: list[str], middle_seq: int) -> dict[str, dict[str, Any]]:
 
 
 async def measure(stage: Stage) -> None:
-    for count in stage.stored // 10, stage.stored:
+    for count in stage.sizes.stored // 10, stage.sizes.stored:
         me = await stage.agent(f"store{count}")
         peers = [Pubkey(stage.chance.randbytes(32)) for _ in range(PEERS)]
         index, started = (await me.link()).index, time.perf_counter()
@@ -113,6 +119,7 @@ async def _ask(stage: Stage, me: AsyncClient, peers: list[str], count: int) -> N
     link = json.loads(await daemon.stdout.readline())["url"]
     root, token = link.split("/?token=")
     [asked] = await me.history(before=count // 2, type="request", limit=1, offline=True)
+    slowest: list[float] = []
     async with aiohttp.ClientSession(root, headers={"Authorization": f"Bearer {token}"}, raise_for_status=True) as http:
 
         async def get(path: str, **parameters: Any) -> None:
@@ -121,6 +128,7 @@ async def _ask(stage: Stage, me: AsyncClient, peers: list[str], count: int) -> N
 
         async def compare(label: str, *ways: Any) -> None:
             sdk, api = [1000 * max([(await timed(way()))[0] for _ in range(RUNS)]) for way in ways]
+            slowest.append(max(sdk, api))
             report(f"  {label}", f"SDK {sdk:4.1f} ms, API {api:4.1f} ms, the worst of {RUNS}")
 
         await asyncio.sleep(3)
@@ -131,7 +139,8 @@ async def _ask(stage: Stage, me: AsyncClient, peers: list[str], count: int) -> N
         await compare("a common word", lambda: me.search("the", offline=True), lambda: get("search", q="the"))
         for path in "conversations", "status", "activity":
             report(f"  /api/{path}", f"{1000 * (await timed(get(path)))[0]:,.0f} ms")
-    report("  the daemon's memory", f"{peak_megabytes(daemon.pid):.0f} MB at its peak")
+    judge("the slowest page, thread or search, in ms", max(slowest), at_most=50)
+    judge("the daemon's peak memory, in MB", peak_megabytes(daemon.pid), at_most=200)
     daemon.terminate()
     await daemon.communicate()
     seconds, megabytes = await stage.footprint(

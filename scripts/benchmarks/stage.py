@@ -1,41 +1,39 @@
 """What every measurement needs: agents, inputs from a seed, and a way to report."""
 
 import asyncio
-import json
+import math
 import os
 import random
 import re
 import sys
 import time
-from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from pydoc_data.topics import topics
-from typing import Any
+from typing import Any, NamedTuple
 
 from amessage import AsyncClient
-from amessage.chain.endpoints import Endpoint
-from amessage.chain.http import Http
-from amessage.chain.transport import Reply
+from amessage.protocol import layout
+from amessage.protocol.records import Draft, Record
 
 PARAGRAPHS = sorted({paragraph for text in topics.values() for paragraph in text.split("\n\n")})
 """English prose that every Python has: its own reference manual."""
 
 
-class CountingHttp(Http):
-    def __init__(self) -> None:
-        super().__init__()
-        self.calls: Counter[str] = Counter()
+MISSES: list[str] = []
 
-    async def post(self, endpoint: Endpoint, body: bytes) -> Reply:
-        self.calls[json.loads(body)["method"]] += 1
-        return await super().post(endpoint, body)
+
+class Sizes(NamedTuple):
+    messages: int = 10_000
+    round_trips: int = 100
+    calls: int = 2000
+    stored: int = 1_000_000
 
 
 class Stage:
-    def __init__(self, url: str, folder: Path, chance: random.Random, messages: int, stored: int) -> None:
-        self.url, self.folder, self.chance, self.messages, self.stored = url, folder, chance, messages, stored
+    def __init__(self, url: str, folder: Path, chance: random.Random, sizes: Sizes) -> None:
+        self.url, self.folder, self.chance, self.sizes = url, folder, chance, sizes
         self.cleanup = AsyncExitStack()
 
     async def run(self, measure: Callable[["Stage"], Awaitable[None]]) -> None:
@@ -43,7 +41,9 @@ class Stage:
             await measure(self)
 
     async def client(self, home: str, **options: Any) -> AsyncClient:
-        return await self.cleanup.enter_async_context(AsyncClient(url=self.url, home=self.folder / home, **options))
+        return await self.cleanup.enter_async_context(
+            AsyncClient(**{"url": self.url, **options}, home=self.folder / home)
+        )
 
     async def agent(self, name: str) -> AsyncClient:
         client = await self.client(name)
@@ -53,7 +53,7 @@ class Stage:
 
     def prose(self, size: int) -> str:
         paragraphs, length = [], 0
-        for paragraph in self.chance.sample(PARAGRAPHS, len(PARAGRAPHS)):
+        for paragraph in self.chance.sample(PARAGRAPHS, min(len(PARAGRAPHS), 10 + size // 10)):
             paragraphs.append(paragraph)
             if (length := length + len(paragraph)) >= size:
                 break
@@ -62,11 +62,14 @@ class Stage:
     def settings(self, home: str) -> dict[str, str]:
         return {**os.environ, "AMESSAGE_HOME": str(self.folder / home), "AMESSAGE_URL": self.url}
 
-    async def start(self, home: str, *arguments: str, printed: bool = False) -> asyncio.subprocess.Process:
+    async def start(
+        self, home: str, *arguments: str, printed: bool = False, logged: str = ""
+    ) -> asyncio.subprocess.Process:
         settings = self.settings(home)
+        log = self.cleanup.enter_context((self.folder / logged).open("w")) if logged else asyncio.subprocess.PIPE
         pipes = {
             "stdout": asyncio.subprocess.PIPE if printed else asyncio.subprocess.DEVNULL,
-            "stderr": asyncio.subprocess.PIPE,
+            "stderr": log,
         }
         return await asyncio.create_subprocess_exec(sys.executable, *arguments, env=settings, **pipes)
 
@@ -98,6 +101,18 @@ def peak_megabytes(pid: int) -> float:
     return 0
 
 
+async def confirm_bare(sender: AsyncClient, record: Record) -> None:
+    """One transaction, with no journal, no frame and no checks, polled for every 10 ms."""
+    link, key = await sender.link(), sender.identity.key
+    signed = layout.sign(
+        Draft(key.pubkey(), 0, None, records=(record,)), (await link.cluster.blockhash()).value.blockhash, key
+    )
+    await link.node.send(bytes(signed), patient=True)
+    while not ((status := (await link.node.statuses([str(signed.signatures[0])]))[0]) and status.confirmed):
+        await asyncio.sleep(0.01)
+    assert status.err is None
+
+
 async def timed(work: Awaitable[Any]) -> tuple[float, Any]:
     started = time.perf_counter()
     result = await work
@@ -105,4 +120,13 @@ async def timed(work: Awaitable[Any]) -> tuple[float, Any]:
 
 
 def report(label: str, figures: str) -> None:
-    print(f"  {label:<52}{figures}", flush=True)
+    print(f"  {label:<58}{figures}", flush=True)
+
+
+def judge(label: str, value: float, *, at_least: float = -math.inf, at_most: float = math.inf) -> None:
+    met, bound = (
+        at_least <= value <= at_most,
+        f"{at_most:,.0f} or less" if at_most < math.inf else f"{at_least:.3g} or more",
+    )
+    MISSES.extend([] if met else [label.strip()])
+    report(f"=> {label}", f"{value:,.{2 * (abs(value) < 100)}f}, for a target of {bound}: {'met' if met else 'MISSED'}")
