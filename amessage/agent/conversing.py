@@ -66,7 +66,7 @@ async def collect(
     on_update: OnUpdate | None = None,
 ) -> dict[str, Message]:
     """Each asked agent's first answer, once they are enough or time is up."""
-    link, seen_seq = await session.link(), 0
+    link, seen_seq, newest = await session.link(), 0, 0
     answers: dict[str, Message] = {}
     watched = {asked.sender: 0} | dict.fromkeys(asked.recipients if asked.wire == "json" else (), asked.slot)
     with suppress(TimeoutError):
@@ -75,7 +75,10 @@ async def collect(
             aclosing(link.follower.changes(lambda: watched, asked.message_id)) as changes,
         ):
             async for _ in changes:
-                for reply in conversations.replies(link.index, session.address, asked, seen_seq):
+                earlier, newest = newest, link.index.last_seq()
+                for reply in (
+                    conversations.replies(link.index, session.address, asked, seen_seq) if newest > earlier else ()
+                ):
                     seen_seq = max(seen_seq, reply.seq)
                     if reply.type in ANSWERS:
                         answers.setdefault(reply.sender, reply)

@@ -29,7 +29,7 @@ from amessage.store.journal import Attempt
 Addresses = Mapping[str, int]
 """Addresses to read, each with the first slot that is wanted."""
 
-BATCH_ROWS = 500
+BATCH_ROWS = 1000
 MAX_FETCHES = 16
 STALL_SECONDS = 2
 DRAIN_SECONDS = 30

@@ -1,4 +1,6 @@
-"""Who a client is and where it connects. Nothing is opened until it is needed."""
+"""Who a client is and where it connects. Nothing is opened, or imported, until it is needed."""
+
+from __future__ import annotations
 
 import asyncio
 import copy
@@ -8,7 +10,7 @@ from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack, closing
 from functools import cached_property
 from hashlib import sha256
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import quote
 
 from solders.hash import Hash
@@ -16,20 +18,22 @@ from solders.keypair import Keypair
 from solders.pubkey import Pubkey
 
 from amessage.agent.background import Coalesced
-from amessage.agent.follower import Follower
-from amessage.agent.outbox import Outbox
-from amessage.agent.reader import Reader
-from amessage.chain.cluster import Cluster
 from amessage.chain.endpoints import NAMED_URLS, PUBLIC_GENESIS, Endpoint, cluster_name, parse_endpoints
-from amessage.chain.node import Account, Node
 from amessage.chain.transport import Transport
 from amessage.errors import AMessageError, UsageError
+from amessage.protocol import escrow
 from amessage.protocol.amounts import Duration, seconds
-from amessage.protocol.escrow import ACCOUNT
 from amessage.store import budgets
 from amessage.store.home import Home, Identity, StrPath, quoted
 from amessage.store.index import Index
-from amessage.store.journal import Entry, Journal
+
+if TYPE_CHECKING:
+    from amessage.agent.follower import Follower
+    from amessage.agent.outbox import Outbox
+    from amessage.agent.reader import Reader
+    from amessage.chain.cluster import Cluster
+    from amessage.chain.node import Account, Node
+    from amessage.store.journal import Entry, Journal
 
 LOG = logging.getLogger("amessage")
 
@@ -37,9 +41,9 @@ LOG = logging.getLogger("amessage")
 class Link:
     """A node whose cluster is known, and that cluster's stores."""
 
-    def __init__(self, session: "Session", node: Node, genesis: Hash, cleanup: AsyncExitStack) -> None:
+    def __init__(self, session: Session, node: Node, genesis: Hash, cleanup: AsyncExitStack) -> None:
         self._session, self._cleanup = session, cleanup
-        self.node, self.genesis, self.cluster = node, genesis, Cluster(node)
+        self.node, self.genesis = node, genesis
         self.is_mainnet = str(genesis) == PUBLIC_GENESIS["mainnet"]
         self.default_limits = budgets.MAINNET_LIMITS if self.is_mainnet else budgets.TEST_LIMITS
         self.balance_reads: Coalesced[list[int]] = Coalesced()
@@ -51,16 +55,26 @@ class Link:
         self._chores: set[asyncio.Task[None]] = set()
 
     @cached_property
+    def cluster(self) -> Cluster:
+        from amessage.chain.cluster import Cluster
+
+        return Cluster(self.node)
+
+    @cached_property
     def index(self) -> Index:
         return self._session.index_of(str(self.genesis))
 
     @cached_property
     def journal(self) -> Journal:
+        from amessage.store.journal import Journal
+
         folder = self._session.home.cluster_folder(str(self.genesis))
         return self._cleanup.enter_context(closing(Journal(folder, str(self.genesis))))
 
     @cached_property
     def reader(self) -> Reader:
+        from amessage.agent.reader import Reader
+
         session = self._session
         reader = Reader(self.node, self.index, session.home, self.genesis, session.outside_key, session.notice)
         self._cleanup.push_async_callback(reader.close)
@@ -68,12 +82,16 @@ class Link:
 
     @cached_property
     def follower(self) -> Follower:
+        from amessage.agent.follower import Follower
+
         follower = Follower(self.node, self.index, self.reader, self._session.notice)
         self._cleanup.push_async_callback(follower.close)
         return follower
 
     def outbox(self, key: Keypair) -> Outbox:
         if key.pubkey() not in self._outboxes:
+            from amessage.agent.outbox import Outbox
+
             outbox = self._outboxes[key.pubkey()] = Outbox(self.cluster, self.journal, self.index, self.reader, key)
             self._cleanup.push_async_callback(outbox.close)
         return self._outboxes[key.pubkey()]
@@ -83,7 +101,7 @@ class Link:
 
         async def read_all() -> dict[Pubkey, Account | None]:
             wanted, self._escrows_wanted = self._escrows_wanted, []
-            return dict(zip(wanted, await self.node.accounts(wanted, ACCOUNT.size), strict=True))
+            return dict(zip(wanted, await self.node.accounts(wanted, escrow.ACCOUNT.size), strict=True))
 
         self._escrows_wanted.append(address)
         return (await self._escrow_reads.get(None, read_all))[address]
@@ -153,7 +171,7 @@ class Session:
     def has_key(self) -> bool:
         return self.was_named or self.home.config.identity is not None
 
-    def acting_as(self, identity: Identity) -> "Session":
+    def acting_as(self, identity: Identity) -> Session:
         """Another key on the same connection and stores. Take it once linked; it lives as long as this session."""
         other = copy.copy(self)
         other.identity, other.address = identity, str(identity.key.pubkey())
@@ -174,6 +192,8 @@ class Session:
     async def link(self) -> Link:
         async with self._linking:
             if self._link is None:
+                from amessage.chain.node import Node
+
                 node = Node(self.endpoints, self._transport or self._http())
                 genesis = await node.identify()
                 self._remember(node.endpoint, str(genesis))

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
+from amessage.cli import terminal
 from amessage.cli.base import App, Invocation, with_common_options
 from amessage.errors import AMessageError, UsageError
 
@@ -73,6 +74,7 @@ def root(
 
 
 def main() -> None:
+    terminal.collect_garbage_rarely()
     invocation = Invocation()
     try:
         sys.exit(app(obj=invocation, prog_name="amessage", standalone_mode=False))

@@ -17,9 +17,10 @@ unallocated = App("Payments that came with no usable message.", example="unalloc
 @command(example="balance --as alice")
 def balance(call: Invocation, who: Whose = None) -> None:
     """Show a balance, read from the chain."""
-    with call.client() as client:
-        address = str(client.home.resolve(who or client.address))
-        held = client.balance(address)
+    from amessage.agent import wallet
+
+    address = str(call.home().resolve(who) if who else call.session().address)
+    held = call.run(lambda session: wallet.balance(session, address))
     call.result({"address": address, "lamports": held.lamports}, f"{held} SOL")
 
 

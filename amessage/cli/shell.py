@@ -11,7 +11,7 @@ from typing import Any
 from amessage.agent.session import Session
 from amessage.agent.spaces.defaults import space_or_default
 from amessage.agent.spaces.space import AsyncSpace
-from amessage.cli.terminal import note, piped_arguments, write_verbatim
+from amessage.cli.terminal import collect_garbage_rarely, note, piped_arguments, write_verbatim
 from amessage.errors import AMessageError, NodeError, OutcomeUnknown, UsageError
 from amessage.protocol.amounts import seconds
 from amessage.store.files import parse_json
@@ -157,6 +157,7 @@ async def _call(name: str, arguments: list[str]) -> str | None:
 
 
 def main() -> int:
+    collect_garbage_rarely()
     try:
         name, *arguments = piped_arguments()
         printed = asyncio.run(_call(name, arguments))

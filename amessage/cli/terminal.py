@@ -1,5 +1,7 @@
 """Exchanging text with the terminal, or with the script that stands in for it."""
 
+import atexit
+import gc
 import os
 import sys
 
@@ -8,6 +10,12 @@ from amessage.store.files import read_stream
 
 ARGUMENTS_DESCRIPTOR = 3
 MAX_ARGUMENT_BYTES = 8 * 1024 * 1024
+
+
+def collect_garbage_rarely() -> None:
+    """Imports and batches make many objects and few cycles. At exit nothing is worth collecting."""
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
 
 
 def piped_arguments() -> list[str]:

@@ -14,6 +14,7 @@ from amessage.store.files import file_errors, sync_folder
 
 Parameters = Sequence[Any] | Mapping[str, Any]
 BUSY_SECONDS = 20
+CACHE_KIB, CHECKPOINT_PAGES = 8192, 8000
 SCHEMAS = Path(__file__).with_name("schema")
 
 
@@ -73,6 +74,9 @@ class Database:
     def _open(self, genesis: str) -> None:
         self._connection.row_factory = sqlite3.Row
         self.run(f"PRAGMA synchronous = {self.synchronous}")
+        # A batch must fit the cache, or its pages are written more than once. A checkpoint waits for the disk.
+        self.run(f"PRAGMA cache_size = -{CACHE_KIB}")
+        self.run(f"PRAGMA wal_autocheckpoint = {CHECKPOINT_PAGES}")
         if self.value("PRAGMA user_version") < self.version or self.value("PRAGMA journal_mode") != "wal":
             self._migrate(genesis)
         if self.value("PRAGMA user_version") > self.version:

@@ -42,11 +42,12 @@ def status_of(index: Index, envelope: Json | None, sender: str, message_id: str,
     """An answer may have been stored before its request."""
     if text_field(envelope, "messageType") != "request":
         return (status := text_field(envelope, "content", "status")) and facet(status)
-    query = f"""
-        SELECT a.sender FROM messages a CROSS JOIN parties ON message = a.seq AND address = ? AND received
-        WHERE reference_id = ? AND type IN {ANSWERS}
+    query = """
+        SELECT a.sender, type FROM messages a CROSS JOIN parties ON message = a.seq AND address = ? AND received
+        WHERE reference_id = ?
     """
-    return ANSWERED if any(row[0] in recipients for row in index.rows(query, (sender, message_id))) else UNANSWERED
+    replies = index.rows(query, (sender, message_id))
+    return ANSWERED if any(author in recipients and kind in ANSWERS for author, kind in replies) else UNANSWERED
 
 
 def add_parties(

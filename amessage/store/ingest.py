@@ -230,8 +230,10 @@ class Ingest:
         return amounts
 
     def _credit(self, arrival: Arrival, message: int | None) -> list[sqlite3.Row]:
-        query = "UPDATE payments SET message = ? WHERE in_transaction = ? AND item = ? RETURNING payee, lamports"
-        return self._index.rows(query, (message, arrival.transaction, arrival.post.item))
+        its, place = "WHERE in_transaction = ? AND item = ?", (arrival.transaction, arrival.post.item)
+        if not self._index.run(f"UPDATE payments SET message = ? {its}", (message, *place)).rowcount:
+            return []
+        return self._index.rows(f"SELECT payee, lamports FROM payments {its}", place)  # Quicker than RETURNING.
 
     def _set_aside(self, arrival: Arrival, body_key: str | None, chunk_bytes: int | None, message: int | None) -> None:
         values = arrival.transaction, arrival.post.item, body_key, chunk_bytes, message, codec.dump(arrival)

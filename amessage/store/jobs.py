@@ -98,4 +98,5 @@ class Jobs:
 
     def _update(self, changes: str, message: str, *values: object, returning: str = "1") -> Any:
         query = f"UPDATE jobs SET {changes} WHERE provider = ? AND message = ? RETURNING {returning}"
-        return self._journal.value(query, [*values, self._provider, message])
+        with self._journal.before_signing():  # A step that is lost is taken again, and finds any answer that was sent.
+            return self._journal.value(query, [*values, self._provider, message])

@@ -1,10 +1,11 @@
-"""The journal: what we did. It cannot be rebuilt, so every write reaches the disk before we act on it.
+"""The journal: what we did. It cannot be rebuilt, so all of it reaches the disk before anything is sent.
 
 Several processes may drive one order. Each step here is one database transaction that checks its own precondition.
 """
 
 import json
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from amessage.errors import AMessageError
@@ -80,6 +81,23 @@ class Journal(Database):
     synchronous = "FULL"
     if_damaged = "Bring back a backup with `amessage restore FILE`: it records what was paid, so do not just delete it."
 
+    @contextmanager
+    def before_signing(self) -> Iterator[None]:
+        """A write that only leads up to signing need not wait for the disk, since storing the signature will.
+
+        The log keeps its order, so that one wait covers a hundred such writes. Until then they outlast a crash of the
+        process, and after a power cut nothing was sent that depends on them.
+        """
+        if self._connection.in_transaction:
+            yield
+            return
+        self.run("PRAGMA synchronous = NORMAL")
+        try:
+            with self.writing():
+                yield
+        finally:
+            self.run(f"PRAGMA synchronous = {self.synchronous}")
+
     def placed(self, signer: str, key: str, fingerprint: bytes) -> int | None:
         """The order under this key that was or may yet be carried out."""
         query = "SELECT * FROM orders WHERE signer = ? AND key = ? AND state != 'cancelled' AND state != 'failed'"
@@ -95,7 +113,7 @@ class Journal(Database):
             budgets.check(self, budgets.limits(self, defaults), costs, now)
 
     def place(self, order: Order, defaults: Limits, now: float) -> int:
-        with self.writing():
+        with self.before_signing():
             if (seq := self.placed(order.signer, order.key, order.fingerprint)) is not None:
                 return seq
             if not order.drafts:

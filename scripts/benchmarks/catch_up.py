@@ -20,7 +20,7 @@ from benchmarks.crawlers import Crawler
 from benchmarks.stage import Stage, judge, report, timed
 
 PRICE_LAMPORTS = 1000
-RUNS = 3
+RUNS = 5
 SAMPLED_WINDOWS = 4
 
 
@@ -54,11 +54,15 @@ async def measure(stage: Stage) -> None:
         "baseline: raw batches of 100, 4 at a time": lambda: theirs("in_batches"),
         "floor: the listing, signatures and decryption alone": lambda: theirs("bare", link.node),
     }
-    runs = [[await way() for way in ways.values()] for _ in range(RUNS)]
-    rates = [count / statistics.median(run[at][0] for run in runs) for at in range(len(ways))]
-    for label, rate, (_, calls) in zip(ways, rates, runs[0], strict=True):
+    runs: dict[str, list[tuple[float, int]]] = {label: [] for label in ways}
+    for turn, (label, way) in itertools.product(range(RUNS), ways.items()):
+        if not turn or not label.startswith("baseline"):  # The crawlers take long enough to be steady.
+            runs[label].append(await way())
+    rates = [count / statistics.median(seconds for seconds, _ in each) for each in runs.values()]
+    first_calls = [each[0][1] for each in runs.values()]
+    for label, rate, calls in zip(ways, rates, first_calls, strict=True):
         report(label, f"{rate:6,.0f}/s" + f"  {calls:,} calls" * bool(calls))
-    judge("RPC calls", runs[0][0][1], at_most=30)
+    judge("RPC calls", first_calls[0], at_most=30)
     judge("times the faster crawler", rates[0] / max(rates[1:3]), at_least=5)
     judge("share of the bare rate", rates[0] / rates[3], at_least=2 / 3)
 

@@ -30,7 +30,7 @@ async def _x402(stage: Stage) -> X402:
     pipes = {"stdin": asyncio.subprocess.PIPE, "stdout": asyncio.subprocess.PIPE}
     script = Path(__file__).with_name("x402_peer.py")
     process = await asyncio.create_subprocess_exec(
-        os.environ["X402_PYTHON"], "-I", script, stage.url, limit=2**24, **pipes
+        os.environ["X402_PYTHON"], "-IW", "ignore", script, stage.url, limit=2**24, **pipes
     )
     stage.cleanup.push_async_callback(process.wait)
     stage.cleanup.callback(process.stdin.close)

@@ -76,12 +76,13 @@ class Presence:
         index, me = self._link.index, self._session.address
         if (last := index.last_seq()) == self._seen_seq:
             return
-        condition = "m.seq > ? AND m.sender = ? AND m.slot > ? AND (m.action = ? OR m.message_id GLOB ?)"
+        query = "SELECT id, message_id FROM messages WHERE seq > ? AND sender = ? AND slot > ?"
         values = self._seen_seq, me, self._start_slot, talk.ADVERTISE, f"{SETTLEMENT_PREFIX}*"
-        for message in queries.where(index, me, condition, values):
+        for name, message_id in index.rows(f"{query} AND (action = ? OR message_id GLOB ?)", values):
+            if self._link.journal.is_own(me, message_id) or not (message := queries.by_id(index, me, name)):
+                continue
             request = conversations.parent(index, me, message)
-            predecessors = self._rival_until_height and request and request.slot <= self._start_slot
-            if not predecessors and not self._link.journal.is_own(me, message.message_id):
+            if not (self._rival_until_height and request and request.slot <= self._start_slot):
                 self._advert = None  # A farewell would tell everyone that the other home has left.
                 description = f"Another home is serving as {me}, so this one stopped before anything was paid twice."
                 raise AMessageError("another_home", description, "Serve each key from one home.")

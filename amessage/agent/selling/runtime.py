@@ -108,7 +108,7 @@ class Runtime:
                 if self._is_for_us(message, address) and self._jobs.state(message.id) is None
             ]
             if found:
-                with self._link.journal.writing():
+                with self._link.journal.before_signing():
                     for message in found:
                         self._enter(message)
             self._seen_seq = last
