@@ -102,6 +102,7 @@ def selection_for(session: Session, filters: Filters, **more: Any) -> Selection:
     if not all(word.isprintable() for word in words.values() if word):
         raise UsageError("bad_filter", "A filter holds a character that is not printable.", "Type it again.")
     of, peer, least, most = filters.get("of"), filters.get("peer"), filters.get("min_amount"), filters.get("max_amount")
+    after, before = filters.get("after"), filters.get("before")
     since, until = time_range(filters.get("since"), filters.get("until"))
     return Selection(
         owners=[session.address if of is None else str(session.home.resolve(of))],
@@ -112,8 +113,8 @@ def selection_for(session: Session, filters: Filters, **more: Any) -> Selection:
         max_lamports=LAMPORTS if most is None else min(Sol(most).lamports, LAMPORTS),
         since=since,
         until=until,
-        after=filters.get("after"),
-        before=filters.get("before"),
+        after=after and min(after, LAST),
+        before=before and min(before, LAST),
         limit=filters.get("limit", DEFAULT_LIMIT),
         **words,
         **more,

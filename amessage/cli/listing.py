@@ -47,8 +47,8 @@ class Filtering:
     until: Annotated[str | None, _only("TIME", "before this time")] = None
     of: Annotated[str | None, Option(metavar="WHO", help="Another address's mail, such as a watched one.")] = None
     limit: Limit = 50
-    after: Annotated[int | None, Option(min=0, max=2**62, metavar="SEQ", help="What arrived after this seq.")] = None
-    before: Annotated[int | None, Option(min=0, max=2**62, metavar="SEQ", help="The page before this seq.")] = None
+    after: Annotated[int | None, Option(min=0, metavar="SEQ", help="What arrived after this seq.")] = None
+    before: Annotated[int | None, Option(min=0, metavar="SEQ", help="The page before this seq.")] = None
 
     def selection(self, session: "Session", **more: Any) -> "Selection":
         from amessage.agent import mail
@@ -167,7 +167,7 @@ def history(
 @command(example="search invoice 'march*' --since 30d")
 def search(
     call: Invocation,
-    words: Annotated[list[str], Argument(metavar="WORDS...", help='All must occur. Also a "phrase", or a prefix*.')],
+    words: Annotated[list[str], Argument(metavar="WORD", help='All must occur. Also a "phrase", or a prefix*.')],
     filtering: Filtering,
     form: FormatOption = None,
     offline: Offline = False,

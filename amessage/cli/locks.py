@@ -73,7 +73,7 @@ def list_locks(call: Invocation, which: InSpace = None) -> None:
 def run(
     call: Invocation,
     name: Name,
-    words: Annotated[list[str], Argument(metavar="-- COMMAND...")],
+    words: Annotated[list[str], Argument(metavar="COMMAND", help="Put -- before it.")],
     lease: Lease = "30s",
     wait: Annotated[str | None, Option(metavar="TIME", help="Give up after this long. By default it waits.")] = None,
     agent: AsAgent = None,

@@ -92,7 +92,7 @@ def list_spaces(call: Invocation) -> None:
 
 
 @space.action(example="space admit bob carol")
-def admit(call: Invocation, who: Annotated[list[str], Argument(metavar="WHO...")], which: InSpace = None) -> None:
+def admit(call: Invocation, who: Annotated[list[str], Argument(metavar="WHO")], which: InSpace = None) -> None:
     """As the owner, let others read and change everything in the space."""
     with opened(call, which) as here:
         _show(call, here.admit(*who))

@@ -15,7 +15,7 @@ from amessage.cli.render import facts
 from amessage.errors import AMessageError
 
 Watch = Annotated[list[str] | None, Option(metavar="ADDRESS", help="Another address to follow. May be repeated.")]
-Addresses = Annotated[list[str] | None, Argument(metavar="ADDRESS...")]
+Addresses = Annotated[list[str] | None, Argument(metavar="ADDRESS")]
 
 app = App("Keep the store current, serve it, and deliver mail to coding agents.", example="indexer run --http 8080")
 
@@ -85,7 +85,7 @@ def watch(call: Invocation, addresses: Addresses = None) -> None:
 
 
 @app.action(example="indexer unwatch ADDRESS")
-def unwatch(call: Invocation, addresses: Annotated[list[str], Argument(metavar="ADDRESS...")]) -> None:
+def unwatch(call: Invocation, addresses: Annotated[list[str], Argument(metavar="ADDRESS")]) -> None:
     """Stop following addresses. Their stored mail stays."""
     _show_watched(call, call.home().watch(remove=addresses))
 

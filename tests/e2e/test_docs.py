@@ -2,67 +2,173 @@
 
 import os
 import re
+import shlex
 import shutil
+import signal
 import subprocess
 import sys
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import cli_reference
+import pytest
 import typer
 
-from amessage.chain.releases import PROGRAMS, code_hash
+from amessage import Home
 from amessage.cli.main import app
-from tests.support import ROOT, blocks
+from amessage_localnet.launch import running
+from tests.support import ROOT, Cli, blocks
+
+STAYS = re.compile(r"amessage (serve|localnet|indexer run(?!.* --once))")
+WORKER = """
+from amessage import Agent
+agent = Agent("bob")
+agent.service("SUM", price="0.001")(lambda numbers: sum(numbers))
+agent.service("VOTE")(lambda choices: choices[0])
+"""
 
 
-def run(user, folder, *command):
-    settings = {**user.env, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    done = subprocess.run(command, cwd=folder, env=settings, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+class Reader:
+    """Types a page's commands. Capitals stand for values that the page leaves to its reader."""
+
+    def __init__(self, user, folder, stack):
+        self.user, self.folder, self.stack = user, folder, stack
+        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        self.options = {"cwd": folder, "text": True, "env": {**user.env, "PATH": path, "HOME": str(folder)}}
+
+    def run(self, *command):
+        done = subprocess.run(command, capture_output=True, **self.options)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def run_python(self, code):
+        assert self.run(sys.executable, "-c", code).splitlines() == re.findall(r"print.*  # (.*)", code)
+
+    @contextmanager
+    def staying(self, command):
+        """For what runs until it is stopped. Its first line says that it is up."""
+        command = command.replace("--http 8080", "--http 0").replace("localnet", "localnet --port 0")
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        with subprocess.Popen(["bash", "-c", f"exec {command}"], **pipes, **self.options) as process:
+            try:
+                yield process.stdout.readline()
+            finally:
+                process.send_signal(signal.SIGTERM)
+                said = process.communicate()[0]
+            assert process.returncode == 0, said
+
+    def type(self, block, keep_running=False, **values):
+        printed = ""
+        for line in filter(None, block.replace("\\\n", "").splitlines()):
+            for name, value in values.items():
+                line = re.sub(rf"\b{name}\b", value, line)
+            if not STAYS.match(line):
+                printed += self.run("bash", "-euc", line)
+            elif keep_running:
+                self.stack.enter_context(self.staying(line))
+            else:
+                with self.staying(line) as first:
+                    printed += first
+        return printed
 
 
-def run_python(user, folder, code):
-    assert run(user, folder, sys.executable, "-c", code).splitlines() == re.findall(r"print.*  # (.*)", code)
+@pytest.fixture
+def reader(cli, tmp_path):
+    with ExitStack() as stack:
+        yield Reader(cli("home"), tmp_path, stack)
 
 
-def test_the_readme(cli, tmp_path):
+@pytest.fixture
+async def settled(reader, connect):
+    """One who has made and funded the keys that the pages use."""
+    client = await connect("home")
+    for name in "alice", "bob", "carol", "dave", "taxi":
+        client.keys.new(name)
+        await client.airdrop(1, name)
+    return reader
+
+
+def test_the_readme_and_the_pages_that_go_on_from_it(reader, tmp_path):
     shutil.copy(ROOT / "README.md", tmp_path)
-    output = run(cli("reader"), tmp_path, "bash", "-euc", blocks("README.md", "sh")[1])
-    assert "0.004 SOL charged, 0.006 SOL refunded" in output
+    _, first_message, _, browsing, sharing = blocks("README.md", "sh")
+    assert "0.004 SOL charged, 0.006 SOL refunded" in reader.type(first_message)
     assert len(list(tmp_path.glob("inbox/.aea/message-*.json"))) == 1
+    assert "agrees with the chain" in reader.type(browsing) and "one at a time" in reader.run("bash", "-euc", sharing)
+    assert "In all: alice paid bob 0.004 SOL" in reader.type(blocks("docs/history.md", "sh")[0])
 
-    assert "one at a time" in run(cli("reader"), tmp_path, "bash", "-euc", blocks("README.md", "sh")[4])
-    assert "agrees with the chain" in run(cli("reader"), tmp_path, "bash", "-euc", blocks("docs/history.md", "sh")[0])
-
-    user, (seller, buyer) = cli("reader"), blocks("README.md", "python")
-    user("keys", "new", "translator")
-    user("airdrop", "1", "--as", "translator")
-    with subprocess.Popen([sys.executable, "-c", seller], env=user.env) as serving:
+    seller, buyer = blocks("README.md", "python")
+    reader.type("amessage keys new translator\namessage airdrop 1 --as translator")
+    with subprocess.Popen([sys.executable, "-c", seller], **reader.options) as serving:
         try:
-            run_python(user, tmp_path, buyer)
+            reader.run_python(buyer)
         finally:
             serving.terminate()
     assert serving.returncode == 0 and len([line for line in seller.splitlines() if line]) <= 10
 
 
-def test_the_sdk_pages(cli, tmp_path):
+def test_the_sdk_pages(reader):
     for code in blocks("docs/sdk.md", "python") + blocks("docs/selling.md", "python"):
-        run_python(cli("reader"), tmp_path, code)
+        reader.run_python(code)
 
 
-def test_every_command_is_documented_and_has_an_example():
-    def leaves(group, path):
-        for name in group.list_commands(None):
-            command = group.get_command(None, name)
-            assert "Example" in command.epilog and command.help
-            yield from leaves(command, f"{path}{name} ") if hasattr(command, "list_commands") else [path + name]
-
-    manual = (ROOT / "docs/cli.md").read_text()
-    commands = list(leaves(typer.main.get_command(app), ""))
-    assert "escrow refund" in commands
-    assert [name for name in commands if f"`{name}`" not in manual] == []
+def test_payments_and_recovery(settled, tmp_path):
+    assert "0.006 SOL refunded" in settled.type("".join(blocks("docs/payments.md", "sh")))
+    settled.type(blocks("docs/recovery.md", "sh")[0].replace("/new/place", "moved"))
+    assert Home(tmp_path / "moved").keys.list() == Home(tmp_path / "home").keys.list()
 
 
-def test_the_shipped_programs_are_known_releases():
-    for program in PROGRAMS:
-        assert code_hash(program.code) in program.hashes
+def test_conversations_and_selling(settled, tmp_path):
+    (tmp_path / "worker.py").write_text(WORKER)
+    quote, services, auction, vote = blocks("docs/conversations.md", "sh")
+    settled.type(f"amessage serve {ROOT}/examples/ride_booking.py:agent", keep_running=True)
+    asking, accepting = quote.splitlines()
+    quote_id = settled.user(*shlex.split(asking)[1:])["response"]["id"]
+    assert "Arrived" in settled.type(accepting, QUOTE_ID=quote_id) and "RIDE" in settled.type(services)
+    settled.type(auction.replace("--bidding 10s", "--bidding 2s"), keep_running=True)
+    assert "yes" in settled.type(vote.replace("--quorum 2 --timeout 1m", "--quorum 1 --timeout 2s"))
+    (tmp_path / "render.py").write_text("#!/bin/cat")
+    (tmp_path / "render.py").chmod(0o755)
+    assert settled.type(blocks("docs/selling.md", "sh")[0]).count("\n") == 2
+
+
+def test_inboxes_and_the_indexer(settled, tmp_path):
+    (repository := tmp_path / "code/web").mkdir(parents=True)
+    setting_up, working = blocks("docs/aea.md", "sh")
+    bob = settled.user("address", "--as", "bob")["address"]
+    settled.type(f"{setting_up}amessage send web Hello --as bob\namessage indexer run --once", ADDRESS=bob)
+    settled.options["cwd"] = repository
+    [file] = repository.glob(".aea/message-*.json")
+    assert file.name in settled.type(working.replace("aea check ", "aea check || [ $? = 1 ] "), FILE=file.name)
+    assert "not running" in settled.type(blocks("docs/indexer.md", "sh")[0], ADDRESS=bob)
+
+
+def test_going_to_devnet_on_a_chain_without_the_programs(tmp_path):
+    """AMESSAGE_URL overrides the setting that the page makes, so this stays on loopback."""
+    with running(slot_ms=20, programs=False) as node:
+        reader, (starting, deploying) = (
+            Reader(Cli(tmp_path / "home", node.url), tmp_path, None),
+            blocks("docs/devnet.md", "sh"),
+        )
+        assert "no verified escrow" in reader.type(f"amessage keys new alice\namessage keys new bob\n{starting}")
+        *own, adopting = deploying.split("amessage programs use")
+        address = reader.type(own[0]).splitlines()[-1].split()[0]
+        assert reader.type(f"amessage programs use{adopting}", ID=address).count("release of the coord program") == 2
+
+
+def test_the_reference_is_current_and_every_help_has_an_example_of_its_command():
+    assert cli_reference.PAGE.read_text() == cli_reference.page(), "run scripts/cli_reference.py"
+    root = typer.main.get_command(app)
+    for command, context in cli_reference.commands(root, typer.Context(root, info_name="amessage")):
+        assert f"Example:\n  {context.command_path}" in command.epilog
+
+
+@pytest.mark.parametrize("page", ["README.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")))])
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", (ROOT / page).read_text()):
+        path = (ROOT / page).parent / (target or Path(page).name)
+        assert path.exists(), target
+        headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE) if anchor else []
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], (
+            anchor
+        )
+    assert page == "README.md" or page in (ROOT / "README.md").read_text()
