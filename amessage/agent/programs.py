@@ -65,7 +65,8 @@ async def _inspect(link: Link, release: Program, address: Pubkey) -> Deployment:
 async def identify_program(session: Session, address: Who) -> Verified:
     """Check that there is an immutable release of any of our programs at an address."""
     link = await session.link()
-    is_coord = (await _inspect(link, COORD, session.home.resolve(address))).slot is not None
+    as_coord = await _inspect(link, COORD, session.home.resolve(address))
+    is_coord = as_coord.slot is not None or as_coord.is_upgradeable_release
     return await verify_program(session, address, program=COORD.name if is_coord else ESCROW.name)
 
 

@@ -26,6 +26,7 @@ class Deployment:
     slot: int | None = None
     """Earlier code at this address could have forged accounts, so only what was made after this slot counts."""
     problem: str | None = None
+    is_upgradeable_release: bool = False
 
 
 async def inspect(node: Node, program: Program, address: Pubkey) -> Deployment:
@@ -40,7 +41,9 @@ async def inspect(node: Node, program: Program, address: Pubkey) -> Deployment:
     if len(code) >= MAX_CODE_BYTES or code_hash(code) not in program.hashes:
         return Deployment(address, problem=f"its code is not a release of the {program.name} program")
     if has_authority and any(authority):  # A preloaded program has the all-zero address, which cannot sign.
-        return Deployment(address, problem=f"{Pubkey(authority)} can still replace its code")
+        return Deployment(
+            address, problem=f"{Pubkey(authority)} can still replace its code", is_upgradeable_release=True
+        )
     return Deployment(address, slot)
 
 

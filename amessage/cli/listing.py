@@ -1,5 +1,6 @@
 """Commands that list mail."""
 
+import signal
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -121,6 +122,7 @@ def inbox(
         return
     if offline:
         raise UsageError("usage", "--follow needs the node.", "Leave out --offline.")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
         call.run(lambda session: _follow(call, session, filtering, formats.chosen(call, form)))
 

@@ -104,6 +104,7 @@ async def test_the_daemon_follows_keys_topics_and_watched_addresses_and_resumes_
         bob.topics.follow(topic := f"news-{alice.address[:8]}")
         await alice.broadcast(topic, "while it runs")
         await eventually(lambda: len(files_in(repository)) == 102)
+        await eventually(lambda: stored(bob, "SELECT 1 FROM messages WHERE envelope IS NULL"))
         daemon.send_signal(signal.SIGTERM)
         output, errors = daemon.communicate()
     assert (daemon.returncode, set(json.loads(output))) == (0, {"messages", "delivered", "sent"}), errors

@@ -5,7 +5,6 @@ import csv
 import io
 import json
 import random
-import signal
 from datetime import UTC, datetime
 
 import pytest
@@ -188,5 +187,5 @@ async def test_inbox_follow_lists_the_latest_and_then_streams(pair, cli):
         await alice.send(bob.address, "unpaid")
         await alice.send(bob.address, "new", pay="0.001")
         assert next_text() == "new"
-        following.send_signal(signal.SIGINT)
+        following.terminate()
         assert following.wait() == 0 and following.stdout.read() == ""
