@@ -15,7 +15,8 @@ from amessage.errors import NodeError
 from amessage.protocol.cursor import Cursor, Mark
 
 PAGE_ROWS = 1000
-FIRST_PAGE_ROWS = 50
+FIRST_PAGE_ROWS, PAGE_GROWTH = 16, 8
+"""A node takes its time over each row, and most polls find few that are new."""
 OVERLAP_SLOTS = 150
 """A node may list a transaction late. A sweep reads this many recent slots again."""
 UNKNOWN_CURSOR = -32020
@@ -76,7 +77,7 @@ async def _walk(node: Node, address: str, cursor: Cursor, tip_slot: int | None) 
             yield _last_page(wanted, cursor, top, tip_slot, first_slot)
             return
         assert top is not None
-        before, limit, delays = _next_before(rows), PAGE_ROWS, iter(LAG_DELAYS_SECONDS)
+        before, limit, delays = _next_before(rows), min(limit * PAGE_GROWTH, PAGE_ROWS), iter(LAG_DELAYS_SECONDS)
         yield Page(wanted, replace(cursor, resume=(top, before)))
 
 

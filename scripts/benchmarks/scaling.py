@@ -26,6 +26,7 @@ async def measure(stage: Stage) -> None:
         await asyncio.gather(*(alice.send(key.pubkey(), stage.prose(200)) for key in keys))
         await asyncio.sleep(1)
         watcher = await stage.client(f"watcher{count}")
+        watcher.contacts.add("alice", alice.address)  # A stranger's flood would be dropped.
         watcher.home.watch(add=[key.pubkey() for key in keys])
         command = "-m", "amessage", "indexer", "run", "--once", "--rpc-budget", "100000"
         seconds, megabytes = await stage.footprint(f"watcher{count}", *command)
