@@ -24,8 +24,6 @@ from amessage.store.journal import Attempt, Entry, Journal
 SIGN_AT_ONCE = 128
 MAX_IN_FLIGHT = 512
 RESEND_SECONDS = 2
-PAUSE_SECONDS_AN_ORDER = 0.0003
-"""A round looks at every order, so with many it would leave little time for anything else."""
 
 
 class Outbox:
@@ -81,7 +79,7 @@ class Outbox:
         while True:
             try:
                 busy = await self._round()
-                pause = 0 if busy else max(self._node.poll_seconds, PAUSE_SECONDS_AN_ORDER * len(self._active))
+                pause = 0 if busy else self._node.poll_seconds
             except NodeError as error:
                 self._trouble, pause = error, 0.5
             entries = {entry.seq: entry for entry in self._journal.entries(self._active)}
