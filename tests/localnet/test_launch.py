@@ -85,7 +85,9 @@ def assert_stops_cleanly(process, probe, stop):
     output, notes = process.communicate()
     assert (process.returncode, output) == (-stop if stop == signal.SIGKILL else 0, b"")
     assert b"Traceback" not in notes
-    while stop == signal.SIGKILL and is_listening(probe.port):
+    # A dead process's socket can outlive it by a moment, and after SIGKILL the supervisor has yet to notice.
+    deadline = time.monotonic() + 10
+    while is_listening(probe.port) and time.monotonic() < deadline:
         time.sleep(0.05)
     assert not is_listening(probe.port)
     return notes
