@@ -1,11 +1,11 @@
 import asyncio
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, asynccontextmanager
 
 import pytest
 from hypothesis import settings
 
-from amessage import AsyncClient
-from tests.support import Cli, Spoiler, localnet
+from amessage import Agent, AsyncClient
+from tests.support import Cli, Spoiler, eventually, localnet
 
 CHAINS = ["embedded", "embedded-v0", "validator", "validator-v0"]
 SLOT_MS = {"embedded": 20, "validator": 50}
@@ -102,3 +102,38 @@ async def spoiler():
     transport = Spoiler()
     yield transport
     await transport.close()
+
+
+@pytest.fixture
+def provider(tmp_path, node_url):
+    """An Agent on a home that `agents` made. Its notices gather in `notices`."""
+
+    def make(home="bob", **options):
+        notices = []
+        agent = Agent(**{"home": tmp_path / home, "url": node_url, "on_notice": notices.append, **options})
+        agent.notices = notices
+        return agent
+
+    return make
+
+
+@pytest.fixture
+async def start():
+    """Serve until the test ends. Gives the task, once the agent is ready."""
+
+    @asynccontextmanager
+    async def serving(agent):
+        agent.notices.clear()
+        task = asyncio.create_task(agent.serve())
+        try:
+            await eventually(lambda: task.done() or any(line.startswith("Serving") for line in agent.notices))
+            yield task
+        finally:
+            if not task.done():
+                task.cancel()
+                await asyncio.wait([task])
+            if not task.cancelled() and not getattr(task, "may_fail", False):
+                task.result()
+
+    async with AsyncExitStack() as stack:
+        yield lambda agent: stack.enter_async_context(serving(agent))

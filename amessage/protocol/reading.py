@@ -90,6 +90,7 @@ def read(observed: Observed) -> Reading:
             reading.moves.extend(_escrow_move(step))
     reading.effects = max(map(_effect, observed.steps), key=_EFFECTS.index, default="transfers")
     _allocate(reading, observed.fee_lamports)
+    _pair_moves(reading)
     return reading
 
 
@@ -152,7 +153,6 @@ def _allocate(reading: Reading, fee_lamports: int) -> None:
     for position, post in enumerate(reading.posts):
         share, remainder = divmod(fee_lamports, len(reading.posts))
         post.fee_lamports = share + (position < remainder)
-        post.escrow_address = next((move.address for move in reading.moves if _concerns(move, post)), None)
         for at, target in enumerate(post.targets):
             if post.parcel is None or post.parcel.lamports[at]:
                 claimants[post.sender, target].append(post.item)
@@ -160,6 +160,14 @@ def _allocate(reading: Reading, fee_lamports: int) -> None:
         payment.tag = reading.tags.get((payment.payer, payment.payee))
         if waiting := claimants.get((payment.payer, payment.payee)):
             payment.item = waiting.pop(0) if len(waiting) > 1 else waiting[0]
+
+
+def _pair_moves(reading: Reading) -> None:
+    """Give each escrow move to one message at most, or copies of a request would share one deposit."""
+    for move in reading.moves:
+        unpaired = (post for post in reading.posts if post.escrow_address is None and _concerns(move, post))
+        if post := next(unpaired, None):
+            post.escrow_address = move.address
 
 
 def _concerns(move: EscrowMove, post: Post) -> bool:

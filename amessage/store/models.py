@@ -92,7 +92,7 @@ class Message:
     payments: dict[str, int]
     """Lamports that reached each recipient."""
     paid_lamports: int
-    """For a recipient, what it got. For anyone else, the total. A deposit in escrow is not a payment."""
+    """For its sender, the total. For anyone else, what reached them. A deposit in escrow is not a payment."""
     fee_lamports: int
     escrow: Escrow | None
     acknowledged_by: list[str]

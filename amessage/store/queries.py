@@ -13,7 +13,7 @@ from amessage.protocol.envelope import local_id, settlement_id
 from amessage.store import escrows
 from amessage.store.home import quoted
 from amessage.store.index import Index
-from amessage.store.models import Message, Unallocated
+from amessage.store.models import Escrow, Message, Unallocated
 from amessage.store.selecting import BY_SLOT, Selection, seqs
 
 SHORTEST_PREFIX = 4
@@ -154,13 +154,24 @@ def in_place_order(places: str) -> list[str]:
     return sorted(by_address, key=by_address.__getitem__)
 
 
+def _escrow(index: Index, row: sqlite3.Row, recipients: list[str]) -> Escrow | None:
+    """The escrow that a message opened or moved. A deposit funds only the one request and seller that it names."""
+    escrow = row["escrow_address"] and escrows.at_address(index, row["escrow_address"], row["signature"])
+    if not escrow:
+        return None
+    if row["type"] == "request" or row["signature"] == escrow.transactions[0]:
+        is_named = (escrow.id, escrow.requester, [escrow.provider]) == (row["id"], row["sender"], recipients)
+        return escrow if is_named else None
+    return escrow
+
+
 def _message(index: Index, row: sqlite3.Row, viewers: Sequence[str]) -> Message:
     recipients = in_place_order(row["places"])
     payments: dict[str, int] = {}
     for payee, lamports in json.loads(row["payments"]):
         payments[payee] = payments.get(payee, 0) + lamports
-    receiver = next((viewer for viewer in viewers if viewer in recipients and viewer != row["sender"]), None)
-    escrow = escrows.at_address(index, row["escrow_address"], row["signature"]) if row["escrow_address"] else None
+    paid_lamports = sum(payments.values() if row["sender"] in viewers else (payments.get(each, 0) for each in viewers))
+    escrow = _escrow(index, row, recipients)
     return Message(
         id=row["id"],
         seq=row["seq"],
@@ -177,7 +188,7 @@ def _message(index: Index, row: sqlite3.Row, viewers: Sequence[str]) -> Message:
         encrypted=row["envelope"] is None or row["content_key"] is not None,
         signed=bool(row["signed"]),
         payments=payments,
-        paid_lamports=payments.get(receiver, 0) if receiver else sum(payments.values()),
+        paid_lamports=paid_lamports,
         fee_lamports=row["fee_lamports"],
         escrow=escrow,
         acknowledged_by=json.loads(row["acknowledged_by"]),
