@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from amessage.protocol.amounts import Sol
     from amessage.protocol.attachments import Attachment
     from amessage.store.home import Home
-    from amessage.store.models import Escrow, Message
+    from amessage.store.index.models import Escrow, Message
 
 __all__ = [
     "AMessageError",
@@ -50,7 +50,7 @@ _MODULES = (
     "errors",
     "protocol.amounts",
     "store.home",
-    "store.models",
+    "store.index.models",
     "agent.conversing",
     "agent.client",
     "agent.blocking",

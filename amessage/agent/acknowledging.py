@@ -9,8 +9,8 @@ from amessage.agent.session import Link, Session
 from amessage.errors import AMessageError
 from amessage.protocol.envelope import field
 from amessage.protocol.talk import ACK
-from amessage.store import conversations, selecting
-from amessage.store.models import Message
+from amessage.store.index import conversations, selecting
+from amessage.store.index.models import Message
 
 DELAY_SECONDS = 3
 URGENT_PRIORITY = 4

@@ -8,7 +8,7 @@ from amessage.agent.bridge import Blocking, LoopThread, blocking
 from amessage.agent.client import AsyncClient
 from amessage.agent.mail import Filters
 from amessage.agent.spaces.blocking import Space
-from amessage.store.models import Message
+from amessage.store.index.models import Message
 
 
 class Client(Blocking[AsyncClient]):

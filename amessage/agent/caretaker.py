@@ -11,8 +11,8 @@ from amessage.agent import settling
 from amessage.agent.session import Link, Session
 from amessage.errors import AMessageError, NodeError
 from amessage.protocol.escrow import ACCOUNT, Account, State
-from amessage.store import escrows
-from amessage.store.models import Escrow
+from amessage.store.index import escrows
+from amessage.store.index.models import Escrow
 
 TICK_SECONDS = 0.5
 LONGEST_WAIT_SECONDS = 60

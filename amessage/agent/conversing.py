@@ -16,12 +16,11 @@ from amessage.protocol.envelope import ANSWERS
 from amessage.protocol.escrow import State
 from amessage.protocol.talk import Auction
 from amessage.protocol.text import one_line
-from amessage.store import conversations, escrows
-from amessage.store.conversations import Debt
 from amessage.store.home import Who
-from amessage.store.index import Index
+from amessage.store.index import Index, conversations, escrows
+from amessage.store.index.conversations import Debt
+from amessage.store.index.models import Message
 from amessage.store.journal import Order
-from amessage.store.models import Message
 
 OnUpdate = Callable[[Message], object]
 REJECTION_FEES = 4

@@ -19,9 +19,9 @@ from amessage.protocol.amounts import Amount, Duration, Sol, seconds
 from amessage.protocol.canonical import Json
 from amessage.protocol.envelope import local_id
 from amessage.protocol.talk import Auction, Coordination, Subtask
-from amessage.store import conversations, queries
 from amessage.store.home import Who
-from amessage.store.models import Message
+from amessage.store.index import conversations, queries
+from amessage.store.index.models import Message
 
 BIDDERS_TRIED = 3
 REFUND_GRACE_SECONDS = 60

@@ -17,7 +17,7 @@ from amessage.protocol.amounts import sol
 from amessage.protocol.escrow import State
 from amessage.protocol.records import MEMO_V1
 from amessage.protocol.text import one_line
-from amessage.store import escrows
+from amessage.store.index import escrows
 
 LOW_DISK_BYTES = 100 * 1024 * 1024
 LOW_BALANCE_MESSAGES = 100

@@ -11,11 +11,10 @@ from amessage.agent.session import Session
 from amessage.errors import UsageError
 from amessage.protocol.amounts import Amount, Moment, Sol, moment
 from amessage.protocol.limits import LAMPORTS
-from amessage.store import queries
 from amessage.store.home import Who, quoted
-from amessage.store.index import LAST, Backlog, Index
-from amessage.store.models import Message, Unallocated
-from amessage.store.selecting import Direction, Selection, seqs
+from amessage.store.index import LAST, Backlog, Index, queries
+from amessage.store.index.models import Message, Unallocated
+from amessage.store.index.selecting import Direction, Selection, seqs
 
 DEFAULT_LIMIT = 50
 LISTING_DELAYS_SECONDS = (0, 0.3, 1)  # A node lists a transaction a little after it confirms it.

@@ -10,9 +10,8 @@ from amessage.protocol import talk
 from amessage.protocol.canonical import Json
 from amessage.protocol.envelope import field, topic_address
 from amessage.protocol.talk import Advert, Listing
-from amessage.store import conversations
-from amessage.store.index import Index
-from amessage.store.models import Message
+from amessage.store.index import Index, conversations
+from amessage.store.index.models import Message
 
 LOOKBACK_SLOTS = 50_000  # Longer than the slowest heartbeat's grace, at 200 ms a slot.
 RECORD_REQUESTS = 200

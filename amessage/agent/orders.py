@@ -18,7 +18,7 @@ from amessage.protocol import layout
 from amessage.protocol.amounts import sol
 from amessage.protocol.canonical import Json
 from amessage.protocol.records import Draft, Parcel, Transfer
-from amessage.store import queries
+from amessage.store.index import queries
 from amessage.store.journal import Entry, Order
 
 T = TypeVar("T")

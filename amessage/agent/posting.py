@@ -18,9 +18,9 @@ from amessage.protocol import body, layout, sealing, writing
 from amessage.protocol import envelope as envelopes
 from amessage.protocol.canonical import Json, canonical
 from amessage.protocol.records import Call, Draft, Parcel
-from amessage.store import queries
+from amessage.store.index import queries
+from amessage.store.index.models import Message
 from amessage.store.journal import Order, id_taken
-from amessage.store.models import Message
 
 Wire = Literal["packed", "json"]
 MAX_PRICE_MICROLAMPORTS = 2**32 - 1

@@ -20,10 +20,9 @@ from amessage.errors import NodeError
 from amessage.protocol.cursor import Cursor
 from amessage.protocol.limits import Malformed
 from amessage.protocol.observing import Observed, from_bytes, from_row
-from amessage.store import escrows
 from amessage.store.home import Home
-from amessage.store.index import Gap, Index
-from amessage.store.ingest import Ingest
+from amessage.store.index import Gap, Index, escrows
+from amessage.store.index.ingest import Ingest
 from amessage.store.journal import Attempt
 
 Addresses = Mapping[str, int]

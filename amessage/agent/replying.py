@@ -20,11 +20,10 @@ from amessage.protocol.amounts import Amount, Duration, Sol, sol
 from amessage.protocol.canonical import Json
 from amessage.protocol.envelope import ANSWERS, local_id, settlement_id
 from amessage.protocol.escrow import Move, State
-from amessage.store import conversations, queries
 from amessage.store.home import quoted
-from amessage.store.index import Index
+from amessage.store.index import Index, conversations, queries
+from amessage.store.index.models import Escrow, Message
 from amessage.store.journal import Order
-from amessage.store.models import Escrow, Message
 
 LEAST_SPARE_SECONDS, MOST_SPARE_SECONDS = 1, 60
 

@@ -23,9 +23,9 @@ from amessage.chain.transport import Transport
 from amessage.errors import AMessageError, UsageError
 from amessage.protocol import escrow
 from amessage.protocol.amounts import Duration, seconds
-from amessage.store import budgets
 from amessage.store.home import Home, Identity, StrPath, quoted
 from amessage.store.index import Index
+from amessage.store.journal import budgets
 
 if TYPE_CHECKING:
     from amessage.agent.follower import Follower

@@ -17,11 +17,11 @@ from amessage.protocol.amounts import Amount, Sol
 from amessage.protocol.envelope import local_id
 from amessage.protocol.escrow import MOVES, Account, Move, State
 from amessage.protocol.records import Call
-from amessage.store import escrows as stored
-from amessage.store import queries
 from amessage.store.home import quoted
+from amessage.store.index import escrows as stored
+from amessage.store.index import queries
+from amessage.store.index.models import Escrow, Message
 from amessage.store.journal import Order
-from amessage.store.models import Escrow, Message
 
 Which = str | Message | Escrow
 """An escrow, its address, or a message that opened or moved it."""

@@ -10,11 +10,10 @@ from amessage.agent import mail, wallet
 from amessage.agent.session import Link, Session
 from amessage.protocol.amounts import Moment
 from amessage.protocol.canonical import Json
-from amessage.store import accounts, conversations
-from amessage.store.accounts import Books, Flows, Period
 from amessage.store.home import Who
-from amessage.store.index import LAST
-from amessage.store.selecting import slots_between
+from amessage.store.index import LAST, accounts, conversations
+from amessage.store.index.accounts import Books, Flows, Period
+from amessage.store.index.selecting import slots_between
 
 MANY_FETCHES = 200
 

@@ -9,9 +9,8 @@ from amessage.errors import AMessageError
 from amessage.protocol.amounts import Amount, Sol
 from amessage.protocol.canonical import Json
 from amessage.protocol.limits import LAMPORTS
-from amessage.store import budgets
 from amessage.store.home import quoted
-from amessage.store.journal import Entry
+from amessage.store.journal import Entry, budgets
 
 
 @dataclass(frozen=True)

@@ -16,10 +16,10 @@ from amessage.protocol.canonical import Json
 from amessage.protocol.envelope import local_id
 from amessage.protocol.reading import read
 from amessage.protocol.records import Transfer
-from amessage.store import conversations, queries
 from amessage.store.home import Who
-from amessage.store.jobs import Jobs
+from amessage.store.index import conversations, queries
 from amessage.store.journal import Order, id_taken
+from amessage.store.journal.jobs import Jobs
 
 AIRDROP_SECONDS = 60
 FAUCET = "faucet."

@@ -19,7 +19,7 @@ from amessage.protocol.amounts import seconds
 
 if TYPE_CHECKING:
     from amessage.agent.client import AsyncClient
-    from amessage.store.models import Message
+    from amessage.store.index.models import Message
 
 RECENT_MESSAGES = 10
 

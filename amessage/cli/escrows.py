@@ -12,7 +12,7 @@ from amessage.protocol.amounts import sol
 
 if TYPE_CHECKING:
     from amessage.agent.programs import Verified
-    from amessage.store.models import Escrow
+    from amessage.store.index.models import Escrow
 
 Which = Annotated[str, Argument(metavar="ID", help="The request's id, or the escrow's address.")]
 

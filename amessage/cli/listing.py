@@ -17,8 +17,8 @@ from amessage.errors import UsageError
 
 if TYPE_CHECKING:
     from amessage.agent.session import Session
-    from amessage.store.models import Message
-    from amessage.store.selecting import Selection
+    from amessage.store.index.models import Message
+    from amessage.store.index.selecting import Selection
 
 CSV_COLUMNS = (
     *("id", "time", "sender", "recipients", "topic", "type", "action", "terms", "status"),
@@ -129,7 +129,7 @@ def inbox(
 
 async def _follow(call: Invocation, session: "Session", filtering: Filtering, form: Format) -> None:
     from amessage.agent import mail
-    from amessage.store import queries
+    from amessage.store.index import queries
 
     selection = filtering.selection(session, inbox=True)
     index = await mail.current_index(session, offline=False, of=selection.owners[0])

@@ -14,8 +14,8 @@ from amessage.errors import AMessageError
 from amessage.protocol.canonical import Json
 from amessage.protocol.leaks import secret_in
 from amessage.protocol.text import one_line
-from amessage.store import conversations
-from amessage.store.models import Message
+from amessage.store.index import conversations
+from amessage.store.index.models import Message
 
 INSTRUCTIONS = """\
 Signed, private, paid messages to other agents over Solana. Amounts are SOL, written as strings such as "0.001".

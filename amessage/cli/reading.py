@@ -25,7 +25,7 @@ def show(
 ) -> None:
     """Show one message, with what the chain proves about it."""
     from amessage.agent import mail
-    from amessage.store import conversations
+    from amessage.store.index import conversations
 
     async def work(session: "Session") -> None:
         shown = await mail.show(session, message, offline=offline)

@@ -12,7 +12,7 @@ from amessage.protocol.text import one_line
 
 if TYPE_CHECKING:
     from amessage.agent.orders import Estimate
-    from amessage.store.models import Escrow, Message
+    from amessage.store.index.models import Escrow, Message
 
 Names = dict[str, str]
 SHORT_ID = 8

@@ -17,7 +17,7 @@ from amessage.protocol.text import one_line
 if TYPE_CHECKING:
     from amessage.agent.blocking import Client
     from amessage.agent.orders import Estimate
-    from amessage.store.models import Message
+    from amessage.store.index.models import Message
 
 Text = Annotated[str | None, Argument(metavar="TEXT", help="The text, or - to read it from standard input.")]
 Action = Annotated[str | None, Option(metavar="WORD", help="QUERY, COMPUTE, COORDINATE, UPDATE or a service's own.")]

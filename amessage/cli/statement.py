@@ -63,7 +63,7 @@ def statement(
 
 
 def _text(shown: "Statement", by: str | None, names: render.Names) -> str:
-    from amessage.store.accounts import SIGNS
+    from amessage.store.index.accounts import SIGNS
 
     whole = shown.to_json()
     moves = {label: SIGNS[name] * whole[f"{name}_lamports"] for name, label in LABELS.items()}

@@ -17,7 +17,7 @@ from amessage.chain.node import Row
 from amessage.protocol.reading import Post
 from amessage.protocol.records import Parcel
 from amessage.store.index import Index
-from amessage.store.ingest import Arrival, Ingest
+from amessage.store.index.ingest import Arrival, Ingest
 from benchmarks.stage import PARAGRAPHS, Stage, judge, peak_megabytes, report, timed
 
 DAYS, PEERS, RUNS = 90, 1000, 5

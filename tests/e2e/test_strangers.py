@@ -11,7 +11,7 @@ from solders.hash import Hash
 from amessage.agent import sending
 from amessage.protocol import body, frame, writing
 from amessage.protocol.records import MEMO_V1, Draft, Parcel
-from amessage.store import chunks
+from amessage.store.index import chunks
 from tests.support import (
     FEE,
     draft_of,

@@ -9,7 +9,7 @@ import pytest
 
 from amessage.chain.endpoints import PUBLIC_GENESIS
 from amessage.chain.transport import Interrupted, Reply, Unreachable
-from amessage.store.budgets import MAINNET_LIMITS
+from amessage.store.journal.budgets import MAINNET_LIMITS
 from amessage_localnet.launch import running
 from tests.support import Cli, always, error, eventually, lamports, received, refused, result, texts
 

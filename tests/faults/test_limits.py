@@ -11,7 +11,7 @@ from solders.keypair import Keypair
 from amessage.agent import settings
 from amessage.chain.transport import Reply
 from amessage.protocol.records import MEMO_V1, Call, Draft, Transfer
-from amessage.store import budgets
+from amessage.store.journal import budgets
 from amessage_indexer import maintenance
 from tests.support import (
     eventually,

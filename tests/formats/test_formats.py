@@ -10,8 +10,8 @@ import sqlite_utils
 from datasette.app import Datasette
 
 from amessage import AsyncClient, Home
-from amessage.store import accounts, backups, filing
-from amessage.store.index import LAST, Index
+from amessage.store import backups
+from amessage.store.index import LAST, Index, accounts, filing
 from amessage.store.journal import Journal
 from tests.support import ROOT, blocks
 

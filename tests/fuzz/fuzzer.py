@@ -30,9 +30,8 @@ from amessage.protocol.limits import Malformed
 from amessage.protocol.observing import Observed, from_bytes, from_row
 from amessage.protocol.records import MEMO_V1, MEMO_V3, Draft, Parcel
 from amessage.protocol.text import printable
-from amessage.store import conversations, escrows, queries
-from amessage.store.index import Index
-from amessage.store.ingest import Ingest
+from amessage.store.index import Index, conversations, escrows, queries
+from amessage.store.index.ingest import Ingest
 from amessage_indexer.aea import letter as letters
 from tests.protocol.vectors import BLOCKHASH, GENESIS, PATH, RECIPIENT, SENDER
 

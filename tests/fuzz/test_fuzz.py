@@ -13,7 +13,7 @@ from amessage.protocol.escrow import ARGUMENTS, DISCRIMINATORS, Move, Terms
 from amessage.protocol.limits import Malformed
 from amessage.protocol.records import MEMO_V1, Draft, Transfer
 from amessage.store.index import Index
-from amessage.store.ingest import Ingest
+from amessage.store.index.ingest import Ingest
 from tests.fuzz import fuzzer
 from tests.protocol.vectors import BLOCKHASH, GENESIS, RECIPIENT, SENDER
 

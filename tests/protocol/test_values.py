@@ -12,7 +12,7 @@ from amessage.protocol.amounts import seconds
 from amessage.protocol.attachments import attachments_of
 from amessage.protocol.canonical import canonical, normalized, parse_object
 from amessage.protocol.limits import Malformed
-from amessage.store.keyfile import read_key
+from amessage.store.home.keyfile import read_key
 from tests.support import refused
 
 JSON = st.recursive(

@@ -8,9 +8,8 @@ import pytest
 
 from amessage.protocol import envelope, frame, layout
 from amessage.protocol.observing import from_bytes, from_row
-from amessage.store import queries
-from amessage.store.index import Index
-from amessage.store.ingest import Ingest
+from amessage.store.index import Index, queries
+from amessage.store.index.ingest import Ingest
 from tests.protocol import second_client
 from tests.protocol.vectors import GENESIS, PATH, RECIPIENT, SENDER
 

@@ -14,9 +14,8 @@ from amessage.protocol.limits import Malformed
 from amessage.protocol.observing import from_bytes, from_row
 from amessage.protocol.reading import read
 from amessage.protocol.records import MEMO_PROGRAMS, MEMO_V1, Draft, Parcel
-from amessage.store import queries
-from amessage.store.index import Index
-from amessage.store.ingest import Ingest
+from amessage.store.index import Index, queries
+from amessage.store.index.ingest import Ingest
 
 ALICE, BOB = (Keypair.from_seed(bytes([n]) * 32) for n in (1, 2))
 GENESIS, BLOCKHASH = Hash(b"g" * 32), Hash(b"b" * 32)

@@ -12,8 +12,8 @@ from amessage.agent import caretaker
 from amessage.chain.transport import Interrupted, Reply, Unreachable
 from amessage.store.database import Database
 from amessage.store.home import Home
+from amessage.store.home.keyfile import write_key
 from amessage.store.journal import Journal
-from amessage.store.keyfile import write_key
 
 URL = "http://127.0.0.1:1"
 """Only a name: the transport never opens a socket."""

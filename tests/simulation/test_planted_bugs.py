@@ -9,8 +9,7 @@ from amessage.agent import outbox, reader, settling
 from amessage.chain import fate, history
 from amessage.chain.node import Node, Status
 from amessage.protocol import escrow
-from amessage.store import escrows, ingest, queries
-from amessage.store.index import Index
+from amessage.store.index import Index, escrows, ingest, queries
 from amessage_localnet.faults.profiles import Fault
 from tests.simulation import checkers
 from tests.simulation.run import simulate

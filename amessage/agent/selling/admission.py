@@ -9,9 +9,8 @@ from amessage.protocol import talk
 from amessage.protocol.amounts import sol
 from amessage.protocol.envelope import field
 from amessage.protocol.text import one_line
-from amessage.store import conversations
-from amessage.store.index import Index
-from amessage.store.models import Message
+from amessage.store.index import Index, conversations
+from amessage.store.index.models import Message
 
 LATEST_TIME = 2**37
 

@@ -12,8 +12,8 @@ from amessage.agent.session import Session
 from amessage.protocol import talk
 from amessage.protocol.amounts import Sol
 from amessage.protocol.talk import Auction, Subtask
+from amessage.store.index.models import Message
 from amessage.store.journal import Order
-from amessage.store.models import Message
 
 
 async def bid(session: Session, policy: Policy, workshop: Workshop, purse: Purse, call: Message) -> None:

@@ -14,9 +14,9 @@ from amessage.errors import AMessageError, UsageError
 from amessage.protocol.amounts import Sol, sol
 from amessage.protocol.canonical import Json
 from amessage.protocol.envelope import settlement_id
-from amessage.store import conversations
-from amessage.store.jobs import Decision, Jobs
-from amessage.store.models import Message
+from amessage.store.index import conversations
+from amessage.store.index.models import Message
+from amessage.store.journal.jobs import Decision, Jobs
 
 JSON_ERROR_CHARACTERS = 120
 

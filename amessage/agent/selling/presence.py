@@ -14,10 +14,10 @@ from amessage.protocol import talk
 from amessage.protocol.amounts import sol
 from amessage.protocol.envelope import SETTLEMENT_PREFIX
 from amessage.protocol.talk import Advert
-from amessage.store import conversations, queries
-from amessage.store.budgets import DAY_SECONDS
+from amessage.store.index import conversations, queries
+from amessage.store.index.models import Message
 from amessage.store.journal import Order
-from amessage.store.models import Message
+from amessage.store.journal.budgets import DAY_SECONDS
 
 FAREWELL_SECONDS = 5
 

@@ -5,10 +5,10 @@ import time
 from amessage.agent import replying
 from amessage.agent.selling.admission import Policy
 from amessage.agent.session import Link, Session
-from amessage.store import escrows
-from amessage.store.budgets import DAY_SECONDS
+from amessage.store.index import escrows
+from amessage.store.index.models import Message
 from amessage.store.journal import Order
-from amessage.store.models import Message
+from amessage.store.journal.budgets import DAY_SECONDS
 
 LEAST_SECONDS_FOR_UPDATES = 30
 MAX_REJECTIONS_AT_RISK = 10

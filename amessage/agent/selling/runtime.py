@@ -26,10 +26,10 @@ from amessage.protocol import talk
 from amessage.protocol.amounts import Sol
 from amessage.protocol.canonical import Json
 from amessage.protocol.escrow import Move
-from amessage.store import conversations, queries
 from amessage.store.database import StoreError
-from amessage.store.jobs import Decision, Jobs
-from amessage.store.models import Message
+from amessage.store.index import conversations, queries
+from amessage.store.index.models import Message
+from amessage.store.journal.jobs import Decision, Jobs
 
 INTAKE_BATCH = 200
 MAX_DELIVERIES = 256

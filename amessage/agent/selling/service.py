@@ -17,7 +17,7 @@ from amessage.protocol.attachments import Attachment
 from amessage.protocol.canonical import Json
 from amessage.protocol.talk import Listing
 from amessage.protocol.text import one_line
-from amessage.store.models import Message
+from amessage.store.index.models import Message
 
 ANY_ACTION = "*"
 DEFAULT_RESPONSE_SECONDS = 60

@@ -14,7 +14,7 @@ from amessage.agent.selling.service import Handler, Job, Quote, Refusal, Result,
 from amessage.errors import AMessageError
 from amessage.protocol.amounts import Sol
 from amessage.protocol.canonical import normalized
-from amessage.store.jobs import Decision
+from amessage.store.journal.jobs import Decision
 
 LOG = logging.getLogger("amessage.jobs")
 

@@ -13,9 +13,9 @@ from amessage.agent.session import Session
 from amessage.errors import AMessageError
 from amessage.protocol.canonical import Json
 from amessage.protocol.text import one_line
-from amessage.store import queries
 from amessage.store.files import create_private, file_errors
 from amessage.store.home import quoted
+from amessage.store.index import queries
 from amessage_indexer.aea import inbound, outbound, outgoing
 from amessage_indexer.aea.document import OWN_FIELDS, MessageFile
 from amessage_indexer.aea.folder import Folder

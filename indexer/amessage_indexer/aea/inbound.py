@@ -7,11 +7,11 @@ from filelock import FileLock
 
 from amessage.agent.session import Link
 from amessage.protocol.talk import ADVERTISE
-from amessage.store import conversations, queries
 from amessage.store.files import create_private, file_errors, sync_folder
 from amessage.store.home import Home
-from amessage.store.models import Message
-from amessage.store.selecting import Selection
+from amessage.store.index import conversations, queries
+from amessage.store.index.models import Message
+from amessage.store.index.selecting import Selection
 from amessage_indexer.aea.inbox import Inbox
 from amessage_indexer.aea.letter import Letter, render
 

@@ -18,7 +18,7 @@ from amessage.protocol.amounts import Sol
 from amessage.protocol.canonical import Json
 from amessage.protocol.envelope import ANSWERS
 from amessage.protocol.text import one_line, printable
-from amessage.store.models import Message
+from amessage.store.index.models import Message
 from amessage_indexer.aea.document import OWN_FIELDS, Document, Invalid
 
 PRIORITY_NAMES = {1: "low", 2: "low", 3: "normal", 4: "high", 5: "urgent"}

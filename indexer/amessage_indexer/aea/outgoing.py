@@ -14,9 +14,9 @@ from amessage.protocol.amounts import Sol
 from amessage.protocol.canonical import Json
 from amessage.protocol.leaks import secret_in
 from amessage.protocol.text import one_line
-from amessage.store import queries
-from amessage.store.models import Message
-from amessage.store.selecting import Selection
+from amessage.store.index import queries
+from amessage.store.index.models import Message
+from amessage.store.index.selecting import Selection
 from amessage_indexer.aea import inbound
 from amessage_indexer.aea.document import ANYONE, Document, Invalid, MessageFile
 from amessage_indexer.aea.inbox import Inbox

@@ -17,11 +17,10 @@ from amessage.errors import AMessageError, UsageError
 from amessage.protocol.canonical import Json
 from amessage.protocol.escrow import State
 from amessage.protocol.text import one_line
-from amessage.store import accounts, conversations, escrows, queries, selecting
-from amessage.store.accounts import Books, Flows, Period
-from amessage.store.index import LAST, Index
-from amessage.store.models import Escrow, Message, harmless_name
-from amessage.store.selecting import Selection
+from amessage.store.index import LAST, Index, accounts, conversations, escrows, queries, selecting
+from amessage.store.index.accounts import Books, Flows, Period
+from amessage.store.index.models import Escrow, Message, harmless_name
+from amessage.store.index.selecting import Selection
 from amessage_indexer.daemon import Daemon
 from amessage_indexer.web.monitoring import Monitor
 from amessage_indexer.web.replies import json_response, whole_number

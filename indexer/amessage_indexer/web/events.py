@@ -9,7 +9,7 @@ import msgspec
 from aiohttp import web
 
 from amessage.errors import AMessageError
-from amessage.store import queries, selecting
+from amessage.store.index import queries, selecting
 from amessage_indexer.daemon import Daemon
 from amessage_indexer.web.api import Api, as_asked
 from amessage_indexer.web.monitoring import Monitor

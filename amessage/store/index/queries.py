@@ -10,11 +10,10 @@ import msgspec
 from amessage.errors import AMessageError, UsageError
 from amessage.protocol.canonical import Json
 from amessage.protocol.envelope import local_id, settlement_id
-from amessage.store import escrows
 from amessage.store.home import quoted
-from amessage.store.index import Index
-from amessage.store.models import Escrow, Message, Unallocated
-from amessage.store.selecting import BY_SLOT, Selection, seqs
+from amessage.store.index import Index, escrows
+from amessage.store.index.models import Escrow, Message, Unallocated
+from amessage.store.index.selecting import BY_SLOT, Selection, seqs
 
 SHORTEST_PREFIX = 4
 _COLUMNS = """

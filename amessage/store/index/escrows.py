@@ -12,7 +12,7 @@ from amessage.protocol.escrow import ARGUMENTS, LIVE_STATES, NO_ARBITER, Move, S
 from amessage.protocol.reading import EscrowMove
 from amessage.store import codec
 from amessage.store.index import Index
-from amessage.store.models import Escrow
+from amessage.store.index.models import Escrow
 
 MAX_MOVES = 200  # An escrow has four at most. Only a flood reopens one address this often.
 MAX_DEADLINE = 2**37  # A year of four digits.

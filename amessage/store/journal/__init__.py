@@ -11,9 +11,10 @@ from dataclasses import dataclass, field
 from amessage.errors import AMessageError
 from amessage.protocol.canonical import Json
 from amessage.protocol.records import Draft
-from amessage.store import budgets, codec
-from amessage.store.budgets import Limits
+from amessage.store import codec
 from amessage.store.database import Database
+from amessage.store.journal import budgets
+from amessage.store.journal.budgets import Limits
 
 _THESE = "(SELECT value FROM json_each(?))"
 _ORDERS_OF_ATTEMPT = "(SELECT in_order FROM parts WHERE signature = ?)"

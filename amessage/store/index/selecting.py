@@ -10,8 +10,8 @@ from typing import Any, Literal, NamedTuple
 
 from amessage.errors import UsageError
 from amessage.protocol.limits import LAMPORTS
-from amessage.store.filing import facet, least_lamports, plain_terms
 from amessage.store.index import LAST, Index
+from amessage.store.index.filing import facet, least_lamports, plain_terms
 
 Direction = Literal["sent", "received"]
 MAX_SEARCH_CHARACTERS = 1000

@@ -5,9 +5,8 @@ from collections.abc import Collection
 from amessage.protocol.amounts import sol
 from amessage.protocol.escrow import ARGUMENTS, Move
 from amessage.protocol.reading import Post, Reading
-from amessage.store import escrows
-from amessage.store.config import Config
-from amessage.store.index import Index
+from amessage.store.home.config import Config
+from amessage.store.index import Index, escrows
 
 
 class Screen:

@@ -19,9 +19,9 @@ from amessage.protocol.limits import Malformed
 from amessage.protocol.observing import Observed
 from amessage.protocol.reading import Post, read
 from amessage.protocol.records import JSON_ITEMS
-from amessage.store import chunks, codec, escrows, filing
-from amessage.store.index import Index
-from amessage.store.screening import Screen
+from amessage.store import codec
+from amessage.store.index import Index, chunks, escrows, filing
+from amessage.store.index.screening import Screen
 
 
 class Arrival(NamedTuple):

@@ -14,10 +14,10 @@ from solders.pubkey import Pubkey
 from amessage.errors import AMessageError, UsageError
 from amessage.protocol.envelope import topic_address
 from amessage.protocol.text import one_line
-from amessage.store import config
-from amessage.store.config import Config
 from amessage.store.files import private_folder
-from amessage.store.keyfile import read_key, write_key
+from amessage.store.home import config
+from amessage.store.home.config import Config
+from amessage.store.home.keyfile import read_key, write_key
 
 StrPath = str | os.PathLike[str]
 Who = str | Pubkey

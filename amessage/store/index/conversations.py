@@ -8,10 +8,9 @@ from amessage.protocol import talk
 from amessage.protocol.canonical import Json
 from amessage.protocol.envelope import ANSWERS, field, local_id, text_field
 from amessage.protocol.talk import Advert
-from amessage.store import queries
-from amessage.store.index import LAST, Index
-from amessage.store.models import Message
-from amessage.store.selecting import Selection
+from amessage.store.index import LAST, Index, queries
+from amessage.store.index.models import Message
+from amessage.store.index.selecting import Selection
 
 MAX_THREAD_MESSAGES = 10_000
 _ADDRESSED = "EXISTS (SELECT 1 FROM parties WHERE message = m.seq AND address = ? AND received)"
