@@ -4,19 +4,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from amessage.agent.blocking import Client
-    from amessage.agent.client import AsyncClient
-    from amessage.agent.conversing import Answer, Declined
-    from amessage.agent.selling.agent import Agent
-    from amessage.agent.selling.service import Job, Quote, Refusal, Result
-    from amessage.agent.spaces.blocking import Space
-    from amessage.agent.spaces.locks import Lock
-    from amessage.agent.spaces.notes import Note
-    from amessage.agent.spaces.space import AsyncSpace
-    from amessage.agent.spaces.tasks import Task
+    from amessage.blocking import Client
+    from amessage.client import AsyncClient
     from amessage.errors import AMessageError, NodeError, OutcomeUnknown, UsageError
+    from amessage.mail.answers import Answer, Declined
     from amessage.protocol.amounts import Sol
     from amessage.protocol.attachments import Attachment
+    from amessage.provider.agent import Agent
+    from amessage.provider.service import Job, Quote, Refusal, Result
+    from amessage.spaces.blocking import Space
+    from amessage.spaces.locks import Lock
+    from amessage.spaces.notes import Note
+    from amessage.spaces.space import AsyncSpace
+    from amessage.spaces.tasks import Task
     from amessage.store.home import Home
     from amessage.store.index.models import Escrow, Message
 
@@ -51,15 +51,15 @@ _MODULES = (
     "protocol.amounts",
     "store.home",
     "store.index.models",
-    "agent.conversing",
-    "agent.client",
-    "agent.blocking",
-    "agent.spaces.space",
-    "agent.spaces.locks",
-    "agent.spaces.notes",
-    "agent.spaces.tasks",
-    "agent.selling.service",
-    "agent.selling.agent",
+    "mail.answers",
+    "client",
+    "blocking",
+    "spaces.space",
+    "spaces.locks",
+    "spaces.notes",
+    "spaces.tasks",
+    "provider.service",
+    "provider.agent",
 )
 
 

@@ -6,9 +6,10 @@ import struct
 
 from msgspec.structs import replace
 
-from amessage.agent import orders, posting, programs
 from amessage.chain.deployments import Deployer
 from amessage.chain.releases import ESCROW
+from amessage.mail.post import complete
+from amessage.money import deployment, gate
 from amessage.protocol import body, envelope, escrow, sealing, writing
 from amessage.protocol.escrow import NO_ARBITER, Move, Terms
 from amessage.protocol.records import Parcel
@@ -33,8 +34,8 @@ def obliging_code():
 async def deploy_obliging_program(client):
     deployer, node = Deployer(ESCROW, pubkey(client)), (await client.link()).node
     deployer.code = obliging_code()
-    for order in await programs._remaining(client, deployer):
-        await orders.submit(client, order)
+    for order in await deployment._remaining(client, deployer):
+        await gate.submit(client, order)
     deployed_slot = await node.slot()
     while await node.slot() <= deployed_slot:
         await asyncio.sleep(0.02)
@@ -44,7 +45,7 @@ async def deploy_obliging_program(client):
 async def parcel(sender, payments, *, named=True, sealed=False, **fields):
     """`payments` has each target with its lamports. One that is not `named` has no messageId, so copies all count."""
     targets = tuple(payments)
-    whole = posting.complete(sender, {"recipients": list(map(str, targets)), **fields})
+    whole = complete(sender, {"recipients": list(map(str, targets)), **fields})
     if not named:
         del whole["messageId"]
     wraps, data = b"", body.pack(envelope.sign(whole, key(sender), (await sender.link()).genesis), targets)

@@ -24,9 +24,10 @@ from solders.system_program import TransferParams, transfer
 from solders.transaction import VersionedTransaction
 
 from amessage import AMessageError
-from amessage.agent import orders, posting
 from amessage.chain.http import Http
 from amessage.chain.transport import Reply
+from amessage.engine import orders
+from amessage.mail.post import complete
 from amessage.protocol import body, envelope, layout
 from amessage.protocol.records import MEMO_V1, MEMO_V3, Draft, Parcel
 from amessage_indexer.daemon import Daemon
@@ -229,7 +230,7 @@ async def draft_of(client, *records):
 
 async def public_parcel(sender, recipient, text, amount=0, **fields):
     targets = (Pubkey.from_string(recipient.address),)
-    whole = posting.complete(sender, {"recipients": [recipient.address], "content": {"result": text}, **fields})
+    whole = complete(sender, {"recipients": [recipient.address], "content": {"result": text}, **fields})
     signed = envelope.sign(whole, key(sender), (await sender.link()).genesis)
     return Parcel(targets, (amount,), b"", None, body.pack(signed, targets))
 

@@ -69,7 +69,7 @@ def list_keys(call: Invocation) -> None:
 @config.action("set", example="config set url devnet")
 def set_config(call: Invocation, name: Name, value: Annotated[str, Argument(metavar="VALUE")]) -> None:
     """Change a setting: url, as, allow-mainnet, priority-fee-cap, stranger-rate or stranger-minimum."""
-    from amessage.agent import settings
+    from amessage.engine import settings
 
     settings.change(call.home(), name, value)
     _show_config(call)
@@ -82,7 +82,7 @@ def show_config(call: Invocation) -> None:
 
 
 def _show_config(call: Invocation) -> None:
-    from amessage.agent import settings
+    from amessage.engine import settings
 
     shown = settings.describe(call.home())
     call.result(shown, "\n".join(f"{name:<18}{value}" for name, value in shown.items()))

@@ -14,8 +14,8 @@ from amessage.cli import terminal
 from amessage.protocol.text import printable
 
 if TYPE_CHECKING:
-    from amessage.agent.blocking import Client
-    from amessage.agent.session import Session
+    from amessage.blocking import Client
+    from amessage.engine.session import Session
     from amessage.store.home import Home
 
 P = ParamSpec("P")
@@ -47,7 +47,7 @@ class Invocation:
     @contextmanager
     def client(self, auto_settle: bool = False) -> Iterator["Client"]:
         """Only a command that stays to wait settles escrows on its own."""
-        from amessage.agent.blocking import Client
+        from amessage.blocking import Client
         from amessage.cli.progress import ProgressBar
 
         with (
@@ -64,7 +64,7 @@ class Invocation:
             yield client
 
     def session(self) -> "Session":
-        from amessage.agent.session import Session
+        from amessage.engine.session import Session
 
         return Session(self.identity, url=self.url, keypair=self.keypair, on_notice=self.note)
 

@@ -18,7 +18,7 @@ from amessage.errors import AMessageError
 from amessage.protocol.amounts import seconds
 
 if TYPE_CHECKING:
-    from amessage.agent.client import AsyncClient
+    from amessage.client import AsyncClient
     from amessage.store.index.models import Message
 
 RECENT_MESSAGES = 10

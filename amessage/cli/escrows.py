@@ -11,7 +11,7 @@ from amessage.errors import UsageError
 from amessage.protocol.amounts import sol
 
 if TYPE_CHECKING:
-    from amessage.agent.programs import Verified
+    from amessage.engine.programs import Verified
     from amessage.store.index.models import Escrow
 
 Which = Annotated[str, Argument(metavar="ID", help="The request's id, or the escrow's address.")]

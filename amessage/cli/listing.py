@@ -16,7 +16,7 @@ from amessage.cli.inputs import Genesis, Limit, MessageId, Offline
 from amessage.errors import UsageError
 
 if TYPE_CHECKING:
-    from amessage.agent.session import Session
+    from amessage.engine.session import Session
     from amessage.store.index.models import Message
     from amessage.store.index.selecting import Selection
 
@@ -52,9 +52,9 @@ class Filtering:
     before: Annotated[int | None, Option(min=0, metavar="SEQ", help="The page before this seq.")] = None
 
     def selection(self, session: "Session", **more: Any) -> "Selection":
-        from amessage.agent import mail
+        from amessage.engine.filters import selection_for
 
-        return mail.selection_for(session, vars(self), **more)  # type: ignore[arg-type]
+        return selection_for(session, vars(self), **more)  # type: ignore[arg-type]
 
 
 def _print(
@@ -86,7 +86,7 @@ def _csv_row(message: "Message", session: "Session", genesis: str | None) -> lis
 def _list(
     call: Invocation, filtering: Filtering, form: Format | None, offline: bool, genesis: str | None = None, **more: Any
 ) -> None:
-    from amessage.agent import mail
+    from amessage.mail.inbox import selected
 
     async def work(session: "Session") -> None:
         count, oldest = 0, None
@@ -97,7 +97,7 @@ def _list(
                 count, oldest = count + 1, oldest or message.seq
                 yield message
 
-        messages = await mail.selected(session, filtering.selection(session, **more), offline, genesis)
+        messages = await selected(session, filtering.selection(session, **more), offline, genesis)
         _print(call, session, counted(messages), formats.chosen(call, form), genesis)
         if count and count == filtering.limit:
             earlier = "" if filtering.after is not None else f"--before {oldest} lists earlier ones, and "
@@ -128,11 +128,12 @@ def inbox(
 
 
 async def _follow(call: Invocation, session: "Session", filtering: Filtering, form: Format) -> None:
-    from amessage.agent import mail
+    from amessage.engine.sync import current_index
+    from amessage.mail.inbox import listen
     from amessage.store.index import queries
 
     selection = filtering.selection(session, inbox=True)
-    index = await mail.current_index(session, offline=False, of=selection.owners[0])
+    index = await current_index(session, offline=False, of=selection.owners[0])
     # What is stored up to here is listed, and the stream takes over from exactly there.
     after = index.last_seq() if filtering.after is None else filtering.after
     earlier = (
@@ -154,7 +155,7 @@ async def _follow(call: Invocation, session: "Session", filtering: Filtering, fo
     for message in earlier:
         show(message)
     call.note("Waiting for mail. Ctrl-C stops.")
-    async for message in mail.listen(session, **vars(replace(filtering, after=after, before=None))):
+    async for message in listen(session, **vars(replace(filtering, after=after, before=None))):
         show(message)
 
 
@@ -182,10 +183,10 @@ def search(
 @command(example="thread ID")
 def thread(call: Invocation, message: MessageId, form: FormatOption = None, offline: Offline = False) -> None:
     """Show the whole conversation that a message belongs to, with its payments."""
-    from amessage.agent import conversing
+    from amessage.mail import answers
 
     async def work(session: "Session") -> None:
-        messages = await conversing.thread(session, message, offline=offline)
+        messages = await answers.thread(session, message, offline=offline)
         if (chosen := formats.chosen(call, form)) is Format.TABLE:
             call.say(render.conversation(messages, session.home.names()))
         else:

@@ -11,7 +11,7 @@ from amessage.cli.spaces import AsAgent, InSpace, opened
 from amessage.protocol.text import one_line
 
 if TYPE_CHECKING:
-    from amessage.agent.spaces.locks import Lock
+    from amessage.spaces.locks import Lock
 
 Name = Annotated[str, Argument(metavar="NAME")]
 Lease = Annotated[str, Option(metavar="TIME", help="How long it stays yours unless it is renewed.")]
@@ -83,7 +83,7 @@ def run(
 
     The lease is renewed meanwhile, and if it may run out the command is killed. AMESSAGE_FENCE has the fencing number.
     """
-    from amessage.agent.spaces.running import LockedProgram
+    from amessage.spaces.running import LockedProgram
 
     program = LockedProgram(words)
 

@@ -12,7 +12,7 @@ def mcp(call: Invocation) -> None:
     if find_spec("mcp") is None:
         resolution = "Install aMessage with its extra: `pip install '.[mcp]'` in its folder."
         raise AMessageError("missing_extra", "The MCP SDK is not installed.", resolution)
-    from amessage.cli.mcp_server import build
+    from amessage.mcp.server import build
 
     with call.client(auto_settle=True) as client:
         call.note(f"Serving MCP as {client.address}.")

@@ -17,7 +17,7 @@ unallocated = App("Payments that came with no usable message.", example="unalloc
 @command(example="balance --as alice")
 def balance(call: Invocation, who: Whose = None) -> None:
     """Show a balance, read from the chain."""
-    from amessage.agent import wallet
+    from amessage.money import wallet
 
     address = str(call.home().resolve(who) if who else call.session().address)
     held = call.run(lambda session: wallet.balance(session, address))

@@ -11,7 +11,7 @@ from amessage.cli.base import Invocation, command
 from amessage.cli.inputs import Genesis, MessageId, Offline, json_file
 
 if TYPE_CHECKING:
-    from amessage.agent.session import Session
+    from amessage.engine.session import Session
 
 EnvelopeFile = Annotated[Path, Argument(metavar="FILE", help="An envelope in JSON, or - for standard input.")]
 
@@ -24,11 +24,11 @@ def show(
     offline: Offline = False,
 ) -> None:
     """Show one message, with what the chain proves about it."""
-    from amessage.agent import mail
+    from amessage.mail import inbox
     from amessage.store.index import conversations
 
     async def work(session: "Session") -> None:
-        shown = await mail.show(session, message, offline=offline)
+        shown = await inbox.show(session, message, offline=offline)
         debts = conversations.debts_of(session.index_of(session.last_genesis()), shown)
         owed_lamports = sum(debt.lamports for debt in debts if session.address in (debt.requester, debt.provider))
         for path in shown.save_attachments(save) if save else ():

@@ -11,7 +11,7 @@ from amessage.protocol.amounts import sol
 from amessage.protocol.text import one_line
 
 if TYPE_CHECKING:
-    from amessage.agent.orders import Estimate
+    from amessage.money.gate import Estimate
     from amessage.store.index.models import Escrow, Message
 
 Names = dict[str, str]

@@ -15,8 +15,8 @@ from amessage.protocol.amounts import seconds, sol
 from amessage.protocol.text import one_line
 
 if TYPE_CHECKING:
-    from amessage.agent.blocking import Client
-    from amessage.agent.orders import Estimate
+    from amessage.blocking import Client
+    from amessage.money.gate import Estimate
     from amessage.store.index.models import Message
 
 Text = Annotated[str | None, Argument(metavar="TEXT", help="The text, or - to read it from standard input.")]

@@ -8,12 +8,12 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
-from amessage.agent.session import Session
-from amessage.agent.spaces.defaults import space_or_default
-from amessage.agent.spaces.space import AsyncSpace
 from amessage.cli.terminal import collect_garbage_rarely, note, piped_arguments, write_verbatim
+from amessage.engine.session import Session
 from amessage.errors import AMessageError, NodeError, OutcomeUnknown, UsageError
 from amessage.protocol.amounts import seconds
+from amessage.spaces.defaults import space_or_default
+from amessage.spaces.space import AsyncSpace
 from amessage.store.files import parse_json
 from amessage.store.home import quoted
 

@@ -15,9 +15,9 @@ from amessage.cli.inputs import json_option
 from amessage.protocol.text import one_line
 
 if TYPE_CHECKING:
-    from amessage.agent.spaces.blocking import Space
-    from amessage.agent.spaces.registry import Presence
-    from amessage.agent.spaces.space import SpaceInfo
+    from amessage.spaces.blocking import Space
+    from amessage.spaces.registry import Presence
+    from amessage.spaces.space import SpaceInfo
 
 InSpace = Annotated[
     str | None,

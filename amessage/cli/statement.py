@@ -11,7 +11,7 @@ from amessage.errors import UsageError
 from amessage.protocol.amounts import Sol
 
 if TYPE_CHECKING:
-    from amessage.agent.statements import Statement
+    from amessage.money.statement import Statement
 
 LABELS = {
     "airdrop": "Airdrops",

@@ -13,7 +13,7 @@ from amessage.errors import AMessageError, UsageError
 from amessage.protocol.text import one_line
 
 if TYPE_CHECKING:
-    from amessage.agent.spaces.tasks import TaskSummary
+    from amessage.spaces.tasks import TaskSummary
 
 TaskId = Annotated[str, Argument(metavar="ID")]
 Lease = Annotated[str, Option(metavar="TIME", help="How long it stays yours if you neither renew nor finish it.")]

@@ -15,8 +15,8 @@ from amessage.protocol.amounts import sol
 from amessage.protocol.text import one_line
 
 if TYPE_CHECKING:
-    from amessage.agent.market import Service
-    from amessage.agent.selling.agent import Agent
+    from amessage.market.directory import Service
+    from amessage.provider.agent import Agent
 
 
 @command(example='serve --exec "tr a-z A-Z" --price 0.001')
@@ -40,9 +40,9 @@ def serve(
     auctions: Annotated[list[str] | None, optional("TOPIC", "Bid in this topic's auctions. May be repeated.")] = None,
 ) -> None:
     """Sell a service, unattended. Each paid job is answered or refunded, once."""
-    from amessage.agent.selling import program as programs
-    from amessage.agent.selling.agent import Agent
-    from amessage.agent.selling.service import ANY_ACTION
+    from amessage.provider import exec as programs
+    from amessage.provider.agent import Agent
+    from amessage.provider.service import ANY_ACTION
 
     if program is not None and target is None:
         agent, handler = Agent(), programs.handler(program, stdin or "text")
@@ -64,7 +64,7 @@ def serve(
 
 
 def _load(target: str) -> "Agent":
-    from amessage.agent.selling.agent import Agent
+    from amessage.provider.agent import Agent
 
     name, _, attribute = target.partition(":")
     path = Path(name)

@@ -36,7 +36,7 @@ def run(
     """Follow the local keys and the followed topics. It also carries mail to and from the .aea inboxes."""
     import asyncio
 
-    from amessage.agent.session import Session
+    from amessage.engine.session import Session
     from amessage_indexer import service, settings
     from amessage_indexer.daemon import Daemon
     from amessage_indexer.log import Log

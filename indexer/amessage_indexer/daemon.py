@@ -9,13 +9,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
-from amessage.agent import caretaker, mail
-from amessage.agent.acknowledging import Acknowledger, acknowledge
-from amessage.agent.reader import Addresses
-from amessage.agent.selling.presence import lock_path
-from amessage.agent.session import Link, Session
 from amessage.chain.rpc import ClusterChanged
+from amessage.engine.connection import Link
+from amessage.engine.reader import Addresses
+from amessage.engine.session import Session
+from amessage.engine.sync import addresses_of
 from amessage.errors import AMessageError, NodeError
+from amessage.mail.acks import Acknowledger, acknowledge
+from amessage.money import expiry
+from amessage.provider.advert import lock_path
 from amessage.store.files import exclusive
 from amessage.store.home import Identity
 from amessage_indexer.aea import setup
@@ -71,7 +73,7 @@ class Daemon:
 
     def addresses(self) -> Addresses:
         """Those that are read as soon as anything happens."""
-        return self.also_follow | mail.addresses_of(self.session, self.link.index, self.own_addresses())
+        return self.also_follow | addresses_of(self.session, self.link.index, self.own_addresses())
 
     async def start(self) -> None:
         link = await self.session.link()
@@ -110,7 +112,7 @@ class Daemon:
         link, own, watched = self.link, len(self.addresses()), len(self.watched_addresses())
         words = f"Following {own + watched} addresses at {link.node.endpoint}."
         self.log("started", words, node=str(link.node.endpoint), cluster=str(link.genesis), addresses=own + watched)
-        link.keep_running(caretaker.look_after(link, self._identities))
+        link.keep_running(expiry.look_after(link, self._identities))
         link.keep_running(self._report_progress())
         rota = link.keep_running(self.rota.run(self.watched_addresses))
         acknowledgers: dict[str, Acknowledger] = {}

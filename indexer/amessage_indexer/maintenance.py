@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
 
-from amessage.agent.session import Session
+from amessage.engine.session import Session
 from amessage.errors import AMessageError, NodeError
 from amessage.protocol.amounts import moment
 from amessage.protocol.canonical import Json

@@ -9,11 +9,12 @@ from typing import NoReturn, TypeVar
 
 from solders.pubkey import Pubkey
 
-from amessage.agent.reader import Reader
-from amessage.agent.session import Link, Session
 from amessage.chain import wakeups
 from amessage.chain.endpoints import Endpoint
 from amessage.chain.node import ACCOUNTS_PER_CALL, Node
+from amessage.engine.connection import Link
+from amessage.engine.reader import Reader
+from amessage.engine.session import Session
 from amessage.errors import NodeError
 
 T = TypeVar("T")

@@ -13,7 +13,7 @@ import aiohttp
 from aiohttp import web
 
 from amessage import AsyncClient
-from amessage.agent.sending import plan_send
+from amessage.mail.send import plan_send
 from amessage.protocol import layout
 from amessage_localnet.faults.throttle import WINDOW_SECONDS, Throttle
 from benchmarks.crawlers import Crawler

@@ -6,9 +6,10 @@ import pytest
 from solders.pubkey import Pubkey
 
 from amessage import Sol
-from amessage.agent import orders, programs, settings
 from amessage.chain.deployments import Deployer
 from amessage.chain.releases import ESCROW
+from amessage.engine import settings
+from amessage.money import deployment, gate
 from amessage.protocol import escrow
 from amessage.protocol.escrow import NO_ARBITER, Move, Terms
 from amessage.protocol.records import Draft
@@ -170,8 +171,8 @@ async def test_an_untrustworthy_deployment_is_neither_funded_nor_served(agents, 
     else:
         finish = deployer._finish
         monkeypatch.setattr(deployer, "_finish", lambda rent: finish(rent)[:-1])
-    for order in await programs._remaining(mallory, deployer):
-        await orders.submit(mallory, order)
+    for order in await deployment._remaining(mallory, deployer):
+        await gate.submit(mallory, order)
     await asyncio.sleep(0.2)
 
     parcel = await public_parcel(mallory, bob, "work")

@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 from solders.hash import Hash
 
-from amessage.agent import sending
+from amessage.mail.send import plan_send
 from amessage.protocol import body, frame, writing
 from amessage.protocol.records import MEMO_V1, Draft, Parcel
 from amessage.store.index import chunks
@@ -61,7 +61,7 @@ async def test_a_copied_envelope(scene):
     signed_by_alice = await public_parcel(alice, bob, "never sent by alice")
     await land_instructions(mallory, *memos_for(alice, signed_by_alice), pay(mallory, bob, 0))
     await land_drafts(mallory, await draft_of(mallory, signed_by_alice))
-    sealed_by_alice = (await sending.plan_send(alice, bob.address, "sealed")).drafts[0].records[0]
+    sealed_by_alice = (await plan_send(alice, bob.address, "sealed")).drafts[0].records[0]
     await land_drafts(mallory, await draft_of(mallory, sealed_by_alice))
     await expect()
 
@@ -126,7 +126,7 @@ async def test_a_decompression_bomb(scene):
 async def test_a_missing_chunk_shows_nothing_until_it_comes(scene):
     _, bob, mallory, expect = scene
     text = random.Random(2).randbytes(9000).hex()
-    missing, *rest = (await sending.plan_send(mallory, bob.address, text, pay="0.002")).drafts
+    missing, *rest = (await plan_send(mallory, bob.address, text, pay="0.002")).drafts
     await land_drafts(mallory, *reversed(rest))
     await expect()
     assert (await bob.sync()).incomplete_messages == 1
@@ -138,7 +138,7 @@ async def test_a_missing_chunk_shows_nothing_until_it_comes(scene):
 async def test_nobody_can_slip_a_chunk_into_anothers_message(scene):
     alice, bob, mallory, expect = scene
     text = random.Random(3).randbytes(5000).hex()
-    drafts = (await sending.plan_send(alice, bob.address, text)).drafts
+    drafts = (await plan_send(alice, bob.address, text)).drafts
     chunk = drafts[0].records[0]
     await land_drafts(mallory, await draft_of(mallory, replace(chunk, data=bytes(len(chunk.data)))))
     await land_drafts(alice, *drafts)
@@ -149,7 +149,7 @@ async def test_evicted_chunks_are_fetched_again_when_their_message_ends(pair, mo
     alice, bob = pair
     monkeypatch.setattr(chunks, "SENDER_CAP_BYTES", 20_000)
     wanted = [random.Random(seed).randbytes(10_000).hex() for seed in (4, 5)]
-    plans = [(await sending.plan_send(alice, bob.address, text)).drafts for text in wanted]
+    plans = [(await plan_send(alice, bob.address, text)).drafts for text in wanted]
     for drafts in plans:
         await land_drafts(alice, *drafts[:-1])
     await bob.sync()

@@ -8,8 +8,8 @@ import tracemalloc
 
 from solders.keypair import Keypair
 
-from amessage.agent import settings
 from amessage.chain.transport import Reply
+from amessage.engine import settings
 from amessage.protocol.records import MEMO_V1, Call, Draft, Transfer
 from amessage.store.journal import budgets
 from amessage_indexer import maintenance

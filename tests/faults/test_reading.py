@@ -8,11 +8,11 @@ from itertools import groupby
 
 import pytest
 
-from amessage.agent import orders, programs
 from amessage.chain import history
 from amessage.chain.deployments import PROGRAM_DATA, Deployer, data_address
 from amessage.chain.releases import ESCROW
 from amessage.chain.transport import Interrupted, Reply
+from amessage.money import deployment, gate
 from amessage.protocol.records import MEMO_PROGRAMS, MEMO_V1, MEMO_V4, Draft
 from amessage_indexer import maintenance
 from tests.support import (
@@ -243,8 +243,8 @@ async def deployed_copy(client, program):
     node, deployer = (await client.link()).node, Deployer(ESCROW, pubkey(client))
     account, data = await node.accounts([program, data_address(program)], 10_000)
     deployer.code = data.data[0][PROGRAM_DATA.size :] if data else account.data[0]
-    for order in await programs._remaining(client, deployer):
-        await orders.submit(client, order)
+    for order in await deployment._remaining(client, deployer):
+        await gate.submit(client, order)
     await asyncio.sleep(0.2)
     return deployer.address
 

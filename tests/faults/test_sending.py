@@ -8,8 +8,8 @@ import pytest
 from solders.keypair import Keypair
 from solders.transaction import VersionedTransaction
 
-from amessage.agent import outbox
 from amessage.chain.transport import Interrupted, Reply
+from amessage.engine import outbox
 from tests.support import FEE, always, at_first, changing, error, eventually, lamports, received, refused, result
 
 SEND, STATUSES = "sendTransaction", "getSignatureStatuses"

@@ -21,7 +21,6 @@ from solders.message import to_bytes_versioned
 from solders.signature import Signature
 
 from amessage import Agent, Refusal
-from amessage.agent.selling.admission import Policy, admit
 from amessage.chain.releases import ESCROW
 from amessage.cli import render
 from amessage.protocol import body, envelope, frame, layout, sealing
@@ -30,6 +29,7 @@ from amessage.protocol.limits import Malformed
 from amessage.protocol.observing import Observed, from_bytes, from_row
 from amessage.protocol.records import MEMO_V1, MEMO_V3, Draft, Parcel
 from amessage.protocol.text import printable
+from amessage.provider.admission import Policy, admit
 from amessage.store.index import Index, conversations, escrows, queries
 from amessage.store.index.ingest import Ingest
 from amessage_indexer.aea import letter as letters

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from amessage import Declined, Quote, Sol
-from amessage.agent import acknowledging
+from amessage.mail import acks
 from tests.support import FEE, eventually, follow_forever, lamports, received, refused, until_chain_time
 
 
@@ -90,7 +90,7 @@ async def test_an_answer_that_returns_too_little_leaves_a_debt(pair):
 async def test_a_daemon_acknowledges_contacts_and_those_who_paid(agents, run_daemon, cli, monkeypatch):
     friend, bob, stranger = await agents("friend", "bob", "stranger")
     bob.contacts.add("friend", friend.address)
-    monkeypatch.setattr(acknowledging, "DELAY_SECONDS", 3600)
+    monkeypatch.setattr(acks, "DELAY_SECONDS", 3600)
     routine = await friend.send(bob.address, "no hurry")
     ignored = [
         await stranger.send(bob.address, "x", priority=5, **t) for t in ({}, {"pay": "0.000009"}, {"max_price": "1"})

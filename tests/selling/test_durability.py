@@ -8,8 +8,8 @@ from collections import Counter
 import pytest
 
 from amessage import Declined, Refusal, Sol
-from amessage.agent.selling import runtime
 from amessage.chain.transport import Interrupted
+from amessage.provider import runtime
 from amessage.store import backups
 from amessage.store.home import Home
 from amessage.store.index import Index

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from amessage import Attachment, Declined
-from amessage.agent.selling import program
+from amessage.provider import exec
 from tests.support import FEE, eventually, refused
 
 
@@ -28,7 +28,7 @@ def sell(pair, provider, start):
     async def ask(script, stdin="text", **settings):
         alice, bob = pair
         agent = provider(heartbeat=None)
-        agent.service("*", max_price="0.01", **settings)(program.handler(shlex.join(["sh", "-c", script]), stdin))
+        agent.service("*", max_price="0.01", **settings)(exec.handler(shlex.join(["sh", "-c", script]), stdin))
         await start(agent)
         return await alice.request(bob.address, "RUN", {"n": 1}, max_price="0.01")
 
@@ -64,6 +64,6 @@ async def test_a_timeout_stops_its_children_too(sell, tmp_path):
 
 def test_a_missing_program_or_agent_is_named(cli):
     with refused("bad_command"):
-        program.handler("no-such-program --flag")
+        exec.handler("no-such-program --flag")
     assert cli("nobody").error("serve", "no_such_module:agent", code=2)["code"] == "bad_agent"
     assert cli("nobody").error("serve", "json:dumps", code=2)["code"] == "bad_agent"

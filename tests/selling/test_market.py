@@ -4,7 +4,7 @@ import json
 import pytest
 
 from amessage import Refusal, Sol
-from amessage.agent.market import Record
+from amessage.market.directory import Record
 from amessage_localnet.launch import running
 from tests.support import FEE, eventually, lamports, received, refused, until_chain_time
 

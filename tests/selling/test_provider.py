@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pytest
 
 from amessage import Attachment, Declined, Job, Refusal, Result, Sol
-from amessage.agent import acknowledging
+from amessage.mail import acks
 from tests.support import (
     FEE,
     eventually,
@@ -255,7 +255,7 @@ async def test_updates_come_in_order_before_the_answer(pair, provider, start, bl
 
 async def test_slow_work_is_acknowledged_and_quick_work_is_not(pair, provider, start, monkeypatch):
     alice, bob = pair
-    monkeypatch.setattr(acknowledging, "DELAY_SECONDS", 1.5)
+    monkeypatch.setattr(acks, "DELAY_SECONDS", 1.5)
     agent, gate = provider(), asyncio.Event()
 
     @agent.service("WORK", price="0.001")

@@ -8,8 +8,8 @@ from unittest.mock import patch
 from solders.keypair import Keypair
 
 from amessage import AsyncClient
-from amessage.agent import caretaker
 from amessage.chain.transport import Interrupted, Reply, Unreachable
+from amessage.money import expiry
 from amessage.store.database import Database
 from amessage.store.home import Home
 from amessage.store.home.keyfile import write_key
@@ -115,7 +115,7 @@ def _remember_order(entry):
 
 def create_task(loop, coroutine, context=None, **options):
     """A task factory that files each task under the process that made it."""
-    if getattr(coroutine, "cr_code", None) is caretaker.look_after.__code__:
+    if getattr(coroutine, "cr_code", None) is expiry.look_after.__code__:
         # Its orders are not those of the operation that happened to connect first.
         (context := copy_context()).run(OPERATION.set, None)
     task = asyncio.Task(coroutine, loop=loop, context=context, **options)

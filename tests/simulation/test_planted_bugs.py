@@ -5,9 +5,10 @@ import inspect
 import pytest
 
 from amessage import AMessageError
-from amessage.agent import outbox, reader, settling
 from amessage.chain import fate, history
 from amessage.chain.node import Node, Status
+from amessage.engine import outbox, reader
+from amessage.money import escrow as escrow_moves
 from amessage.protocol import escrow
 from amessage.store.index import Index, escrows, ingest, queries
 from amessage_localnet.faults.profiles import Fault
@@ -125,7 +126,7 @@ def settling_for_a_lamport_less(patch):
 
 @caught_by(checkers.escrows_close)
 def no_move_after_settling_or_instead_of_it(patch):
-    patch(settling, "MOVES", {key: state for key, state in escrow.MOVES.items() if key[1] is escrow.Move.SETTLE})
+    patch(escrow_moves, "MOVES", {key: state for key, state in escrow.MOVES.items() if key[1] is escrow.Move.SETTLE})
 
 
 @pytest.mark.parametrize(("plant", "checker", "conditions"), BUGS)

@@ -6,10 +6,10 @@ import pytest
 from solders.keypair import Keypair
 from solders.pubkey import Pubkey
 
-from amessage.agent.spaces import registry, writes
 from amessage.chain.releases import COORD
 from amessage.protocol import coord, limits
 from amessage.protocol.limits import Malformed
+from amessage.spaces import registry, writes
 from tests.support import always, changing, error, key, lamports, pubkey, refused, until_chain_time
 
 

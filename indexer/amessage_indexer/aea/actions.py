@@ -7,10 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from amessage.agent import mail
-from amessage.agent.composing import present
-from amessage.agent.session import Session
+from amessage.engine.session import Session
+from amessage.engine.sync import sync
 from amessage.errors import AMessageError
+from amessage.mail.compose import present
 from amessage.protocol.canonical import Json
 from amessage.protocol.text import one_line
 from amessage.store.files import create_private, file_errors
@@ -64,7 +64,7 @@ async def send_new(session: Session, inbox: Inbox, fields: Json) -> tuple[Path, 
     """Write the file and send it now. Returns its path, and why it still waits if it does."""
     folder = inbox.folder.path
     name = f"message-{stamp(time.time(), '%Y%m%dT%H%M%SZ')}-from-{inbox.agent_id}-{fields['message_id'][:8]}.json"
-    await mail.sync(session)
+    await sync(session)
     create_private(hidden := folder / f".{name}", json.dumps(fields, indent=2).encode() + b"\n")
     try:
         await outbound.rehearse(session, inbox, MessageFile(inbox.folder, hidden))
@@ -81,7 +81,7 @@ async def send_new(session: Session, inbox: Inbox, fields: Json) -> tuple[Path, 
 
 
 async def waiting(session: Session, inbox: Inbox) -> list[Waiting]:
-    await mail.sync(session)
+    await sync(session)
     link, me, found = await session.link(), session.address, []
     for message_id in inbound.waiting_strangers(link, session.home, inbox):
         if message := queries.by_id(link.index, me, message_id):
@@ -101,7 +101,7 @@ async def waiting(session: Session, inbox: Inbox) -> list[Waiting]:
 
 async def approve(session: Session, inbox: Inbox, what: str, dismiss: bool = False) -> list[str]:
     """Send a held file, or deliver a stranger's message or all of that stranger's. Returns what was done."""
-    await mail.sync(session)
+    await sync(session)
     link = await session.link()
     if what.endswith(".json"):
         return [await _approve_file(session, inbox, MessageFile(inbox.folder, find_file(inbox.folder, what)), dismiss)]

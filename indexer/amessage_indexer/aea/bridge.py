@@ -6,7 +6,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from amessage.agent.session import Link, Session
+from amessage.engine.connection import Link
+from amessage.engine.session import Session
 from amessage.errors import AMessageError
 from amessage.store.database import StoreError
 from amessage.store.home import Identity

@@ -15,7 +15,7 @@ from amessage.errors import OutcomeUnknown, UsageError
 from amessage.protocol.amounts import sol
 
 if TYPE_CHECKING:
-    from amessage.agent.blocking import Client
+    from amessage.blocking import Client
     from amessage_indexer.aea.inbox import Inbox
 
 Where = Annotated[Path, optional("DIR", "The repository, or any folder in it.", "--dir")]
@@ -98,7 +98,7 @@ def send(
     where: Where = Path(),
 ) -> None:
     """Write a message file and send it."""
-    from amessage.agent.composing import parameters, present
+    from amessage.mail.compose import parameters, present
     from amessage_indexer.aea import actions
 
     money = present(pay=pay, max=max_price, deadline=deadline, charge=charge, reject=reject or None)

@@ -5,7 +5,7 @@ from hashlib import sha256
 
 from filelock import FileLock
 
-from amessage.agent.session import Link
+from amessage.engine.connection import Link
 from amessage.protocol.talk import ADVERTISE
 from amessage.store.files import create_private, file_errors, sync_folder
 from amessage.store.home import Home

@@ -9,9 +9,14 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from amessage.agent import orders, posting, replying, sending
-from amessage.agent.session import Link, Session
+from amessage.engine import orders
+from amessage.engine.connection import Link
+from amessage.engine.session import Session
 from amessage.errors import AMessageError
+from amessage.mail.post import post
+from amessage.mail.reply import awaits_charge, plan_reply
+from amessage.mail.send import plan_send
+from amessage.money import gate
 from amessage.protocol.envelope import local_id
 from amessage.store.journal import Order
 from amessage_indexer.aea import outgoing
@@ -117,8 +122,8 @@ def approval(inbox: Inbox, file: MessageFile, wanted: Outgoing) -> str:
 async def rehearse(session: Session, inbox: Inbox, file: MessageFile) -> None:
     """Make every check that sending would, but for approval."""
     link = await session.link()
-    orders.require_consent(session, link)
-    await orders.estimate(
+    gate.require_consent(session, link)
+    await gate.estimate(
         session, await _plan(session, link, outgoing.read(link, inbox, file), file.path.name, "rehearsal")
     )
 
@@ -127,13 +132,13 @@ async def send(session: Session, inbox: Inbox, file: MessageFile) -> None:
     link, key = await session.link(), f"aea-{file.key}"
     placed = link.journal.find(session.address, local_id(session.address, key))
     if placed is not None and link.journal.entries([placed])[0].state in ("pending", "unknown", "sent"):
-        orders.require_consent(session, link)
+        gate.require_consent(session, link)
         await orders.carry_out(session, placed)  # As it was first planned, whatever has arrived since.
     else:
         wanted = outgoing.read(link, inbox, file)
         if wanted.concern and not link.journal.setting(approval(inbox, file, wanted)):
             raise Held(wanted.concern, inbox.folder.relative(file.path))
-        await posting.post(session, await _plan(session, link, wanted, file.path.name, key))
+        await post(session, await _plan(session, link, wanted, file.path.name, key))
     inbox.folder.mark_processed(file.path, f"[SEND] {inbox.folder.relative(file.path)}")
     inbox.folder.finish(file.key)
 
@@ -150,11 +155,11 @@ async def _plan(session: Session, link: Link, wanted: Outgoing, name: str, key: 
     settles, pays = wanted.charge is not None or wanted.reject, bool(wanted.pay or wanted.max_price)
     if parent and wanted.recipients == [parent.sender] and (settles or (document.kind == "response" and not pays)):
         # Only a reply with a charge ends a request that holds a deposit.
-        kind = None if settles or not replying.awaits_charge(link.index, session.address, parent) else "update"
-        return await replying.plan_reply(
+        kind = None if settles or not awaits_charge(link.index, session.address, parent) else "update"
+        return await plan_reply(
             session, parent, text, type=kind, charge=wanted.charge, reject=wanted.reject, wire="packed", **options
         )
-    return await sending.plan_send(
+    return await plan_send(
         session,
         wanted.recipients,
         text,

@@ -8,7 +8,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from amessage.agent.session import Link
+from amessage.engine.connection import Link
 from amessage.errors import AMessageError
 from amessage.protocol.amounts import Sol
 from amessage.protocol.canonical import Json

@@ -12,8 +12,12 @@ from urllib.parse import quote
 import msgspec
 from aiohttp import web
 
-from amessage.agent import mail, market, wallet
+from amessage.engine.adverts import LOOKBACK_SLOTS
+from amessage.engine.filters import DEFAULT_LIMIT, selection_for
+from amessage.engine.sync import topic_addresses
 from amessage.errors import AMessageError, UsageError
+from amessage.market import directory
+from amessage.money import wallet
 from amessage.protocol.canonical import Json
 from amessage.protocol.escrow import State
 from amessage.protocol.text import one_line
@@ -71,9 +75,9 @@ class Api:
         filters: Any = {name: request.query[name] for name in TEXT_FILTERS if request.query.get(name)}
         viewer = self._viewer(request)
         return replace(
-            mail.selection_for(self._session, {**filters, "of": viewer}, words=request.query.get("q")),  # type: ignore[typeddict-item]
-            topics=mail.topic_addresses(self._session) if viewer in self._daemon.own_addresses() else (),
-            limit=whole_number(request.query, "limit", mail.DEFAULT_LIMIT, PAGE_SIZES),
+            selection_for(self._session, {**filters, "of": viewer}, words=request.query.get("q")),  # type: ignore[typeddict-item]
+            topics=topic_addresses(self._session) if viewer in self._daemon.own_addresses() else (),
+            limit=whole_number(request.query, "limit", DEFAULT_LIMIT, PAGE_SIZES),
             before=whole_number(request.query, "cursor", 0) or None,
             after=whole_number(request.query, "after", 0) if "after" in request.query else None,
         )
@@ -157,15 +161,15 @@ class Api:
         return {**escrow.to_json(), "expires_at": expires_at}
 
     async def _escrows(self, request: web.Request) -> web.Response:
-        limit = whole_number(request.query, "limit", mail.DEFAULT_LIMIT, PAGE_SIZES)
+        limit = whole_number(request.query, "limit", DEFAULT_LIMIT, PAGE_SIZES)
         live, cursor = request.query.get("live") in ("1", "true"), request.query.get("cursor")
         found = escrows.of_party(self._index, self._viewer(request), live, limit + 1, before=cursor)[::-1]
         cursor = found[limit - 1].transactions[0] if len(found) > limit else None
         return json_response({"escrows": list(map(self._shown_escrow, found[:limit])), "next_cursor": cursor})
 
     async def _services(self, request: web.Request) -> web.Response:
-        adverts = conversations.adverts(self._index, max(self._daemon.link.node.seen_slot - market.LOOKBACK_SLOTS, 0))
-        listed = market.listed(self._index, adverts, self._viewer(request), int(self._monitor.chain_time))
+        adverts = conversations.adverts(self._index, max(self._daemon.link.node.seen_slot - LOOKBACK_SLOTS, 0))
+        listed = directory.listed(self._index, adverts, self._viewer(request), int(self._monitor.chain_time))
         return json_response({"services": [service.to_json() for service in listed]})
 
     async def _activity(self, request: web.Request) -> web.Response:

@@ -11,8 +11,8 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Metric, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from amessage.agent.market import LOOKBACK_SLOTS
 from amessage.chain.endpoints import cluster_name
+from amessage.engine.adverts import LOOKBACK_SLOTS
 from amessage.errors import AMessageError
 from amessage.protocol.canonical import Json
 from amessage.protocol.envelope import topic_address

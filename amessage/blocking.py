@@ -1,0 +1,114 @@
+"""The blocking client. Each method is that of the asynchronous one."""
+
+from collections.abc import Generator
+from contextlib import suppress
+from typing import Any, Self, Unpack
+
+from amessage.client import AsyncClient
+from amessage.engine.filters import Filters
+from amessage.engine.loop_thread import Blocking, LoopThread, blocking
+from amessage.spaces.blocking import Space
+from amessage.store.index.models import Message
+
+
+class Client(Blocking[AsyncClient]):
+    """Everything the CLI does. Use it with `with`. It takes the arguments of `AsyncClient`."""
+
+    def __init__(self, name: str | None = None, **settings: Any) -> None:
+        super().__init__(AsyncClient(name, **settings), LoopThread())
+        self.home = self.asynchronous.home
+        self.keys, self.contacts, self.topics = self.home.keys, self.home.contacts, self.home.topics
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def address(self) -> str:
+        return self.asynchronous.address
+
+    def listen(self, **filters: Unpack[Filters]) -> Generator[Message, None, None]:
+        """The inbox as an endless stream, in order of arrival."""
+        stream = self.asynchronous.listen(**filters)
+        try:
+            while True:
+                yield self.run(stream.__anext__())
+        finally:
+            if not self._loop.is_closed:
+                with suppress(RuntimeError):  # After Ctrl-C it is still being cancelled, which also closes it.
+                    self.run(stream.aclose())
+
+    def close(self) -> None:
+        self._loop.close(self.asynchronous.close)
+
+    def space(self, which: str | None = None) -> Space:
+        """Open a space by its address, `OWNER/NAME` or `NAME`. By default `AMESSAGE_SPACE`, or the one last used."""
+        return Space(self.run(self.asynchronous.space(which)), self._loop)
+
+    def new_space(self, name: str, *, public: bool = False) -> Space:
+        """Make a space that this key owns, and use it. In a `public` one, anyone can read the names and the values."""
+        return Space(self.run(self.asynchronous.new_space(name, public=public)), self._loop)
+
+    def use_space(self, which: str) -> Space:
+        """Make it this home's default on this cluster. From then on its bare name stands for it."""
+        return Space(self.run(self.asynchronous.use_space(which)), self._loop)
+
+    spaces = blocking(AsyncClient.spaces)
+
+    send = blocking(AsyncClient.send)
+    reply = blocking(AsyncClient.reply)
+    broadcast = blocking(AsyncClient.broadcast)
+    transfer = blocking(AsyncClient.transfer)
+    return_payment = blocking(AsyncClient.return_payment)
+    estimate_send = blocking(AsyncClient.estimate_send)
+    estimate_reply = blocking(AsyncClient.estimate_reply)
+    estimate_broadcast = blocking(AsyncClient.estimate_broadcast)
+    estimate_transfer = blocking(AsyncClient.estimate_transfer)
+    accept = blocking(AsyncClient.accept)
+    estimate_accept = blocking(AsyncClient.estimate_accept)
+
+    request = blocking(AsyncClient.request)
+    wait = blocking(AsyncClient.wait)
+    outcome = blocking(AsyncClient.outcome)
+    gather = blocking(AsyncClient.gather)
+    thread = blocking(AsyncClient.thread)
+    owed = blocking(AsyncClient.owed)
+    services = blocking(AsyncClient.services)
+    auction = blocking(AsyncClient.auction)
+    vote = blocking(AsyncClient.vote)
+
+    sync = blocking(AsyncClient.sync)
+    inbox = blocking(AsyncClient.inbox)
+    history = blocking(AsyncClient.history)
+    search = blocking(AsyncClient.search)
+    statement = blocking(AsyncClient.statement)
+    show = blocking(AsyncClient.show)
+    unallocated = blocking(AsyncClient.unallocated)
+
+    escrows = blocking(AsyncClient.escrows)
+    escrow = blocking(AsyncClient.escrow)
+    settle = blocking(AsyncClient.settle)
+    refund = blocking(AsyncClient.refund)
+    refund_expired = blocking(AsyncClient.refund_expired)
+    release = blocking(AsyncClient.release)
+    dispute = blocking(AsyncClient.dispute)
+    resolve = blocking(AsyncClient.resolve)
+
+    balance = blocking(AsyncClient.balance)
+    airdrop = blocking(AsyncClient.airdrop)
+    sign = blocking(AsyncClient.sign)
+    verify = blocking(AsyncClient.verify)
+
+    deploy_program = blocking(AsyncClient.deploy_program)
+    estimate_deployment = blocking(AsyncClient.estimate_deployment)
+    use_program = blocking(AsyncClient.use_program)
+    verify_program = blocking(AsyncClient.verify_program)
+    identify_program = blocking(AsyncClient.identify_program)
+
+    budget = blocking(AsyncClient.budget)
+    outbox = blocking(AsyncClient.outbox)
+    resume = blocking(AsyncClient.resume)
+    cancel = blocking(AsyncClient.cancel)
+    doctor = blocking(AsyncClient.doctor)

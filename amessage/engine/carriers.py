@@ -1,0 +1,81 @@
+"""How an envelope travels: in the memos of one transaction or several."""
+
+import secrets
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import msgspec
+from solders.pubkey import Pubkey
+
+from amessage.engine import orders
+from amessage.engine.connection import Link
+from amessage.engine.session import Session
+from amessage.errors import UsageError
+from amessage.protocol import body, layout, sealing, writing
+from amessage.protocol import envelope as envelopes
+from amessage.protocol.canonical import Json
+from amessage.protocol.records import Call, Draft, Parcel
+from amessage.store.journal import Order
+
+Wire = Literal["packed", "json"]
+MAX_PRICE_MICROLAMPORTS = 2**32 - 1
+
+
+@dataclass(frozen=True)
+class Posting:
+    envelope: Json
+    payments: dict[Pubkey, int]
+    """Every address it goes to, with the lamports that each gets."""
+    public: bool = False
+    wire: Wire = "packed"
+    call: Callable[[bytes], Call] | None = None
+    """The escrow instruction that goes with it, given the body's hash."""
+    witnesses: Sequence[Pubkey] = ()
+    deposit_lamports: int = 0
+    rent_lamports: int = 0
+    budgeted: bool = True
+    not_after: int | None = None
+
+
+def check_wire(wire: str, public: bool) -> None:
+    if wire not in ("packed", "json"):
+        raise UsageError("bad_wire", "The wire form is neither packed nor json.", "Choose one of them.")
+    if wire == "json" and not public:
+        raise UsageError("bad_wire", "The json form cannot be encrypted.", "Add --public if anyone may read it.")
+
+
+async def fill(session: Session, order: Order, posting: Posting) -> Order:
+    """Give an order its transactions and its cost."""
+    link = await session.link()
+    signed = envelopes.sign(posting.envelope, session.identity.key, link.genesis)
+    paid = [target for target, lamports in posting.payments.items() if lamports]
+    price = await link.cluster.priority_price(int(signed.get("priority", 3)), [session.identity.key.pubkey(), *paid])
+    blank = await orders.blank_draft(session)
+    blank = msgspec.structs.replace(blank, price_microlamports=min(price, MAX_PRICE_MICROLAMPORTS))
+    if posting.wire == "json":
+        drafts = [writing.plain(blank, signed, posting.payments)]
+    else:
+        drafts = _packed(link, blank, signed, posting)
+    if price:
+        cap_lamports = session.home.config.priority_fee_cap_lamports
+        drafts = [layout.with_fee_cap(draft, cap_lamports) for draft in drafts]
+    return replace(
+        order,
+        drafts=drafts,
+        outlay={str(target): lamports + posting.deposit_lamports for target, lamports in posting.payments.items()},
+        fee_lamports=await orders.fees(link, drafts),
+        rent_lamports=posting.rent_lamports,
+        budgeted=posting.budgeted,
+        not_after=posting.not_after,
+    )
+
+
+def _packed(link: Link, blank: Draft, signed: Json, posting: Posting) -> list[Draft]:
+    targets = tuple(posting.payments)
+    wraps, data = b"", body.pack(signed, targets)
+    if not posting.public:
+        wraps, data = sealing.seal(data, (blank.signer, *targets), secrets.token_bytes(32), secrets.token_bytes(32))
+    parcel = Parcel(targets, tuple(posting.payments.values()), wraps, None, data)
+    calls = [posting.call(parcel.body_hash)] if posting.call else []
+    return writing.packed(blank, parcel, calls, posting.witnesses, link.node.seen_slot)

@@ -1,0 +1,74 @@
+"""The filters that listings take, as people write them."""
+
+import time
+from typing import Any, TypedDict
+
+from amessage.engine.session import Session
+from amessage.engine.sync import topic_addresses
+from amessage.errors import UsageError
+from amessage.protocol.amounts import Amount, Moment, Sol, moment
+from amessage.protocol.limits import LAMPORTS
+from amessage.store.home import Who, quoted
+from amessage.store.index import LAST
+from amessage.store.index.selecting import Direction, Selection
+
+DEFAULT_LIMIT = 50
+
+
+class Filters(TypedDict, total=False):
+    peer: Who | None
+    direction: Direction | None
+    type: str | None
+    action: str | None
+    terms: str | None
+    status: str | None
+    min_amount: Amount | None
+    max_amount: Amount | None
+    """What was paid, deposited or charged. For a recipient, its own share."""
+    since: Moment | None
+    until: Moment | None
+    of: Who | None
+    """Another address's history, such as a watched one."""
+    limit: int
+    after: int | None
+    """Only what arrived after the message with this `seq`: the next `limit`, in order of arrival."""
+    before: int | None
+    """The page before the message with this `seq`."""
+
+
+def time_range(since: Moment | None, until: Moment | None) -> tuple[int, int]:
+    start, end = (
+        0 if since is None else moment(since, time.time()),
+        LAST if until is None else moment(until, time.time()),
+    )
+    if start > end:
+        raise UsageError("bad_time", "The period ends before it begins.", "Swap --since and --until.")
+    return start, end
+
+
+def selection_for(session: Session, filters: Filters, **more: Any) -> Selection:
+    if unknown := filters.keys() - Filters.__annotations__.keys():
+        raise TypeError(f"there is no filter {min(unknown)!r}")
+    if (direction := filters.get("direction")) not in (None, "sent", "received"):
+        raise UsageError("bad_filter", f"{quoted(str(direction))} is not a direction.", "Use sent or received.")
+    words: dict[str, Any] = {name: filters.get(name) for name in ("type", "action", "terms", "status")}
+    if not all(word.isprintable() for word in words.values() if word):
+        raise UsageError("bad_filter", "A filter holds a character that is not printable.", "Type it again.")
+    of, peer, least, most = filters.get("of"), filters.get("peer"), filters.get("min_amount"), filters.get("max_amount")
+    after, before = filters.get("after"), filters.get("before")
+    since, until = time_range(filters.get("since"), filters.get("until"))
+    return Selection(
+        owners=[session.address if of is None else str(session.home.resolve(of))],
+        topics=topic_addresses(session) if of is None else (),
+        direction=direction,
+        peer=None if peer is None else str(session.home.resolve(peer)),
+        min_lamports=min(Sol(least or 0).lamports, LAMPORTS),
+        max_lamports=LAMPORTS if most is None else min(Sol(most).lamports, LAMPORTS),
+        since=since,
+        until=until,
+        after=after and min(after, LAST),
+        before=before and min(before, LAST),
+        limit=filters.get("limit", DEFAULT_LIMIT),
+        **words,
+        **more,
+    )

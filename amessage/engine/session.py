@@ -1,0 +1,181 @@
+"""Who a client is and where it connects. Nothing is opened, or imported, until it is needed."""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+import logging
+import os
+from collections.abc import Callable
+from contextlib import AsyncExitStack, closing
+from functools import cached_property
+from hashlib import sha256
+from typing import TYPE_CHECKING, Self
+from urllib.parse import quote
+
+from solders.hash import Hash
+from solders.keypair import Keypair
+from solders.pubkey import Pubkey
+
+from amessage.chain.endpoints import NAMED_URLS, PUBLIC_GENESIS, Endpoint, cluster_name, parse_endpoints
+from amessage.chain.transport import Transport
+from amessage.engine.connection import Link
+from amessage.errors import AMessageError, UsageError
+from amessage.protocol.amounts import Duration, seconds
+from amessage.store.home import Home, Identity, StrPath, quoted
+from amessage.store.index import Index
+
+if TYPE_CHECKING:
+    from amessage.store.journal import Entry
+
+LOG = logging.getLogger("amessage")
+
+
+class Session:
+    def __init__(
+        self,
+        name: str | None = None,
+        *,
+        url: str | None = None,
+        keypair: StrPath | None = None,
+        home: StrPath | None = None,
+        send_timeout: Duration = 120,
+        auto_settle: bool = True,
+        on_notice: Callable[[str], None] = LOG.warning,
+        on_progress: Callable[[Entry], None] = lambda entry: None,
+        transport: Transport | None = None,
+    ) -> None:
+        """Whatever is not given comes from the environment, then from the home's settings, as for the CLI."""
+        self.home = Home(home)
+        self.keys, self.contacts, self.topics = self.home.keys, self.home.contacts, self.home.topics
+        self.endpoints = parse_endpoints(url or os.environ.get("AMESSAGE_URL") or self.home.config.url)
+        self.send_timeout_seconds = seconds(send_timeout)
+        self.auto_settle = auto_settle
+        self.notice, self.on_progress = on_notice, on_progress
+        self._name, self._keypair, self._transport = name, keypair, transport
+        self._cleanup = AsyncExitStack()
+        self._indexes: dict[str, Index] = {}
+        self._link: Link | None = None
+        self._linking = asyncio.Lock()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        if self._link:
+            await self._link.stop_chores()
+        await self._cleanup.aclose()
+        self._link = None
+        self._indexes.clear()
+
+    @cached_property
+    def identity(self) -> Identity:
+        return self.home.identity(self._name, self._keypair)
+
+    @property
+    def outside_key(self) -> Keypair | None:
+        """The key we act as, if it is not one of the home's."""
+        return self.identity.key if self._keypair else None
+
+    @property
+    def has_key(self) -> bool:
+        return self.was_named or self.home.config.identity is not None
+
+    def acting_as(self, identity: Identity) -> Session:
+        """Another key on the same connection and stores. Take it once linked; it lives as long as this session."""
+        other = copy.copy(self)
+        other.identity, other.address = identity, str(identity.key.pubkey())
+        return other
+
+    def _linked(self, link: Link) -> None:
+        """For subclasses."""
+
+    @property
+    def was_named(self) -> bool:
+        """Whether a key was chosen for this session, as opposed to the home's default."""
+        return bool(self._name or self._keypair or os.environ.get("AMESSAGE_AS"))
+
+    @cached_property
+    def address(self) -> str:
+        return str(self.identity.key.pubkey())
+
+    async def link(self) -> Link:
+        async with self._linking:
+            if self._link is None:
+                from amessage.chain.node import Node
+
+                node = Node(self.endpoints, self._transport or self._http())
+                genesis = await node.identify()
+                self._remember(node.endpoint, str(genesis))
+                self._link = Link(self, node, genesis, self._cleanup)
+                self._linked(self._link)
+            return self._link
+
+    def _http(self) -> Transport:
+        from amessage.chain.http import Http  # Offline commands never need it.
+
+        self._transport = transport = Http()
+        self._cleanup.callback(setattr, self, "_transport", None)
+        self._cleanup.push_async_callback(transport.close)
+        return transport
+
+    def index_of(self, genesis: str) -> Index:
+        if genesis not in self._indexes:
+            index = Index(self.home.cluster_folder(genesis), genesis)
+            self._indexes[genesis] = self._cleanup.enter_context(closing(index))
+        return self._indexes[genesis]
+
+    def last_genesis(self) -> str:
+        """The cluster that was last behind our URL, known without asking."""
+        if self._link:
+            return str(self._link.genesis)
+        seen = self.home.config.clusters
+        public = {NAMED_URLS[name]: genesis for name, genesis in PUBLIC_GENESIS.items()}
+        for endpoint in self.endpoints:
+            if genesis := seen.get(_url_hash(endpoint)) or public.get(endpoint.url):
+                return genesis
+        description = f"This home has never reached {self.endpoints[0]}, so it does not know that cluster."
+        raise AMessageError("unknown_cluster", description, "Run the command once while the node is up.")
+
+    def explorer_url(self, signature: str, genesis: str | None = None) -> str | None:
+        """A transaction on Solana's explorer. None if the link would need a node's URL that may be secret."""
+        page, node = f"https://explorer.solana.com/tx/{signature}", self.endpoints[0]
+        if cluster := cluster_name(str(parse_genesis(genesis)) if genesis else self.last_genesis()):
+            return page if cluster == "mainnet" else f"{page}?cluster={cluster}"
+        if node.is_local and str(node) == node.url.rstrip("/") and not genesis:
+            return f"{page}?cluster=custom&customUrl={quote(str(node), safe='')}"
+        return None
+
+    def stored_genesis(self, genesis: str) -> str:
+        if not (self.home.path / "clusters" / (name := str(parse_genesis(genesis)))).is_dir():
+            description = f"This home has no mail of cluster {name}."
+            raise AMessageError(
+                "unknown_cluster", description, f"The stored ones are in {self.home.path / 'clusters'}."
+            )
+        return name
+
+    def _remember(self, endpoint: Endpoint, genesis: str) -> None:
+        if (earlier := self.home.config.clusters.get(_url_hash(endpoint))) == genesis:
+            return
+        with self.home.editing() as settings:
+            settings.clusters[_url_hash(endpoint)] = genesis
+        if earlier:
+            self.notice(
+                f"The node at {endpoint} is on a new cluster, so history starts afresh. "
+                f"The old mail is kept: `amessage history --genesis {earlier}`."
+            )
+
+
+def parse_genesis(text: str) -> Hash:
+    try:
+        return Hash(bytes(Pubkey.from_string(PUBLIC_GENESIS.get(text, text))))
+    except ValueError:
+        resolution = f"Give a genesis hash, or one of {', '.join(PUBLIC_GENESIS)}."
+        raise UsageError("bad_genesis", f"{quoted(text)} does not name a cluster.", resolution) from None
+
+
+def _url_hash(endpoint: Endpoint) -> str:
+    return sha256(endpoint.url.rstrip("/").encode()).hexdigest()[:32]

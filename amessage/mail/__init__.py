@@ -1,0 +1,1 @@
+"""Writing, sending and reading messages, and waiting for their answers."""

@@ -1,0 +1,198 @@
+"""Conversations: waiting for answers, quotes, threads and what is owed."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import aclosing, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from amessage.engine.session import Session
+from amessage.engine.sync import current_index
+from amessage.errors import AMessageError, OutcomeUnknown
+from amessage.mail import inbox
+from amessage.mail.post import post
+from amessage.mail.send import plan_send
+from amessage.money.escrow import release
+from amessage.protocol import talk
+from amessage.protocol.amounts import Duration, Sol, seconds
+from amessage.protocol.canonical import Json
+from amessage.protocol.envelope import ANSWERS
+from amessage.protocol.escrow import State
+from amessage.protocol.talk import Auction
+from amessage.protocol.text import one_line
+from amessage.store.home import Who
+from amessage.store.index import Index, conversations, escrows
+from amessage.store.index.conversations import Debt
+from amessage.store.index.models import Message
+from amessage.store.journal import Order
+
+OnUpdate = Callable[[Message], object]
+REJECTION_FEES = 4
+"""A rejection that keeps no more fees than this is not worth a dispute."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    request: Message
+    response: Message
+
+    @property
+    def result(self) -> Any:
+        return self.response.result
+
+    @property
+    def charged(self) -> Sol:
+        if escrow := self.response.escrow:
+            return Sol.from_lamports(escrow.charged_lamports)
+        return Sol.from_lamports(self.request.payments.get(self.response.sender, 0)) - self.response.paid
+
+    @property
+    def refunded(self) -> Sol:
+        escrow = self.response.escrow
+        return Sol.from_lamports(escrow.refunded_lamports) if escrow else self.response.paid
+
+
+class Declined(AMessageError):
+    """The provider answered with an error."""
+
+    def __init__(self, answer: Answer) -> None:
+        description = f"The provider declined: {one_line(answer.response.text or 'it gave no reason', 300)}"
+        super().__init__("declined", description, f"{answer.refunded} SOL came back.")
+        self.answer = answer
+
+
+async def collect(
+    session: Session,
+    asked: Message,
+    timeout_seconds: float,
+    enough: Callable[[dict[str, Message]], bool],
+    on_update: OnUpdate | None = None,
+) -> dict[str, Message]:
+    """Each asked agent's first answer, once they are enough or time is up."""
+    link, seen_seq, newest = await session.link(), 0, 0
+    answers: dict[str, Message] = {}
+    watched = {asked.sender: 0} | dict.fromkeys(asked.recipients if asked.wire == "json" else (), asked.slot)
+    with suppress(TimeoutError):
+        async with (
+            asyncio.timeout(timeout_seconds or None),
+            aclosing(link.follower.changes(lambda: watched, asked.message_id)) as changes,
+        ):
+            async for _ in changes:
+                earlier, newest = newest, link.index.last_seq()
+                for reply in (
+                    conversations.replies(link.index, session.address, asked, seen_seq) if newest > earlier else ()
+                ):
+                    seen_seq = max(seen_seq, reply.seq)
+                    if reply.type in ANSWERS:
+                        answers.setdefault(reply.sender, reply)
+                    elif on_update:
+                        on_update(reply)
+                if enough(answers) or not timeout_seconds:
+                    break
+                _check_not_refunded(link.index, asked)
+    return answers
+
+
+def _check_not_refunded(index: Index, asked: Message) -> None:
+    if asked.escrow and escrows.was_refunded(index, asked.escrow):
+        description = f"{asked.id} went unanswered, and its deposit was refunded."
+        raise AMessageError("refunded", description, "Ask again, or ask another agent.")
+
+
+async def _message(session: Session, message: str | Message) -> Message:
+    return message if isinstance(message, Message) else await inbox.show(session, message)
+
+
+async def wait(
+    session: Session, request: str | Message, *, timeout: Duration = "10m", on_update: OnUpdate | None = None
+) -> Message:
+    """The first answer from an agent that was asked. `on_update` gets what comes before it."""
+    timeout_seconds, asked = seconds(timeout), await _message(session, request)
+    if answers := await collect(session, asked, timeout_seconds, bool, on_update):
+        return await _with_rejection_released(session, next(iter(answers.values())))
+    description = f"{asked.id} was sent, but no answer came within {timeout_seconds:g} s."
+    raise OutcomeUnknown("timeout", description, f"Do not send it again: go on with `amessage wait {asked.id}`.")
+
+
+async def _with_rejection_released(session: Session, answer: Message) -> Message:
+    """With an arbiter, even a rejection's money would sit out the review window."""
+    escrow = answer.escrow
+    if answer.type != "error" or not escrow or (escrow.state, escrow.requester) != (State.DELIVERED, session.address):
+        return answer
+    features = await (await session.link()).cluster.features()
+    if session.auto_settle and escrow.charged_lamports <= REJECTION_FEES * features.signature_fee_lamports:
+        with suppress(AMessageError):
+            await release(session, escrow)
+    return await inbox.show(session, answer, offline=True)
+
+
+async def gather(
+    session: Session, request: str | Message, *, timeout: Duration = "10m", on_update: OnUpdate | None = None
+) -> dict[str, Message]:
+    """Every recipient's answer, by address. When time is up, those that came."""
+    asked = await _message(session, request)
+    expected = float("inf") if asked.topic else len(asked.recipients)
+    return await collect(session, asked, seconds(timeout), lambda answers: len(answers) >= expected, on_update)
+
+
+async def request(
+    session: Session,
+    /,
+    to: Who,
+    action: str,
+    params: Json | None = None,
+    *,
+    timeout: Duration = "10m",
+    on_update: OnUpdate | None = None,
+    **options: Any,
+) -> Answer:
+    """Send and wait for the answer. Takes the options of `send`, and raises `Declined` if the answer is an error."""
+    seconds(timeout)
+    sent = await post(session, await plan_send(session, to, action=action, params=params, **options))
+    return await outcome(session, sent, timeout=timeout, on_update=on_update)
+
+
+async def outcome(
+    session: Session, request: str | Message, *, timeout: Duration = "10m", on_update: OnUpdate | None = None
+) -> Answer:
+    """Like `wait`, but with what was charged and refunded. It raises `Declined` if the answer is an error."""
+    asked = await _message(session, request)
+    answer = Answer(asked, await wait(session, asked, timeout=timeout, on_update=on_update))
+    if answer.response.type == "error":
+        raise Declined(answer)
+    return answer
+
+
+async def plan_accept(session: Session, /, quote: str | Message, *, escrow: bool = True, **options: Any) -> Order:
+    """Ask again for what was quoted, with its price in escrow or paid outright. A quote is accepted once."""
+    link, offered = await session.link(), await _message(session, quote)
+    asked = conversations.parent(link.index, session.address, offered)
+    if offered.quote is None or asked is None or asked.sender != session.address:
+        description = f"{offered.id} is not a quote for something that you asked."
+        raise AMessageError("not_a_quote", description, "Ask for one with `amessage send WHO --terms dynamic`.")
+    # The work comes from our own message, so that a quote cannot change what we order.
+    action, parameters = asked.action, asked.parameters
+    if auction := asked.topic and talk.parsed(asked.envelope, Auction, "content", "parameters"):
+        subtask = auction.subtask(offered.quote.subtask)
+        action, parameters = (subtask.action, subtask.parameters) if subtask else (None, {})
+    if offered.quote.covers != talk.digest(action, parameters, asked.attachments):
+        raise AMessageError(
+            "not_a_quote", f"{offered.id} prices something else than you asked.", "Ask for a new quote."
+        )
+    terms = {"max_price" if escrow else "pay": offered.quote.price} if offered.quote.price else {}
+    options |= {"files": asked.attachments, "reference": offered.message_id, "id": f"accept-{offered.id}", **terms}
+    order = await plan_send(session, offered.sender, action=action, params=parameters, **options)
+    if order.drafts and await link.cluster.clock() >= offered.quote.expires:
+        raise AMessageError("quote_expired", f"The quote {offered.id} has expired.", "Ask for a new one.")
+    return order
+
+
+async def thread(session: Session, message: str | Message, *, offline: bool = False) -> list[Message]:
+    """The whole conversation that a message belongs to, in ledger order."""
+    shown = await inbox.show(session, message, offline=offline)
+    return conversations.thread(session.index_of(session.last_genesis()), session.address, shown)
+
+
+async def owed(session: Session, *, offline: bool = False) -> list[Debt]:
+    """What was handed over with `escrow=False`, by us or to us, and is neither charged nor returned."""
+    return conversations.debts(await current_index(session, offline), session.address)

@@ -1,0 +1,1 @@
+"""Finding sellers, and work among several of them."""

@@ -1,0 +1,1 @@
+"""Deals, budgets, escrows and the wallet. Whatever leaves a key passes `gate`."""

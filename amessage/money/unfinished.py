@@ -1,0 +1,41 @@
+"""The outbox and the budgets, as a user sees and steers them."""
+
+from amessage.engine import orders
+from amessage.engine.session import Session
+from amessage.errors import AMessageError
+from amessage.money import gate
+from amessage.store.home import quoted
+from amessage.store.journal import Entry
+
+
+async def outbox(session: Session) -> list[Entry]:
+    """What is pending, unknown or failed, after asking the chain. Nothing is sent."""
+    link = await session.link()
+    for seq in link.journal.unfinished(session.address):
+        await orders.reconcile(session, seq)
+    await link.outbox(session.identity.key).look_up(link.journal.unfinished(session.address))
+    return link.journal.entries(link.journal.unfinished(session.address))
+
+
+async def resume(session: Session, id: str) -> Entry:
+    """Finish an order where it stopped. What has landed is not sent again."""
+    gate.require_consent(session, await session.link())
+    return await orders.carry_out(session, (await _entry(session, id)).seq)
+
+
+async def cancel(session: Session, id: str) -> Entry:
+    """Give an order up. That is refused while its money may still land, or may have."""
+    link, entry = await session.link(), await _entry(session, id)
+    await orders.reconcile(session, entry.seq)
+    await link.outbox(session.identity.key).look_up([entry.seq])
+    if not link.journal.stop(entry.seq, "cancelled"):
+        description = f"{id} cannot be cancelled: its last transaction has landed, or still may."
+        raise AMessageError("cannot_cancel", description, "Look at `amessage outbox` again in two minutes.")
+    return link.journal.entries([entry.seq])[0]
+
+
+async def _entry(session: Session, id: str) -> Entry:
+    journal = (await session.link()).journal
+    if (seq := journal.find(session.address, id)) is None:
+        raise AMessageError("not_found", f"{quoted(id)} is not in the outbox.", "See `amessage outbox`.")
+    return journal.entries([seq])[0]

@@ -1,0 +1,164 @@
+"""Leased locks. A lock's cell lives only while it is held, and its revision is the fencing number."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import asdict, dataclass
+
+from amessage.errors import AMessageError, NodeError, OutcomeUnknown
+from amessage.protocol.amounts import Duration, seconds
+from amessage.protocol.canonical import Json
+from amessage.protocol.coord import ABSENT
+from amessage.spaces.cells import LONG_NAME_BYTES, Cells, Found, Record, checked, lease_seconds
+from amessage.store.home import quoted
+
+DEFAULT_LEASE_SECONDS = 300
+HOLDING_LEASE_SECONDS = 30  # Shorter, since it is renewed: the lock of a crashed holder is free sooner.
+LONG_AGO = 1
+
+
+class _Hold(Record):
+    kind = "lock"
+    agent: str
+
+
+@dataclass(frozen=True)
+class Lock:
+    name: str
+    agent: str
+    holder: str
+    """The address of the key that took it."""
+    fence: int
+    """Higher than that of every earlier holder. Renewing keeps it."""
+    lease_ends_at: int
+    seconds_left: int
+
+    def to_json(self) -> Json:
+        return asdict(self)
+
+
+def _lock(found: Found[_Hold]) -> Lock:
+    cell, hold = found.cell, found.record
+    return Lock(
+        hold.name, hold.agent, str(cell.holder), cell.revision, cell.lease_ends_at, cell.lease_ends_at - found.now
+    )
+
+
+@dataclass(frozen=True)
+class AsyncLocks:
+    _cells: Cells
+
+    async def get(self, name: str) -> Lock | None:
+        found = await self._find(name)
+        return _lock(found) if found else None
+
+    async def list(self) -> list[Lock]:
+        return [_lock(found) for found in await self._cells.of_group(_Hold)]
+
+    async def acquire(
+        self, name: str, *, agent: str | None = None, lease: Duration = DEFAULT_LEASE_SECONDS, wait: Duration | None = 0
+    ) -> Lock:
+        """Take it, waiting up to `wait` (None: for ever). A holder cannot take it twice."""
+        hold, granted_seconds, found = _Hold(name, self._cells.agent_id(agent)), lease_seconds(lease), None
+        async for _ in self._cells.polling(wait):
+            if found := await self._find(name):
+                continue
+            claim = self._cells.new_claim(hold.agent)
+            if await self._cells.put(
+                hold, expected=ABSENT, claim=claim, lease_seconds=granted_seconds, expires_at=LONG_AGO
+            ):
+                if (found := await self._find(name)) and found.cell.claim == claim:
+                    return _lock(found)
+                raise _lost(name)
+        holder = f"{quoted(found.record.agent)} for {_lock(found).seconds_left} s more" if found else "someone else"
+        raise AMessageError("lock_held", f"The lock {quoted(name)} is held by {holder}.", "Try again, or use --wait.")
+
+    async def renew(
+        self,
+        lock: Lock | str,
+        *,
+        agent: str | None = None,
+        fence: int | None = None,
+        lease: Duration = DEFAULT_LEASE_SECONDS,
+    ) -> Lock:
+        """Extend it to `lease` from now. One that has run out is lost, even if nobody took it."""
+        held = await self._mine(lock, agent, fence)
+        found = await self._cells.renew(held.cell, lease) and await self._find(held.record.name)
+        if not found or found.cell.claim != held.cell.claim:
+            raise _lost(held.record.name)
+        return _lock(found)
+
+    async def release(self, lock: Lock | str, *, agent: str | None = None, fence: int | None = None) -> None:
+        """Only its holder can: the same key and the same agent's id."""
+        held = await self._mine(lock, agent, fence)
+        if not await self._cells.delete(held.cell, claim=held.cell.claim):
+            raise _lost(held.record.name)
+
+    @asynccontextmanager
+    async def holding(
+        self,
+        name: str,
+        *,
+        agent: str | None = None,
+        lease: Duration = HOLDING_LEASE_SECONDS,
+        wait: Duration | None = None,
+    ) -> AsyncIterator[Lock]:
+        """Wait for the lock, and keep it for as long as the block runs."""
+        async with self.keeping(await self.acquire(name, agent=agent, lease=lease, wait=wait), lease) as lock:
+            yield lock
+
+    @asynccontextmanager
+    async def keeping(self, lock: Lock, lease: Duration) -> AsyncIterator[Lock]:
+        """Renew it meanwhile, and release it afterwards. If its lease may end, the block is cancelled first."""
+        try:
+            async with asyncio.timeout(lock.seconds_left or 1) as limit:
+                renewing = asyncio.create_task(self._renew_forever(lock, lease, limit))
+                try:
+                    yield lock
+                finally:
+                    renewing.cancel()
+        except TimeoutError:
+            if limit.expired():
+                raise _lost(lock.name) from None
+            raise
+        finally:
+            if not limit.expired():
+                await self._let_go(lock)
+
+    async def _let_go(self, lock: Lock) -> None:
+        """The work is done, so a node that is down only means that the lease runs out by itself."""
+        try:
+            await self.release(lock)
+        except (NodeError, OutcomeUnknown) as error:
+            self._cells.session.notice(f"The lock {quoted(lock.name)} stays until its lease ends. {error.description}")
+        except AMessageError as error:
+            raise _lost(lock.name) if error.code == "not_holder" else error from None
+
+    async def _renew_forever(self, lock: Lock, lease: Duration, limit: asyncio.Timeout) -> None:
+        loop, pause_seconds = asyncio.get_running_loop(), min(lock.seconds_left, seconds(lease)) / 3
+        with suppress(AMessageError):
+            while True:
+                await asyncio.sleep(pause_seconds)
+                asked_at, pause_seconds = loop.time(), min(pause_seconds, 1)
+                with suppress(NodeError, OutcomeUnknown):
+                    lock = await self.renew(lock, lease=lease)
+                    limit.reschedule(min(asked_at + lease_seconds(lease), loop.time() + (lock.seconds_left or 1)))
+                    pause_seconds = asked_at + seconds(lease) / 3 - loop.time()
+        limit.reschedule(0)
+
+    async def _find(self, name: str) -> Found[_Hold] | None:
+        return await self._cells.get(_Hold, checked(name, "a lock's name", LONG_NAME_BYTES))
+
+    async def _mine(self, lock: Lock | str, agent: str | None, fence: int | None) -> Found[_Hold]:
+        name, agent, fence = (lock.name, lock.agent, lock.fence) if isinstance(lock, Lock) else (lock, agent, fence)
+        agent, found = self._cells.agent_id(agent), await self._find(name)
+        mine = found and (found.cell.holder, found.record.agent) == (self._cells.calls.caller, agent)
+        if not found or not mine or fence not in (None, found.cell.revision):
+            description = f"{quoted(agent)} does not hold the lock {quoted(name)}, or its lease has ended."
+            raise AMessageError("not_holder", description, "See `amessage lock list`.")
+        return found
+
+
+def _lost(name: str) -> AMessageError:
+    description = f"The lease on the lock {quoted(name)} ran out, so someone else may hold it."
+    return AMessageError("lock_lost", description, "Check what was done under it, and use a longer lease.")
