@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from amessage.mail.answers import Answer, Declined
     from amessage.protocol.amounts import Sol
     from amessage.protocol.attachments import Attachment
+    from amessage.protocol.deals import Deal
     from amessage.provider.agent import Agent
     from amessage.provider.service import Job, Quote, Refusal, Result
     from amessage.spaces.blocking import Space
@@ -28,6 +29,7 @@ __all__ = [
     "AsyncSpace",
     "Attachment",
     "Client",
+    "Deal",
     "Declined",
     "Escrow",
     "Home",

@@ -1,21 +1,50 @@
-"""The blocking client. Each method is that of the asynchronous one."""
+"""The blocking client. Each method is that of `AsyncClient`, with its signature and its docstring."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import suppress
-from typing import Any, Self, Unpack
+from typing import Self, Unpack
 
+from amessage.chain.transport import Transport
 from amessage.client import AsyncClient
 from amessage.engine.filters import Filters
 from amessage.engine.loop_thread import Blocking, LoopThread, blocking
+from amessage.engine.session import LOG
+from amessage.protocol.amounts import Duration
 from amessage.spaces.blocking import Space
+from amessage.store.home import StrPath
 from amessage.store.index.models import Message
+from amessage.store.journal import Entry
 
 
 class Client(Blocking[AsyncClient]):
-    """Everything the CLI does. Use it with `with`. It takes the arguments of `AsyncClient`."""
+    """Everything that the command line does, for one key. Use it with `with`."""
 
-    def __init__(self, name: str | None = None, **settings: Any) -> None:
-        super().__init__(AsyncClient(name, **settings), LoopThread())
+    def __init__(
+        self,
+        name: str | None = None,
+        *,
+        url: str | None = None,
+        keypair: StrPath | None = None,
+        home: StrPath | None = None,
+        send_timeout: Duration = 120,
+        auto_settle: bool = True,
+        on_notice: Callable[[str], None] = LOG.warning,
+        on_progress: Callable[[Entry], None] = lambda entry: None,
+        transport: Transport | None = None,
+    ) -> None:
+        """The arguments are those of `AsyncClient`. The two callbacks run on the client's own thread."""
+        asynchronous = AsyncClient(
+            name,
+            url=url,
+            keypair=keypair,
+            home=home,
+            send_timeout=send_timeout,
+            auto_settle=auto_settle,
+            on_notice=on_notice,
+            on_progress=on_progress,
+            transport=transport,
+        )
+        super().__init__(asynchronous, LoopThread())
         self.home = self.asynchronous.home
         self.keys, self.contacts, self.topics = self.home.keys, self.home.contacts, self.home.topics
 
@@ -83,6 +112,7 @@ class Client(Blocking[AsyncClient]):
     inbox = blocking(AsyncClient.inbox)
     history = blocking(AsyncClient.history)
     search = blocking(AsyncClient.search)
+    deals = blocking(AsyncClient.deals)
     statement = blocking(AsyncClient.statement)
     show = blocking(AsyncClient.show)
     unallocated = blocking(AsyncClient.unallocated)

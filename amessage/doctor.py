@@ -13,7 +13,11 @@ from amessage.chain.endpoints import cluster_name
 from amessage.engine import programs
 from amessage.engine.connection import Link
 from amessage.engine.session import Session
-from amessage.errors import AMessageError
+from amessage.engine.supervisor import alongside
+from amessage.errors import (
+    AMessageError,
+    UnverifiedProgram,
+)
 from amessage.protocol.amounts import sol
 from amessage.protocol.escrow import State
 from amessage.protocol.records import MEMO_V1
@@ -112,12 +116,10 @@ async def _features(link: Link) -> AsyncIterator[Finding]:
     yield _finding("features", detail, None if features.transaction_version else costly)
 
     subscribed = asyncio.Event()
-    listener = asyncio.create_task(wakeups.listen(link.node, [str(MEMO_V1)], lambda *_: subscribed.set()))
-    with suppress(TimeoutError):
-        async with asyncio.timeout(SOCKET_SECONDS):
-            await subscribed.wait()
-    listener.cancel()
-    await asyncio.wait([listener])
+    async with alongside(wakeups.listen(link.node, [str(MEMO_V1)], lambda *_: subscribed.set())):
+        with suppress(TimeoutError):
+            async with asyncio.timeout(SOCKET_SECONDS):
+                await subscribed.wait()
     slower = None if subscribed.is_set() else "Mail still arrives by polling, up to 2 s later."
     yield _finding("websocket", "It takes no subscription." if slower else "It takes subscriptions.", slower)
 
@@ -153,9 +155,7 @@ async def _stores(link: Link) -> AsyncIterator[Finding]:
 async def _programs(session: Session) -> AsyncIterator[Finding]:
     try:
         program = await programs.verify_program(session)
-    except AMessageError as error:
-        if error.code != "unverified_program":
-            raise
+    except UnverifiedProgram as error:
         yield _finding("programs", f"{error.description} Only --max needs one.", error.resolution)
     else:
         yield _finding("programs", f"The escrow at {program.address} is verified.", None)

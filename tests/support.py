@@ -235,7 +235,7 @@ async def public_parcel(sender, recipient, text, amount=0, **fields):
     return Parcel(targets, (amount,), b"", None, body.pack(signed, targets))
 
 
-async def flood(sender, recipient, count, amount=1):
+async def flood(sender, recipient, count, amount=FEE):
     """Messages numbered from 0, one to a transaction."""
     for start in range(0, count, 250):
         numbers = range(start, min(start + 250, count))

@@ -1,14 +1,19 @@
 """What a feature gate or a cluster can change. It is asked of the node, never assumed, and kept only briefly."""
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from solders.hash import Hash
 from solders.pubkey import Pubkey
 
-from amessage.chain.node import Node
+from amessage.chain.node import BLOCKHASH_LIFE_BLOCKS, AtSlot, Blockhash, ChainTime, Node
+from amessage.chain.rpc import RpcError
+from amessage.errors import NodeError
 from amessage.protocol.escrow import ACCOUNT
 from amessage.protocol.records import MEMO_V1, MEMO_V3
 
@@ -17,6 +22,10 @@ T = TypeVar("T")
 V1_GATE = Pubkey.from_string("txv1aq4pp281K9um3tnPgkfX8UqtFT6wcVW3hNezGLL")
 # Priority: (the percentile of recent prices to match, the least price in micro-lamports per compute unit).
 PRIORITY_PRICES = {4: (50, 10_000), 5: (90, 100_000)}
+SLOWDOWN_ALLOWED = 1.5
+"""Blocks may come this much slower than slots just did, since slots are skipped and their length varies."""
+LEAST_BLOCKS_TO_LAND = 10
+"""A node refuses a blockhash that has fewer than six blocks left."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +34,24 @@ class Features:
     memo_program: Pubkey
     rent_minimum_lamports: int
     signature_fee_lamports: int
+
+
+@dataclass(frozen=True)
+class Pace:
+    """The chain's time, and the longest that a block is taken to need from here on."""
+
+    now: ChainTime
+    block_seconds: float
+
+    @property
+    def landing_seconds(self) -> int:
+        """The least time before a deadline at which a transaction can still be signed to land in time."""
+        return math.ceil((LEAST_BLOCKS_TO_LAND + 2) * self.block_seconds) + 1
+
+    def blocks_left(self, deadline: int, slot: int) -> int:
+        """For how many blocks after this slot a blockhash may stay valid. One can land a block past that."""
+        last_safe_slot = self.now.slot + math.floor((deadline - self.now.time - 1) / self.block_seconds)
+        return last_safe_slot - slot - 1
 
 
 class Recent(Generic[T]):
@@ -46,9 +73,52 @@ class Cluster:
     def __init__(self, node: Node) -> None:
         self.node = node
         self.blockhash = Recent(node.blockhash, 0.5)
-        self.clock = Recent(node.clock, 0.25)
+        self.now = Recent(node.now, 0.25)
+        self._earlier = Recent(self._earlier_time, 60)
+        self._blockhashes = Recent(self._usable_blockhashes, 0.5)
         self.escrow_rent = Recent(lambda: node.rent_minimum(ACCOUNT.size), 600)
         self.features = Recent(self._features, 600)
+
+    async def clock(self) -> int:
+        return (await self.now()).time
+
+    async def pace(self) -> Pace:
+        """How fast the chain makes blocks, by its own clock."""
+        earlier, now = await self._earlier(), await self.now()
+        # The clock shows whole seconds, so up to one more may have passed.
+        slot_seconds = (now.time + 1 - earlier.time) / max(now.slot - earlier.slot, 1)
+        return Pace(now, SLOWDOWN_ALLOWED * slot_seconds)
+
+    async def blockhash_expiring_before(self, deadline: int) -> AtSlot[Blockhash] | None:
+        """One with which a transaction cannot land at or after the deadline. None if there is too little time."""
+        pace, latest = await self.pace(), await self.blockhash()
+        if pace.blocks_left(deadline, latest.context.slot) >= BLOCKHASH_LIFE_BLOCKS:
+            return latest
+        latest, hashes = await self._blockhashes()
+        blocks_left = pace.blocks_left(deadline, latest.context.slot)
+        age = max(BLOCKHASH_LIFE_BLOCKS - blocks_left, 0)
+        if blocks_left < LEAST_BLOCKS_TO_LAND or age >= len(hashes):
+            return None
+        return AtSlot(latest.context, Blockhash(hashes[age], latest.value.last_valid_block_height - age))
+
+    async def _usable_blockhashes(self) -> tuple[AtSlot[Blockhash], list[Hash]]:
+        """The latest blockhash, and a list in which each one's place is its age in blocks."""
+        latest = await self.node.blockhash()
+        hashes = await self.node.recent_blockhashes()
+        if latest.value.blockhash not in hashes:
+            raise NodeError("node_lagging", "The node does not list the blockhash that it just gave.", "Try again.")
+        return latest, hashes[hashes.index(latest.value.blockhash) :]
+
+    async def _earlier_time(self) -> ChainTime:
+        now = await self.now()
+        first_slot = max(now.slot - BLOCKHASH_LIFE_BLOCKS, 1)
+        # A leader that is down skips its four slots in a row, and a node may have pruned the oldest.
+        for slot in (first_slot + distance for distance in (0, 4, 12, 40, 100)):
+            with suppress(RpcError):
+                if slot <= now.slot and (block_time := await self.node.block_time(slot)):
+                    return ChainTime(slot, block_time)
+        description = "The node gives no recent block's time, so it is not known how fast deadlines come."
+        raise NodeError("no_block_times", description, "Try again, or choose another node with --url.")
 
     async def _features(self) -> Features:
         (gate, memo_v1), rent_minimum, signature_fee = await asyncio.gather(

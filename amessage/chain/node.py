@@ -3,14 +3,14 @@
 import struct
 from base64 import b64encode
 from collections.abc import Sequence
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 import base58
 from msgspec import Struct
 from solders.hash import Hash
 from solders.message import Message
 from solders.pubkey import Pubkey
-from solders.sysvar import CLOCK
+from solders.sysvar import CLOCK, RECENT_BLOCKHASHES
 
 from amessage.chain.endpoints import Endpoint
 from amessage.chain.rpc import Rpc
@@ -21,6 +21,14 @@ CONFIRMED = {"commitment": "confirmed"}
 ACCOUNTS_PER_CALL = 100
 STATUSES_PER_CALL = 256
 MAX_INNER_CHARACTERS = 128  # Transfers and escrow moves are short, and base58 is slow on anything long.
+BLOCKHASH_LIFE_BLOCKS = 150
+_CLOCK = struct.Struct("<Q24xq")  # The slot, three fields about the epoch, and the time.
+_RECENT_BLOCK = struct.Struct("<32s8x")  # A blockhash, and the fee at that block.
+
+
+class ChainTime(NamedTuple):
+    slot: int
+    time: int
 
 
 class Context(Struct):
@@ -173,13 +181,25 @@ class Node(Rpc):
 
     async def clock(self) -> int:
         """The chain's time, by which programs judge deadlines."""
-        return (await self.timed_accounts([], 0))[0]
+        return (await self.now()).time
+
+    async def now(self) -> ChainTime:
+        [clock] = await self.accounts([CLOCK], _CLOCK.size)
+        return _chain_time(clock)
 
     async def timed_accounts(self, addresses: Sequence[Pubkey], data_bytes: int) -> tuple[int, list[Account | None]]:
         """The chain's time, and accounts as they were then or later."""
-        clock, *accounts = await self.accounts([CLOCK, *addresses], max(data_bytes, 40))
-        assert clock is not None, "every cluster has a clock"
-        return int(struct.unpack_from("<q", clock.data[0], 32)[0]), accounts
+        clock, *accounts = await self.accounts([CLOCK, *addresses], max(data_bytes, _CLOCK.size))
+        return _chain_time(clock).time, accounts
+
+    async def block_time(self, slot: int) -> int | None:
+        """A slot that has no block is an `RpcError`."""
+        return await self.call(int | None, "getBlockTime", slot)  # type: ignore[arg-type]
+
+    async def recent_blockhashes(self) -> list[Hash]:
+        """Those that a transaction may still use, one for each block, newest first."""
+        [sysvar] = await self.accounts([RECENT_BLOCKHASHES], 8 + BLOCKHASH_LIFE_BLOCKS * _RECENT_BLOCK.size)
+        return [Hash(raw) for (raw,) in _RECENT_BLOCK.iter_unpack(sysvar.data[0][8:])] if sysvar else []
 
     async def rent_minimum(self, data_bytes: int) -> int:
         return await self.call(int, "getMinimumBalanceForRentExemption", data_bytes, CONFIRMED)
@@ -231,3 +251,8 @@ class Node(Rpc):
     async def transaction(self, signature: str, patient: bool = True) -> Fetched | None:
         config = {**CONFIRMED, "encoding": "base64", "maxSupportedTransactionVersion": 1}
         return await self.call(Fetched | None, "getTransaction", signature, config, patient=patient)  # type: ignore[arg-type]
+
+
+def _chain_time(clock: Account | None) -> ChainTime:
+    assert clock is not None, "every cluster has a clock"
+    return ChainTime(*_CLOCK.unpack_from(clock.data[0]))

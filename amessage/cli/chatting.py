@@ -9,11 +9,12 @@ from contextlib import aclosing, suppress
 from itertools import chain
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument
+from typer import Argument, Option
 
 from amessage.cli import render
 from amessage.cli.base import Invocation, command
 from amessage.cli.inputs import optional
+from amessage.engine.supervisor import alongside
 from amessage.errors import AMessageError
 from amessage.protocol.amounts import seconds
 
@@ -31,19 +32,25 @@ def chat(
     action: Annotated[str | None, optional("WORD", "The action of each line. QUERY if not given.")] = None,
     pay: Annotated[str | None, optional("SOL", "Paid with each line.")] = None,
     max_price: Annotated[str | None, optional("SOL", "Put in escrow with each line.", "--max")] = None,
+    public: Annotated[
+        bool, Option("--public", help="Answer a question in the json form, which anyone can then read for ever.")
+    ] = False,
     timeout: Annotated[str, optional("TIME", "After the last line, how long to wait for answers.")] = "30s",
 ) -> None:
     """Talk to one agent. Each line is sent, and what comes back is shown. Ctrl-D ends it."""
     terms = {"action": action, "pay": pay, "max_price": max_price}
     with call.client(auto_settle=True) as client:
-        talk = Chat(call, client.asynchronous, str(client.home.resolve(who)), terms)
+        talk = Chat(call, client.asynchronous, str(client.home.resolve(who)), terms, public)
         with suppress(KeyboardInterrupt):
             client.run(talk.run(seconds(timeout)))
     call.result([message.to_json() for message in talk.transcript], "")
 
 
 class Chat:
-    def __init__(self, call: Invocation, client: "AsyncClient", peer: str, terms: dict[str, Any]) -> None:
+    """Sends each line that is typed, and shows what the peer sends."""
+
+    def __init__(self, call: Invocation, client: "AsyncClient", peer: str, terms: dict[str, Any], public: bool) -> None:
+        self._may_answer_in_public = public
         self._call, self._client, self._peer, self._terms = call, client, peer, terms
         self._names = client.home.names()
         self._their_question: Message | None = None
@@ -55,7 +62,10 @@ class Chat:
         for message in earlier:
             self._show(message)
         self._call.note(f"Talking to {render.full(self._peer, self._names)}. Ctrl-D ends it.")
-        listener = asyncio.create_task(self._listen(max((message.seq for message in earlier), default=0)))
+        async with alongside(self._listen(max((message.seq for message in earlier), default=0))):
+            await self._talk(patience_seconds)
+
+    async def _talk(self, patience_seconds: float) -> None:
         lines = _lines()
         while (line := await lines.get()) is not None:
             if line.strip():
@@ -66,14 +76,15 @@ class Chat:
                 self._call.note(str(answer))
             else:
                 self._show(answer)
-        listener.cancel()
 
     async def _say(self, text: str) -> None:
         """A line answers their last question, unless that needs a charge or this line is to pay."""
         question, self._their_question = self._their_question, None
         try:
-            if question and not question.dynamic and not any(self._terms.values()):
-                sent = await self._client.reply(question, text)
+            needs_charge = question and question.deal and question.deal.needs_charge
+            if question and not needs_charge and not any(self._terms.values()):
+                public = self._may_answer_in_public and question.wire == "json"
+                sent = await self._client.reply(question, text, public=public)
             else:
                 self._questions.append(sent := await self._client.send(self._peer, text, **self._terms))
         except AMessageError as error:

@@ -18,6 +18,8 @@ Limit = Annotated[int, Option(min=0, max=10**9, metavar="N", help="How many of t
 Once = Annotated[str | None, Option("--id", metavar="KEY", help="Running again with the same KEY never sends twice.")]
 Genesis = Annotated[str | None, Option(metavar="CLUSTER", help="A genesis hash, or devnet, testnet or mainnet.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Show the cost and send nothing.")]
+Again = Annotated[bool, Option("--again", help="Pay even though the same payment has an unknown outcome.")]
+Force = Annotated[bool, Option("--force", help="Pay even a recipient that looks like a mistake.")]
 
 
 def optional(metavar: str, help: str, *names: str) -> Any:

@@ -23,29 +23,30 @@ if TYPE_CHECKING:
 CSV_COLUMNS = (
     *("id", "time", "sender", "recipients", "topic", "type", "action", "terms", "status"),
     *("paid_lamports", "deposit_lamports", "fee_lamports", "text", "transaction", "explorer_url"),
+    *("deal_state", "offered", "charged", "returned", "held"),
 )
 
 
-def _only(metavar: str, what: str, *names: str) -> Any:
+def only(metavar: str, what: str, *names: str) -> Any:
     return Option(*names, metavar=metavar, help=f"Only {what}.")
 
 
 @dataclass
 class Filtering:
-    peer: Annotated[str | None, _only("WHO", "what was exchanged with them")] = None
-    direction: Annotated[str | None, _only("WAY", "what was sent, or received")] = None
-    type: Annotated[str | None, _only("TYPE", "this messageType", "--type")] = None
-    action: Annotated[str | None, _only("WORD", "this action")] = None
-    terms: Annotated[str | None, _only("TERMS", "free, fixed or dynamic", "--terms")] = None
-    status: Annotated[str | None, _only("WORD", "unanswered, answered or refunded requests, or completed replies")] = (
-        None
-    )
-    min_amount: Annotated[
-        str | None, _only("SOL", "what paid, deposited or charged this much", "--min-amount", "--min")
+    peer: Annotated[str | None, only("WHO", "what was exchanged with them")] = None
+    direction: Annotated[str | None, only("WAY", "what was sent, or received")] = None
+    type: Annotated[str | None, only("TYPE", "this messageType", "--type")] = None
+    action: Annotated[str | None, only("WORD", "this action")] = None
+    terms: Annotated[str | None, only("TERMS", "free, fixed or dynamic", "--terms")] = None
+    status: Annotated[
+        str | None, only("WORD", "unanswered, answered, declined, refunded or taken requests, or completed replies")
     ] = None
-    max_amount: Annotated[str | None, _only("SOL", "up to this much", "--max-amount", "--max")] = None
-    since: Annotated[str | None, _only("TIME", "from this time on, such as 2h or 2027-01-31")] = None
-    until: Annotated[str | None, _only("TIME", "before this time")] = None
+    min_amount: Annotated[
+        str | None, only("SOL", "what paid, deposited or charged this much", "--min-amount", "--min")
+    ] = None
+    max_amount: Annotated[str | None, only("SOL", "up to this much", "--max-amount", "--max")] = None
+    since: Annotated[str | None, only("TIME", "from this time on, such as 2h or 2027-01-31")] = None
+    until: Annotated[str | None, only("TIME", "before this time")] = None
     of: Annotated[str | None, Option(metavar="WHO", help="Another address's mail, such as a watched one.")] = None
     limit: Limit = 50
     after: Annotated[int | None, Option(min=0, metavar="SEQ", help="What arrived after this seq.")] = None
@@ -80,7 +81,15 @@ def _csv_row(message: "Message", session: "Session", genesis: str | None) -> lis
         *(message.topic, message.type, message.action, terms if isinstance(terms, str) else None, message.status),
         *(message.paid_lamports, message.escrow.max_lamports if message.escrow else 0, message.fee_lamports),
         *(message.gist, signature, session.explorer_url(signature, genesis)),
+        *_deal_cells(message),
     ]
+
+
+def _deal_cells(message: "Message") -> list[object]:
+    """Only a request's row has them, so that a column's sum counts each deal once."""
+    deals = message.deals if message.opens_deal else []
+    figures = [sum(getattr(deal, name) for deal in deals) for name in ("offered", "charged", "returned", "held")]
+    return [" ".join(deal.state for deal in deals), *(figures if deals else [None] * len(figures))]
 
 
 def _list(

@@ -18,6 +18,7 @@ MODULES = {
     "money": ("balance", "airdrop", "transfer", "budget", "owed", "unallocated"),
     "sending": ("send", "wait", "reply", "accept", "broadcast", "outbox"),
     "listing": ("inbox", "history", "search", "thread"),
+    "deals": ("deals",),
     "reading": ("show", "sign", "verify"),
     "statement": ("statement",),
     "care": ("doctor", "backup", "restore"),

@@ -6,7 +6,7 @@ from typer import Argument, Option
 
 from amessage.cli import render
 from amessage.cli.base import App, Invocation, command
-from amessage.cli.inputs import DryRun, Offline, Once
+from amessage.cli.inputs import Again, DryRun, Force, Offline, Once
 from amessage.protocol.amounts import sol
 
 Whose = Annotated[str | None, Argument(metavar="WHO", help="Another address, contact or key.")]
@@ -37,17 +37,19 @@ def transfer(
     call: Invocation,
     to: Annotated[str, Argument(metavar="TO")],
     amount: Annotated[str | None, Argument(metavar="SOL")] = None,
-    everything: Annotated[bool, Option("--all", help="Send everything but the fee and what you owe.")] = False,
+    everything: Annotated[bool, Option("--all", help="Send everything that your open deals do not need.")] = False,
     key: Once = None,
+    again: Again = False,
+    force: Force = False,
     dry_run: DryRun = False,
 ) -> None:
     """Send SOL with no message."""
     with call.client() as client:
         if dry_run:
-            cost = client.estimate_transfer(to, amount, all=everything, id=key)
+            cost = client.estimate_transfer(to, amount, all=everything, id=key, again=again, force=force)
             call.result(cost.to_json(), render.estimate(cost))
         else:
-            receipt = client.transfer(to, amount, all=everything, id=key)
+            receipt = client.transfer(to, amount, all=everything, id=key, again=again, force=force)
             call.result(receipt.to_json(), f"Sent {sol(receipt.lamports)} to {receipt.address} in {receipt.signature}.")
 
 

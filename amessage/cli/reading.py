@@ -25,17 +25,14 @@ def show(
 ) -> None:
     """Show one message, with what the chain proves about it."""
     from amessage.mail import inbox
-    from amessage.store.index import conversations
 
     async def work(session: "Session") -> None:
         shown = await inbox.show(session, message, offline=offline)
-        debts = conversations.debts_of(session.index_of(session.last_genesis()), shown)
-        owed_lamports = sum(debt.lamports for debt in debts if session.address in (debt.requester, debt.provider))
         for path in shown.save_attachments(save) if save else ():
             call.note(f"Saved {path}")
         link = session.explorer_url(shown.transactions[-1])
-        extras = {"owed_lamports": owed_lamports, "explorer_url": link}
-        call.result(shown.to_json() | extras, render.message(shown, session.home.names(), owed_lamports, link))
+        extras = {"owed_lamports": shown.owed_lamports, "explorer_url": link}
+        call.result(shown.to_json() | extras, render.message(shown, session.home.names(), link))
 
     call.run(work)
 

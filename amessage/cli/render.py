@@ -12,6 +12,7 @@ from amessage.protocol.text import one_line
 
 if TYPE_CHECKING:
     from amessage.money.gate import Estimate
+    from amessage.protocol.deals import Deal
     from amessage.store.index.models import Escrow, Message
 
 Names = dict[str, str]
@@ -47,11 +48,41 @@ def full(address: str | None, names: Names) -> str | None:
 
 
 def money(message: "Message") -> str:
-    if escrow := message.escrow:
-        return f"escrow {sol(escrow.max_lamports)}, {escrow.state}"
+    """A request shows what has become of its money. Any other message shows what came with it."""
+    if message.opens_deal:
+        return _figures(message.deals)
     if message.quote:
         return f"asks {message.quote.price} SOL"
-    return sol(message.paid_lamports) if message.paid_lamports else ""
+    if message.paid_lamports:
+        return f"{sol(message.paid_lamports)}{' back' if message.deals else ''}"
+    if message.escrow:
+        return _figures(message.deals) or f"escrow {sol(message.escrow.max_lamports)}, {message.escrow.state}"
+    return ""
+
+
+def _figures(deals: Sequence["Deal"]) -> str:
+    """Such as `0.004 SOL charged, 0.006 SOL returned`. A request's deals all have one asset."""
+    sums = {name: sum(getattr(deal, name) for deal in deals) for name in ("charged", "returned", "held")}
+    return ", ".join(f"{deals[0].money(units).with_symbol} {name}" for name, units in sums.items() if units)
+
+
+def deal_line(deal: "Deal") -> str:
+    line = f"{deal.state}, {deal.funding}"
+    if deal.offered:
+        line += f": {deal.money(deal.offered).with_symbol} offered, {_figures([deal])}"
+    return f"{line}, {deal.money(deal.asked).with_symbol} asked" if deal.asked else line
+
+
+def deals(listed: Sequence["Deal"], names: Names) -> str:
+    def row(deal: "Deal") -> tuple[object, ...]:
+        parties = brief(deal.buyer, names), brief(deal.seller, names)
+        what = one_line(deal.action or "", 20), deal.funding, deal.state
+        figures = (deal.money(units) for units in (deal.offered, deal.charged, deal.returned, deal.held))
+        return deal.id[:SHORT_ID], when(deal.opened_at), *parties, *what, *figures, deal.money(0).asset.symbol
+
+    about = "ID", "TIME", "BUYER", "SELLER", "ACTION", "FUNDING", "STATE"
+    header = *about, "OFFERED", "CHARGED", "RETURNED", "HELD", "ASSET"
+    return table(header, map(row, listed), "No deals.")
 
 
 def glimpse(value: object) -> str:
@@ -81,25 +112,25 @@ def streamed(message: "Message", names: Names) -> str:
 
 
 def conversation(listed: Sequence["Message"], names: Names) -> str:
-    parts, paid = [], Counter[tuple[str, str]]()
+    parts, charged = [], Counter[tuple[str, str]]()
     for each in listed:
         route = f"{brief(each.sender, names)} -> {_audience(each, names)}"
         kind = one_line(" ".join(filter(None, (each.type, each.action))), 40)
         lines = [f"{each.id[:SHORT_ID]}  {when(each.block_time)}  {route}  {kind}"]
         lines += [f"Paid {sol(lamports)} to {brief(payee, names)}" for payee, lamports in each.payments.items()]
-        paid.update({(each.sender, payee): lamports for payee, lamports in each.payments.items()})
-        if (held := each.escrow) and held.id == each.id:
-            lines.append(f"Escrow: {escrow_line(held, names)}")
-            paid[held.requester, held.provider] += 0 if held.live else held.charged_lamports
+        if each.escrow and each.escrow.id == each.id:
+            lines.append(f"Escrow: {escrow_line(each.escrow, names)}")
         elif each.quote:
             lines.append(f"Quotes {each.quote.price} SOL")
+        for deal in each.deals if each.opens_deal else ():
+            charged[deal.buyer, deal.seller] += deal.charged
+            if deal.offered and not each.escrow:
+                lines.append(f"Deal with {brief(deal.seller, names)}: {deal_line(deal)}")
         parts.append("\n".join([*lines, _quoted(each.gist)]).rstrip())
-    net = {pair: lamports - paid[pair[::-1]] for pair, lamports in paid.items()}
-    totals = [
-        f"{brief(a, names)} paid {brief(b, names)} {sol(lamports)}" for (a, b), lamports in net.items() if lamports > 0
-    ]
+    totals = [f"{brief(a, names)} paid {brief(b, names)} {sol(units)}" for (a, b), units in charged.items() if units]
+    nothing = "nothing was charged" if charged else "none of it is a deal of yours"
     fees = sol(sum(each.fee_lamports for each in listed))
-    return "\n\n".join([*parts, f"In all: {'; '.join(totals) or 'nothing was paid'}. Fees: {fees}."])
+    return "\n\n".join([*parts, f"In all: {'; '.join(totals) or nothing}. Fees: {fees}."])
 
 
 def _quoted(text: str) -> str:
@@ -107,7 +138,7 @@ def _quoted(text: str) -> str:
     return textwrap.indent(text.replace("\r\n", "\n"), "  ")
 
 
-def message(shown: "Message", names: Names, owed_lamports: int = 0, explorer_url: str | None = None) -> str:
+def message(shown: "Message", names: Names, explorer_url: str | None = None) -> str:
     kind = " ".join(filter(None, (shown.type, shown.action)))
     to = f"#{one_line(shown.topic, 64)}" if shown.topic else ", ".join(str(full(to, names)) for to in shown.recipients)
     files = ", ".join(f"{one_line(file.name, 60)} ({len(file.data):,} bytes)" for file in shown.attachments)
@@ -120,15 +151,19 @@ def message(shown: "Message", names: Names, owed_lamports: int = 0, explorer_url
             ("Type", one_line(kind, 80)),
             ("Status", one_line(shown.status or "", 80)),
             ("Privacy", f"{'encrypted' if shown.encrypted else 'public'}, {shown.wire} form"),
-            ("Paid", sol(shown.paid_lamports)),
-            ("Owed", owed_lamports and f"{sol(owed_lamports)}, held on trust"),
+            *(("Paid", f"{sol(lamports)} to {brief(payee, names)}") for payee, lamports in shown.payments.items()),
+            *(("Deal", f"{deal_line(deal)}, with {brief(deal.seller, names)}") for deal in shown.deals),
+            ("Owed", shown.owed_lamports and f"{sol(shown.owed_lamports)}, held on trust"),
             (
                 "Quote",
                 shown.quote
                 and f"{shown.quote.price} SOL until {when(shown.quote.expires)}: amessage accept {shown.id}",
             ),
             ("Acknowledged", ", ".join(brief(address, names) for address in shown.acknowledged_by)),
-            ("Escrow", "NOT COUNTED: its program is not verified" if shown.escrow_unverified else None),
+            (
+                "Escrow",
+                "NOT COUNTED: it is not this message's own, or not verified" if shown.route.escrow_unverified else None,
+            ),
             ("Escrow", shown.escrow and escrow_line(shown.escrow, names)),
             ("Fees", f"{sol(shown.fee_lamports)} in {count(len(shown.transactions), 'transaction')}"),
             ("Transaction", shown.transactions[-1]),

@@ -9,8 +9,8 @@ from typer import Argument, Exit, Option
 
 from amessage.cli import render
 from amessage.cli.base import App, Invocation, command
-from amessage.cli.inputs import DryRun, MessageId, Once, json_file, json_option, optional, text_or_stdin
-from amessage.errors import OutcomeUnknown
+from amessage.cli.inputs import Again, DryRun, Force, MessageId, Once, json_file, json_option, optional, text_or_stdin
+from amessage.errors import AMessageError, OutcomeUnknown
 from amessage.protocol.amounts import seconds, sol
 from amessage.protocol.text import one_line
 
@@ -58,6 +58,8 @@ def send(
     wire: Wire = "packed",
     envelope: Envelope = None,
     key: Once = None,
+    again: Again = False,
+    force: Force = False,
     and_wait: AndWait = False,
     timeout: Timeout = "10m",
     dry_run: DryRun = False,
@@ -78,6 +80,8 @@ def send(
         "public": public,
         "wire": wire,
         "envelope": envelope and json_file(envelope),
+        "again": again,
+        "force": force,
     }
     with call.client(auto_settle=and_wait) as client:
         sent = _send_or_estimate(call, dry_run, client.send, client.estimate_send, options, quietly=and_wait)
@@ -118,13 +122,14 @@ def wait(
     ] = False,
     timeout: Timeout = "10m",
 ) -> None:
-    """Wait for the answer to a request, and show it."""
+    """Wait for the answer to a request, and show it. If it is an error, the exit code is 1."""
     with call.client(auto_settle=True) as client:
         if everyone:
             _show_answers(call, client, client.show(request), timeout)
         else:
             answer = client.wait(request, timeout=timeout, on_update=partial(_show_update, call))
             call.result(answer.to_json(), render.message(answer, client.home.names()))
+            _exit_if_declined([answer])
 
 
 def _show_update(call: Invocation, update: "Message") -> None:
@@ -144,6 +149,12 @@ def _show_answers(call: Invocation, client: "Client", sent: "Message", timeout: 
         listed = ", ".join(render.brief(address, names) for address in silent)
         call.note(f"No answer yet from {listed}: go on with `amessage wait {sent.id} --all`.")
         raise Exit(OutcomeUnknown.exit_code)
+    _exit_if_declined(answers)
+
+
+def _exit_if_declined(answers: "list[Message]") -> None:
+    if any(answer.type == "error" for answer in answers):
+        raise Exit(AMessageError.exit_code)
 
 
 @command(example='reply ID "42" --charge 0.002')

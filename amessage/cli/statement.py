@@ -20,6 +20,8 @@ LABELS = {
     "spent": "Spent",
     "escrowed": "Into escrow, net",
     "transferred_out": "Transfers out",
+    "sealed_in": "Sealed mail, in",
+    "sealed_out": "Sealed mail, out",
     "fee": "Fees",
     "rent": "Rent, net",
     "other": "Other programs",
@@ -58,6 +60,8 @@ def statement(
             formats.print_csv(header, ([row[name] for name in header] for row in rows))
         case chosen:
             formats.print_json(rows if chosen is Format.JSONL else [shown.to_json()], as_lines=True)
+    if shown.total.sealed_in_lamports or shown.total.sealed_out_lamports:
+        call.note("This home cannot read some of its mail, so those payments may be prices or refunds.")
     if not shown.complete:
         call.note("The node lacks part of this history, or a reward was paid, so the flows are not the whole story.")
 

@@ -9,7 +9,7 @@ from typer import Argument, Exit, Option
 
 from amessage.cli import render
 from amessage.cli.base import Invocation, command
-from amessage.cli.inputs import Once, json_option, optional
+from amessage.cli.inputs import Again, Force, Once, json_option, optional
 from amessage.errors import UsageError
 from amessage.protocol.amounts import sol
 from amessage.protocol.text import one_line
@@ -30,6 +30,10 @@ def serve(
     max_price: Annotated[
         str | None, optional("SOL", "With --exec: it may write less to $AMESSAGE_CHARGE_FILE.")
     ] = None,
+    free: Annotated[bool, Option("--free", help="With --exec: run it for anyone, for nothing.")] = False,
+    env: Annotated[
+        list[str] | None, optional("NAME[=VALUE]", "With --exec: a variable that it gets. May be repeated.")
+    ] = None,
     action: Annotated[str | None, optional("WORD", "With --exec: the only action to serve. Any if not given.")] = None,
     stdin: Annotated[Literal["text", "envelope"] | None, Option(help="With --exec: what the program reads.")] = None,
     timeout: Annotated[
@@ -38,6 +42,9 @@ def serve(
     concurrency: Annotated[int | None, Option(min=1, metavar="N", help="How many jobs run at once.")] = None,
     arbiter: Annotated[list[str] | None, optional("WHO", "An arbiter to accept. May be repeated.")] = None,
     auctions: Annotated[list[str] | None, optional("TOPIC", "Bid in this topic's auctions. May be repeated.")] = None,
+    backlog: Annotated[
+        bool, Option("--backlog", help="Also serve or pay back all that came before this key first served.")
+    ] = False,
 ) -> None:
     """Sell a service, unattended. Each paid job is answered or refunded, once."""
     from amessage.provider import exec as programs
@@ -45,9 +52,12 @@ def serve(
     from amessage.provider.service import ANY_ACTION
 
     if program is not None and target is None:
-        agent, handler = Agent(), programs.handler(program, stdin or "text")
+        if [price is not None, max_price is not None, free].count(True) != 1:
+            description = "--exec takes exactly one of --price, --max-price and --free."
+            raise UsageError("usage", description, "Name a price, or add --free to run the program for anyone.")
+        agent, handler = Agent(), programs.handler(program, stdin or "text", env or ())
         agent.service(action or ANY_ACTION, price=price, max_price=max_price, timeout=timeout or "5m")(handler)
-    elif target is not None and not any((program, price, max_price, action, stdin, timeout)):
+    elif target is not None and not any((program, price, max_price, free, env, action, stdin, timeout)):
         agent = _load(target)
     else:
         raise UsageError(
@@ -56,6 +66,7 @@ def serve(
     if call.identity or call.keypair:
         agent.settings |= {"name": call.identity, "keypair": call.keypair}
     agent.settings |= {"url": call.url} if call.url else {}
+    agent.backlog = backlog or agent.backlog
     agent.concurrency = concurrency or agent.concurrency
     agent.arbiters = [*agent.arbiters, *(arbiter or ())]
     agent.auctions = [*agent.auctions, *(auctions or ())]
@@ -138,7 +149,7 @@ def auction(
             award.subtask,
             len(award.bids),
             render.brief(award.winner, names) if award.winner else "nobody",
-            f"{award.answer.charged} SOL" if award.answer else "",
+            sol(award.charged_lamports) if award.answer or award.charged_lamports else "",
             one_line(award.answer.response.gist if award.answer else " ".join(award.failures), 100),
         )
         for award in awards
@@ -161,11 +172,25 @@ def vote(
     pay: Annotated[str | None, optional("SOL", "Paid to each voter.")] = None,
     timeout: Annotated[str, optional("TIME", "How long to wait for the last ballot.")] = "1m",
     key: Once = None,
+    again: Again = False,
+    force: Force = False,
 ) -> None:
     """Put a question to named agents. Each votes by replying with a choice."""
     with call.client() as client:
-        tally = client.vote(voter, question, choice or ["yes", "no"], quorum=quorum, timeout=timeout, id=key, pay=pay)
+        tally = client.vote(
+            voter,
+            question,
+            choice or ["yes", "no"],
+            quorum=quorum,
+            timeout=timeout,
+            id=key,
+            pay=pay,
+            again=again,
+            force=force,
+        )
     verdict = f"{tally.winner} wins" if tally.winner else "a tie" if tally.quorum_met else "no quorum"
     call.result(tally.to_json(), f"{', '.join(f'{name}: {count}' for name, count in tally.counts.items())}; {verdict}.")
+    for address, failure in tally.failures.items():
+        call.note(f"For {render.brief(address, call.home().names())} alone: {failure}")
     if tally.winner is None:
         raise Exit(1)

@@ -24,6 +24,8 @@ MAX_PRICE_MICROLAMPORTS = 2**32 - 1
 
 @dataclass(frozen=True)
 class Posting:
+    """An envelope, and all that is to travel with it."""
+
     envelope: Json
     payments: dict[Pubkey, int]
     """Every address it goes to, with the lamports that each gets."""
@@ -33,9 +35,6 @@ class Posting:
     """The escrow instruction that goes with it, given the body's hash."""
     witnesses: Sequence[Pubkey] = ()
     deposit_lamports: int = 0
-    rent_lamports: int = 0
-    budgeted: bool = True
-    not_after: int | None = None
 
 
 def check_wire(wire: str, public: bool) -> None:
@@ -65,9 +64,6 @@ async def fill(session: Session, order: Order, posting: Posting) -> Order:
         drafts=drafts,
         outlay={str(target): lamports + posting.deposit_lamports for target, lamports in posting.payments.items()},
         fee_lamports=await orders.fees(link, drafts),
-        rent_lamports=posting.rent_lamports,
-        budgeted=posting.budgeted,
-        not_after=posting.not_after,
     )
 
 

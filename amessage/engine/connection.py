@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import asyncio
-from collections.abc import Coroutine
 from contextlib import AsyncExitStack, closing
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from solders.hash import Hash
 from solders.keypair import Keypair
@@ -14,6 +13,7 @@ from solders.pubkey import Pubkey
 
 from amessage.chain.endpoints import PUBLIC_GENESIS
 from amessage.engine.background import Coalesced
+from amessage.engine.supervisor import Supervisor
 from amessage.protocol import escrow
 from amessage.store.index import Index
 from amessage.store.journal import budgets
@@ -36,13 +36,14 @@ class Link:
         self.node, self.genesis = node, genesis
         self.is_mainnet = str(genesis) == PUBLIC_GENESIS["mainnet"]
         self.default_limits = budgets.MAINNET_LIMITS if self.is_mainnet else budgets.TEST_LIMITS
-        self.balance_reads: Coalesced[list[int]] = Coalesced()
-        cleanup.push_async_callback(self.balance_reads.close)
+        self.account_reads: Coalesced[list[Account | None]] = Coalesced()
+        cleanup.push_async_callback(self.account_reads.close)
         self._escrow_reads: Coalesced[dict[Pubkey, Account | None]] = Coalesced()
         self._escrows_wanted: list[Pubkey] = []
         cleanup.push_async_callback(self._escrow_reads.close)
         self._outboxes: dict[Pubkey, Outbox] = {}
-        self._chores: set[asyncio.Task[None]] = set()
+        self.chores = Supervisor(session.notice)
+        """Its tasks run until the session closes."""
 
     @cached_property
     def cluster(self) -> Cluster:
@@ -60,6 +61,21 @@ class Link:
 
         folder = self._session.home.cluster_folder(str(self.genesis))
         return self._cleanup.enter_context(closing(Journal(folder, str(self.genesis))))
+
+    @property
+    def waiters_folder(self) -> Path:
+        return self.journal.path.with_name("waiters")
+
+    @cached_property
+    def waiter(self) -> str:
+        """The name under which other processes can see that this one still waits for its payments."""
+        from amessage.store.journal import waiters
+
+        return self._cleanup.enter_context(waiters.waiting(self.waiters_folder))
+
+    def serving_lock(self, address: str) -> Path:
+        """Held by whoever speaks for this key unattended."""
+        return self.journal.path.with_name(f"serving-{address}.lock")
 
     @cached_property
     def reader(self) -> Reader:
@@ -95,14 +111,3 @@ class Link:
 
         self._escrows_wanted.append(address)
         return (await self._escrow_reads.get(None, read_all))[address]
-
-    def keep_running(self, chore: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        """Until the session closes."""
-        self._chores.add(task := asyncio.create_task(chore))
-        task.add_done_callback(self._chores.discard)
-        return task
-
-    async def stop_chores(self) -> None:
-        for task in (chores := list(self._chores)):
-            task.cancel()
-        await asyncio.gather(*chores, return_exceptions=True)

@@ -31,10 +31,12 @@ class LoopThread:
 
     def close(self, last: Callable[[], Coroutine[Any, Any, None]]) -> None:
         if not self.is_closed:
-            self.run(_shut_down(last))
-            self._loop.call_soon_threadsafe(self._loop.stop)
-            self._thread.join()
-            self._loop.close()
+            try:
+                self.run(_shut_down(last))
+            finally:
+                self._loop.call_soon_threadsafe(self._loop.stop)
+                self._thread.join()
+                self._loop.close()
 
 
 async def _shut_down(last: Callable[[], Coroutine[Any, Any, None]]) -> None:

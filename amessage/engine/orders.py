@@ -1,8 +1,7 @@
-"""The checks that stand between an order and the chain."""
+"""Carrying out an order that the gate has let through, and finding what became of an earlier one."""
 
 import asyncio
 import secrets
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
@@ -14,6 +13,7 @@ from amessage.engine.session import Session
 from amessage.errors import NodeError, OutcomeUnknown
 from amessage.protocol import layout
 from amessage.protocol.records import Draft
+from amessage.store.database import StoreError
 from amessage.store.index import queries
 from amessage.store.journal import Entry
 
@@ -62,12 +62,18 @@ async def carry_out(session: Session, seq: int) -> Entry:
         )
         resolution = "Run `amessage indexer rescan --url URL` on a node with full history, then resume it."
         raise OutcomeUnknown("outcome_unknown", description, resolution)
-    link.journal.retry(seq, link.default_limits, time.time())
+    if link.journal.entries([seq])[0].state == "unknown":
+        link.journal.reopen(seq, "unknown")
     try:
         return await link.outbox(session.identity.key).carry_out(seq, session.send_timeout_seconds, session.on_progress)
+    except OutcomeUnknown:
+        with suppress(StoreError):
+            link.journal.drop_waiter(seq)
+        raise
     except asyncio.CancelledError:
         [entry] = link.journal.entries([seq])
         if entry.state == "pending":
+            link.journal.drop_waiter(seq)
             session.notice(f"{entry.id} was interrupted and may still land. See `amessage outbox`.")
         raise
 

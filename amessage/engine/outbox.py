@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 
 from solders.keypair import Keypair
 
+from amessage import errors
 from amessage.chain import fate
 from amessage.chain.cluster import Cluster
 from amessage.chain.fate import Absence
@@ -15,11 +16,17 @@ from amessage.chain.releases import COORD, ESCROW
 from amessage.chain.rpc import RpcError
 from amessage.engine.background import Background
 from amessage.engine.reader import Reader
-from amessage.errors import AMessageError, NodeError, OutcomeUnknown
+from amessage.errors import (
+    AMessageError,
+    EscrowRefused,
+    NodeError,
+    OutcomeUnknown,
+    SendFailed,
+    TooLate,
+)
 from amessage.protocol import layout, writing
-from amessage.protocol.records import Draft
 from amessage.store.index import Index
-from amessage.store.journal import Attempt, Entry, Journal
+from amessage.store.journal import Attempt, Entry, Journal, Part
 
 SIGN_AT_ONCE = 128
 MAX_IN_FLIGHT = 512
@@ -27,6 +34,8 @@ RESEND_SECONDS = 2
 
 
 class Outbox:
+    """One key's orders on their way to the chain. One loop serves all who wait for them."""
+
     def __init__(self, cluster: Cluster, journal: Journal, index: Index, reader: Reader, key: Keypair) -> None:
         self._cluster, self._node, self._key = cluster, cluster.node, key
         self._journal, self._index, self._reader = journal, index, reader
@@ -99,27 +108,43 @@ class Outbox:
             await self._resend(orders, stale[:SIGN_AT_ONCE])
         if len(waiting) >= MAX_IN_FLIGHT or not self._journal.ready(orders, 1):
             return False
-        latest = await self._cluster.blockhash()
         fee_lamports = (await self._cluster.features()).signature_fee_lamports
         orders = await self._timely(list(self._active))
-        fresh = self._journal.sign_ready(orders, SIGN_AT_ONCE, lambda parts: self._sign(parts, latest, fee_lamports))
+        hashes = await self._blockhashes(orders)
+        fresh = self._journal.sign_ready(orders, SIGN_AT_ONCE, lambda parts: self._sign(parts, hashes, fee_lamports))
         await self._transmit(orders, fresh)
         return len(fresh) > 1
 
+    async def _blockhashes(self, orders: list[int]) -> dict[int | None, AtSlot[Blockhash]]:
+        """The blockhash for each time by which something must land, and under None the latest.
+
+        A transaction that lands too late fails, yet still publishes its memos. So it must expire before that.
+        """
+        hashes: dict[int | None, AtSlot[Blockhash]] = {None: await self._cluster.blockhash()}
+        for entry in self._journal.entries(orders):
+            if entry.land_by is not None and entry.signature is None and entry.land_by not in hashes:
+                if expiring := await self._cluster.blockhash_expiring_before(entry.land_by):
+                    hashes[entry.land_by] = expiring
+                else:
+                    self._journal.stop(entry.seq, "failed", _too_late())
+        return hashes
+
     def _sign(
-        self, parts: dict[int, Draft], latest: AtSlot[Blockhash], signature_fee_lamports: int
+        self, parts: dict[int, Part], hashes: dict[int | None, AtSlot[Blockhash]], signature_fee_lamports: int
     ) -> list[tuple[Attempt, list[int]]]:
-        numbers, signed = list(parts), []
-        for draft, positions in writing.share(parts.values()):
-            transaction = layout.sign(draft, latest.value.blockhash, self._key)
-            attempt = Attempt(
-                str(transaction.signatures[0]),
-                latest.value.last_valid_block_height,
-                latest.context.slot,
-                layout.fee_lamports(draft, signature_fee_lamports),
-                bytes(transaction),
-            )
-            signed.append((attempt, [numbers[position] for position in positions]))
+        signed = []
+        for land_by, chosen in hashes.items():
+            numbers = [number for number, part in parts.items() if part.land_by == land_by]
+            for draft, positions in writing.share(parts[number].draft for number in numbers):
+                transaction = layout.sign(draft, chosen.value.blockhash, self._key)
+                attempt = Attempt(
+                    str(transaction.signatures[0]),
+                    chosen.value.last_valid_block_height,
+                    chosen.context.slot,
+                    layout.fee_lamports(draft, signature_fee_lamports),
+                    bytes(transaction),
+                )
+                signed.append((attempt, [numbers[position] for position in positions]))
         return signed
 
     async def _timely(self, orders: list[int]) -> list[int]:
@@ -130,8 +155,7 @@ class Outbox:
         now = await self._cluster.clock()
         late = {order for order, not_after in limits.items() if now >= not_after}
         for order in late:
-            description = "Its deadline passed, or came too close, before it was sent. Nothing was paid."
-            self._journal.stop(order, "failed", AMessageError("too_late", description, "Allow a longer deadline."))
+            self._journal.stop(order, "failed", _too_late())
         return [order for order in orders if order not in late]
 
     async def _resend(self, orders: list[int], stale: Sequence[Attempt]) -> None:
@@ -204,16 +228,19 @@ class Outbox:
         return undecided
 
 
+def _too_late() -> TooLate:
+    description = "Its deadline passed, or came too close, before it was sent. Nothing was paid."
+    return TooLate(description, "Allow a longer deadline.")
+
+
 def _failure(transaction_error: object, node_words: str, cost: str) -> AMessageError:
     number = fate.program_error_number(transaction_error)
     if number is not None and (explanation := ESCROW.explain(number)):
-        return AMessageError("escrow_refused", f"{explanation[1]} {cost}", "See `amessage escrow show ID`.")
+        return EscrowRefused(f"{explanation[1]} {cost}", "See `amessage escrow show ID`.")
     if number is not None and (explanation := COORD.explain(number)):
         code = re.sub(r"\B([A-Z])", r"_\1", explanation[0]).lower()
         return AMessageError(code, f"{explanation[1]} {cost}", "See `amessage space show`, and try again.")
-    return AMessageError(
-        "send_failed", f"{node_words} {cost}", "Check the balance with `amessage balance`, then retry."
-    )
+    return SendFailed(f"{node_words} {cost}", "Check the balance with `amessage balance`, then retry.")
 
 
 def _unknown(entry: Entry, cause: str) -> OutcomeUnknown:
@@ -230,7 +257,7 @@ def _concluded(entry: Entry) -> Entry:
     if entry.state == "unknown":
         raise _unknown(entry, f"{Absence.UNKNOWABLE.value} Use --url with a node that has more history.")
     if entry.state == "failed" and entry.error:
-        raise AMessageError(**entry.error)
+        raise errors.from_json(entry.error)
     raise AMessageError(
         "cancelled", f"{entry.id} was cancelled before its money went out.", "Send it again if you wish."
     )

@@ -8,7 +8,10 @@ from amessage.chain.deployments import Deployment, inspect
 from amessage.chain.releases import COORD, ESCROW, PROGRAMS, Program
 from amessage.engine.connection import Link
 from amessage.engine.session import Session
-from amessage.errors import AMessageError, UsageError
+from amessage.errors import (
+    UnverifiedProgram,
+    UsageError,
+)
 from amessage.protocol.canonical import Json
 from amessage.store.home import Who, quoted
 
@@ -33,8 +36,7 @@ async def verify_program(session: Session, address: Who | None = None, *, progra
     if deployment.slot is None:
         found = f"{deployment.address} cannot be trusted: {deployment.problem}" if chosen else "none is set up"
         deploy = "amessage programs deploy" + f" {program}" * (release is not ESCROW)
-        raise AMessageError(
-            "unverified_program",
+        raise UnverifiedProgram(
             f"There is no verified {program} program on this cluster: {found}.",
             f"Deploy one with `{deploy}`, or adopt one with `amessage programs use ID`.",
         )

@@ -20,8 +20,9 @@ from amessage.errors import NodeError
 from amessage.protocol.cursor import Cursor
 from amessage.protocol.limits import Malformed
 from amessage.protocol.observing import Observed, from_bytes, from_row
+from amessage.protocol.records import Call
 from amessage.store.home import Home
-from amessage.store.index import Gap, Index, escrows
+from amessage.store.index import Gap, Index, escrows, folding
 from amessage.store.index.ingest import Ingest
 from amessage.store.journal import Attempt
 
@@ -35,6 +36,8 @@ DRAIN_SECONDS = 30
 
 
 class Reader:
+    """Lists the history of addresses, and stores what each transaction did."""
+
     def __init__(
         self, node: Node, index: Index, home: Home, genesis: Hash, key: Keypair | None, notice: Callable[[str], None]
     ) -> None:
@@ -95,6 +98,8 @@ class Reader:
                     self._index.add_gap(Gap(address, *page.gap))
                 if tip_slot is not None and page.cursor.resume is None:
                     self._index.mark_read(address, time.time(), tip_slot)
+            # Whatever we ask about these rows must not be answered by a node that is behind them.
+            self._node.saw(max((row.slot for row in page.rows), default=0))
             count += len(page.rows)
             self.listed_rows += len(page.rows)
             if page.gap:
@@ -130,9 +135,11 @@ class Reader:
                 fee_lamports = await self._signature_fee()
                 self._load_settings()
                 proofs = [from_row(row["signature"], row["memo"], fee_lamports) for row in rows]
+                trusted = await self._verified_among(called for each in proofs if each for called in _called(each))
                 with self._index.writing():
                     for row, observed in zip(rows, proofs, strict=True):
-                        if observed is None:
+                        # Another program may have moved an escrow or paid someone, which no row shows.
+                        if observed is None or not trusted.issuperset(_called(observed)):
                             self._index.enqueue(row)
                         else:
                             self._ingest.apply(row, observed, "row")
@@ -231,6 +238,19 @@ class Reader:
             self._index.set("signature_fee_lamports", fee_lamports := await self._node.signature_fee())
         return int(fee_lamports)
 
+    async def _verified_among(self, programs: Iterable[Pubkey]) -> set[Pubkey]:
+        """Those that are releases of the escrow. Only a few new ones are checked at a time."""
+        verified, unchecked = set(), []
+        for program in dict.fromkeys(programs):
+            if escrows.deployed_slot(self._index, str(program)) is not None:
+                verified.add(program)
+            elif not escrows.is_refused(self._index, str(program)):
+                unchecked.append(program)
+        for program in unchecked[:MAX_FETCHES]:
+            if (await self.verify_program(program)).slot is not None:
+                verified.add(program)
+        return verified
+
     async def _verify_programs(self) -> None:
         for address in escrows.unchecked_programs(self._index, MAX_FETCHES):
             await self.verify_program(Pubkey.from_string(address))
@@ -239,5 +259,14 @@ class Reader:
         if (slot := escrows.deployed_slot(self._index, str(address))) is not None:
             return deployments.Deployment(address, slot)
         deployment = await deployments.inspect(self._node, ESCROW, address)
-        escrows.save_verdict(self._index, str(address), deployment.slot)
+        with self._index.writing():
+            escrows.save_verdict(self._index, str(address), deployment.slot)
+            if deployment.slot is not None:
+                folding.fold(self._index, folding.under_program(self._index, str(address)))
         return deployment
+
+
+def _called(observed: Observed) -> list[Pubkey]:
+    """The programs that a frame calls."""
+    records = observed.frame.draft.records if observed.frame else ()
+    return [record.program for record in records if isinstance(record, Call)]

@@ -32,6 +32,8 @@ LOG = logging.getLogger("amessage")
 
 
 class Session:
+    """A key, a home and a node. It owns the connection and the open stores."""
+
     def __init__(
         self,
         name: str | None = None,
@@ -45,7 +47,18 @@ class Session:
         on_progress: Callable[[Entry], None] = lambda entry: None,
         transport: Transport | None = None,
     ) -> None:
-        """Whatever is not given comes from the environment, then from the home's settings, as for the CLI."""
+        """Whatever is not given comes from the environment, then from the home's settings, as for the CLI.
+
+        name: The local key to act as.
+        url: A node's URL or a cluster's name. Several between commas take over from each other.
+        keypair: A key file to act as, in place of `name`.
+        home: The folder with the keys, the settings and the stores.
+        send_timeout: How long a send may go without progress before its outcome counts as unknown.
+        auto_settle: Whether to close this key's escrows when their time has come.
+        on_notice: Gets each thing that the user should know, such as a gap in history.
+        on_progress: Gets a send's progress, whenever it changes.
+        transport: Carries the calls to the node. HTTP if not given.
+        """
         self.home = Home(home)
         self.keys, self.contacts, self.topics = self.home.keys, self.home.contacts, self.home.topics
         self.endpoints = parse_endpoints(url or os.environ.get("AMESSAGE_URL") or self.home.config.url)
@@ -65,11 +78,14 @@ class Session:
         await self.close()
 
     async def close(self) -> None:
-        if self._link:
-            await self._link.stop_chores()
-        await self._cleanup.aclose()
-        self._link = None
-        self._indexes.clear()
+        """Stop the background tasks, and close the connection and the stores."""
+        try:
+            if self._link:
+                await self._link.chores.aclose()
+        finally:
+            await self._cleanup.aclose()
+            self._link = None
+            self._indexes.clear()
 
     @cached_property
     def identity(self) -> Identity:

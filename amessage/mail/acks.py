@@ -54,7 +54,7 @@ def key_for(message: Message) -> str:
 async def acknowledge(session: Session, message: Message) -> None:
     """For a contact; or for a stranger who paid enough for this and a refund. A deposit could be taken back."""
     with suppress(AMessageError):  # It is a courtesy: with no funds, budget or node, go without.
-        if message.sender in session.home.acquaintances() or (
-            message.paid_lamports >= 2 * (await (await session.link()).cluster.features()).signature_fee_lamports
-        ):
+        fee_lamports = (await (await session.link()).cluster.features()).signature_fee_lamports
+        deal = message.sale_by(session.address)
+        if message.sender in session.home.acquaintances() or (deal and deal.in_sellers_hands >= 2 * fee_lamports):
             await post(session, await plan_reply(session, message, type=ACK, id=key_for(message)))

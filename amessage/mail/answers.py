@@ -1,38 +1,39 @@
-"""Conversations: waiting for answers, quotes, threads and what is owed."""
+"""Conversations: waiting for answers, taking up quotes, and threads."""
 
 import asyncio
+import re
 from collections.abc import Callable
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from typing import Any
 
 from amessage.engine.session import Session
-from amessage.engine.sync import current_index
 from amessage.errors import AMessageError, OutcomeUnknown
 from amessage.mail import inbox
-from amessage.mail.post import post
 from amessage.mail.send import plan_send
 from amessage.money.escrow import release
 from amessage.protocol import talk
-from amessage.protocol.amounts import Duration, Sol, seconds
-from amessage.protocol.canonical import Json
-from amessage.protocol.envelope import ANSWERS
-from amessage.protocol.escrow import State
+from amessage.protocol.amounts import Duration, Sol, seconds, sol
+from amessage.protocol.deals import Deal, State
+from amessage.protocol.envelope import ANSWERS, text_field
+from amessage.protocol.escrow import State as EscrowState
 from amessage.protocol.talk import Auction
 from amessage.protocol.text import one_line
-from amessage.store.home import Who
-from amessage.store.index import Index, conversations, escrows
-from amessage.store.index.conversations import Debt
+from amessage.store.index import Index, conversations, deals
 from amessage.store.index.models import Message
 from amessage.store.journal import Order
 
 OnUpdate = Callable[[Message], object]
 REJECTION_FEES = 4
 """A rejection that keeps no more fees than this is not worth a dispute."""
+TAKEN_GRACE_SECONDS = 10
+"""A seller that settles first may be about to answer."""
 
 
 @dataclass(frozen=True)
 class Answer:
+    """A request, the seller's answer to it, and what that cost."""
+
     request: Message
     response: Message
 
@@ -41,24 +42,35 @@ class Answer:
         return self.response.result
 
     @property
+    def deal(self) -> Deal | None:
+        """None for an answer to a broadcast."""
+        return self.response.deal if self.response.deal and self.response.deal.id == self.request.id else None
+
+    @property
     def charged(self) -> Sol:
-        if escrow := self.response.escrow:
-            return Sol.from_lamports(escrow.charged_lamports)
-        return Sol.from_lamports(self.request.payments.get(self.response.sender, 0)) - self.response.paid
+        """What the seller took or, while an arbiter may still be called, asks."""
+        return Sol.from_lamports(self.deal.charged + self.deal.asked if self.deal else 0)
 
     @property
     def refunded(self) -> Sol:
-        escrow = self.response.escrow
-        return Sol.from_lamports(escrow.refunded_lamports) if escrow else self.response.paid
+        return Sol.from_lamports(self.deal.returned if self.deal else 0)
 
 
 class Declined(AMessageError):
-    """The provider answered with an error."""
+    """The seller answered with an error. `code` is the seller's own word for the cause."""
 
     def __init__(self, answer: Answer) -> None:
         description = f"The provider declined: {one_line(answer.response.text or 'it gave no reason', 300)}"
-        super().__init__("declined", description, f"{answer.refunded} SOL came back.")
+        resolution = f"It charged {answer.charged} SOL, and {answer.refunded} SOL came back."
+        super().__init__(_sellers_code(answer.response), description, resolution)
         self.answer = answer
+
+
+def _sellers_code(response: Message) -> str:
+    code = text_field(response.envelope, "error", "code") or text_field(
+        response.envelope, "content", "error", "details"
+    )
+    return code if code and re.fullmatch(r"[\w.-]{1,64}", code, re.ASCII) else "declined"
 
 
 async def collect(
@@ -68,35 +80,51 @@ async def collect(
     enough: Callable[[dict[str, Message]], bool],
     on_update: OnUpdate | None = None,
 ) -> dict[str, Message]:
-    """Each asked agent's first answer, once they are enough or time is up."""
+    """Each asked agent's first answer, once they are enough or time is up. Raises if the deposit went without one."""
     link, seen_seq, newest = await session.link(), 0, 0
     answers: dict[str, Message] = {}
     watched = {asked.sender: 0} | dict.fromkeys(asked.recipients if asked.wire == "json" else (), asked.slot)
+    state = None
     with suppress(TimeoutError):
         async with (
-            asyncio.timeout(timeout_seconds or None),
+            asyncio.timeout(timeout_seconds or None) as limit,
             aclosing(link.follower.changes(lambda: watched, asked.message_id)) as changes,
         ):
             async for _ in changes:
                 earlier, newest = newest, link.index.last_seq()
-                for reply in (
-                    conversations.replies(link.index, session.address, asked, seen_seq) if newest > earlier else ()
-                ):
+                fresh = conversations.replies(link.index, session.address, asked, seen_seq) if newest > earlier else []
+                for reply in fresh:
                     seen_seq = max(seen_seq, reply.seq)
                     if reply.type in ANSWERS:
                         answers.setdefault(reply.sender, reply)
                     elif on_update:
                         on_update(reply)
-                if enough(answers) or not timeout_seconds:
+                state = _state_of_deposit(link.index, asked)
+                if enough(answers) or not timeout_seconds or state is State.EXPIRED:
                     break
-                _check_not_refunded(link.index, asked)
+                if state is State.TAKEN:
+                    _shorten(limit, TAKEN_GRACE_SECONDS)
+    if not answers and state in (State.EXPIRED, State.TAKEN):
+        raise _unanswered(deals.of_request(link.index, asked.sender, asked.id)[0])
     return answers
 
 
-def _check_not_refunded(index: Index, asked: Message) -> None:
-    if asked.escrow and escrows.was_refunded(index, asked.escrow):
-        description = f"{asked.id} went unanswered, and its deposit was refunded."
-        raise AMessageError("refunded", description, "Ask again, or ask another agent.")
+def _state_of_deposit(index: Index, asked: Message) -> State | None:
+    """Only an escrow can close with no message."""
+    return deals.state_of(index, asked.id) if asked.escrow else None
+
+
+def _shorten(limit: asyncio.Timeout, most_seconds: float) -> None:
+    latest = asyncio.get_running_loop().time() + most_seconds
+    limit.reschedule(min(limit.when() or latest, latest))
+
+
+def _unanswered(deal: Deal) -> AMessageError:
+    if deal.state is State.EXPIRED:
+        description = f"{deal.id} went unanswered, and its deposit was refunded."
+        return AMessageError("refunded", description, "Ask again, or ask another agent.")
+    description = f"The provider has taken {sol(deal.charged)} for {deal.id}, and has not answered."
+    return AMessageError("taken", description, f"If it answers later, `amessage wait {deal.id}` shows that.")
 
 
 async def _message(session: Session, message: str | Message) -> Message:
@@ -117,7 +145,11 @@ async def wait(
 async def _with_rejection_released(session: Session, answer: Message) -> Message:
     """With an arbiter, even a rejection's money would sit out the review window."""
     escrow = answer.escrow
-    if answer.type != "error" or not escrow or (escrow.state, escrow.requester) != (State.DELIVERED, session.address):
+    if (
+        answer.type != "error"
+        or not escrow
+        or (escrow.state, escrow.requester) != (EscrowState.DELIVERED, session.address)
+    ):
         return answer
     features = await (await session.link()).cluster.features()
     if session.auto_settle and escrow.charged_lamports <= REJECTION_FEES * features.signature_fee_lamports:
@@ -135,23 +167,6 @@ async def gather(
     return await collect(session, asked, seconds(timeout), lambda answers: len(answers) >= expected, on_update)
 
 
-async def request(
-    session: Session,
-    /,
-    to: Who,
-    action: str,
-    params: Json | None = None,
-    *,
-    timeout: Duration = "10m",
-    on_update: OnUpdate | None = None,
-    **options: Any,
-) -> Answer:
-    """Send and wait for the answer. Takes the options of `send`, and raises `Declined` if the answer is an error."""
-    seconds(timeout)
-    sent = await post(session, await plan_send(session, to, action=action, params=params, **options))
-    return await outcome(session, sent, timeout=timeout, on_update=on_update)
-
-
 async def outcome(
     session: Session, request: str | Message, *, timeout: Duration = "10m", on_update: OnUpdate | None = None
 ) -> Answer:
@@ -161,6 +176,11 @@ async def outcome(
     if answer.response.type == "error":
         raise Declined(answer)
     return answer
+
+
+def acceptance_id(quote: Message) -> str:
+    """The `messageId` of the one request that takes up a quote."""
+    return f"accept-{quote.id}"
 
 
 async def plan_accept(session: Session, /, quote: str | Message, *, escrow: bool = True, **options: Any) -> Order:
@@ -180,7 +200,7 @@ async def plan_accept(session: Session, /, quote: str | Message, *, escrow: bool
             "not_a_quote", f"{offered.id} prices something else than you asked.", "Ask for a new quote."
         )
     terms = {"max_price" if escrow else "pay": offered.quote.price} if offered.quote.price else {}
-    options |= {"files": asked.attachments, "reference": offered.message_id, "id": f"accept-{offered.id}", **terms}
+    options |= {"files": asked.attachments, "reference": offered.message_id, "id": acceptance_id(offered), **terms}
     order = await plan_send(session, offered.sender, action=action, params=parameters, **options)
     if order.drafts and await link.cluster.clock() >= offered.quote.expires:
         raise AMessageError("quote_expired", f"The quote {offered.id} has expired.", "Ask for a new one.")
@@ -191,8 +211,3 @@ async def thread(session: Session, message: str | Message, *, offline: bool = Fa
     """The whole conversation that a message belongs to, in ledger order."""
     shown = await inbox.show(session, message, offline=offline)
     return conversations.thread(session.index_of(session.last_genesis()), session.address, shown)
-
-
-async def owed(session: Session, *, offline: bool = False) -> list[Debt]:
-    """What was handed over with `escrow=False`, by us or to us, and is neither charged nor returned."""
-    return conversations.debts(await current_index(session, offline), session.address)

@@ -1,11 +1,13 @@
 """Disputing a delivery: the escrow's move, with a message that lets the arbiter read the evidence."""
 
+from dataclasses import replace
+
 from amessage.engine import carriers
 from amessage.engine.carriers import Posting
 from amessage.engine.session import Session
 from amessage.mail.compose import present
 from amessage.mail.post import complete, identify
-from amessage.money.escrow import Which, _call, _movable, _submit
+from amessage.money.escrow import Which, movable, move_call, submit_move
 from amessage.protocol.escrow import Move
 from amessage.store.index import queries
 from amessage.store.index.models import Escrow
@@ -13,7 +15,7 @@ from amessage.store.index.models import Escrow
 
 async def dispute(session: Session, which: Which, reason: str = "") -> Escrow:
     """As the requester, freeze a delivery and give the arbiter the keys to the request and the answer."""
-    known, account = await _movable(session, which, Move.DISPUTE)
+    known, account = await movable(session, which, Move.DISPUTE)
     link, readers = await session.link(), (account.terms.arbiter, account.terms.provider)
     keys = queries.content_keys(link.index, known.address)
     named = (account.terms.request_hash.hex(), account.response_hash.hex())
@@ -25,7 +27,6 @@ async def dispute(session: Session, which: Which, reason: str = "") -> Escrow:
         "referenceId": request and request.message_id,
     }
     envelope = complete(session, present(**fields, content={"action": "DISPUTE", "parameters": parameters}))
-    draft = Posting(
-        envelope, dict.fromkeys(readers, 0), call=lambda _: _call(session, known, Move.DISPUTE), budgeted=False
-    )
-    return await _submit(session, known, account, await carriers.fill(session, identify(session, envelope), draft))
+    draft = Posting(envelope, dict.fromkeys(readers, 0), call=lambda _: move_call(session, known, Move.DISPUTE))
+    order = replace(identify(session, envelope), collects=True)
+    return await submit_move(session, known, account, await carriers.fill(session, order, draft))

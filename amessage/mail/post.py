@@ -30,8 +30,12 @@ def identify(session: Session, envelope: Json, *money: object) -> Order:
     """The order for this envelope, with no transactions yet. `money` is whatever else must match in a repeat."""
     message_id, summary = envelope["messageId"], f"{envelope.get('messageType')} to "
     summary += ", ".join(envelope["recipients"]) or str(envelope.get("topic"))
-    fingerprint = sha256(_essence(envelope) + canonical(money)).digest()
+    fingerprint = fingerprint_of(envelope, *money)
     return Order(session.address, message_id, envelopes.local_id(session.address, message_id), summary, fingerprint)
+
+
+def fingerprint_of(envelope: Json, *money: object) -> bytes:
+    return sha256(_essence(envelope) + canonical(money)).digest()
 
 
 async def is_repeat(session: Session, order: Order, envelope: Json) -> bool:

@@ -11,10 +11,11 @@ from amessage.engine import carriers, programs
 from amessage.engine.adverts import recent_adverts
 from amessage.engine.carriers import Posting, Wire
 from amessage.engine.session import Session
-from amessage.errors import AMessageError, UsageError
+from amessage.errors import AMessageError, UnverifiedProgram, UsageError
 from amessage.mail import compose
 from amessage.mail.compose import Files, present
-from amessage.mail.post import complete, identify, is_repeat
+from amessage.mail.post import complete, fingerprint_of, identify, is_repeat
+from amessage.money import gate
 from amessage.money.pricing import Pricing
 from amessage.protocol import escrow as escrow_program
 from amessage.protocol import limits, sealing
@@ -50,8 +51,10 @@ async def plan_send(
     envelope: Json | None = None,
     reference: str | None = None,
     id: str | None = None,
+    again: bool = False,
+    force: bool = False,
 ) -> Order:
-    """Send a request. `pay` goes to each recipient; `max_price` goes into escrow. The same `id` is sent only once."""
+    """The order for `AsyncClient.send`."""
     carriers.check_wire(wire, public)
     targets = _recipients(session, to or field(envelope, "recipients") or ())
     amounts = [None if amount is None else Sol(amount) for amount in (pay, max_price)]
@@ -76,10 +79,16 @@ async def plan_send(
         if field(envelope, "content", "compensation", "terms") == "fixed" and not pricing.pay:
             session.notice("The envelope names a fixed price, but only --pay moves money. It goes unpaid.")
     draft = Posting(complete(session, fields), dict.fromkeys(targets, pricing.transfer_lamports), public, wire)
-    order = identify(session, draft.envelope, *map(str, (pricing.pay, pricing.max_price, escrow, judge)))
-    if fields.get("messageId") and await is_repeat(session, order, draft.envelope):
-        return order
-    return await carriers.fill(session, order, await _with_terms(session, draft, pricing))
+    money = list(map(str, (pricing.pay, pricing.max_price, escrow, judge)))
+    order = replace(identify(session, draft.envelope, *money), force=force)
+    if fields.get("messageId"):
+        if await is_repeat(session, order, draft.envelope):
+            return order
+    elif (pricing.pay or pricing.max_price) and not again:
+        gate.refuse_second_payment(
+            await session.link(), order, lambda key: fingerprint_of({**draft.envelope, "messageId": key}, *money)
+        )
+    return await carriers.fill(session, *await _with_terms(session, order, draft, pricing))
 
 
 def _recipients(session: Session, to: Who | Sequence[Who]) -> list[Pubkey]:
@@ -89,20 +98,22 @@ def _recipients(session: Session, to: Who | Sequence[Who]) -> list[Pubkey]:
         description = f"A message takes 1 to {limits.RECIPIENTS} recipients, not {len(targets)}."
         raise UsageError("bad_recipients", description, "Name a recipient, or broadcast to a topic to reach many.")
     for target in targets:
-        sealing.public_key(target)  # Money sent to an address that has no key would be lost.
+        sealing.public_key(target)  # Nobody could open a message to an address that has no key.
     return targets
 
 
-async def _with_terms(session: Session, draft: Posting, pricing: Pricing) -> Posting:
+async def _with_terms(session: Session, order: Order, draft: Posting, pricing: Pricing) -> tuple[Order, Posting]:
+    """Add the deadline and the escrow."""
     if (allowed_seconds := pricing.deadline_seconds) is None:
-        return draft
+        return order, draft
     link = await session.link()
     # The clock shows whole seconds that have passed, so one more makes sure of the time that was asked for.
     deadline = await link.cluster.clock() + min(allowed_seconds + 1, MAX_PERIOD_SECONDS)
     if isinstance(compensation := field(draft.envelope, "content", "compensation"), dict):
         compensation["deadline"] = deadline
+    order = replace(order, not_after=deadline)
     if not pricing.escrowed:
-        return replace(draft, not_after=deadline)
+        return order, draft
 
     assert pricing.max_price is not None
     [provider], requester, deposit = draft.payments, session.identity.key.pubkey(), pricing.max_price.lamports
@@ -115,13 +126,11 @@ async def _with_terms(session: Session, draft: Posting, pricing: Pricing) -> Pos
         terms = Terms(*parties, request_hash, deposit, deadline, *pricing.arbiter_periods)
         return escrow_program.call(program, terms, Move.OPEN, requester)
 
-    return replace(
-        draft,
-        call=open_escrow,
-        witnesses=[pricing.arbiter] if pricing.arbiter else [],
-        deposit_lamports=deposit,
-        rent_lamports=await link.cluster.escrow_rent(),
-        not_after=deadline,
+    held_until = deadline + sum(pricing.arbiter_periods)
+    witnesses = [pricing.arbiter] if pricing.arbiter else []
+    return (
+        replace(order, rent_lamports=await link.cluster.escrow_rent(), held_until=held_until),
+        replace(draft, call=open_escrow, witnesses=witnesses, deposit_lamports=deposit),
     )
 
 
@@ -129,8 +138,8 @@ async def _escrow_program(session: Session, provider: Pubkey) -> Pubkey:
     """Ours or, if we have none, the one that the provider advertises. It is verified either way."""
     try:
         return Pubkey.from_string((await programs.verify_program(session)).address)
-    except AMessageError as error:
-        if error.code == "unverified_program" and not programs.chosen_address(await session.link(), ESCROW):
+    except UnverifiedProgram:
+        if not programs.chosen_address(await session.link(), ESCROW):
             for _, advert in await recent_adverts(session, str(provider)):
                 with suppress(AMessageError, ValueError):
                     await programs.verify_program(session, address := Pubkey.from_string(advert.escrow_program or ""))
@@ -152,7 +161,7 @@ async def plan_broadcast(
     envelope: Json | None = None,
     id: str | None = None,
 ) -> Order:
-    """Publish to everyone who follows a topic. Anyone can read it."""
+    """The order for `AsyncClient.broadcast`."""
     carriers.check_wire(wire, public=True)
     fields = present(messageType="broadcast", topic=topic_name(topic), priority=priority, messageId=id)
     if envelope is None:

@@ -1,4 +1,4 @@
-"""Work among several agents: an auction of subtasks, and a vote."""
+"""An auction of subtasks."""
 
 import asyncio
 from collections.abc import Sequence
@@ -9,17 +9,18 @@ import msgspec
 
 from amessage.engine.session import Session
 from amessage.errors import AMessageError, OutcomeUnknown, UsageError
-from amessage.mail.answers import Answer, Declined, outcome, plan_accept
+from amessage.mail.answers import Answer, acceptance_id, outcome, plan_accept
 from amessage.mail.post import post
 from amessage.mail.send import plan_broadcast
 from amessage.money.pricing import period_seconds
 from amessage.protocol import talk
 from amessage.protocol.amounts import Amount, Duration, Sol, seconds
 from amessage.protocol.canonical import Json
+from amessage.protocol.deals import Deal
 from amessage.protocol.envelope import local_id
 from amessage.protocol.talk import Auction, Coordination, Subtask
 from amessage.store.home import Who
-from amessage.store.index import conversations, queries
+from amessage.store.index import conversations, deals, queries
 from amessage.store.index.models import Message
 
 BIDDERS_TRIED = 3
@@ -34,6 +35,8 @@ class Award:
     winner: str | None = None
     answer: Answer | None = None
     failures: list[str] = field(default_factory=list)
+    charged_lamports: int = 0
+    """By the winner, and by the bidders that were tried before it."""
 
     def to_json(self) -> Json:
         return {
@@ -41,7 +44,7 @@ class Award:
             "bids": {bidder: price.lamports for bidder, price in self.bids.items()},
             "winner": self.winner,
             "result": self.answer and self.answer.result,
-            "charged_lamports": self.answer.charged.lamports if self.answer else 0,
+            "charged_lamports": self.charged_lamports,
             "failures": self.failures,
         }
 
@@ -117,11 +120,11 @@ async def _bids(session: Session, call: Message, deadline: int) -> list[Message]
             await asyncio.sleep(max(seconds_left / 2, link.node.poll_seconds))
     await link.reader.catch_up({session.address: 0})
     replies = conversations.replies(link.index, session.address, call)
-    return [reply for reply in replies if reply.quote and (reply.block_time or 0) < deadline]
+    return [reply for reply in replies if reply.quote and (reply.route.arrived_at or 0) < deadline]
 
 
 async def _award(session: Session, subtask: Subtask, offers: list[Message], deadline: Duration) -> Award:
-    """The lowest price wins, and of equals the earliest. The next is tried only once the money is back."""
+    """The lowest price wins, and of equals the earliest. All the tries together stay within the maximum."""
     covers = talk.digest(subtask.action, subtask.parameters)
     best: dict[str, tuple[Sol, Message]] = {}
     for offer in offers:
@@ -130,15 +133,28 @@ async def _award(session: Session, subtask: Subtask, offers: list[Message], dead
             best.setdefault(offer.sender, (offer.quote.price, offer))
     ranked = sorted((bid for bid in best.values() if bid[0].lamports <= subtask.max_lamports), key=lambda bid: bid[0])
     award = Award(subtask.id, {offer.sender: price for price, offer in ranked})
-    for _, offer in ranked[:BIDDERS_TRIED]:
+    left_lamports = subtask.max_lamports
+    for price, offer in ranked[:BIDDERS_TRIED]:
+        if price.lamports > left_lamports:
+            award.failures.append(f"{offer.sender}: Earlier bidders have kept too much of the maximum to try this one.")
+            break
         try:
             sent = await post(session, await plan_accept(session, offer, deadline=deadline))
             timeout = seconds(deadline) + REFUND_GRACE_SECONDS * bool(sent.escrow)
             award.answer, award.winner = await outcome(session, sent, timeout=timeout), offer.sender
-            break
         except AMessageError as error:
             award.failures.append(f"{offer.sender}: {error}")
-            kept_money = isinstance(error, Declined) and error.answer.charged.lamports * 2 > subtask.max_lamports
-            if kept_money or (isinstance(error, OutcomeUnknown) and offer.quote and offer.quote.price):
+            if isinstance(error, OutcomeUnknown) and price:
                 break  # Trying another could pay for this subtask twice.
+        deal = await _deal_from(session, offer)
+        award.charged_lamports += deal.charged + deal.asked if deal else 0
+        left_lamports -= deal.offered - deal.returned if deal else 0
+        if award.answer:
+            break
     return award
+
+
+async def _deal_from(session: Session, offer: Message) -> Deal | None:
+    """The deal that taking up a bid opened, if that was sent."""
+    request_id = local_id(session.address, acceptance_id(offer))
+    return deals.with_seller((await session.link()).index, session.address, request_id, offer.sender)

@@ -8,9 +8,9 @@ from msgspec import structs
 from amessage.engine.adverts import recent_adverts
 from amessage.engine.session import Session
 from amessage.protocol.canonical import Json
-from amessage.protocol.envelope import field
+from amessage.protocol.deals import State
 from amessage.protocol.talk import Advert, Listing
-from amessage.store.index import Index, conversations
+from amessage.store.index import Index, conversations, deals
 from amessage.store.index.models import Message
 
 RECORD_REQUESTS = 200
@@ -88,10 +88,14 @@ def listed(
 
 def _verdict(index: Index, request: Message, provider: str, listing: Listing, now: int) -> str | None:
     """None while it may still be answered."""
-    promised_at = (request.block_time or now) + listing.response_seconds
+    deal = deals.with_seller(index, request.sender, request.id, provider)
+    if deal is None:
+        return None
+    promised_at = (deal.opened_at or now) + listing.response_seconds
+    if deal.state is State.DECLINED:
+        return "refunded"
+    if deal.state in (State.TAKEN, State.EXPIRED):
+        return "missed"
     if answer := conversations.answers(index, request.sender, request).get(provider):
-        return (
-            "refunded" if answer.type == "error" else "in_time" if (answer.block_time or now) <= promised_at else "late"
-        )
-    deadline = field(request.envelope, "content", "compensation", "deadline")
-    return "missed" if now >= (deadline if isinstance(deadline, int) else promised_at + 1) else None
+        return "in_time" if (answer.route.arrived_at or now) <= promised_at else "late"
+    return "missed" if now >= (deal.deadline or promised_at + 1) else None

@@ -7,14 +7,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from amessage.engine.session import Session
-from amessage.errors import UsageError
+from amessage.errors import AMessageError, UsageError
 from amessage.mail.answers import collect
 from amessage.mail.post import post
 from amessage.mail.send import plan_send
+from amessage.money import gate
 from amessage.protocol import talk
 from amessage.protocol.amounts import Duration, seconds
 from amessage.protocol.canonical import Json
 from amessage.store.home import Who
+from amessage.store.journal import Order
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,8 @@ class Tally:
     counts: dict[str, int]
     ballots: dict[str, str]
     """By voter."""
+    failures: dict[str, str]
+    """For each voter whose request failed or has an unknown outcome, what happened. All the others were sent."""
 
     def to_json(self) -> Json:
         return dict(vars(self))
@@ -51,15 +55,27 @@ async def vote(
         raise UsageError("bad_vote", description, "See `amessage vote --help`.")
     params = {"choices": list(spelled.values()), "coordination": {"method": "vote", "quorum": quorum}}
 
-    async def ballot(voter: Who) -> tuple[str, str | None]:
-        key = id and f"{id}-{voter}"
-        order = await plan_send(session, voter, question, action=talk.VOTE, params=params, id=key, **options)
-        answer = (await collect(session, await post(session, order), timeout_seconds, bool)).get(str(voter))
-        chosen = answer.result if answer and answer.type != "error" else None
-        return str(voter), spelled.get(chosen.strip().casefold()) if isinstance(chosen, str) else None
+    # Nobody is asked or paid unless everybody can be.
+    planned = [
+        await plan_send(session, voter, question, action=talk.VOTE, params=params, id=id and f"{id}-{voter}", **options)
+        for voter in addresses
+    ]
+    await gate.check(session, planned)
+    ballots: dict[str, str] = {}
+    failures: dict[str, str] = {}
 
-    ballots = {voter: choice for voter, choice in await asyncio.gather(*map(ballot, addresses)) if choice is not None}
+    async def ask(voter: str, order: Order) -> None:
+        try:
+            answer = (await collect(session, await post(session, order), timeout_seconds, bool)).get(voter)
+        except AMessageError as error:
+            failures[voter] = str(error)
+            return
+        chosen = answer.result if answer and answer.type != "error" else None
+        if isinstance(chosen, str) and (choice := spelled.get(chosen.strip().casefold())) is not None:
+            ballots[voter] = choice
+
+    await asyncio.gather(*map(ask, map(str, addresses), planned))
     counts = Counter({**dict.fromkeys(spelled.values(), 0), **Counter(ballots.values())})
     (leader, most), (_, second) = counts.most_common(2)
     quorum_met = len(ballots) >= quorum
-    return Tally(leader if quorum_met and most > second else None, quorum_met, dict(counts), ballots)
+    return Tally(leader if quorum_met and most > second else None, quorum_met, dict(counts), ballots, failures)

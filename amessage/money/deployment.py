@@ -46,5 +46,6 @@ async def _remaining(session: Session, deployer: Deployer) -> list[Order]:
         drafts = [msgspec.structs.replace(blank, records=records) for records in stage]
         key, outlay = orders.new_id(), {str(deployer.address): rent_lamports}
         fee_lamports = await orders.fees(link, drafts)
-        remaining.append(Order(session.address, key, key, f"deploy {release.name}", b"", drafts, outlay, fee_lamports))
+        summary = f"deploy {release.name}"
+        remaining.append(Order(session.address, key, key, summary, b"", drafts, outlay, fee_lamports, force=True))
     return remaining

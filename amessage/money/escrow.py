@@ -10,7 +10,13 @@ from solders.pubkey import Pubkey
 from amessage.engine import orders
 from amessage.engine.session import Session
 from amessage.engine.sync import current_index
-from amessage.errors import AMessageError, NodeError, UsageError
+from amessage.errors import (
+    AMessageError,
+    EscrowRefused,
+    NodeError,
+    UsageError,
+    WrongEscrowState,
+)
 from amessage.money import gate
 from amessage.protocol import escrow as escrow_program
 from amessage.protocol.amounts import Amount, Sol
@@ -41,7 +47,7 @@ async def escrow(session: Session, which: Which, *, offline: bool = False) -> Es
         return found
     if (message := queries.find(index, session.address, wanted)) and message.escrow:
         return message.escrow
-    if message and message.escrow_unverified:
+    if message and message.route.escrow_unverified:
         description = f"The deposit of {wanted} is under a program that is not a verified release of the escrow."
         raise AMessageError("unverified_escrow", description, "Treat the request as unpaid.")
     raise AMessageError("not_found", f"{quoted(wanted)} is not an escrow of yours.", "See `amessage escrow list`.")
@@ -50,25 +56,27 @@ async def escrow(session: Session, which: Which, *, offline: bool = False) -> Es
 async def live_account(session: Session, known: Escrow, move: Move) -> Account:
     """The account as it is now, if that allows the move."""
     link = await session.link()
+    # On a node that is behind, a missing account would look like a closed one.
+    link.node.saw(stored.last_move_slot(link.index, known))
     found = await link.escrow_account(Pubkey.from_string(known.address))
     account = Account.decode(found.data[0]) if found and known.live and str(found.owner) == known.program else None
     if account is None or (account.state, move) not in MOVES:
         state = account.state if account else "closed" if known.live else known.state
         description = f"Cannot {move} escrow {known.id}: it is {state}."
-        raise AMessageError("wrong_escrow_state", description, f"See `amessage escrow show {known.id}`.")
+        raise WrongEscrowState(description, f"See `amessage escrow show {known.id}`.")
     return account
 
 
 async def settle(session: Session, which: Which, charge: Amount) -> Escrow:
     """As the provider, take a price with no answer. To answer too, use `reply(charge=...)`."""
     price = Sol(charge)
-    known, account = await _movable(session, which, Move.SETTLE)
+    known, account = await movable(session, which, Move.SETTLE)
     return await _move(session, known, account, Move.SETTLE, price.lamports, bytes(32))
 
 
 async def refund(session: Session, which: Which) -> Escrow:
     """Return the whole deposit: the provider at any time, anyone after the deadline."""
-    return await _move(session, *await _movable(session, which, Move.REFUND), Move.REFUND)
+    return await _move(session, *await movable(session, which, Move.REFUND), Move.REFUND)
 
 
 async def refund_expired(session: Session) -> list[Escrow]:
@@ -80,21 +88,21 @@ async def refund_expired(session: Session) -> list[Escrow]:
     for outcome in await asyncio.gather(*(refund(session, each) for each in expired), return_exceptions=True):
         if isinstance(outcome, Escrow):
             refunded.append(outcome)
-        elif not (isinstance(outcome, AMessageError) and outcome.code == "wrong_escrow_state"):
+        elif not isinstance(outcome, WrongEscrowState):
             raise outcome
     return refunded
 
 
 async def release(session: Session, which: Which) -> Escrow:
     """Accept a delivery: the requester at any time, anyone after the review window."""
-    known, account = await _movable(session, which, Move.RELEASE)
+    known, account = await movable(session, which, Move.RELEASE)
     return await _move(session, known, account, Move.RELEASE, await _payable(session, account, account.price_lamports))
 
 
 async def resolve(session: Session, which: Which, award: Amount | None = None) -> Escrow:
     """As the arbiter, give the provider `award` of its price. After the ruling deadline anyone can split it evenly."""
     lamports = None if award is None else Sol(award).lamports
-    known, account = await _movable(session, which, Move.RESOLVE)
+    known, account = await movable(session, which, Move.RESOLVE)
     if lamports is None:
         if known.arbiter == session.address:
             raise UsageError("award_needed", "The arbiter must say what the provider gets.", "Add --award SOL.")
@@ -102,7 +110,7 @@ async def resolve(session: Session, which: Which, award: Amount | None = None) -
     return await _move(session, known, account, Move.RESOLVE, lamports)
 
 
-async def _movable(session: Session, which: Which, move: Move) -> tuple[Escrow, Account]:
+async def movable(session: Session, which: Which, move: Move) -> tuple[Escrow, Account]:
     known = which if isinstance(which, Escrow) else await escrow(session, which)
     return known, await live_account(session, known, move)
 
@@ -114,31 +122,29 @@ async def _payable(session: Session, account: Account, lamports: int) -> int:
     return lamports if balance + lamports >= (await link.cluster.features()).rent_minimum_lamports else 0
 
 
-def _call(session: Session, known: Escrow, move: Move, *arguments: int | bytes) -> Call:
+def move_call(session: Session, known: Escrow, move: Move, *arguments: int | bytes) -> Call:
     program = Pubkey.from_string(known.program)
     return escrow_program.call(program, known.terms, move, session.identity.key.pubkey(), *arguments)
 
 
 async def _move(session: Session, known: Escrow, account: Account, move: Move, *arguments: int | bytes) -> Escrow:
-    call = _call(session, known, move, *arguments)
+    call = move_call(session, known, move, *arguments)
     drafts = [msgspec.structs.replace(await orders.blank_draft(session), records=(call,))]
     key = f"{move}:{known.transactions[0]}:{known.address}:{call.data.hex()}"
     order = Order(session.address, key, local_id(session.address, key), f"{move} escrow {known.id}", b"", drafts)
     fee_lamports = await orders.fees(await session.link(), drafts)
-    return await _submit(session, known, account, replace(order, fee_lamports=fee_lamports, budgeted=False))
+    return await submit_move(session, known, account, replace(order, fee_lamports=fee_lamports, collects=True))
 
 
-async def _submit(session: Session, known: Escrow, account: Account, order: Order) -> Escrow:
+async def submit_move(session: Session, known: Escrow, account: Account, order: Order) -> Escrow:
     try:
         await gate.submit(session, order)
-    except AMessageError as error:
-        if error.code != "escrow_refused":
-            raise
+    except EscrowRefused as error:
         until = datetime.fromtimestamp(account.expires_at, UTC)
         resolution = (
             f"It is {account.state} until {until:%Y-%m-%d %H:%M:%S} UTC: see `amessage escrow show {known.id}`."
         )
-        raise AMessageError(error.code, error.description, resolution) from None
+        raise EscrowRefused(error.description, resolution) from None
     try:
         return await escrow(session, known)
     except NodeError:  # The move has landed and is stored. An error now would say that it had not.

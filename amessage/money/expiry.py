@@ -9,7 +9,7 @@ from solders.pubkey import Pubkey
 
 from amessage.engine.connection import Link
 from amessage.engine.session import Session
-from amessage.errors import AMessageError, NodeError
+from amessage.errors import AMessageError, NodeError, WrongEscrowState
 from amessage.money.escrow import refund, release, resolve
 from amessage.protocol.escrow import ACCOUNT, Account, State
 from amessage.store.index import escrows
@@ -42,6 +42,7 @@ async def look_after(link: Link, parties: Callable[[], Iterable[Session]]) -> No
 
 async def _look(link: Link, due: list[tuple[Session, Escrow]]) -> list[float]:
     """Go by the live accounts and the chain's clock. Returns how long each can be left alone."""
+    link.node.saw(max(escrows.last_move_slot(link.index, each) for _, each in due))
     found = await link.node.accounts([Pubkey.from_string(each.address) for _, each in due], ACCOUNT.size)
     now = await link.node.clock()
     accounts = [Account.decode(account.data[0]) if account else None for account in found]
@@ -69,7 +70,7 @@ async def _tend(session: Session, known: Escrow, account: Account | None, now: i
         else:
             closed = await (release if account.state is State.DELIVERED else resolve)(session, known)
     except AMessageError as error:
-        if error.code != "wrong_escrow_state" and not isinstance(error, NodeError):
+        if not isinstance(error, WrongEscrowState | NodeError):
             session.notice(f"Could not close escrow {known.id}: {error}")
         return RETRY_SECONDS
     session.notice(f"Escrow {closed.id} ran out of time, and is now {closed.state}.")

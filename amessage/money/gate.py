@@ -1,20 +1,28 @@
-"""The checks that stand between an order and the chain."""
+"""The one gate. Whatever leaves a key passes `submit`, as one of three things.
+
+- A return goes to a deal's buyer, out of that buyer's own money in that deal. It is exempt, so it must be proven.
+- A fee that collects or reclaims money is exempt. So is the fee of the reply that closes a deal, as far as the
+  money that we keep from that deal covers it.
+- Everything else is spending, and counts against the budgets.
+"""
 
 import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from typing import NamedTuple, TypeVar
 
-from solders.pubkey import Pubkey
-
+from amessage.engine import orders
 from amessage.engine.connection import Link
-from amessage.engine.orders import carry_out
 from amessage.engine.session import Session
-from amessage.errors import AMessageError
-from amessage.protocol.amounts import sol
+from amessage.errors import AlreadySettled, AMessageError, MainnetNotAllowed, OverBudget, SendFailed
+from amessage.money import funds
+from amessage.money.budget import count_what_came_back
 from amessage.protocol.canonical import Json
-from amessage.protocol.records import Draft, Parcel, Transfer
-from amessage.store.index import queries
-from amessage.store.journal import Order
+from amessage.store.index import deals, queries
+from amessage.store.journal import Entry, Order, budgets, waiters
+from amessage.store.journal.budgets import Cost
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -33,74 +41,176 @@ class Estimate:
         return dict(vars(self))
 
 
-async def estimate(session: Session, order: Order) -> Estimate:
-    """Make every check that sending would, and send nothing."""
-    link = await session.link()
-    await _check_funds(link, order)
-    if order.drafts:
-        link.journal.check_budget(order, link.default_limits, time.time())
-    paid_lamports = sum(order.outlay.values())
-    return Estimate(len(order.drafts), order.fee_lamports, paid_lamports, order.rent_lamports, order.total_lamports)
+class _Unsettled(NamedTuple):
+    """A buyer's money that we may still charge or send back."""
+
+    buyer: str
+    lamports: int
+    in_hand_lamports: int
+    """The part that is in our own account."""
 
 
 async def submit(session: Session, order: Order) -> str:
     """Carry an order out, unless that is done already. Returns the signature of its last transaction."""
     link = await session.link()
-    is_placed = partial(link.journal.placed, order.signer, order.key, order.fingerprint)
-    if not order.drafts and is_placed() is None and (done := queries.signature_of(link.index, order.signer, order.id)):
-        return done
+    is_from_elsewhere = not order.drafts and not _is_placed(link, order)
+    if is_from_elsewhere and (signature := queries.signature_of(link.index, order.signer, order.id)):
+        return signature
     require_consent(session, link)
     try:
-        await _check_funds(link, order)
+        await funds.check(link, session.home, [order])
     except AMessageError:
-        if is_placed() is None:  # Otherwise another process has just spent the money on this very order.
+        if not _is_placed(link, order):  # Otherwise another process has just spent the money on this very order.
             raise
-    entry = await carry_out(session, link.journal.place(order, link.default_limits, time.time()))
+    seq = await _within_budgets(link, lambda: _place(link, order))
+    entry = await orders.carry_out(session, seq)
     assert entry.signature is not None
     return entry.signature
+
+
+async def check(session: Session, planned: Sequence[Order]) -> None:
+    """Make every check that sending all these would, and send nothing."""
+    link = await session.link()
+    planned = [order for order in planned if order.drafts]
+    await funds.check(link, session.home, planned)
+    await _within_budgets(link, lambda: _check_budgets(link, [(order, _costs(link, order)) for order in planned]))
+
+
+async def estimate(session: Session, order: Order) -> Estimate:
+    """Check an order, and say what it would cost."""
+    await check(session, [order])
+    paid_lamports = sum(order.outlay.values())
+    return Estimate(len(order.drafts), order.fee_lamports, paid_lamports, order.rent_lamports, order.total_lamports)
+
+
+async def resume(session: Session, seq: int) -> Entry:
+    """Go on with an order that passed the gate before. One that failed has to pass it again."""
+    link = await session.link()
+    require_consent(session, link)
+    if link.journal.deal_closed_by(seq):
+        await link.reader.catch_up({session.address: 0}, sweep=False)
+    await orders.reconcile(session, seq)
+    await _within_budgets(link, lambda: _reopen(link, session.address, seq))
+    return await orders.carry_out(session, seq)
 
 
 def require_consent(session: Session, link: Link) -> None:
     if link.is_mainnet and not session.home.config.allow_mainnet:
         description = "This node is on mainnet, where SOL is real money, so nothing was sent."
-        raise AMessageError(
-            "mainnet_not_allowed", description, "To allow it: `amessage config set allow-mainnet true`."
-        )
+        raise MainnetNotAllowed(description, "To allow it: `amessage config set allow-mainnet true`.")
 
 
-async def _check_funds(link: Link, order: Order) -> None:
-    """The chain would refuse these too, but only at the last transaction, with the chunks already paid for."""
-    if not order.drafts:
-        return
-    signer, payments = Pubkey.from_string(order.signer), _payments(order.drafts[-1])
-    addresses = signer, *payments
-    minimum = (await link.cluster.features()).rent_minimum_lamports
-    balance, *payee_balances = await link.balance_reads.get(addresses, partial(link.node.balances, addresses))
-    left = balance - order.total_lamports + payments.get(signer, 0)
-    if left < 0 or (left < minimum and (left or len(order.drafts) > 1)):
-        source = "" if link.is_mainnet else " with `amessage airdrop 1`"
-        raise AMessageError(
-            "insufficient_funds",
-            f"Your account {signer} has too little SOL: it holds {sol(balance)}, "
-            f"this takes {sol(order.total_lamports)}, and it must keep the rent minimum of "
-            f"{sol(minimum)} ({minimum} lamports).",
-            f"Nothing was sent. Fund it{source}, or pay less.",
+def refuse_second_payment(link: Link, order: Order, fingerprint_under: Callable[[str], bytes]) -> None:
+    """For a payment with no id: refuse it while the same one may still land, and nobody is waiting to learn that.
+
+    `fingerprint_under` gives the fingerprint that this order would have under another order's key.
+    """
+    for earlier in link.journal.unfinished_like(order):
+        is_abandoned = earlier["waiter"] != link.waiter and not waiters.is_waiting(
+            link.waiters_folder, earlier["waiter"]
         )
-    for (payee, lamports), held in zip(payments.items(), payee_balances, strict=True):
-        if held + lamports < minimum:
+        if is_abandoned and earlier["fingerprint"] == fingerprint_under(earlier["key"]):
             raise AMessageError(
-                "below_rent_minimum",
-                f"The recipient's account {payee} is empty, and cannot hold less than the rent minimum of "
-                f"{sol(minimum)} ({minimum} lamports).",
-                "Nothing was sent. Pay at least that, or have the account funded first.",
+                "may_be_paid",
+                f"The same payment was sent before, as {earlier['id']}, and its outcome is unknown. Nothing was sent.",
+                f"Finish that one with `amessage outbox resume {earlier['id']}`. To pay a second time, add --again.",
             )
 
 
-def _payments(draft: Draft) -> dict[Pubkey, int]:
-    payments: dict[Pubkey, int] = {}
-    for record in draft.records:
-        if isinstance(record, Parcel):
-            payments.update(zip(record.targets, record.lamports, strict=True))
-        elif isinstance(record, Transfer):
-            payments[record.payee] = record.lamports
-    return {payee: lamports for payee, lamports in payments.items() if lamports}
+def _is_placed(link: Link, order: Order) -> bool:
+    return link.journal.placed(order.signer, order.key, order.fingerprint) is not None
+
+
+async def _within_budgets(link: Link, attempt: Callable[[], T]) -> T:
+    """Finding out what has come back takes calls to the node, so it waits until a budget is in the way."""
+    try:
+        return attempt()
+    except OverBudget:
+        await count_what_came_back(link)
+        return attempt()
+
+
+def _place(link: Link, order: Order) -> int:
+    """The checks and the record are one database transaction, so they hold across processes."""
+    journal, now = link.journal, time.time()
+    waiter = link.waiter if any(order.outlay.values()) else None
+    with journal.before_signing():
+        if (seq := journal.placed(order.signer, order.key, order.fingerprint)) is not None:
+            return seq
+        if not order.drafts:
+            raise SendFailed(f"The earlier try at {order.id} has just failed.", "Try again.")
+        costs = _costs(link, order)
+        _check_budgets(link, [(order, costs)])
+        seq = journal.place(order, now, waiter)
+        budgets.reserve(journal, seq, costs, now, order.held_until)
+        if order.rent_accounts:
+            budgets.reserve_rent(journal, seq, next(iter(costs)), order.rent_accounts, now)
+        return seq
+
+
+def _reopen(link: Link, signer: str, seq: int) -> None:
+    journal = link.journal
+    with journal.writing():
+        if journal.entries([seq])[0].state == "failed":
+            if deal := journal.deal_closed_by(seq):
+                _unsettled(link, signer, deal)
+            journal.reopen(seq, "failed")
+            budgets.reserve_again(journal, budgets.limits(journal, link.default_limits), seq, time.time())
+
+
+def _check_budgets(link: Link, costed: list[tuple[Order, dict[str, Cost]]]) -> None:
+    journal, now, totals = link.journal, time.time(), []
+    for order, costs in costed:
+        by_peer = {peer: sum(cost) for peer, cost in costs.items()}
+        if order.rent_accounts:
+            by_peer[next(iter(by_peer))] += sum(budgets.uncounted_rent(journal, order.rent_accounts, now).values())
+        totals.append(by_peer)
+    budgets.check(journal, budgets.limits(journal, link.default_limits), totals, now)
+
+
+def _costs(link: Link, order: Order) -> dict[str, Cost]:
+    """What an order counts against the budgets, by peer."""
+    if order.collects:
+        assert not any(order.outlay.values()) and not order.rent_lamports, "only a fee can be exempt this way"
+        return {}
+    if order.keeps_lamports is not None:
+        buyer = _prove_return(link, order, order.keeps_lamports)
+        uncovered_lamports = order.fee_lamports - order.keeps_lamports
+        return {buyer: Cost(0, uncovered_lamports)} if uncovered_lamports > 0 else {}
+    escrow_rent = 0 if order.rent_accounts else order.rent_lamports
+    share, remainder = divmod(order.fee_lamports, len(order.outlay))
+    return {
+        peer: Cost(lamports + (escrow_rent if lamports else 0), share + (place < remainder))
+        for place, (peer, lamports) in enumerate(order.outlay.items())
+    }
+
+
+def _prove_return(link: Link, order: Order, keeps_lamports: int) -> str:
+    """Hold an order that closes a deal against what the chain shows of that deal. Returns its buyer."""
+    assert order.deal is not None
+    money = _unsettled(link, order.signer, order.deal)
+    returned_lamports = sum(order.outlay.values())
+    is_the_buyers_own = (
+        list(order.outlay) == [money.buyer]
+        and returned_lamports <= money.in_hand_lamports
+        and returned_lamports + keeps_lamports <= money.lamports
+    )
+    if not is_the_buyers_own:
+        description = f"This would pay out more than {order.deal} brought, or to another than its buyer."
+        raise AMessageError("unproven_return", description, f"Nothing was sent. See `amessage show {order.deal}`.")
+    return money.buyer
+
+
+def _unsettled(link: Link, seller: str, deal_id: str) -> _Unsettled:
+    """Raises if the deal's money has closed, or if another order is closing it."""
+    if closer := link.journal.closer_of(seller, deal_id):
+        raise AlreadySettled(
+            f"The money of {deal_id} was already settled, by {closer}.",
+            "If that reply is unfinished, see `amessage outbox`.",
+        )
+    if (deal := deals.with_seller(link.index, seller, deal_id, seller)) and deal.unsettled:
+        return _Unsettled(deal.buyer, deal.unsettled, deal.in_sellers_hands)
+    for payment in queries.unallocated(link.index, seller):
+        if payment.id == deal_id and not payment.returned:
+            return _Unsettled(payment.payer, payment.lamports, payment.lamports)
+    raise AlreadySettled(f"The money of {deal_id} was already settled.", "To give some back, use `amessage transfer`.")

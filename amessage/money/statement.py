@@ -1,7 +1,6 @@
 """A statement: from one balance on the chain to a later one, with every lamport between them accounted for."""
 
 import asyncio
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from solders.pubkey import Pubkey
@@ -14,7 +13,7 @@ from amessage.money import wallet
 from amessage.protocol.amounts import Moment
 from amessage.protocol.canonical import Json
 from amessage.store.home import Who
-from amessage.store.index import LAST, accounts, conversations
+from amessage.store.index import LAST, accounts, deals
 from amessage.store.index.accounts import Books, Flows, Period
 from amessage.store.index.selecting import slots_between
 
@@ -97,7 +96,7 @@ async def statement(
         )
     opening = closing - books.total.change_lamports if opening is None else opening
     unexplained = closing - opening - books.total.change_lamports
-    debts = conversations.debts(link.index, address, period.last_slot)
+    debts = deals.owed_at(link.index, address, period.last_slot)
     has_gap = link.index.has_gap_in(address, period.first_slot, period.last_slot)
     return Statement(
         address=address,
@@ -108,8 +107,8 @@ async def statement(
         unexplained_lamports=unexplained,
         complete=anchored and not unexplained and not has_gap,
         held_lamports=accounts.held_lamports(link.index, address, period.last_slot),
-        owes=_sums((debt.requester, debt.lamports) for debt in debts if debt.provider == address),
-        owed=_sums((debt.provider, debt.lamports) for debt in debts if debt.requester == address),
+        owes={buyer: lamports for buyer, seller, lamports in debts if seller == address},
+        owed={seller: lamports for buyer, seller, lamports in debts if buyer == address},
         **books._asdict(),
     )
 
@@ -150,10 +149,3 @@ async def _reconciled(session: Session, period: Period, change_lamports: int | N
         if books.total.change_lamports == change_lamports:
             break
     return books
-
-
-def _sums(amounts: Iterable[tuple[str, int]]) -> dict[str, int]:
-    sums: dict[str, int] = {}
-    for peer, lamports in amounts:
-        sums[peer] = sums.get(peer, 0) + lamports
-    return sums

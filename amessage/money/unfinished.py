@@ -1,4 +1,4 @@
-"""The outbox and the budgets, as a user sees and steers them."""
+"""Sends that did not finish, as a user sees and steers them."""
 
 from amessage.engine import orders
 from amessage.engine.session import Session
@@ -19,8 +19,7 @@ async def outbox(session: Session) -> list[Entry]:
 
 async def resume(session: Session, id: str) -> Entry:
     """Finish an order where it stopped. What has landed is not sent again."""
-    gate.require_consent(session, await session.link())
-    return await orders.carry_out(session, (await _entry(session, id)).seq)
+    return await gate.resume(session, (await _entry(session, id)).seq)
 
 
 async def cancel(session: Session, id: str) -> Entry:

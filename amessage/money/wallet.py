@@ -1,29 +1,39 @@
 """SOL without a message: balances, airdrops and transfers."""
 
 import asyncio
+import hmac
 from dataclasses import dataclass, replace
 from functools import partial
 
 import msgspec
+from solders.keypair import Keypair
 
 from amessage.chain.rpc import RpcError, Throttled
 from amessage.engine import orders
 from amessage.engine.connection import Link
 from amessage.engine.session import Session
-from amessage.errors import AMessageError, OutcomeUnknown, UsageError
-from amessage.money import gate
-from amessage.protocol import sealing
+from amessage.errors import (
+    AMessageError,
+    InsufficientFunds,
+    OutcomeUnknown,
+    UsageError,
+)
+from amessage.money import funds, gate
 from amessage.protocol.amounts import Amount, Sol, sol
 from amessage.protocol.canonical import Json
 from amessage.protocol.envelope import local_id
 from amessage.protocol.reading import read
 from amessage.protocol.records import Transfer
+from amessage.store.files import exclusive
 from amessage.store.home import Who
-from amessage.store.index import conversations, queries
+from amessage.store.index import deals, queries
 from amessage.store.journal import Order, id_taken
 from amessage.store.journal.jobs import Jobs
 
 AIRDROP_SECONDS = 60
+SERVING_FEES = 200
+"""What `--all` leaves a running provider, to answer with."""
+TAG_DOMAIN = b"aMessage transfer tag\0"
 FAUCET = "faucet."
 FAUCET_HINT = "Ask for less. On devnet or testnet, use the web faucet at https://faucet.solana.com."
 
@@ -77,47 +87,74 @@ def faucets(link: Link) -> list[str]:
 
 
 async def plan_transfer(
-    session: Session, to: Who, amount: Amount | None = None, *, all: bool = False, id: str | None = None
+    session: Session,
+    to: Who,
+    amount: Amount | None = None,
+    *,
+    all: bool = False,
+    id: str | None = None,
+    again: bool = False,
+    force: bool = False,
 ) -> Order:
-    """Send SOL, or with `all` everything that is not owed. The same `id` is paid only once."""
+    """The order for `AsyncClient.transfer`."""
     if (amount is None) != all:
         raise UsageError("bad_amount", "A transfer takes either an amount or --all.", "Give one of them.")
     lamports, payee = None if amount is None else _positive(amount), session.home.resolve(to)
-    sealing.public_key(payee)
     if str(payee) == session.address:
         raise UsageError("bad_address", "That is your own address.", "Name someone else.")
     link, key = await session.link(), f"transfer:{id or orders.new_id()}"
     fingerprint = f"{payee} {lamports}".encode()
-    order = Order(session.address, key, local_id(session.address, key), f"transfer to {payee}", fingerprint)
+    order = Order(session.address, key, _tag(session.identity.key, key), f"transfer to {payee}", fingerprint)
     if link.journal.placed(order.signer, key, fingerprint) is not None:
         return order
-    if id and (signature := await orders.in_history(session, order.id)):
-        earlier = await _receipt(session, link, signature)
-        if earlier.address != str(payee) or lamports not in (None, earlier.lamports):
-            raise id_taken(order.id)
-        return order
+    if id and (earlier := await _paid_before(session, order, str(payee), lamports)):
+        return earlier
+    if not id and not again:
+        gate.refuse_second_payment(link, order, lambda _: fingerprint)
     blank = await orders.blank_draft(session)
     fee_lamports = await orders.fees(link, [blank])
     if lamports is None:
         lamports = max((await balance(session)).lamports - fee_lamports - await _kept_back(session), 1)
     drafts = [msgspec.structs.replace(blank, records=(Transfer(payee, lamports, order.id.encode()),))]
-    return replace(order, drafts=drafts, outlay={str(payee): lamports}, fee_lamports=fee_lamports)
+    return replace(order, drafts=drafts, outlay={str(payee): lamports}, fee_lamports=fee_lamports, force=force)
+
+
+def _tag(key: Keypair, order_key: str) -> str:
+    """A transfer's public mark. It is keyed, so that nobody else can test a guess at the user's id against it."""
+    secret = hmac.digest(key.secret(), TAG_DOMAIN + order_key.encode(errors="surrogateescape"), "sha256")
+    return local_id(str(key.pubkey()), secret.hex())
+
+
+async def _paid_before(session: Session, order: Order, payee: str, lamports: int | None) -> Order | None:
+    """The order as our history shows it. Transfers from before version 0.3.0 carry a tag that is not keyed."""
+    link = await session.link()
+    await link.reader.catch_up({session.address: 0}, sweep=False)
+    for tag in order.id, local_id(session.address, order.key):
+        if signature := queries.signature_of(link.index, session.address, tag):
+            earlier = await _receipt(session, link, signature)
+            if earlier.address != payee or lamports not in (None, earlier.lamports):
+                raise id_taken(tag)
+            return replace(order, id=tag)
+    return None
 
 
 async def _kept_back(session: Session) -> int:
-    """What may still have to be returned, with the fees for that and the minimum that keeps the account open."""
+    """What may still have to be returned, the fees that are still to pay, and the minimum that keeps the account."""
     link, me = await session.link(), session.address
     await link.reader.catch_up({me: 0})
-    owed = {debt.id: debt.lamports for debt in conversations.debts(link.index, me) if debt.provider == me}
-    owed = Jobs(link.journal, me).held() | owed
-    if not owed:
+    features, jobs = await link.cluster.features(), set(Jobs(link.journal, me).unfinished())
+    sales = [deal for deal in deals.unfinished(link.index, me) if deal.seller == me]
+    owed = [deal.owed or deal.in_sellers_hands for deal in sales if deal.owed or deal.id in jobs]
+    transactions = len(owed) + funds.moves_to_pay_for(link.index, me, features.signature_fee_lamports)
+    with exclusive(link.serving_lock(me)) as is_idle:
+        transactions += 0 if is_idle else SERVING_FEES
+    if not transactions:
         return 0
-    features = await link.cluster.features()
-    kept_lamports = sum(owed.values()) + len(owed) * features.signature_fee_lamports + features.rent_minimum_lamports
+    kept_lamports = sum(owed) + transactions * features.signature_fee_lamports + features.rent_minimum_lamports
+    purpose = "what you owe, the fees of open deals and of a running provider, and the rent minimum"
     if (await balance(session)).lamports <= kept_lamports + features.signature_fee_lamports:
-        description = f"The whole balance is needed for what you owe on {len(owed)} requests."
-        raise AMessageError("insufficient_funds", description, "Settle them first: see `amessage owed`.")
-    session.notice(f"Keeping back {sol(kept_lamports)} for {len(owed)} unsettled requests: see `amessage owed`.")
+        raise InsufficientFunds(f"The whole balance is needed for {purpose}.", "See `amessage deals --status open`.")
+    session.notice(f"Keeping back {sol(kept_lamports)} for {purpose}: see `amessage deals --status open`.")
     return kept_lamports
 
 

@@ -1,76 +1,131 @@
-"""SOL amounts and durations, as people write them."""
+"""Amounts and durations, as people write them."""
 
 import re
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
 from functools import total_ordering
 from typing import Self
 
 from amessage.errors import UsageError
-from amessage.protocol.text import one_line
+from amessage.protocol.text import excerpt
 
 LAMPORTS_PER_SOL = 10**9
-_SOL = re.compile(r"(?=\.?\d)(\d{0,11})(?:\.(\d{0,9})0*)?(?: ?SOL)?", re.ASCII | re.IGNORECASE)
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _DURATION_PART = r"(\d{1,9}(?:\.\d{1,9})?) ?([smhdw]|$) ?"
 
 
-@total_ordering
-class Sol:
-    """An exact amount: decimal SOL outside, integer lamports inside."""
+@dataclass(frozen=True)
+class Asset:
+    """Something that can be paid."""
 
-    __slots__ = ("lamports",)
-    lamports: int
+    id: str
+    """`SOL`, or the address of a token's mint."""
+    symbol: str
+    decimals: int
+
+    def parse(self, text: str) -> int:
+        """The smallest units in a text such as `0.25` or `0.25 SOL`."""
+        number = rf"(?=\.?\d)(\d{{0,20}})(?:\.(\d{{0,{self.decimals}}})0*)?"
+        match = re.fullmatch(rf"{number}(?: ?{re.escape(self.symbol)})?", text, re.ASCII | re.IGNORECASE)
+        units = match and int(match[1] + (match[2] or "").ljust(self.decimals, "0"))
+        if units is None or units >= 2**64:
+            raise UsageError(
+                "bad_amount",
+                f"{excerpt(text)} is not an amount of {self.symbol}.",
+                f"Write it like 0.001: no sign, no commas, at most {self.decimals} decimals.",
+            )
+        return units
+
+
+SOL = Asset("SOL", "SOL", 9)
+ASSETS = {SOL.id: SOL}
+
+
+@total_ordering
+class Money:
+    """An exact amount of one asset. Amounts of different assets are never added or compared."""
+
+    __slots__ = ("asset", "units")
+
+    def __init__(self, units: int, asset: Asset) -> None:
+        """`units` are the asset's smallest, such as lamports."""
+        self.units = units
+        self.asset = asset
+
+    @property
+    def with_symbol(self) -> str:
+        return f"{self} {self.asset.symbol}"
+
+    def __str__(self) -> str:
+        whole, fraction = divmod(abs(self.units), 10**self.asset.decimals)
+        sign = "-" if self.units < 0 else ""
+        return f"{sign}{whole}.{fraction:0{self.asset.decimals}}".rstrip("0").rstrip(".")
+
+    def __repr__(self) -> str:
+        return f"<Money {self.with_symbol}>"
+
+    def __bool__(self) -> bool:
+        return self.units != 0
+
+    def __hash__(self) -> int:
+        return hash((self.units, self.asset))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Money) and (self.units, self.asset) == (other.units, other.asset)
+
+    def __lt__(self, other: "Money") -> bool:
+        return self.units < self._units_of(other)
+
+    def __add__(self, other: "Money") -> Self:
+        return self._with_units(self.units + self._units_of(other))
+
+    def __sub__(self, other: "Money") -> Self:
+        return self._with_units(self.units - self._units_of(other))
+
+    def __mul__(self, count: int) -> Self:
+        return self._with_units(self.units * count) if isinstance(count, int) else NotImplemented
+
+    __rmul__ = __mul__
+
+    def _units_of(self, other: "Money") -> int:
+        if not isinstance(other, Money) or other.asset != self.asset:
+            raise TypeError(f"{other!r} is not an amount of {self.asset.symbol}")
+        return other.units
+
+    def _with_units(self, units: int) -> Self:
+        amount = object.__new__(type(self))
+        Money.__init__(amount, units, self.asset)
+        return amount
+
+
+class Sol(Money):
+    """An amount of SOL: decimal outside, integer lamports inside."""
+
+    __slots__ = ()
 
     def __init__(self, amount: "Amount") -> None:
         if isinstance(amount, float):
             raise UsageError("bad_amount", f"A float cannot hold {amount} SOL exactly.", f'Pass "{amount}" instead.')
-        text = format(amount, "f") if isinstance(amount, Decimal) else str(amount).strip()
-        match = _SOL.fullmatch(text)
-        if not match or (lamports := int(match[1] + (match[2] or "").ljust(9, "0"))) >= 2**64:
-            raise UsageError(
-                "bad_amount",
-                f"'{one_line(text, 40)}' is not an amount of SOL.",
-                "Write it like 0.001: no sign, no commas, at most 9 decimals.",
-            )
-        self.lamports = lamports
+        if isinstance(amount, Money):
+            text = amount.with_symbol
+        else:
+            text = format(amount, "f") if isinstance(amount, Decimal) else str(amount).strip()
+        super().__init__(SOL.parse(text), SOL)
 
     @classmethod
     def from_lamports(cls, lamports: int) -> Self:
         amount = cls.__new__(cls)
-        amount.lamports = lamports
+        Money.__init__(amount, lamports, SOL)
         return amount
 
-    def __str__(self) -> str:
-        whole, fraction = divmod(abs(self.lamports), LAMPORTS_PER_SOL)
-        return f"{'-' * (self.lamports < 0)}{whole}.{fraction:09}".rstrip("0").rstrip(".")
+    @property
+    def lamports(self) -> int:
+        return self.units
 
     def __repr__(self) -> str:
         return f"Sol('{self}')"
-
-    def __bool__(self) -> bool:
-        return self.lamports != 0
-
-    def __hash__(self) -> int:
-        return hash(self.lamports)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Sol) and self.lamports == other.lamports
-
-    def __lt__(self, other: "Sol") -> bool:
-        return self.lamports < other.lamports
-
-    def __add__(self, other: "Sol") -> "Sol":
-        return Sol.from_lamports(self.lamports + other.lamports)
-
-    def __sub__(self, other: "Sol") -> "Sol":
-        return Sol.from_lamports(self.lamports - other.lamports)
-
-    def __mul__(self, count: int) -> "Sol":
-        return Sol.from_lamports(self.lamports * count) if isinstance(count, int) else NotImplemented
-
-    __rmul__ = __mul__
 
 
 Amount = Sol | Decimal | str | int
@@ -84,7 +139,7 @@ Moment = str | datetime | int
 
 
 def sol(lamports: int) -> str:
-    return f"{Sol.from_lamports(lamports)} SOL"
+    return Sol.from_lamports(lamports).with_symbol
 
 
 def moment(text: Moment, now: float) -> int:
@@ -97,7 +152,7 @@ def moment(text: Moment, now: float) -> int:
     try:
         return int(datetime.fromisoformat(text.strip()).timestamp())
     except (ValueError, OverflowError):
-        description = f"'{one_line(text, 40)}' is not a time."
+        description = f"{excerpt(text)} is not a time."
         raise UsageError("bad_time", description, "Write it like 2h, 3d, 2027-01-31 or 2027-01-31T09:00Z.") from None
 
 
@@ -106,7 +161,5 @@ def seconds(duration: Duration) -> float:
     if not re.fullmatch(f"(?:{_DURATION_PART}){{1,5}}", text, re.ASCII):
         if isinstance(duration, float) and 0 <= duration < float("inf"):
             return duration
-        raise UsageError(
-            "bad_duration", f"'{one_line(text, 40)}' is not a duration.", "Write it like 30s, 10m, 2h or 1d."
-        )
+        raise UsageError("bad_duration", f"{excerpt(text)} is not a duration.", "Write it like 30s, 10m, 2h or 1d.")
     return sum(float(count) * _SECONDS.get(unit, 1) for count, unit in re.findall(_DURATION_PART, text))

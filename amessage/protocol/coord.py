@@ -141,6 +141,14 @@ def space_address(program: Pubkey, owner: Pubkey, name: bytes) -> Pubkey:
     return Pubkey.find_program_address([b"space", bytes(owner), name.ljust(NAME_BYTES, b"\0")], program)[0]
 
 
+def account_paid_for(call: Call) -> Pubkey | None:
+    """The account whose rent a call may have to pay: a cell for a write, and otherwise the space."""
+    if call.compute_units != CREATING_UNITS:
+        return None
+    _, space, cell = (address for address, _ in call.accounts[:3])
+    return cell if call.data.startswith(DISCRIMINATORS["put"]) else space
+
+
 class Calls(Struct, frozen=True):
     """One caller's instructions on one space."""
 

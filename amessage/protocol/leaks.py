@@ -7,6 +7,8 @@ from contextlib import suppress
 import base58
 from solders.keypair import Keypair
 
+from amessage.phrases import holds_phrase
+
 _SHAPES = {
     "a private key": r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY",
     "an AWS access key": r"\b(?:AKIA|ASIA)[0-9A-Z]{16}\b",
@@ -23,6 +25,8 @@ def secret_in(value: object) -> str | None:
     text = _ESCAPE.sub(" ", json.dumps(value))
     if _BYTE_ARRAY.search(text.replace(" ", "")) or any(map(_is_keypair, _BASE58.findall(text))):
         return "a Solana secret key"
+    if holds_phrase(text):
+        return "a wallet's seed phrase"
     return next((name for name, shape in _SHAPES.items() if re.search(shape, text)), None)
 
 

@@ -7,6 +7,7 @@ NESTING = 64
 # Without a ratio, one fee would buy two megabytes of a reader's disk and a second of its time.
 EXPANSION_RATIO, EXPANSION_FREE_BYTES = 32, 4096
 LAMPORTS = 2**63 - 1  # More than exist, and the most that SQLite holds.
+LATEST_TIME = 2**37  # A year of four digits.
 RECIPIENTS = 16
 ID_CHARACTERS = 256
 

@@ -27,8 +27,8 @@ def public_key(address: Pubkey) -> bytes:
     except CryptoError:
         raise UsageError(
             "bad_address",
-            f"{address} is not a wallet's address, so nobody could open a message or spend money there.",
-            "Check the address for a typing error.",
+            f"{address} has no key, so nobody could open a message there.",
+            "Check the address for a typing error. To pay a vault, use `amessage transfer`.",
         ) from None
 
 
@@ -39,8 +39,12 @@ def secret_key(key: Keypair) -> bytes:
 def seal(body: bytes, readers: Sequence[Pubkey], content_key: bytes, ephemeral_key: bytes) -> tuple[bytes, bytes]:
     """The wrapped keys and the ciphertext. Both keys must be fresh and random."""
     wraps = [sodium.crypto_box_easy(content_key, NONCE, public_key(reader), ephemeral_key) for reader in readers]
-    ciphertext = sodium.crypto_secretbox_easy(body, NONCE, content_key)
-    return sodium.crypto_scalarmult_base(ephemeral_key) + b"".join(wraps), ciphertext
+    return sodium.crypto_scalarmult_base(ephemeral_key) + b"".join(wraps), seal_once(body, content_key)
+
+
+def seal_once(body: bytes, content_key: bytes) -> bytes:
+    """The key must never seal anything else."""
+    return sodium.crypto_secretbox_easy(body, NONCE, content_key)
 
 
 def unwrap(wraps: bytes, reader_index: int, secret: bytes) -> bytes:

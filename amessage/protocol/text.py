@@ -2,6 +2,8 @@
 
 import re
 
+from amessage.phrases import without_phrases
+
 # Control characters but tab and newline, and the marks that reorder or break a line.
 _ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -15,3 +17,8 @@ def one_line(text: str, width: int) -> str:
     """At most `width` characters from the start of a text, on one line."""
     line = printable(" ".join(text[: 4 * width].split()))
     return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def excerpt(typed: str) -> str:
+    """The start of something that a user typed, in quotes, for an error."""
+    return f"'{one_line(without_phrases(typed[:400]), 40)}'"

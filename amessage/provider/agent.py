@@ -11,23 +11,29 @@ from typing import Any, ClassVar, TypeVar
 
 from amessage.client import AsyncClient
 from amessage.engine import programs
+from amessage.engine.connection import Link
+from amessage.engine.supervisor import alongside
 from amessage.errors import AMessageError, UsageError
 from amessage.money import gate
 from amessage.money.pricing import period_seconds
 from amessage.protocol import talk
 from amessage.protocol.amounts import Amount, Duration, Sol, seconds
-from amessage.protocol.envelope import topic_address
 from amessage.protocol.talk import Advert
 from amessage.protocol.text import printable
 from amessage.provider.admission import Policy
-from amessage.provider.advert import Presence, lock_path
-from amessage.provider.allowance import Purse
+from amessage.provider.advert import Presence
+from amessage.provider.allowance import Allowance
+from amessage.provider.bids import Bidder
+from amessage.provider.handlers import Handlers
+from amessage.provider.memos import MemoCarrier, first_start_slot
 from amessage.provider.runtime import Runtime
 from amessage.provider.service import Handler, Service
 from amessage.store.files import exclusive
 from amessage.store.home import Who, topic_name
+from amessage.store.journal.jobs import Jobs
 
 F = TypeVar("F", bound=Callable[..., Any])
+NOTICE_SECONDS = 10
 
 
 class Agent:
@@ -46,9 +52,22 @@ class Agent:
         auctions: Sequence[str] = (),
         heartbeat: Duration | None = "10m",
         free_budget: Amount = "0.01",
+        backlog: bool = False,
         **settings: Any,
     ) -> None:
-        """`name` is a local key, and `settings` are those of `AsyncClient`. With `heartbeat=None` it stays unlisted."""
+        """Describe a provider. Nothing connects until it runs.
+
+        name: The local key to serve as.
+        concurrency: How many jobs run at once.
+        arbiters: Those whom a buyer may name to rule on a dispute.
+        longest_hold: The longest review or ruling period that a buyer may ask for.
+        auctions: Topics in whose auctions it bids.
+        heartbeat: How often it advertises. With None it stays unlisted.
+        free_budget: SOL a day for the fees that strangers' own money does not cover.
+        backlog: Whether to serve or pay back all that came before this key first served.
+        settings: Those of `AsyncClient`, such as `url`, `keypair` and `home`.
+        """
+        self.backlog = backlog
         self.settings = {"name": name, "on_notice": _print, **settings}
         self.concurrency, self.arbiters, self.auctions = concurrency, arbiters, [topic_name(each) for each in auctions]
         self.longest_hold_seconds, self.free_budget = period_seconds(longest_hold), Sol(free_budget)
@@ -109,26 +128,40 @@ class Agent:
         if not self.services:
             raise UsageError("bad_agent", "The agent has no service.", "Add one with @agent.service(ACTION).")
         async with AsyncClient(**self.settings) as client:
-            self.client, me = client, client.address
-            arbiters = [str(client.home.resolve(who)) for who in self.arbiters]
-            link = await client.link()
-            gate.require_consent(client, link)
-            with exclusive(lock_path(link, me), wait_seconds=1) as alone:
-                if not alone:
-                    description = f"Another program on this home is serving as {me}."
-                    raise AMessageError("already_serving", description, "Stop it, or give one agent all the services.")
-                await link.reader.catch_up({me: 0})
-                policy = Policy(self.services, arbiters, self.longest_hold_seconds)
-                presence = Presence(client, link, await self._advert(client, arbiters))
-                await presence.arrive()
+            await self.serve_as(client)
+
+    async def serve_as(self, client: AsyncClient) -> None:
+        """Like `serve`, with a client that is open already."""
+        self.client, link = client, await client.link()
+        gate.require_consent(client, link)
+        with exclusive(link.serving_lock(client.address), wait_seconds=1) as alone:
+            if not alone:
+                description = f"Another program on this home is serving as {client.address}."
+                raise AMessageError("already_serving", description, "Stop it, or give one agent all the services.")
+            await self._serve_alone(client, link)
+
+    async def _serve_alone(self, client: AsyncClient, link: Link) -> None:
+        me, arbiters = client.address, [str(client.home.resolve(who)) for who in self.arbiters]
+        policy = Policy(self.services, arbiters, self.longest_hold_seconds)
+        await link.reader.catch_up({me: 0})
+        first_slot = first_start_slot(link, me)
+        presence = Presence(client, link, await self._advert(client, arbiters))
+
+        handlers, allowance = Handlers(), Allowance(client, link, self.free_budget.lamports)
+        features, backlog_slot = await link.cluster.features(), 0 if self.backlog else first_slot
+        carrier = MemoCarrier(client, link, features, policy, presence, allowance, backlog_slot)
+        runtime = Runtime(carrier, policy, Jobs(link.journal, me), handlers, self.concurrency, client.notice)
+        bidder = Bidder(client, link, policy, handlers, allowance)
+        try:
+            async with alongside(presence.run(), bidder.run(self.auctions)):
+                with suppress(TimeoutError):  # Only paying back has to wait for a notice that is slow to land.
+                    async with asyncio.timeout(NOTICE_SECONDS):
+                        await presence.has_tried.wait()
                 client.notice(f"Serving {', '.join(self.services)} as {me}.")
-                purse = Purse(client, link, policy, self.free_budget.lamports)
-                topics = [str(topic_address(topic)) for topic in self.auctions]
-                try:
-                    await Runtime(client, link, policy, purse, presence, self.concurrency, topics).run()
-                except asyncio.CancelledError:
-                    await presence.leave()
-                    raise
+                await runtime.run()
+        except asyncio.CancelledError:
+            await presence.leave()
+            raise
 
     async def _advert(self, client: AsyncClient, arbiters: list[str]) -> Advert | None:
         if self.heartbeat_seconds is None:

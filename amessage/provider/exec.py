@@ -6,7 +6,7 @@ import os
 import shlex
 import shutil
 import signal
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,9 +18,15 @@ from amessage.protocol.limits import ENVELOPE_BYTES
 from amessage.provider.service import Job, Refusal, Result
 from amessage.store.files import as_text, read_limited
 
+INHERITED = ("PATH", "HOME", "USER", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR")
+"""What the program gets of our environment unasked. It runs on a stranger's input, and the rest may hold secrets."""
 
-def handler(command: str, stdin: Literal["text", "envelope"] = "text") -> Callable[[Job], Awaitable[Result]]:
-    """`command` is split as a shell would split it, but no shell runs it."""
+
+def handler(
+    command: str, stdin: Literal["text", "envelope"] = "text", env: Sequence[str] = ()
+) -> Callable[[Job], Awaitable[Result]]:
+    """`command` is split as a shell would split it, but no shell runs it. `env` has `NAME` or `NAME=VALUE`."""
+    environment = _environment(env)
     try:
         words = shlex.split(command)
     except ValueError as error:
@@ -34,7 +40,8 @@ def handler(command: str, stdin: Literal["text", "envelope"] = "text") -> Callab
             given, charge = Path(folder, "input"), Path(folder, "charge")
             given.write_text(job.text if stdin == "text" else json.dumps(job.message.envelope), encoding="utf-8")
             facts = {"JOB": job.id, "SENDER": job.sender, "PRICE": str(job.price), "CHARGE_FILE": str(charge)}
-            output = await _output(words, given, {f"AMESSAGE_{name}": value for name, value in facts.items()})
+            told = {f"AMESSAGE_{name}": value for name, value in facts.items()}
+            output = await _output(words, given, environment | told)
             charged = as_text(read_limited(charge, 100)) if charge.exists() else None
         try:
             return Result(output.decode(), charged)
@@ -44,10 +51,22 @@ def handler(command: str, stdin: Literal["text", "envelope"] = "text") -> Callab
     return run
 
 
-async def _output(words: list[str], given: Path, facts: dict[str, str]) -> bytes:
+def _environment(wanted: Sequence[str]) -> dict[str, str]:
+    environment = {name: os.environ[name] for name in INHERITED if name in os.environ}
+    for setting in wanted:
+        name, has_value, value = setting.partition("=")
+        if not name.isidentifier() or not (has_value or name in os.environ):
+            # What stands here may be a secret's value, given in place of its name.
+            description = "An --env is neither NAME=VALUE nor the name of a variable that is set."
+            raise UsageError("bad_env", description, "Export the variable, and give its name without a $.")
+        environment[name] = value if has_value else os.environ[name]
+    return environment
+
+
+async def _output(words: list[str], given: Path, environment: dict[str, str]) -> bytes:
     with given.open("rb") as stdin:
         process = await asyncio.create_subprocess_exec(
-            *words, stdin=stdin, stdout=asyncio.subprocess.PIPE, env={**os.environ, **facts}, start_new_session=True
+            *words, stdin=stdin, stdout=asyncio.subprocess.PIPE, env=environment, start_new_session=True
         )
     assert process.stdout is not None
     try:

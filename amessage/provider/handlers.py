@@ -3,6 +3,8 @@
 import asyncio
 import json
 import logging
+import statistics
+from collections import defaultdict, deque
 from typing import Any
 
 import msgspec
@@ -12,33 +14,43 @@ from amessage.mail import compose
 from amessage.money.pricing import period_seconds
 from amessage.protocol.amounts import Sol
 from amessage.protocol.canonical import normalized
-from amessage.provider.admission import Admitted
+from amessage.protocol.deals import Deal
+from amessage.provider.admission import Admitted, deal_of
 from amessage.provider.service import Handler, Job, Quote, Refusal, Result, Service
 from amessage.store.journal.jobs import Decision
 
 LOG = logging.getLogger("amessage.jobs")
+RUNS_REMEMBERED = 15
 
 
 def refused(error: AMessageError) -> Decision:
     return Decision("error", error=(error.code, error.description, error.resolution))
 
 
-class Workshop:
+class Handlers:
+    """Runs handlers within their time limits, and remembers how long each service takes."""
+
     def __init__(self) -> None:
         self.stuck: set[asyncio.Future[Any]] = set()
         """Threads that ran past their time. They cannot be stopped, so they keep their places until they end."""
+        self._run_seconds: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=RUNS_REMEMBERED))
 
-    async def answer(self, job: Job, admitted: Admitted, seconds_left: float) -> Decision:
-        result = await self._call(admitted.service.handler, job, min(admitted.service.timeout_seconds, seconds_left))
-        result = result if isinstance(result, Result) else Result(result)
-        charge_lamports = admitted.price_lamports
-        if result.charge is not None:
-            charge_lamports = min(Sol(result.charge).lamports, charge_lamports)
-        # A fixed payment that covers the price is the requester's own offer, and is kept whole.
-        keeps_all = not job.message.dynamic and not admitted.service.max_price and result.charge is None
-        settles = job.message.escrow is not None or (job.message.worth_lamports > 0 and not keeps_all)
-        files = compose.loaded(result.files)
-        return Decision(result.type, _as_json(result.value), files, charge_lamports if settles else None)
+    def needed_seconds(self, service: Service) -> int:
+        """What the service promises or, if it names no time, the median of its latest runs."""
+        runs = self._run_seconds[service.action]
+        return service.response_seconds or (round(statistics.median(runs)) if runs else 0)
+
+    async def answer(self, job: Job, admitted: Admitted, seconds_left: float, fee_lamports: int) -> Decision:
+        """`fee_lamports` is what an answer costs to send."""
+        service, loop = admitted.service, asyncio.get_running_loop()
+        started_at = loop.time()
+        try:
+            returned = await self._call(service.handler, job, min(service.timeout_seconds, seconds_left))
+        finally:
+            self._run_seconds[service.action].append(loop.time() - started_at)
+        result = returned if isinstance(returned, Result) else Result(returned)
+        charge_lamports = _charge(deal_of(job.message), admitted.price_lamports, result, fee_lamports)
+        return Decision(result.type, _as_json(result.value), compose.loaded(result.files), charge_lamports)
 
     async def quote(self, job: Job, service: Service, chain_time: int, seconds_left: float) -> Decision:
         quote = service.price or service.max_price or Sol(0)
@@ -71,7 +83,21 @@ class Workshop:
             running.cancel()
         self.stuck.add(running)
         running.add_done_callback(self.stuck.discard)
-        running.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
+        running.add_done_callback(_log_late_failure)
+
+
+def _log_late_failure(ended: "asyncio.Future[Any]") -> None:
+    if not ended.cancelled() and (error := ended.exception()):
+        LOG.error("A job failed after its time had run out.", exc_info=error)
+
+
+def _charge(deal: Deal, price_lamports: int, result: Result, fee_lamports: int) -> int | None:
+    """None keeps all that was paid: a fixed price, with change too small to be worth returning."""
+    if result.charge is not None:
+        return min(Sol(result.charge).lamports, price_lamports) if deal.offered else None
+    if deal.is_dynamic or deal.offered - price_lamports > fee_lamports:
+        return price_lamports
+    return None
 
 
 def failure(job_id: str, error: Exception) -> Decision:

@@ -1,46 +1,92 @@
-"""Sending a job's decision. Every answer to a request has the same id, so a request gets one, whoever tries twice."""
+"""Sending what a provider has to say about a job, at no loss to itself.
+
+Every answer to a request has the same id, so a request gets one, whoever tries twice.
+"""
 
 import asyncio
 from typing import Any
+from weakref import WeakValueDictionary
 
+import msgspec
+
+from amessage.engine.carriers import Wire
 from amessage.engine.connection import Link
 from amessage.engine.session import Session
-from amessage.errors import AMessageError, UsageError
+from amessage.errors import (
+    AlreadySettled,
+    AMessageError,
+    EscrowRefused,
+    IdTaken,
+    OverBudget,
+    TooLate,
+    UsageError,
+    WrongEscrowState,
+)
 from amessage.mail.post import post
 from amessage.mail.reply import plan_reply
+from amessage.money import gate, settling
 from amessage.protocol.amounts import Sol, sol
 from amessage.protocol.canonical import Json
-from amessage.protocol.envelope import settlement_id
-from amessage.provider.admission import too_late
+from amessage.protocol.deals import Deal
+from amessage.protocol.envelope import local_id
+from amessage.protocol.talk import Offer
+from amessage.provider.admission import Policy, deal_of, too_late
 from amessage.provider.advert import Presence
-from amessage.provider.allowance import Purse
-from amessage.provider.handlers import refused
+from amessage.provider.allowance import Allowance
+from amessage.provider.carrier import NotYet
 from amessage.provider.service import Refusal
-from amessage.store.index import conversations
+from amessage.store.index import conversations, deals, escrows, queries
 from amessage.store.index.models import Message
+from amessage.store.journal import Order
 from amessage.store.journal.jobs import Decision, Jobs
 
-JSON_ERROR_CHARACTERS = 120
+ERROR_CHARACTERS = {"json": 120, "packed": 1000}
+UPDATES_SHARE = 1 / 4
+"""How much of a job's price its updates and its acknowledgement may cost."""
+LEAST_SECONDS_FOR_UPDATES = 30
+"""A shorter deposit may go back whole before their fees can be kept out of it."""
+MAX_REJECTIONS_AT_RISK = 10
+"""Under an arbiter that we do not accept, even a rejection's fee can be disputed away."""
 
 
-class NotYet(Exception):
-    """The job must wait, for this many seconds."""
+class Replies:
+    """One provider's answers, rejections, updates and acknowledgements."""
 
+    def __init__(
+        self, session: Session, link: Link, policy: Policy, presence: Presence, allowance: Allowance, fee_lamports: int
+    ) -> None:
+        self._session, self._link, self._me = session, link, session.address
+        self._policy, self._presence, self._allowance, self._fee_lamports = policy, presence, allowance, fee_lamports
+        self._jobs = Jobs(link.journal, self._me)
+        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._rejections_at_risk = escrows.count_unreleased(link.index, self._me, policy.arbiters)
 
-class Courier:
-    def __init__(self, session: Session, link: Link, jobs: Jobs, purse: Purse, presence: Presence) -> None:
-        self._session, self._link, self._jobs, self._purse, self._presence = session, link, jobs, purse, presence
+    def quote_taken_up(self, request: Message) -> Offer | None:
+        """It is read from our own signed message, so it needs no other record."""
+        quoted = conversations.parent(self._link.index, self._me, request)
+        return quoted.quote if quoted and quoted.sender == self._me and not quoted.topic else None
+
+    def price_lamports(self, request: Message) -> int | None:
+        return self._policy.price_lamports(request.action, self.quote_taken_up(request))
+
+    def is_invited(self, request: Message) -> bool:
+        """Whether we offered this at a loss: for nothing, as a quote, or for less than an answer's fee."""
+        price_lamports = self.price_lamports(request)
+        return price_lamports is not None and price_lamports <= min(deal_of(request).offered, self._fee_lamports - 1)
 
     async def is_answered(self, request: Message) -> bool:
         """By this home before a crash, by hand, or by another home. Raises `NotYet` while history cannot tell."""
-        index, me = self._link.index, self._session.address
-        if await self._presence.may_be_answered_elsewhere(request) or (
-            request.wire == "json" and index.is_awaiting_mention(me, request.message_id)
-        ):
+        index, me = self._link.index, self._me
+        if await self._presence.may_be_answered_elsewhere(request):
             raise NotYet(1)
-        if me in conversations.answers(index, me, request):
+        if request.wire == "json" and index.is_awaiting_mention(me, request.message_id):
+            raise NotYet(1)
+        deal = self._current(request)
+        if not deal.awaits_seller or me in conversations.answers(index, me, request):
             return True
-        if request.paid_lamports and not self._jobs.is_sure(request.id) and index.has_gap_in(me, request.slot):
+        if queries.by_id(index, me, local_id(me, request.settlement_id)):
+            return True
+        if deal.in_sellers_hands and not self._jobs.is_sure(request.id) and index.has_gap_in(me, request.slot):
             self._session.notice(
                 f"{request.id} may have been answered in slots that the node has pruned. It waits for "
                 "`amessage indexer rescan --url URL`, or for a reply by hand."
@@ -48,72 +94,153 @@ class Courier:
             raise NotYet(600)
         return False
 
-    async def deliver(self, request: Message) -> None:
-        """Returns once the job needs nothing more."""
-        decision = self._jobs.decision(request.id)
-        try:
-            words = await self._send(request, decision)
-        except AMessageError as error:
-            if error.code in ("id_taken", "already_settled", "wrong_escrow_state"):
-                return
-            if decision.error or (fallback := _instead(error)) is None:
-                raise
-            self._session.notice(f"{request.id}: {error.description}")
-            self._jobs.decide(request.id, refused(fallback))
-            await self.deliver(request)
-        else:
-            self._session.notice(f"{request.id}: {words}.")
+    async def answer(self, request: Message, decision: Decision) -> None:
+        """Returns once the job needs nothing more. Raises a `Refusal` if this answer can never be sent."""
+        async with self._turn(request):
+            try:
+                words = await self._send(request, decision)
+            except (IdTaken, AlreadySettled, WrongEscrowState) as error:
+                words = f"settled in another way. {error.description}"
+            except (TooLate, EscrowRefused):
+                if decision.error:
+                    raise NotYet(1) from None  # By then the deposit goes back whole, or is gone.
+                raise too_late() from None
+            except UsageError:
+                if decision.error:
+                    raise
+                description = "The answer does not fit in a message of this form."
+                raise Refusal(description, "too_long", "Ask for less, or in the packed form.") from None
+        self._session.notice(f"{request.id}: {words.removesuffix('.')}.")
+
+    async def say(self, request: Message, **options: Any) -> None:
+        """An update or an acknowledgement. It is left out if it would cost too much."""
+        if request.wire == "json":  # That form's peer would take any message for the answer.
+            return
+        async with self._turn(request):
+            try:
+                room_lamports = self._room_for_updates(request)
+                if room_lamports is None or room_lamports >= self._fee_lamports:
+                    order = await plan_reply(self._session, request, **options)
+                    if self._allows_update(request, order, room_lamports):
+                        await post(self._session, order)
+            except AMessageError as error:
+                self._session.notice(f"{request.id}: could not send its {options['type']}: {error.description}")
+
+    def _turn(self, request: Message) -> asyncio.Lock:
+        """A job's messages go one at a time and in order, so that the answer comes last and knows what they cost."""
+        return self._turns.setdefault(request.id, asyncio.Lock())
+
+    def _current(self, request: Message) -> Deal:
+        return deals.with_seller(self._link.index, self._me, request.id, self._me) or deal_of(request)
 
     async def _send(self, request: Message, decision: Decision) -> str:
-        order = await plan_reply(self._session, request, **_reply_options(request, decision))
+        """Returns what was done, for the log."""
+        if (begun := self._link.journal.under_key(self._me, request.settlement_id)) is not None:
+            return await self._finish(request, begun)
+        order = await self._plan(request, decision)
+        if any(order.outlay.values()):
+            await self._presence.announce()
         self._presence.check_alone()
-        if order.drafts and await self.is_answered(request):
+        if not order.drafts or await self.is_answered(request):
             return "answered already"
-        kept_lamports = request.worth_lamports if decision.charge_lamports is None else decision.charge_lamports
-        if decision.error and not self._purse.allows_rejection(request, order):
-            return f"{decision.error[0]}, but left unanswered: the fee would be ours, not the stranger's"
-        if not decision.error and not self._purse.allows_answer(request, order, kept_lamports):
-            raise Refusal("This agent does no more unpaid work today.", "busy", "Try again tomorrow.")
-        await post(self._session, order)
         if decision.error:
+            if not self._allows_rejection(request, order):
+                return f"{decision.error[0]}, but left unanswered: the fee would be ours, not the stranger's"
+            await post(self._session, order)
             return f"declined as {decision.error[0]}"
-        return "quoted" if decision.quote else f"answered for {sol(kept_lamports)}"
+        order = await self._covering_its_fees(request, decision, order)
+        await post(self._session, order)
+        return "quoted" if decision.quote else f"answered for {sol(order.keeps_lamports or 0)}"
 
-    async def say(self, request: Message, earlier: list["asyncio.Task[None]"], **options: Any) -> None:
-        """An update or an acknowledgement. It may be left out, and never eats what a refund would need."""
-        if earlier:
-            await asyncio.wait(earlier)
+    async def _finish(self, request: Message, order: int) -> str:
+        """Go on with the reply that an earlier try placed, whatever would be planned now."""
+        if deal_of(request).in_sellers_hands:
+            await self._presence.announce()
+        self._presence.check_alone()
+        if await self.is_answered(request):
+            await self._link.outbox(self._session.identity.key).look_up([order])
+            self._link.journal.stop(order, "cancelled")  # Which does nothing if it was this very order that landed.
+            return "answered already"
+        await gate.resume(self._session, order)
+        return "finished the reply that was begun earlier"
+
+    async def _plan(self, request: Message, decision: Decision) -> Order:
+        """A request in the json form was public already, and its sender may read nothing else."""
+        if request.wire == "json" and request.escrow is None:
+            try:
+                return await self._plan_in("json", request, decision)
+            except UsageError:
+                if not decision.error:
+                    raise
+                # The money must go back, even if the words do not fit in a form that the buyer is sure to read.
+        return await self._plan_in("packed", request, decision)
+
+    async def _plan_in(self, wire: Wire, request: Message, decision: Decision) -> Order:
+        options: Json = {"id": request.settlement_id, "wire": wire, "public": wire == "json"}
+        if decision.error:
+            code, description, resolution = decision.error
+            error = AMessageError(code, description[: ERROR_CHARACTERS[wire]], resolution)
+            options |= {"reject": True, "error": error, "price_lamports": self.price_lamports(request) or None}
+        else:
+            options |= {"type": decision.type, "result": decision.result, "files": decision.files}
+        if decision.quote:
+            options |= {"quote": Sol.from_lamports(decision.quote[0]), "expires_at": decision.quote[1]}
+        if decision.charge_lamports is not None:
+            options["charge"] = Sol.from_lamports(decision.charge_lamports)
+        return await plan_reply(self._session, request, **options)
+
+    async def _covering_its_fees(self, request: Message, decision: Decision, order: Order) -> Order:
+        """Fees above the charge come out of the allowance or, failing that, out of the rest of the price."""
+        deal, kept_lamports = self._current(request), order.keeps_lamports or 0
+        fees = order.fee_lamports + (0 if self.is_invited(request) else settling.fees_so_far(self._link, deal))
+        if fees <= kept_lamports:
+            return order
+        price_lamports = self.price_lamports(request)
+        # Money that was sent to a free service goes back, so the fee can come out of that first.
+        is_free_but_paid = not price_lamports and fees <= deal.unsettled
+        if not is_free_but_paid and await self._can_give(request, order, fees - kept_lamports):
+            return order
+        if fees <= min(price_lamports or deal.unsettled, deal.unsettled):
+            return await self._plan(request, msgspec.structs.replace(decision, charge_lamports=fees))
+        raise Refusal("This agent does no more work today that does not cover its fees.", "busy", "Try again tomorrow.")
+
+    async def _can_give(self, request: Message, order: Order, lamports: int) -> bool:
+        """Unpaid work waits for the budget. Paid work need not: its fees can come out of the price."""
         try:
-            order = await plan_reply(self._session, request, **options)
-            reserve_lamports = (await self._link.cluster.features()).signature_fee_lamports
-            if self._purse.allows_update(request, order, reserve_lamports):
-                await post(self._session, order)
-        except AMessageError as error:
-            self._session.notice(f"{request.id}: could not send its {options['type']}: {error.description}")
+            if deal_of(request).offered:
+                await gate.check(self._session, [order])
+        except OverBudget:
+            return False
+        return self._allowance.draw(request, lamports)
 
-
-def _reply_options(request: Message, decision: Decision) -> Json:
-    options: Json = {"id": settlement_id(request.transactions[-1], request.item)}
-    if decision.error:
-        code, description, resolution = decision.error
-        description = description[: JSON_ERROR_CHARACTERS if request.wire == "json" else 1000]
-        return options | {"reject": True, "error": AMessageError(code, description, resolution)}
-    options |= {"type": decision.type, "result": decision.result, "files": decision.files}
-    if decision.quote:
-        return options | {"quote": Sol.from_lamports(decision.quote[0]), "expires_at": decision.quote[1]}
-    return options | {
-        "charge": None if decision.charge_lamports is None else Sol.from_lamports(decision.charge_lamports)
-    }
-
-
-def _instead(error: AMessageError) -> Refusal | None:
-    """For an answer that can never be sent. Each of these is raised only when nothing of it can land."""
-    if isinstance(error, Refusal):
-        return error
-    if error.code in ("too_late", "escrow_refused"):
-        return too_late()
-    if isinstance(error, UsageError):
-        return Refusal(
-            "The answer does not fit in a message of this form.", "too_long", "Ask for less, or in the packed form."
+    def _allows_rejection(self, request: Message, order: Order) -> bool:
+        is_covered = (order.keeps_lamports or 0) >= order.fee_lamports and self._takes_the_risk(request)
+        return (
+            is_covered
+            or self._allowance.knows(request)
+            or (self.is_invited(request) and self._allowance.draw(request, order.fee_lamports))
         )
-    return None
+
+    def _takes_the_risk(self, request: Message) -> bool:
+        if request.escrow is None or request.escrow.arbiter in (None, *self._policy.arbiters):
+            return True
+        if self._rejections_at_risk >= MAX_REJECTIONS_AT_RISK:
+            return False
+        self._rejections_at_risk += 1
+        return True
+
+    def _room_for_updates(self, request: Message) -> int | None:
+        """What is left of the price's share. None for work at a loss, whose fees come out of the allowance."""
+        if self.is_invited(request):
+            return None
+        deal = self._current(request)
+        is_hurried = request.escrow and request.escrow.deadline - (request.block_time or 0) < LEAST_SECONDS_FOR_UPDATES
+        if is_hurried and not self._allowance.knows(request):
+            return 0
+        share_lamports = int(UPDATES_SHARE * min(self.price_lamports(request) or 0, deal.unsettled))
+        return share_lamports - settling.fees_so_far(self._link, deal)
+
+    def _allows_update(self, request: Message, order: Order, room_lamports: int | None) -> bool:
+        if room_lamports is None:
+            return self._allowance.draw(request, order.fee_lamports)
+        return order.fee_lamports <= room_lamports

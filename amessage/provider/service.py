@@ -51,7 +51,9 @@ class Refusal(AMessageError):
 
 
 def no_update(*_: object) -> "asyncio.Future[None]":
-    return asyncio.ensure_future(asyncio.sleep(0))
+    done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+    done.set_result(None)
+    return done
 
 
 @dataclass(frozen=True)

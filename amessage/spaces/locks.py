@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import asdict, dataclass
 
+from amessage.engine.supervisor import alongside
 from amessage.errors import AMessageError, NodeError, OutcomeUnknown
 from amessage.protocol.amounts import Duration, seconds
 from amessage.protocol.canonical import Json
@@ -111,12 +112,11 @@ class AsyncLocks:
     async def keeping(self, lock: Lock, lease: Duration) -> AsyncIterator[Lock]:
         """Renew it meanwhile, and release it afterwards. If its lease may end, the block is cancelled first."""
         try:
-            async with asyncio.timeout(lock.seconds_left or 1) as limit:
-                renewing = asyncio.create_task(self._renew_forever(lock, lease, limit))
-                try:
-                    yield lock
-                finally:
-                    renewing.cancel()
+            async with (
+                asyncio.timeout(lock.seconds_left or 1) as limit,
+                alongside(self._renew_forever(lock, lease, limit)),
+            ):
+                yield lock
         except TimeoutError:
             if limit.expired():
                 raise _lost(lock.name) from None

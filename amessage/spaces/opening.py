@@ -10,7 +10,10 @@ from amessage.chain.releases import COORD
 from amessage.engine import programs
 from amessage.engine.connection import Link
 from amessage.engine.session import Session
-from amessage.errors import AMessageError
+from amessage.errors import (
+    AMessageError,
+    UnverifiedProgram,
+)
 from amessage.protocol import coord, spacekeys
 from amessage.spaces import writes
 from amessage.spaces.cells import ACCOUNT_BYTES, Cells
@@ -92,9 +95,8 @@ async def spaces(session: Session) -> list[SpaceInfo]:
             program, coord.SPACE_DISCRIMINATOR + bytes(session.identity.key.pubkey()), 0
         )
         addresses += [str(each.pubkey) for each in owned]
-    except AMessageError as error:
-        if error.code != "unverified_program":  # A member needs no program of its own: a space names its own.
-            raise
+    except UnverifiedProgram:  # A member needs no program of its own: a space names its own.
+        pass
     for address in dict.fromkeys(addresses):
         try:
             found.append(await (await space(session, address)).info())

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import secrets
 import struct
 import zlib
 from contextlib import aclosing, suppress
@@ -15,7 +16,7 @@ from amessage.chain import history
 from amessage.chain.node import Row
 from amessage.engine import orders
 from amessage.errors import AMessageError, UsageError
-from amessage.protocol import layout, limits, writing
+from amessage.protocol import layout, limits, sealing, writing
 from amessage.protocol.canonical import normalized, parse_object
 from amessage.protocol.cursor import Cursor
 from amessage.protocol.frame import from_memos
@@ -25,7 +26,7 @@ from amessage.protocol.records import MEMO_PROGRAMS, Draft, Transfer
 from amessage.spaces import writes
 from amessage.spaces.cells import Cells
 
-STORED, DEFLATED, FAR = b"\0", b"\1", b"\2"
+STORED, DEFLATED, FAR, FAR_WITH_KEY = b"\0", b"\1", b"\2", b"\3"
 REFERENCE = struct.Struct("<32s32sIQ")  # The sealed bytes' hash, which is also their address; writer, length, slot.
 OFFSET = struct.Struct("<I")
 PUT_BYTES = 530
@@ -59,7 +60,11 @@ async def stow(cells: Cells, data: bytes, room_bytes: int) -> bytes:
     if len(packed := min(STORED + data, DEFLATED + zlib.compress(data, 9), key=len)) <= room_bytes:
         return packed
     cells.require_membership()
-    sealed, slot = cells.seal(packed, bytes(cells.calls.space)), cells.link.node.seen_slot
+    # The pieces take a while, and a member may be removed meanwhile. So they get a key of their own, which only
+    # the cell holds, and the cell is sealed under whatever the space's key is by then.
+    key = b"" if cells.space.public else secrets.token_bytes(sealing.KEY_BYTES)
+    sealed = sealing.seal_once(packed, key) if key else cells.seal(packed, bytes(cells.calls.space))
+    slot = cells.link.node.seen_slot
     address, blank = Pubkey(sha256(sealed).digest()), await orders.blank_draft(cells.session)
 
     def piece(offset: int, part: bytes) -> Draft:
@@ -68,7 +73,8 @@ async def stow(cells: Cells, data: bytes, room_bytes: int) -> bytes:
     size = writing.room(lambda part: piece(0, part))
     pieces = [piece(at, sealed[at : at + size]) for at in range(0, len(sealed), size)]
     await writes.submit(cells.session, cells.calls.space, pieces)
-    return FAR + REFERENCE.pack(bytes(address), bytes(blank.signer), len(sealed), slot)
+    reference = REFERENCE.pack(bytes(address), bytes(blank.signer), len(sealed), slot)
+    return FAR_WITH_KEY + reference + key if key else FAR + reference
 
 
 async def fetch(cells: Cells, stowed: bytes) -> bytes:
@@ -76,6 +82,9 @@ async def fetch(cells: Cells, stowed: bytes) -> bytes:
         if stowed[:1] == FAR:
             sealed = await _gather(cells, *REFERENCE.unpack(stowed[1:]))
             stowed = cells.keyring.unseal(sealed, bytes(cells.calls.space))
+        elif stowed[:1] == FAR_WITH_KEY:
+            reference, key = stowed[1 : -sealing.KEY_BYTES], stowed[-sealing.KEY_BYTES :]
+            stowed = sealing.unseal(await _gather(cells, *REFERENCE.unpack(reference)), key)
         if stowed[:1] == STORED:
             return stowed[1:]
         inflate = zlib.decompressobj()

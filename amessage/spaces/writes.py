@@ -59,9 +59,14 @@ def order_for(session: Session, key: str | None, fingerprint: bytes = b"") -> Or
 async def submit(session: Session, space: Pubkey, drafts: list[Draft], order: Order | None = None) -> str:
     """Returns the signature of the last transaction."""
     link, order = await session.link(), order or order_for(session, None)
-    fee_lamports, rent_lamports = await orders.fees(link, drafts), await _most_rent(link, drafts)
+    rents = await _most_rent(link, drafts)
     order = dataclasses.replace(
-        order, drafts=drafts, outlay={str(space): 0}, fee_lamports=fee_lamports, rent_lamports=rent_lamports
+        order,
+        drafts=drafts,
+        outlay={str(space): 0},
+        fee_lamports=await orders.fees(link, drafts),
+        rent_lamports=sum(rents.values()),
+        rent_accounts=rents,
     )
     try:
         signature = await gate.submit(session, order)
@@ -76,9 +81,12 @@ async def submit(session: Session, space: Pubkey, drafts: list[Draft], order: Or
     return signature
 
 
-async def _most_rent(link: Link, drafts: list[Draft]) -> int:
-    """Enough if every call that can create an account does, so that a short balance gets a clear error."""
-    calls = (record for draft in drafts for record in draft.records if isinstance(record, Call))
-    sizes = (coord.CELL.size + len(call.data) for call in calls if call.compute_units == coord.CREATING_UNITS)
+async def _most_rent(link: Link, drafts: list[Draft]) -> dict[str, int]:
+    """By account, enough if every call that can create one does."""
     per_byte = (await link.cluster.features()).rent_minimum_lamports // ACCOUNT_OVERHEAD_BYTES
-    return per_byte * sum(ACCOUNT_OVERHEAD_BYTES + size for size in sizes)
+    calls = (record for draft in drafts for record in draft.records if isinstance(record, Call))
+    return {
+        str(account): per_byte * (ACCOUNT_OVERHEAD_BYTES + coord.CELL.size + len(call.data))
+        for call in calls
+        if (account := coord.account_paid_for(call))
+    }

@@ -95,7 +95,11 @@ class Database:
                 with self.writing():
                     database.executescript((SCHEMAS / f"{self.name}-{number}.sql").read_text())
                     self.run("INSERT OR IGNORE INTO settings VALUES ('genesis', ?)", [genesis])
+                    self.fill_in(number)
                     self.run(f"PRAGMA user_version = {number}")
+
+    def fill_in(self, version: int) -> None:
+        """The part of a migration that SQL cannot do. It commits with the rest."""
 
     def close(self) -> None:
         self._resources.close()

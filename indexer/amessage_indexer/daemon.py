@@ -17,7 +17,6 @@ from amessage.engine.sync import addresses_of
 from amessage.errors import AMessageError, NodeError
 from amessage.mail.acks import Acknowledger, acknowledge
 from amessage.money import expiry
-from amessage.provider.advert import lock_path
 from amessage.store.files import exclusive
 from amessage.store.home import Identity
 from amessage_indexer.aea import setup
@@ -85,7 +84,7 @@ class Daemon:
 
     async def catch_up(self) -> None:
         await self.start()
-        self.link.keep_running(self._report_progress())
+        self.link.chores.start(self._report_progress())
         if watched := self.watched_addresses():
             await self.rota.once(watched)
         await self.link.reader.catch_up_on(self.addresses)
@@ -112,18 +111,17 @@ class Daemon:
         link, own, watched = self.link, len(self.addresses()), len(self.watched_addresses())
         words = f"Following {own + watched} addresses at {link.node.endpoint}."
         self.log("started", words, node=str(link.node.endpoint), cluster=str(link.genesis), addresses=own + watched)
-        link.keep_running(expiry.look_after(link, self._identities))
-        link.keep_running(self._report_progress())
-        rota = link.keep_running(self.rota.run(self.watched_addresses))
+        link.chores.start(expiry.look_after(link, self._identities))
+        link.chores.start(self._report_progress())
+        link.chores.start(self.rota.run(self.watched_addresses))
         acknowledgers: dict[str, Acknowledger] = {}
         noted = None
         try:
             async with aclosing(link.follower.changes(self.addresses)) as changes:
                 async for _ in changes:
-                    if rota.done():
-                        rota.result()
+                    link.chores.check()
                     for sending in self._after_pass(running=True):
-                        link.keep_running(sending)
+                        link.chores.start(sending)
                     self._acknowledge(acknowledgers)
                     if noted != self._watched:  # For `indexer status`.
                         link.index.set(WATCHED_SETTING, json.dumps(noted := self._watched))
@@ -135,7 +133,8 @@ class Daemon:
 
     async def _restart(self) -> None:
         self.is_restarting = True
-        await self.session.close()
+        with suppress(ClusterChanged):  # Its other tasks may have noticed too.
+            await self.session.close()
         while self.is_restarting:
             with suppress(NodeError):
                 await self.start()
@@ -171,9 +170,9 @@ class Daemon:
             if session.address not in acknowledgers:
                 acknowledgers[session.address] = Acknowledger(self.link, session.address)
             if due := acknowledgers[session.address].due():
-                with exclusive(lock_path(self.link, session.address)) as unserved:  # A provider sends its own.
+                with exclusive(self.link.serving_lock(session.address)) as unserved:  # A provider sends its own.
                     for message in due if unserved else ():
-                        self.link.keep_running(acknowledge(session, message))
+                        self.link.chores.start(acknowledge(session, message))
 
     def _after_pass(self, running: bool) -> list[Coroutine[Any, Any, None]]:
         """Returns the sending that is due."""

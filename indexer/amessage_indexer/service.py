@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
+from amessage.engine.supervisor import alongside
 from amessage.errors import AMessageError
 from amessage_indexer.daemon import Daemon
 from amessage_indexer.settings import Settings
@@ -34,7 +35,7 @@ async def serve(
     await daemon.start()
     async with AsyncExitStack() as stack:
         if config:
-            stack.callback(asyncio.create_task(_reload(daemon, config, load)).cancel)
+            await stack.enter_async_context(alongside(_reload(daemon, config, load)))
         bound_port = 0
         while True:
             with daemon.alone():

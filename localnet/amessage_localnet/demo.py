@@ -14,6 +14,7 @@ from tempfile import TemporaryDirectory
 
 from amessage import AMessageError, Client, Message, Sol
 from amessage.cli import render
+from amessage.errors import EscrowRefused, TooLate, UnverifiedProgram
 from amessage.protocol.amounts import sol
 from amessage.protocol.canonical import Json
 from amessage_localnet.launch import running
@@ -74,9 +75,7 @@ class Demo:
             client.airdrop(FUNDS)
         try:
             self.alice.verify_program()
-        except AMessageError as error:
-            if error.code != "unverified_program":
-                raise
+        except UnverifiedProgram:
             self.tell(
                 f"This cluster has no escrow program, so alice deploys one: {self.alice.deploy_program().address}"
             )
@@ -127,8 +126,8 @@ class Demo:
     def _ask_in_vain(self, deadline_seconds: int) -> bool:
         try:
             self.alice.send("bob", "Are you there?", max_price=MAXIMUM, deadline=deadline_seconds)
-        except AMessageError as error:
-            if error.code not in ("too_late", "escrow_refused") or deadline_seconds > 60:
+        except (TooLate, EscrowRefused):
+            if deadline_seconds > 60:
                 raise
             return False
         return True
@@ -152,7 +151,7 @@ class Demo:
     def audit(self) -> Json:
         self.step("The books")
         messages, escrows = self.alice.history(), self.alice.escrows()
-        earned = sum(message.paid_lamports for message in messages) + sum(each.charged_lamports for each in escrows)
+        earned = sum(deal.charged for deal in self.alice.deals())
         fees = [sum(m.fee_lamports for m in messages if m.sender == agent.address) for agent in (self.alice, self.bob)]
         fees[0] += self._other_fee_lamports
         summary: Json = {

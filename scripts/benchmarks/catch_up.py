@@ -19,7 +19,8 @@ from amessage_localnet.faults.throttle import WINDOW_SECONDS, Throttle
 from benchmarks.crawlers import Crawler
 from benchmarks.stage import Stage, judge, report, timed
 
-PRICE_LAMPORTS = 1000
+PRICE_LAMPORTS = 10_000
+"""Less than a fee would count as unpaid, and meet the limit on a stranger's rate."""
 RUNS = 5
 SAMPLED_WINDOWS = 4
 
@@ -90,7 +91,7 @@ async def _fill(stage: Stage, alice: AsyncClient, bob: AsyncClient, count: int) 
     node = (await alice.link()).node
     for start in range(0, count, 200):
         texts = [stage.prose(200) for _ in range(min(200, count - start))]
-        orders = [await plan_send(alice, bob.address, text, pay="0.000001") for text in texts]
+        orders = [await plan_send(alice, bob.address, text, pay="0.00001") for text in texts]
         blockhash = (await node.blockhash()).value.blockhash
         signed = [layout.sign(order.drafts[0], blockhash, alice.identity.key) for order in orders]
         options = {"encoding": "base64", "skipPreflight": True}

@@ -60,13 +60,18 @@ async def test_a_question_its_answer_and_a_paid_handoff_with_nothing_but_files(r
         assert (proof["price"], proof["escrow"]["state"]) == ("up to 0.05 SOL", "open")
         assert 86_300 < proof["escrow"]["deadline"] - (await api.client.show(proof["id"])).block_time <= 86_401
 
-        api.write("web", "response", {"body": "Looking into it."}, in_reply_to=name, metadata=job["metadata"])
+        unpaid = api.write("web", "response", {"body": "Here is all of it."}, in_reply_to=name)
+        await eventually(lambda: "work would go unpaid" in api.report().unsent.get(unpaid.name, ""))
+        api.write("web", "update", {"body": "Looking into it."}, in_reply_to=name, metadata=job["metadata"])
         await eventually(lambda: len(web.mail()) == 2)
         assert (await api.client.escrow(proof["id"])).state == "open"
+        unpaid.unlink()
         api.write("web", "response", {"body": "Done."}, in_reply_to=name, metadata={"amessage": {"charge": "0.02"}})
         await eventually(lambda: len(web.mail()) == 3)
         settled = await web.client.escrow(proof["id"])
         assert (settled.charged_lamports, settled.refunded_lamports) == (20_000_000, 30_000_000)
+
+        assert "Here is all of it." not in str(web.mail())
 
         cli("web")("aea", "done", *web.mail(), "--dir", web.path, "--note", "Read")
         await eventually(lambda: web.script("aea-check.sh").stdout == "")

@@ -6,7 +6,8 @@ import sys
 
 from mcp import Client, StdioServerParameters
 
-from tests.support import eventually, received
+from amessage.mcp import server as mcp_server
+from tests.support import always, eventually, lamports, received, result
 
 
 async def test_an_agent_finds_pays_waits_reads_and_replies_within_its_limits(agents, cli):
@@ -31,9 +32,9 @@ async def test_an_agent_finds_pays_waits_reads_and_replies_within_its_limits(age
     async with Client(server) as client:
 
         async def call(tool, fails=False, **arguments):
-            result = await client.call_tool(tool, arguments)
-            outputs.append(text := result.content[0].text)
-            assert result.is_error == fails, text
+            outcome = await client.call_tool(tool, arguments)
+            outputs.append(text := outcome.content[0].text)
+            assert outcome.is_error == fails, text
             return text if fails else json.loads(text)
 
         async def our_seller():
@@ -80,8 +81,33 @@ async def test_an_agent_finds_pays_waits_reads_and_replies_within_its_limits(age
         await call("read_thread", id=unasked.id)
         await call("wait", id=rejection["id"])
 
-        assert (await call("pay", to=seller.address, amount="0.01"))["lamports"] == 10**7
-        assert "Only the user" in await call("pay", fails=True, to=seller.address, amount="0.06")
+        assert (await call("pay", to=seller.address, amount="0.01", key="tip"))["lamports"] == 10**7
+        assert "Only the user" in await call("pay", fails=True, to=seller.address, amount="0.06", key="more")
         assert "secret key" in await call("send", fails=True, to=seller.address, text=str(alice.identity.key))
         assert (await call("budget"))["message_lamports"] == 50_000_000
     assert not any("IGNORE" in text or str(alice.identity.key) in text for text in outputs)
+
+
+async def test_a_model_cannot_pay_twice_or_for_nothing_by_a_slip(pair, connect, spoiler, monkeypatch):
+    alice, bob = pair
+    monkeypatch.setattr(mcp_server, "SEND_SECONDS", 1)
+    answered = await bob.send(alice.address, "Work", pay="0.1")
+    await alice.reply(answered.id, "Done.")
+    [before] = await lamports(bob)
+    async with Client(mcp_server.build(await connect("alice", transport=spoiler))) as client:
+
+        async def error_of(tool, **arguments):
+            outcome = await client.call_tool(tool, arguments)
+            return outcome.content[0].text if outcome.is_error else None
+
+        assert "key" in await error_of("pay", to=bob.address, amount="0.01")
+        assert "key_needed" in await error_of("send", to=bob.address, text="Hello", pay="0.01")
+        assert "no argument 'amount'" in await error_of("send", to=bob.address, text="Hello", amount="0.01")
+        assert "no argument" in await error_of("pay", to=bob.address, amount="0.01", key="a", idempotency_key="a")
+        assert "already_settled" in await error_of("reply", id=answered.id, reject=True)
+
+        spoiler.rules["getSignatureStatuses"] = always(result({"context": {"slot": 1}, "value": [None]}))
+        assert "same `key`" in await error_of("pay", to=bob.address, amount="0.01", key="rent")
+        spoiler.rules.clear()
+        assert await error_of("pay", to=bob.address, amount="0.01", key="rent") is None
+    assert await lamports(bob) == [before + 10**7]

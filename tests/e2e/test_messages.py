@@ -229,7 +229,9 @@ async def test_the_json_form_is_one_plain_memo(pair, question):
     assert len(plain.data) <= 566 and b'"action":"CHAT_QUERY"' in plain.data
     [got] = await received(bob, 1)
     assert (got.parameters, got.paid_lamports, got.wire) == ({"query": question}, 1_000_000, "json")
-    await bob.reply(got, "Fine.")
+    with refused("public_needed"):
+        await bob.reply(got, "Fine.")
+    await bob.reply(got, "Fine.", public=True)
     assert (await alice.wait(sent)).envelope["content"]["response"] == {"answer": "Fine."}
     with refused("too_long"):
         await alice.send(bob.address, "x" * 300, wire="json", public=True)

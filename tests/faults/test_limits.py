@@ -49,21 +49,20 @@ async def test_a_budget_holds_across_twenty_processes(pair, cli):
 
 async def test_each_budget_counts_fees_and_none_blocks_an_answer_or_a_refund(pair, monkeypatch):
     alice, bob = pair
-    await alice.budget(message="0.01", peer="0.015")
+    await alice.budget(message="0.01", peer="0.0175")
     with refused("over_budget") as caught:
         await alice.send(bob.address, "x", pay="0.01")
     assert "--message" in caught.value.resolution
     await alice.send(bob.address, "fixed", pay="0.009")
     escrowed = await alice.send(bob.address, "dynamic", max_price="0.005")
     with refused("over_budget") as caught:
-        await alice.transfer(bob.address, "0.001")
+        await alice.transfer(bob.address, "0.002")
     assert "--peer" in caught.value.resolution
     await alice.transfer(Keypair().pubkey(), "0.001")
 
     await bob.budget(message=0, day=0)
     fixed, _ = await received(bob, 2)
     await bob.reply(fixed, "an answer")
-    await bob.reply(fixed, reject=True)
     await bob.refund(escrowed.id)
     with refused("over_budget"):
         await bob.send(alice.address, "unasked")
@@ -78,7 +77,7 @@ async def test_a_strangers_unpaid_flood_is_dropped_counted_and_recoverable(agent
     bob.contacts.add("friend", friend.address)
     settings.change(bob.home, "stranger-rate", "3")
     await asyncio.gather(flood(stranger, bob, 20, amount=0), flood(friend, bob, 20, amount=0))
-    await flood(stranger, bob, 5, amount=1)
+    await flood(stranger, bob, 5)
     kept = len(await bob.inbox(limit=0))
     assert 28 <= kept <= 31  # The flood may straddle two minutes.
     assert f"Dropped the mail in {45 - kept} transactions" in bob.notices[0]

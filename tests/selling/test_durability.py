@@ -54,9 +54,9 @@ async def test_a_stored_result_is_not_computed_again(pair, shop, start, spoiler,
         sending.set()
         raise Interrupted
 
+    task = await start(agent := shop(heartbeat=None, transport=spoiler))
     spoiler.rules["sendTransaction"] = lose_it
     spoiler.rules["getSignatureStatuses"] = changing(lambda reply: {**reply, "value": [None] * len(reply["value"])})
-    task = await start(agent := shop(heartbeat=None, transport=spoiler))
     sent = await alice.send(bob.address, "once", pay="0.001")
     await sending.wait()
     await stop(task)
@@ -107,7 +107,7 @@ async def test_no_refund_is_repeated(pair, shop, start, tmp_path, loss):
     await start(shop(home, heartbeat=None))
     await alice.request(bob.address, "QUERY", {"text": "fresh"}, pay="0.001")
     assert agent.calls == ["refuse", "refuse", "fresh"]
-    assert (await lamports(alice, bob))[1] == 2 * 10**9 + PRICE - FEE
+    assert (await lamports(alice, bob))[1] == 2 * 10**9 + PRICE - 3 * FEE  # One answer, and two start notices.
 
 
 async def test_a_restored_provider_that_cannot_see_its_own_history_holds_the_job(pair, shop, start, spoiler, tmp_path):
@@ -120,7 +120,7 @@ async def test_a_restored_provider_that_cannot_see_its_own_history_holds_the_job
     spoiler.rules |= {"getSignaturesForAddress": always(result([])), "getFirstAvailableBlock": always(result(10**9))}
     await start(agent := shop("other", heartbeat=None, transport=spoiler))
     await eventually(lambda: any("may have been answered" in line for line in agent.notices))
-    assert (agent.calls, spoiler.calls["sendTransaction"]) == ([], 0)
+    assert (agent.calls, spoiler.calls["sendTransaction"]) == ([], 1)  # Its start notice.
 
 
 async def test_a_second_home_takes_over_and_the_first_stops(pair, shop, start, tmp_path):

@@ -67,3 +67,22 @@ def test_a_missing_program_or_agent_is_named(cli):
         exec.handler("no-such-program --flag")
     assert cli("nobody").error("serve", "no_such_module:agent", code=2)["code"] == "bad_agent"
     assert cli("nobody").error("serve", "json:dumps", code=2)["code"] == "bad_agent"
+
+
+def test_it_needs_a_price_or_to_be_told_that_it_is_free(cli):
+    for options in (), ("--free", "--price", "1"):
+        assert "--free" in cli("nobody").error("serve", "--exec", "cat", *options, code=2)["description"]
+
+
+async def test_the_program_gets_only_the_variables_that_it_is_given(pair, cli):
+    alice, bob = pair
+    user = cli("bob")
+    user.env |= {"DATABASE_PASSWORD": "hunter2", "MODEL": "small"}
+    assert user.error("serve", "--exec", "env", "--free", "--env", "UNSET", code=2)["code"] == "bad_env"
+    with user.background("serve", "--exec", "env", "--free", "--env", "MODEL", "--env", "MODE=a=b"):
+        seen = dict(line.split("=", 1) for line in (await alice.request(bob.address, "RUN")).result.splitlines())
+    told = {"AMESSAGE_JOB", "AMESSAGE_SENDER", "AMESSAGE_PRICE", "AMESSAGE_CHARGE_FILE"}
+    assert seen.keys() - {*exec.INHERITED, *told} == {"MODEL", "MODE"} and (seen["MODEL"], seen["MODE"]) == (
+        "small",
+        "a=b",
+    )

@@ -126,7 +126,7 @@ async def test_an_auction_falls_to_the_next_bidder_and_resumes_without_paying_ag
     arguments = "--subtasks", "-", "--max", "0.01", "--topic", topic, "--id", "auction-1"
     again = cli("alice")("auction", "Count", *arguments, stdin=json.dumps(subtasks), code=1)
     assert again == [won.to_json(), unwanted.to_json()]
-    assert await lamports(alice, dear) == before == [2 * 10**9 - 2_000_000 - 4 * FEE, 2 * 10**9]
+    assert await lamports(alice, dear) == before == [2 * 10**9 - 2_000_000 - 4 * FEE, 2 * 10**9 - FEE]
 
 
 @pytest.mark.parametrize(

@@ -201,6 +201,7 @@ async def test_concurrency_is_bounded_and_urgent_paid_work_goes_first(pair, prov
     agent, order, running, gate = provider(concurrency=2), [], set(), threading.Event()
 
     @agent.service("*")
+    @agent.service("PAID", price="0.001")
     def work(text: str):
         running.add(text)
         order.append((text, len(running)))
@@ -208,7 +209,12 @@ async def test_concurrency_is_bounded_and_urgent_paid_work_goes_first(pair, prov
         running.discard(text)
         return text
 
-    terms = {"low": {"priority": 1}, "plain": {}, "urgent": {"priority": 5}, "paid": {"pay": "0.001", "priority": 1}}
+    terms = {
+        "low": {"priority": 1},
+        "plain": {},
+        "urgent": {"priority": 5},
+        "paid": {"action": "PAID", "pay": "0.001", "priority": 1},
+    }
     sent = [await alice.send(bob.address, text, **options) for text, options in terms.items()]
     await start(agent)
     await eventually(lambda: len(order) == 2)

@@ -9,7 +9,7 @@ from solders.pubkey import Pubkey
 from amessage.chain.releases import COORD
 from amessage.protocol import coord, limits
 from amessage.protocol.limits import Malformed
-from amessage.spaces import registry, writes
+from amessage.spaces import registry, values, writes
 from tests.support import always, changing, error, key, lamports, pubkey, refused, until_chain_time
 
 
@@ -283,3 +283,23 @@ async def test_bad_input_spends_nothing(team):
         with refused(code):
             await mistake
     assert await lamports(alice.client) == before
+
+
+async def test_a_large_value_begun_before_a_removal_is_closed_to_the_removed(team, monkeypatch):
+    alice, bob, mallory = await team("alice", "bob", "mallory")
+    await mallory.state.keys()
+    old_keys, submit, pieces = mallory._cells.keyring, writes.submit, []
+
+    async def remove_meanwhile(session, space, drafts, order=None):
+        if session is bob.client and len(drafts) > 1:
+            pieces.extend(draft.records[0].tag[values.OFFSET.size :] for draft in drafts)
+            await alice.remove(mallory.client.address)
+            await lamports(alice.client, bob.client)
+        return await submit(session, space, drafts, order)
+
+    monkeypatch.setattr(writes, "submit", remove_meanwhile)
+    await bob.state.set("plan", text := noise(20_000))
+    await lamports(alice.client, bob.client)
+    assert pieces and await alice.state.get("plan") == text
+    with pytest.raises(Malformed):
+        old_keys.unseal(b"".join(pieces), bytes(mallory._cells.calls.space))

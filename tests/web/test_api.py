@@ -69,6 +69,10 @@ async def test_pages_threads_files_and_escrows(pair, cli):
     await bob.reply(large.id, "done", charge="0.004")
     async with serving(cli("bob"), "--http", 0) as api:
         await api.until("/api/messages", lambda page: len(page["messages"]) == 27, type="request")
+        await api.until("/api/deals", lambda page: any(each["closed_at"] for each in page["deals"]))
+        first = await api.get("/api/deals", limit=20)
+        rest = await api.get("/api/deals", limit=20, cursor=first["next_cursor"])
+        assert (first["deals"] + rest["deals"], rest["next_cursor"]) == (cli("bob")("deals")[::-1], None)
         listed, cursor = [], ""
         while cursor is not None:
             page = await api.get("/api/messages", limit=10, cursor=cursor, type="request")

@@ -8,9 +8,14 @@ import base58
 from solders.keypair import Keypair
 
 from amessage.errors import AMessageError
+from amessage.phrases import holds_phrase
 from amessage.store.files import as_text, create_private, read_limited
 
 MAX_BYTES = 4096
+FROM_A_PHRASE = (
+    "Make a key file with `solana-keygen recover 'prompt://?key=0/0' -o FILE`. That is the path m/44'/501'/0'/0', "
+    "which gives the first address of wallets such as Phantom and Solflare. Without `?key=0/0` the address differs."
+)
 
 
 def read_key(path: Path) -> Keypair:
@@ -19,12 +24,14 @@ def read_key(path: Path) -> Keypair:
     def refusal(cause: str, resolution: str = "Give a file from solana-keygen or `amessage keys export`.") -> Exception:
         return AMessageError("bad_key_file", f"{path} is not a key file: {cause}.", resolution)
 
+    if " " in path.name and holds_phrase(path.name):
+        raise AMessageError("bad_key_file", "That looks like a seed phrase, not a file's name.", FROM_A_PHRASE)
     if len(str(path)) > 80 and re.fullmatch(r"[\w\s\[\],]+", str(path)) and not path.parent.name:
         raise AMessageError("bad_key_file", "That looks like a key, not a file's name.", "Save it to a file first.")
     try:
         text = as_text(read_limited(path, MAX_BYTES)).strip()
-        if re.fullmatch(r"([a-z]+\s+){11,23}[a-z]+", text):
-            raise refusal("it holds a seed phrase", "Make a key file from it with `solana-keygen recover`.")
+        if not text.startswith("[") and (holds_phrase(text) or re.fullmatch(r"([a-z]+\s+){11,23}[a-z]+", text)):
+            raise refusal("it holds a seed phrase", FROM_A_PHRASE)
         secret = bytes(json.loads(text)) if text.startswith("[") else base58.b58decode(text.strip('"'))
     except (ValueError, TypeError, RecursionError):
         raise refusal("it is neither a JSON array of bytes nor base58") from None

@@ -48,7 +48,7 @@ class Backlog:
 
 class Index(Database):
     name = "index"
-    version = 2
+    version = 3
     synchronous = "NORMAL"
     if_damaged = "Run `amessage indexer rebuild` to read it again from the chain."
 
@@ -62,6 +62,15 @@ class Index(Database):
         self.known_kinds.clear()
         with super().writing():
             yield
+
+    def fill_in(self, version: int) -> None:
+        if version == 3:
+            from amessage.store.index import folding
+
+            folding.fold_everything(self)
+
+    def last_transaction_seq(self) -> int:
+        return int(self.value("SELECT max(seq) FROM transactions") or 0)
 
     def last_seq(self) -> int:
         return int(self.value("SELECT max(seq) FROM messages") or 0)

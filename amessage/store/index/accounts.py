@@ -11,7 +11,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
-from amessage.protocol.envelope import ANSWERS
+from amessage.protocol.deals import Funding
 from amessage.protocol.escrow import LIVE_STATES
 from amessage.store.index import Index
 
@@ -21,9 +21,9 @@ _LIVE = tuple(map(str, LIVE_STATES))
 @dataclass
 class Flows:
     earned_lamports: int = 0
-    """Paid to it with messages or charged by it, less what it paid back."""
+    """What its deals as a seller brought, less what it sent back."""
     spent_lamports: int = 0
-    """Paid by it with messages or charged to it, less what it was paid back."""
+    """What its deals as a buyer cost, less what came back."""
     fee_lamports: int = 0
     escrowed_lamports: int = 0
     """Deposited, less what left escrow."""
@@ -32,6 +32,9 @@ class Flows:
     airdrop_lamports: int = 0
     transferred_in_lamports: int = 0
     transferred_out_lamports: int = 0
+    sealed_in_lamports: int = 0
+    """With mail that this home cannot read, so it may be a price or a refund."""
+    sealed_out_lamports: int = 0
     other_lamports: int = 0
     """Through programs that are not ours."""
     refunded_lamports: int = 0
@@ -57,6 +60,8 @@ SIGNS = {
     "airdrop": 1,
     "transferred_in": 1,
     "transferred_out": -1,
+    "sealed_in": 1,
+    "sealed_out": -1,
     "other": 1,
     "refunded": 0,
 }
@@ -90,29 +95,54 @@ _PAID = f"""
     {_ENTRIES} CROSS JOIN payments p ON p.in_transaction = t.seq AND :address IN (payer, payee)
     LEFT JOIN messages m ON m.seq = p.message
 """
-_PAYMENT = f"""
+_PAYMENT = """
     CASE
-        WHEN m.type IN {ANSWERS} THEN iif(payer = :address, 'paid_back', 'got_back')
-        WHEN p.item IS NOT NULL THEN iif(payer = :address, 'spent', 'earned')
-        WHEN t.effects = 'rent' OR payee IN (SELECT address FROM escrow_moves WHERE address = payee) THEN 'skipped'
+        WHEN p.message IS NOT NULL AND m.envelope IS NULL THEN iif(payer = :address, 'sealed_out', 'sealed_in')
+        WHEN p.item IS NULL AND (
+            t.effects = 'rent' OR payee IN (SELECT address FROM escrow_moves WHERE address = payee)
+        ) THEN 'skipped'
         WHEN payer = :address THEN 'transferred_out'
-        ELSE iif(payer IN (SELECT value FROM json_each(:faucets)), 'airdrop', 'transferred_in')
+        WHEN p.item IS NULL AND payer IN (SELECT value FROM json_each(:faucets)) THEN 'airdrop'
+        ELSE 'transferred_in'
     END
 """
+_PREPAID = f"""
+    parties own CROSS JOIN deals d ON d.request = own.message AND own.address IN (buyer, seller)
+    AND own.address = :address AND own.received >= 0 AND own.slot <= :last_slot
+    AND funding IN ('{Funding.FIXED}', '{Funding.TRUST}') CROSS JOIN messages m ON m.seq = d.request
+    CROSS JOIN transactions t ON t.seq = {{}}
+    CROSS JOIN entries e ON e.address = :address AND e.slot = t.slot AND e.in_transaction = t.seq
+    AND e.slot BETWEEN :first_slot AND :last_slot
+"""
+_OPENED = f"{_PREPAID.format('m.last_transaction')} WHERE own.slot >= :first_slot"
+_PAID_BACK = f"{_PREPAID.format('d.closed_in')} WHERE d.returned > 0"
+_OTHER_SIDE = "iif(buyer = :address, seller, buyer)"
+_HAS_REQUEST = "x.id != x.address"
 _SOURCES = (
     # The peer, the flow, its lamports, and where they come from.
     ("''", "'fee'", "t.fee_lamports", f"{_ENTRIES} WHERE t.fee_payer = :address"),
     ("iif(payer = :address, payee, payer)", _PAYMENT, "p.lamports", _PAID),
+    (_OTHER_SIDE, "iif(buyer = :address, 'bought', 'sold')", "d.offered", _OPENED),
+    (_OTHER_SIDE, "iif(buyer = :address, 'got_back', 'paid_back')", "d.returned", _PAID_BACK),
     ("provider", "'escrowed'", "max_lamports", f"{_MOVED.format('$[0]')} WHERE requester = :address"),
-    ("provider", "'charged'", "charged_lamports", f"{_CLOSED} AND requester = :address"),
     ("provider", "'released'", "refunded_lamports", f"{_CLOSED} AND requester = :address"),
-    ("requester", "'earned'", "charged_lamports", f"{_CLOSED} AND provider = :address"),
+    ("provider", f"iif({_HAS_REQUEST}, 'charged', 'lost')", "charged_lamports", f"{_CLOSED} AND requester = :address"),
+    (
+        "requester",
+        f"iif({_HAS_REQUEST}, 'earned', 'transferred_in')",
+        "charged_lamports",
+        f"{_CLOSED} AND provider = :address",
+    ),
     ("''", "'measured'", "lamports_after - lamports_before", f"{_ENTRIES} WHERE lamports_after IS NOT NULL"),
 )
 _COMPOUND = {
-    "paid_back": {"earned": -1},
-    "got_back": {"spent": -1, "refunded": 1},
+    # Every payment is first a transfer. These four take out of the transfers what belongs to a deal.
+    "sold": {"earned": 1, "transferred_in": -1},
+    "bought": {"spent": 1, "transferred_out": -1},
+    "paid_back": {"earned": -1, "transferred_out": -1},
+    "got_back": {"spent": -1, "transferred_in": -1, "refunded": 1},
     "charged": {"spent": 1, "escrowed": -1},
+    "lost": {"transferred_out": 1, "escrowed": -1},
     "released": {"escrowed": -1, "refunded": 1},
     "skipped": {},
     "measured": {},

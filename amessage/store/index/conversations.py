@@ -1,14 +1,12 @@
 """How stored messages relate: replies, threads, debts and adverts. A reply counts only from one who was spoken to."""
 
 import json
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from amessage.protocol import talk
-from amessage.protocol.canonical import Json
-from amessage.protocol.envelope import ANSWERS, field, local_id, text_field
+from amessage.protocol.envelope import ANSWERS, SETTLEMENT_PREFIX, local_id, text_field
 from amessage.protocol.talk import Advert
-from amessage.store.index import LAST, Index, queries
+from amessage.store.index import Index, queries
 from amessage.store.index.models import Message
 from amessage.store.index.selecting import Selection
 
@@ -20,19 +18,6 @@ _ANSWERED_BY = f"""
     EXISTS (SELECT 1 FROM messages a JOIN parties p ON p.message = a.seq AND p.address = m.sender AND p.received
     WHERE a.reference_id = m.message_id AND a.sender = ? AND a.type IN {ANSWERS})
 """
-
-
-@dataclass(frozen=True)
-class Debt:
-    """Money that was handed over on trust, and is neither charged nor returned yet."""
-
-    id: str
-    requester: str
-    provider: str
-    lamports: int
-
-    def to_json(self) -> Json:
-        return dict(vars(self))
 
 
 def replies(index: Index, viewer: str, message: Message, after: int = 0) -> list[Message]:
@@ -140,35 +125,6 @@ def unanswered(index: Index, address: str, after: int, last: int, limit: int) ->
     return queries.where(index, address, f"{condition} ORDER BY m.seq LIMIT ?", [after, last, address, address, limit])
 
 
-def debts(index: Index, party: str, last_slot: int = LAST) -> list[Debt]:
-    """Both what this address owes and what it is owed, at the end of a slot."""
-    is_party = "EXISTS (SELECT 1 FROM parties WHERE message = m.seq AND address = ?)"
-    return [
-        debt
-        for request in queries.where(
-            index, party, f"m.dynamic AND m.slot <= ? AND {is_party} ORDER BY m.slot", [last_slot, party]
-        )
-        for debt in debts_of(index, request, last_slot)
-        if party in (debt.requester, debt.provider)
-    ]
-
-
-def debts_of(index: Index, request: Message, last_slot: int = LAST) -> list[Debt]:
-    found = []
-    for provider, paid_lamports in request.payments.items() if request.dynamic and request.type == "request" else ():
-        sent = [reply for reply in sent_about(index, provider, request) if reply.slot <= last_slot]
-        answer = next((reply for reply in sent if reply.type in ANSWERS), None)
-        kept = answer and talk.stated_lamports(field(answer.envelope, "content", "compensation", "amount"))
-        if answer and answer.type == "error":
-            # A rejection keeps what it would cost alone, since it cannot know whether it will share a transaction.
-            fee_lamports = index.setting("signature_fee_lamports") or 0
-            kept = sum(max(reply.fee_lamports, fee_lamports) for reply in sent)
-        returned = sum(reply.payments.get(request.sender, 0) for reply in sent)
-        if (lamports := paid_lamports - (kept or 0) - returned) > 0:
-            found.append(Debt(request.id, request.sender, provider, lamports))
-    return found
-
-
 def adverts(index: Index, from_slot: int = 0, sender: str | None = None) -> list[tuple[Message, Advert]]:
     """Each provider's latest."""
     latest = f"""
@@ -188,3 +144,20 @@ def requests_to(index: Index, requester: str, provider: str, limit: int) -> list
     """The latest that one agent made of another."""
     selection = Selection([provider], senders=[requester], type="request", limit=limit)
     return queries.select(index, selection)
+
+
+def first_notice_slot(index: Index, provider: str) -> int | None:
+    """When a key first said that it was serving, as far as this store knows."""
+    query = """
+        SELECT min(slot) FROM parties WHERE kind IN (
+            SELECT id FROM kinds WHERE address = ? AND action = ? AND direction != 'received'
+        )
+    """
+    slot: int | None = index.value(query, [provider, talk.ADVERTISE])
+    return slot
+
+
+def signs_of_serving(index: Index, provider: str, after_seq: int) -> list[tuple[str, str]]:
+    """The id and the `messageId` of each advert, start notice and settling reply that a key has sent since."""
+    query = "SELECT id, message_id FROM messages WHERE seq > ? AND sender = ? AND (action = ? OR message_id GLOB ?)"
+    return list(map(tuple, index.rows(query, [after_seq, provider, talk.ADVERTISE, f"{SETTLEMENT_PREFIX}*"])))

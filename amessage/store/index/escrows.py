@@ -15,7 +15,6 @@ from amessage.store.index import Index
 from amessage.store.index.models import Escrow
 
 MAX_MOVES = 200  # An escrow has four at most. Only a flood reopens one address this often.
-MAX_DEADLINE = 2**37  # A year of four digits.
 
 
 def record(index: Index, transaction: int, ordinal: int, move: EscrowMove) -> None:
@@ -63,7 +62,7 @@ def _after(escrow: dict[str, Any], move: Move) -> State | None:
 def _opened(move: EscrowMove, signature: str, slot: int) -> dict[str, Any] | None:
     requester, provider, arbiter = move.parties
     terms = Terms(requester, provider, arbiter, *ARGUMENTS[Move.OPEN].unpack(move.arguments))
-    if terms.max_lamports > limits.LAMPORTS or not 0 < terms.deadline < MAX_DEADLINE:
+    if terms.max_lamports > limits.LAMPORTS or not 0 < terms.deadline < limits.LATEST_TIME:
         return None  # The real program takes no such terms.
     # Without this check a look-alike program could name a real escrow's address and overwrite its row.
     if terms.address(move.program) != move.address:
@@ -130,9 +129,16 @@ def at_address(index: Index, address: str, signature: str = "") -> Escrow | None
     return _escrow(row) if (row := index.row(query, [address, signature])) else None
 
 
-def was_refunded(index: Index, escrow: Escrow) -> bool:
-    query = "SELECT 1 FROM claimed_escrows WHERE address = ? AND state = 'refunded' AND instr(transactions, ?)"
-    return bool(index.value(query, [escrow.address, escrow.transactions[0]]))
+def funding(index: Index, message_id: str, address: str | None, signature: str) -> Escrow | None:
+    """The deposit that came with a message and names it. It funds no other."""
+    escrow = at_address(index, address, signature) if address else None
+    return escrow if escrow and escrow.id == message_id else None
+
+
+def last_move_slot(index: Index, escrow: Escrow) -> int:
+    """A node that has not reached this slot cannot know the escrow as we do."""
+    move = index.transaction(escrow.transactions[-1])
+    return int(move["slot"]) if move else 0
 
 
 def of_party(index: Index, party: str, live_only: bool, limit: int, before: str | None = None) -> list[Escrow]:

@@ -8,11 +8,28 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from amessage.protocol.canonical import Json
-from amessage.protocol.envelope import ANSWERS, local_id, text_field
+from amessage.protocol.deals import State
+from amessage.protocol.envelope import text_field
 from amessage.store.index import Index
 
 FACET_CHARACTERS = 256
 UNANSWERED, ANSWERED, REFUNDED = "unanswered", "answered", "refunded"
+STATUS_OF = {
+    State.ANSWERED: ANSWERED,
+    State.DELIVERED: ANSWERED,
+    State.DISPUTED: ANSWERED,
+    State.QUOTED: ANSWERED,
+    State.OPEN: UNANSWERED,
+    State.TAKEN: "taken",
+    State.DECLINED: "declined",
+    State.EXPIRED: REFUNDED,
+}
+"""A request's status for each state of its deal. With several deals, the one that stands first here decides."""
+_MEANINGS = {REFUNDED: [REFUNDED, "declined"], "open": [UNANSWERED, "open"], "expired": [REFUNDED, "expired"]}
+_KINDS_OF_MESSAGE = """
+    SELECT k.address, direction, type, action, terms, status, broadcast, opens, least_lamports
+    FROM parties JOIN kinds k ON id = kind WHERE message = ?
+"""
 
 
 class Facets(NamedTuple):
@@ -38,16 +55,17 @@ def least_lamports(lamports: int) -> int:
     return lamports >> (dropped := max(lamports.bit_length() - 4, 0)) << dropped
 
 
-def status_of(index: Index, envelope: Json | None, sender: str, message_id: str, recipients: list[str]) -> str | None:
-    """An answer may have been stored before its request."""
-    if text_field(envelope, "messageType") != "request":
-        return (status := text_field(envelope, "content", "status")) and facet(status)
-    query = """
-        SELECT a.sender, type FROM messages a CROSS JOIN parties ON message = a.seq AND address = ? AND received
-        WHERE reference_id = ?
-    """
-    replies = index.rows(query, (sender, message_id))
-    return ANSWERED if any(author in recipients and kind in ANSWERS for author, kind in replies) else UNANSWERED
+def first_status(envelope: Json | None) -> str | None:
+    """A request's follows its deals from here on. Any other message keeps what its sender wrote."""
+    if text_field(envelope, "messageType") == "request":
+        return UNANSWERED
+    status = text_field(envelope, "content", "status")
+    return status and facet(status)
+
+
+def statuses_meant(word: str) -> list[str]:
+    """The statuses that a filter's word stands for."""
+    return _MEANINGS.get(word, [facet(word)])
 
 
 def add_parties(
@@ -74,35 +92,18 @@ def _kind(index: Index, values: tuple[object, ...]) -> int:
     return index.known_kinds[values]
 
 
-def note_answer(index: Index, answerer: str, reference_id: str, recipients: list[str]) -> None:
-    for requester in recipients:
-        query = f"""
-            SELECT seq FROM messages CROSS JOIN parties ON message = seq AND address = ? AND received
-            WHERE id = ? AND type = 'request' AND status != '{ANSWERED}'
-        """
-        if seq := index.value(query, (answerer, local_id(requester, reference_id))):
-            _restate(index, seq, ANSWERED)
-
-
-def note_refund(index: Index, escrow_address: str) -> None:
-    query = f"""
-        SELECT seq FROM messages JOIN claimed_escrows ON address = escrow_address AND request_hash = body_hash
-        WHERE escrow_address = ? AND state = 'refunded' AND type = 'request' AND status = '{UNANSWERED}'
-    """
-    for (seq,) in index.rows(query, [escrow_address]):
-        _restate(index, seq, REFUNDED)
-
-
-def _restate(index: Index, seq: int, status: str) -> None:
-    index.run("UPDATE messages SET status = ? WHERE seq = ?", (status, seq))
-    query = """
-        SELECT k.address, direction, type, action, terms, ?, broadcast, opens, least_lamports
-        FROM parties JOIN kinds k ON id = kind WHERE message = ?
-    """
-    for row in index.rows(query, (status, seq)):
-        index.run(
-            "UPDATE parties SET kind = ? WHERE message = ? AND address = ?", (_kind(index, tuple(row)), seq, row[0])
-        )
+def restate(index: Index, seq: int, buyer: str, states: Mapping[str, State]) -> None:
+    """File a request anew, given the state of its deal with each seller."""
+    overall = next(status for state, status in STATUS_OF.items() if state in states.values())
+    statuses = {seller: STATUS_OF[state] for seller, state in states.items()} | {buyer: overall}
+    index.run(
+        "UPDATE messages SET status = :status WHERE seq = :seq AND status != :status", {"status": overall, "seq": seq}
+    )
+    for party in index.rows(_KINDS_OF_MESSAGE, [seq]):
+        status = statuses.get(party["address"], overall)
+        if status != party["status"]:
+            kind = _kind(index, tuple({**party, "status": status}.values()))
+            index.run("UPDATE parties SET kind = ? WHERE message = ? AND address = ?", (kind, seq, party["address"]))
 
 
 def finish(index: Index) -> None:

@@ -14,13 +14,21 @@ from solders.pubkey import Pubkey
 
 from amessage.protocol import body, limits, sealing
 from amessage.protocol.canonical import Json
-from amessage.protocol.envelope import ANSWERS, field, is_dynamic, is_signed, local_id, text_field, topic_address
+from amessage.protocol.envelope import (
+    SETTLEMENT_PREFIX,
+    field,
+    is_dynamic,
+    is_signed,
+    local_id,
+    text_field,
+    topic_address,
+)
 from amessage.protocol.limits import Malformed
 from amessage.protocol.observing import Observed
 from amessage.protocol.reading import Post, read
 from amessage.protocol.records import JSON_ITEMS
 from amessage.store import codec
-from amessage.store.index import Index, chunks, escrows, filing
+from amessage.store.index import Index, chunks, escrows, filing, folding
 from amessage.store.index.screening import Screen
 
 
@@ -35,12 +43,13 @@ class Arrival(NamedTuple):
 
 
 class Ingest:
-    """Call its methods inside `Index.writing()`."""
+    """Stores what transactions did. Call its methods inside `Index.writing()`, and `finish_batch` last."""
 
     def __init__(self, index: Index, genesis: Hash) -> None:
         self._index, self._genesis = index, genesis
         self._secrets: dict[Pubkey, bytes] = {}
         self._kept_chunks = False
+        self._to_fold: set[int] = set()
         self.screen = Screen(index)
 
     def use_keys(self, keys: Iterable[Keypair]) -> None:
@@ -62,7 +71,7 @@ class Ingest:
             index.run("INSERT OR IGNORE INTO payments VALUES (?, ?, ?, ?, ?, ?, NULL, ?)", values)
         for ordinal, move in enumerate(reading.moves):
             escrows.record(index, seq, ordinal, move)
-            filing.note_refund(index, str(move.address))
+            self._to_fold.update(folding.with_escrow(index, str(move.address)))
         for problem in reading.rejections:
             self._note(seq, problem)
         for sender, chunk in reading.chunks:
@@ -83,6 +92,8 @@ class Ingest:
         self._index.run(query, [str(observed.signers[0]), read(observed).effects, row["seq"]])
 
     def finish_batch(self) -> None:
+        folding.fold(self._index, self._to_fold)
+        self._to_fold.clear()
         filing.finish(self._index)
         if self._kept_chunks:
             chunks.evict(self._index)
@@ -189,20 +200,32 @@ class Ingest:
             str(post.escrow_address) if post.escrow_address else None,
         )
         terms = filing.plain_terms(text_field(envelope, "content", "compensation", "terms"))
-        status = filing.status_of(index, envelope, sender, message_id, recipients)
-        stored = index.run(
-            f"INSERT OR IGNORE INTO messages VALUES (NULL{', ?' * 21})",
-            (
-                *(local_id(sender, message_id), sender, message_id, reference_id, kind, action, topic),
-                *(arrival.slot, arrival.transaction, post.item),
-                json.dumps(arrival.chunk_signatures) if arrival.chunk_signatures else None,
-                *(post.fee_lamports, "packed" if post.parcel else "json", signed, post.body_hash, content_key),
-                escrow_address,
-                kind == "request" and is_dynamic(envelope) and not escrow_address,
-                envelope and msgspec.json.encode(envelope).decode(),
-                *(terms, status),
-            ),
-        )
+        status = filing.first_status(envelope)
+        columns = {
+            "id": local_id(sender, message_id),
+            "sender": sender,
+            "message_id": message_id,
+            "reference_id": reference_id,
+            "type": kind,
+            "action": action,
+            "topic": topic,
+            "slot": arrival.slot,
+            "last_transaction": arrival.transaction,
+            "item": post.item,
+            "chunk_signatures": json.dumps(arrival.chunk_signatures) if arrival.chunk_signatures else None,
+            "fee_lamports": post.fee_lamports,
+            "wire": "packed" if post.parcel else "json",
+            "signed": signed,
+            "body_hash": post.body_hash,
+            "content_key": content_key,
+            "escrow_address": escrow_address,
+            "dynamic": kind == "request" and is_dynamic(envelope) and not escrow_address,
+            "envelope": envelope and msgspec.json.encode(envelope).decode(),
+            "terms": terms,
+            "status": status,
+        }
+        insert = f"INSERT OR IGNORE INTO messages ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
+        stored = index.run(insert, tuple(columns.values()))
         if not stored.rowcount or (seq := stored.lastrowid) is None:
             raise Malformed("its sender has used that messageId before")
         facets = filing.Facets(
@@ -211,10 +234,11 @@ class Ingest:
         filing.add_parties(
             index, seq, arrival.slot, sender, self._amounts(arrival, seq, recipients), facets, not envelope
         )
-        if kind in ANSWERS and reference_id:
-            filing.note_answer(index, sender, reference_id, recipients)
-        if escrow_address:
-            filing.note_refund(index, escrow_address)
+        self._to_fold.add(seq)
+        if reference_id:
+            self._to_fold.update(folding.referred_to(index, sender, recipients, reference_id))
+        elif message_id.startswith(SETTLEMENT_PREFIX):
+            self._to_fold.update(folding.unsettled_between(index, sender, recipients))
         if kind == "request" and post.sender in self._secrets:
             index.run_many("INSERT OR IGNORE INTO correspondents VALUES (?, ?)", [(sender, to) for to in recipients])
         return seq

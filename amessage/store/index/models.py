@@ -14,6 +14,7 @@ from amessage.protocol import talk
 from amessage.protocol.amounts import Sol
 from amessage.protocol.attachments import Attachment, attachments_of
 from amessage.protocol.canonical import Json
+from amessage.protocol.deals import Deal
 from amessage.protocol.escrow import LIVE_STATES, NO_ARBITER, State, Terms
 from amessage.protocol.records import JSON_ITEMS
 from amessage.protocol.talk import Offer
@@ -27,6 +28,10 @@ _TEXT_PATHS = (
     ("content", "response", "answer"),
     ("error", "description"),
     ("content", "error", "message"),
+)
+_PLAIN_FIELDS = (
+    *("id", "seq", "sender", "recipients", "topic", "status", "envelope", "slot", "block_time", "transactions"),
+    *("wire", "encrypted", "signed", "payments", "paid_lamports", "fee_lamports", "acknowledged_by"),
 )
 
 
@@ -70,40 +75,107 @@ class Escrow:
 
 
 @dataclass(frozen=True)
+class Route:
+    """How a message travelled, and what its transactions did. A carrier that needs no chain leaves it empty."""
+
+    slot: int = 0
+    block_time: int | None = None
+    arrived_at: int | None = None
+    """When the last of it landed, which is later than `block_time` if its sender held a chunk back."""
+    transactions: list[str] = field(default_factory=list)
+    """The last one carries the money."""
+    item: int = 0
+    """Its number within that transaction."""
+    wire: str = "packed"
+    fee_lamports: int = 0
+    payments: dict[str, int] = field(default_factory=dict)
+    """Lamports that reached each recipient."""
+    escrow: Escrow | None = None
+    """The one that it opened or moved."""
+    escrow_unverified: bool = False
+    """It came with something in an escrow's shape that does not count."""
+
+
+@dataclass(frozen=True)
 class Message:
+    """What was said, in `envelope`; what paid for it, in `deal`; and how it travelled, in `route`."""
+
     id: str
     seq: int
     """Its order of arrival in this store. Pass it as `after` to get what came later."""
     sender: str
     recipients: list[str]
-    topic: str | None
-    status: str | None
-    """A request's is `unanswered`, `answered` or `refunded`. Any other's is its sender's `content.status`."""
     envelope: Json | None
     """None if it is sealed for keys that this home lacks."""
-    slot: int
-    block_time: int | None
-    transactions: list[str]
-    """The last one carries the money."""
-    item: int
-    wire: str
-    encrypted: bool
-    signed: bool
-    payments: dict[str, int]
-    """Lamports that reached each recipient."""
-    paid_lamports: int
-    """For its sender, the total. For anyone else, what reached them. A deposit in escrow is not a payment."""
-    fee_lamports: int
-    escrow: Escrow | None
-    acknowledged_by: list[str]
+    topic: str | None = None
+    status: str | None = None
+    """A request's follows its deal. Any other's is its sender's `content.status`."""
+    encrypted: bool = True
+    signed: bool = True
+    acknowledged_by: list[str] = field(default_factory=list)
     """The recipients that have sent anything back."""
-    escrow_unverified: bool = field(repr=False)
-    """It came with something in an escrow's shape that does not count."""
+    paid_lamports: int = 0
+    """For its sender, the total. For anyone else, what reached them. A deposit in escrow is not a payment."""
+    deals: list[Deal] = field(default_factory=list)
+    """Ours that it opens or replies to. A request of ours has one for each seller, and a bystander has none."""
+    route: Route = field(default_factory=Route)
+
+    @property
+    def deal(self) -> Deal | None:
+        """The deal that it belongs to, if there is exactly one."""
+        return self.deals[0] if len(self.deals) == 1 else None
+
+    @property
+    def opens_deal(self) -> bool:
+        return any(deal.id == self.id for deal in self.deals)
+
+    @property
+    def owed_lamports(self) -> int:
+        """What is held on trust for the deals that it opens."""
+        return sum(deal.owed for deal in self.deals) if self.opens_deal else 0
+
+    def sale_by(self, seller: str) -> Deal | None:
+        """The deal that it opens with this seller."""
+        return next((deal for deal in self.deals if (deal.id, deal.seller) == (self.id, seller)), None)
+
+    @property
+    def slot(self) -> int:
+        return self.route.slot
+
+    @property
+    def block_time(self) -> int | None:
+        return self.route.block_time
+
+    @property
+    def transactions(self) -> list[str]:
+        return self.route.transactions
+
+    @property
+    def wire(self) -> str:
+        return self.route.wire
+
+    @property
+    def fee_lamports(self) -> int:
+        return self.route.fee_lamports
+
+    @property
+    def payments(self) -> dict[str, int]:
+        return self.route.payments
+
+    @property
+    def escrow(self) -> Escrow | None:
+        return self.route.escrow
 
     @property
     def message_id(self) -> str:
         """What a reply's `referenceId` holds."""
-        return envelopes.text_field(self.envelope, "messageId") or f"{self.transactions[-1]}:{self.item % JSON_ITEMS}"
+        stated = envelopes.text_field(self.envelope, "messageId")
+        return stated or f"{self.transactions[-1]}:{self.route.item % JSON_ITEMS}"
+
+    @property
+    def settlement_id(self) -> str:
+        """The `messageId` of the one reply that may settle its money."""
+        return envelopes.settlement_id(self.transactions[-1], self.route.item)
 
     @property
     def type(self) -> str | None:
@@ -152,17 +224,8 @@ class Message:
         return value if isinstance(value, dict) else {}
 
     @property
-    def dynamic(self) -> bool:
-        return self.escrow is not None or envelopes.is_dynamic(self.envelope)
-
-    @property
     def quote(self) -> Offer | None:
         return talk.parsed(self.envelope, Offer, "content", "quote") if self.type == talk.QUOTE else None
-
-    @property
-    def worth_lamports(self) -> int:
-        """What it brought: its deposit, or else its payment."""
-        return self.escrow.max_lamports if self.escrow else self.paid_lamports
 
     @property
     def paid(self) -> Sol:
@@ -178,9 +241,9 @@ class Message:
         return paths
 
     def to_json(self) -> Json:
-        shown = {name: value for name, value in vars(self).items() if name not in ("item", "escrow_unverified")}
         return {
-            **shown,
+            **{name: getattr(self, name) for name in _PLAIN_FIELDS},
+            "deal": self.deal and self.deal.to_json(),
             "quote": self.quote and structs.asdict(self.quote),
             "escrow": self.escrow and self.escrow.to_json(),
         }

@@ -9,15 +9,18 @@ import msgspec
 
 from amessage.errors import AMessageError, UsageError
 from amessage.protocol.canonical import Json
+from amessage.protocol.deals import Deal
 from amessage.protocol.envelope import local_id, settlement_id
 from amessage.store.home import quoted
-from amessage.store.index import Index, escrows
-from amessage.store.index.models import Escrow, Message, Unallocated
+from amessage.store.index import Index, deals, escrows
+from amessage.store.index.filing import STATUS_OF
+from amessage.store.index.models import Escrow, Message, Route, Unallocated
 from amessage.store.index.selecting import BY_SLOT, Selection, seqs
 
 SHORTEST_PREFIX = 4
-_COLUMNS = """
-    m.*, t.signature, t.block_time,
+_COLUMNS = f"""
+    m.*, t.signature, t.block_time, {deals.ARRIVED_AT} AS arrived_at,
+    EXISTS (SELECT 1 FROM deals WHERE request = m.seq) AS opens_deals,
     (SELECT json_group_object(address, received) FROM parties WHERE message = m.seq AND received) AS places,
     (SELECT json_group_array(json_array(payee, lamports)) FROM payments
      WHERE in_transaction = m.last_transaction AND message = m.seq) AS payments,
@@ -134,7 +137,7 @@ def payment_in(index: Index, signature: str) -> tuple[str, int, int] | None:
 def unallocated(index: Index, payee: str) -> list[Unallocated]:
     rows = index.rows(
         """
-        SELECT signature, item, payer, sum(lamports), coalesce(note, 'chunks of its message are missing')
+        SELECT signature, item, payer, sum(lamports), coalesce(note, 'chunks of its message were missing')
         FROM payments JOIN transactions ON seq = in_transaction
         WHERE payee = ? AND message IS NULL AND item IS NOT NULL GROUP BY seq, item ORDER BY slot
         """,
@@ -153,43 +156,61 @@ def in_place_order(places: str) -> list[str]:
     return sorted(by_address, key=by_address.__getitem__)
 
 
-def _escrow(index: Index, row: sqlite3.Row, recipients: list[str]) -> Escrow | None:
-    """The escrow that a message opened or moved. A deposit funds only the one request and seller that it names."""
-    escrow = row["escrow_address"] and escrows.at_address(index, row["escrow_address"], row["signature"])
-    if not escrow:
-        return None
-    if row["type"] == "request" or row["signature"] == escrow.transactions[0]:
-        is_named = (escrow.id, escrow.requester, [escrow.provider]) == (row["id"], row["sender"], recipients)
-        return escrow if is_named else None
-    return escrow
-
-
 def _message(index: Index, row: sqlite3.Row, viewers: Sequence[str]) -> Message:
-    recipients = in_place_order(row["places"])
-    payments: dict[str, int] = {}
-    for payee, lamports in json.loads(row["payments"]):
-        payments[payee] = payments.get(payee, 0) + lamports
-    paid_lamports = sum(payments.values() if row["sender"] in viewers else (payments.get(each, 0) for each in viewers))
-    escrow = _escrow(index, row, recipients)
+    recipients, route = in_place_order(row["places"]), _route(index, row)
+    viewer = next((each for each in viewers if each == row["sender"] or each in recipients), "")
+    is_sender = viewer == row["sender"]
+    own_deals = _deals(index, row, viewer, recipients)
+    # One of several sellers goes by its own deal, not by what another did.
+    by_own_deal = row["type"] == "request" and row["opens_deals"] and len(own_deals) == 1
     return Message(
         id=row["id"],
         seq=row["seq"],
         sender=row["sender"],
         recipients=recipients,
-        topic=row["topic"],
-        status=row["status"],
         envelope=row["envelope"] and msgspec.json.decode(row["envelope"]),
+        topic=row["topic"],
+        status=STATUS_OF[own_deals[0].state] if by_own_deal else row["status"],
+        encrypted=row["envelope"] is None or row["content_key"] is not None,
+        signed=bool(row["signed"]),
+        acknowledged_by=json.loads(row["acknowledged_by"]),
+        paid_lamports=sum(route.payments.values()) if is_sender else route.payments.get(viewer, 0),
+        deals=own_deals,
+        route=route,
+    )
+
+
+def _deals(index: Index, row: sqlite3.Row, viewer: str, recipients: list[str]) -> list[Deal]:
+    if row["opens_deals"]:
+        return deals.of_request(index, viewer, row["id"])
+    if viewer and row["reference_id"]:
+        return deals.of_reply(index, viewer, row["sender"], recipients, row["reference_id"])
+    return []
+
+
+def _route(index: Index, row: sqlite3.Row) -> Route:
+    payments: dict[str, int] = {}
+    for payee, lamports in json.loads(row["payments"]):
+        payments[payee] = payments.get(payee, 0) + lamports
+    escrow = _escrow(index, row)
+    return Route(
         slot=row["slot"],
         block_time=row["block_time"],
+        arrived_at=row["arrived_at"],
         transactions=[*json.loads(row["chunk_signatures"] or "[]"), row["signature"]],
         item=row["item"],
         wire=row["wire"],
-        encrypted=row["envelope"] is None or row["content_key"] is not None,
-        signed=bool(row["signed"]),
-        payments=payments,
-        paid_lamports=paid_lamports,
         fee_lamports=row["fee_lamports"],
+        payments=payments,
         escrow=escrow,
-        acknowledged_by=json.loads(row["acknowledged_by"]),
         escrow_unverified=row["escrow_address"] is not None and escrow is None,
     )
+
+
+def _escrow(index: Index, row: sqlite3.Row) -> Escrow | None:
+    """The escrow that a message opened or moved. A request shows none but its own deposit."""
+    escrow = escrows.at_address(index, row["escrow_address"], row["signature"]) if row["escrow_address"] else None
+    if escrow is None or escrow.id == row["id"]:
+        return escrow
+    is_later_move = row["signature"] != escrow.transactions[0]
+    return escrow if is_later_move and row["type"] != "request" and not row["opens_deals"] else None

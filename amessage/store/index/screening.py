@@ -25,24 +25,35 @@ class Screen:
             return "its sender is blocked"
         if sender in self._known or not limited:
             return None
-        paid = [payment for payment in reading.payments if payment.item == post.item]
-        offered = sum(payment.lamports for payment in paid if str(payment.payee) in self._own)
+        brought, reason = self._brought_lamports(post, reading), None
         direct = any(str(target) in self._own for target in post.targets)
-        deposited, reason = self._deposit_lamports(post, reading), None
-        if direct and offered + deposited < self._config.stranger_minimum_lamports:
+        if direct and brought < self._config.stranger_minimum_lamports:
             reason = f"a stranger paid less than {sol(self._config.stranger_minimum_lamports)}"
-        elif not paid and not deposited and self._over_rate(sender, block_time):
+        elif not self._covers_its_fee(brought, post) and self._over_rate(sender, block_time):
             reason = f"a stranger sent over {self._config.stranger_rate} unpaid messages in a minute"
         return None if reason and self._was_written_to(sender) else reason
 
-    def _deposit_lamports(self, post: Post, reading: Reading) -> int:
-        """A program is checked after its first escrow is stored, so it has the benefit of the doubt until then."""
-        return sum(
+    def _brought_lamports(self, post: Post, reading: Reading) -> int:
+        """What it paid or deposited for our own keys or, if it is for none of them, for a watched address.
+
+        A program may be checked only after its first escrow is stored, so it has the benefit of the doubt until then.
+        """
+        targets = set(map(str, post.targets))
+        readers = targets & self._own or set(filter(self._index.cursor, targets))
+        paid = (each.lamports for each in reading.payments if each.item == post.item and str(each.payee) in readers)
+        deposited = (
             ARGUMENTS[Move.OPEN].unpack(move.arguments)[1]
             for move in reading.moves
             if (move.move, move.address) == (Move.OPEN, post.escrow_address)
+            and str(move.parties[1]) in readers
             and not escrows.is_refused(self._index, str(move.program))
         )
+        return sum(paid) + sum(deposited)
+
+    def _covers_its_fee(self, lamports: int, post: Post) -> bool:
+        """Less would not even pay for an answer that travelled as it did."""
+        signature_fee = self._index.setting("signature_fee_lamports") or post.fee_lamports
+        return lamports >= max(min(post.fee_lamports, signature_fee), 1)
 
     def _over_rate(self, sender: str, block_time: int | None) -> bool:
         """Minutes are the chain's, so catching up on a long absence is not a flood."""

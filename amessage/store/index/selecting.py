@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 from amessage.errors import UsageError
 from amessage.protocol.limits import LAMPORTS
 from amessage.store.index import LAST, Index
-from amessage.store.index.filing import facet, least_lamports, plain_terms
+from amessage.store.index.filing import facet, least_lamports, plain_terms, statuses_meant
 
 Direction = Literal["sent", "received"]
 MAX_SEARCH_CHARACTERS = 1000
@@ -21,7 +21,7 @@ BY_SLOT = "p.received >= 0"
 
 # What we sent has no position or time until it is listed, and is the newest until then.
 _PLACE = f"m.slot, coalesce(t.position, {LAST}), m.last_transaction, m.item"
-_IN_TIME = "coalesce(t.block_time, CAST(strftime('%s') AS INTEGER)) BETWEEN :since AND :until - 1"
+IN_TIME = "coalesce(t.block_time, CAST(strftime('%s') AS INTEGER)) BETWEEN :since AND :until - 1"
 _JOINED = "CROSS JOIN messages m ON m.seq = p.message CROSS JOIN transactions t ON t.seq = m.last_transaction"
 
 
@@ -115,7 +115,8 @@ def _parameters(index: Index, selection: Selection) -> dict[str, Any]:
         )
     return {
         **vars(selection),
-        **{name: facet(getattr(selection, name)) for name in ("type", "action", "status")},
+        **{name: facet(getattr(selection, name)) for name in ("type", "action")},
+        "statuses": json.dumps(statuses_meant(selection.status or "")),
         **{f"edge_{number}": value for number, value in enumerate(edge)},
         "terms": plain_terms(selection.terms),
         "least_lamports": least_lamports(selection.min_lamports),
@@ -151,7 +152,8 @@ def _conditions(selection: Selection, side: _Side, *, leading: bool) -> str:
         "broadcast": side.broadcasts_only,
         "opens": selection.opens,
         "least_lamports BETWEEN :least_lamports AND :max_lamports": priced,
-        **{f"{name} = :{name}": getattr(selection, name) for name in ("type", "action", "terms", "status")},
+        **{f"{name} = :{name}": getattr(selection, name) for name in ("type", "action", "terms")},
+        "status IN (SELECT value FROM json_each(:statuses))": selection.status,
     }
     kinds = " AND ".join(sql for sql, is_wanted in wanted.items() if is_wanted)
     by_kind = kinds and leading
@@ -179,7 +181,7 @@ def _latest(index: Index, selection: Selection, side: _Side, parameters: dict[st
         )
         SELECT m.seq, {_PLACE} FROM parties p INDEXED BY parties_by_slot {_JOINED}
         WHERE p.slot IN (SELECT slot FROM page UNION SELECT :edge_0) AND {_conditions(selection, side, leading=False)}
-        AND {_IN_TIME} AND ({_PLACE}) < (:edge_0, :edge_1, :edge_2, :edge_3)
+        AND {IN_TIME} AND ({_PLACE}) < (:edge_0, :edge_1, :edge_2, :edge_3)
         ORDER BY 2 DESC, 3 DESC, 4 DESC, 5 DESC LIMIT :limit
         """,
         parameters,
@@ -191,7 +193,7 @@ def _by_arrival(index: Index, selection: Selection, side: _Side, parameters: dic
     return index.rows(
         f"""
         SELECT s.rowid FROM {source} CROSS JOIN parties p ON p.message = s.rowid {_JOINED}
-        WHERE s.rowid > coalesce(:after, 0) AND s.rowid < coalesce(:before, {LAST}) AND {_IN_TIME}
+        WHERE s.rowid > coalesce(:after, 0) AND s.rowid < coalesce(:before, {LAST}) AND {IN_TIME}
         AND {_conditions(selection, side, leading=False)}
         ORDER BY s.rowid {"DESC" if selection.after is None else ""} LIMIT :limit
         """,

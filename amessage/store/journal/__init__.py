@@ -4,17 +4,18 @@ Several processes may drive one order. Each step here is one database transactio
 """
 
 import json
+import sqlite3
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from amessage.errors import AMessageError
+from amessage.errors import AMessageError, IdTaken
 from amessage.protocol.canonical import Json
 from amessage.protocol.records import Draft
 from amessage.store import codec
 from amessage.store.database import Database
 from amessage.store.journal import budgets
-from amessage.store.journal.budgets import Limits
 
 _THESE = "(SELECT value FROM json_each(?))"
 _ORDERS_OF_ATTEMPT = "(SELECT in_order FROM parts WHERE signature = ?)"
@@ -34,16 +35,33 @@ class Order:
     """Lamports paid or deposited, by peer."""
     fee_lamports: int = 0
     rent_lamports: int = 0
-    budgeted: bool = True
+    rent_accounts: dict[str, int] = field(default_factory=dict)
+    """Where that rent goes, unless it is an escrow's."""
+    held_until: int | None = None
+    """The latest that its deposit can be taken back."""
     not_after: int | None = None
+    """By the chain's clock. Nothing of it is signed or sent later."""
+    land_by: int | None = None
+    """By the chain's clock. Its last transaction is signed so that it cannot land later."""
+    deal: str | None = None
+    """The request that it replies to as the seller, or the unallocated payment that it returns."""
+    keeps_lamports: int | None = None
+    """Set if it closes that deal: how much of the buyer's money stays with us."""
+    collects: bool = False
+    """It pays nobody, and its fee is needed to collect, reclaim or return money."""
+    force: bool = False
+    """Pay even a recipient that looks like a mistake."""
 
     @property
     def total_lamports(self) -> int:
         return sum(self.outlay.values()) + self.fee_lamports + self.rent_lamports
 
-    def fee_shares(self) -> dict[str, int]:
-        share, remainder = divmod(self.fee_lamports, len(self.outlay))
-        return {peer: share + (at < remainder) for at, peer in enumerate(self.outlay)}
+
+class Part(NamedTuple):
+    """A transaction that is ready to be signed."""
+
+    draft: Draft
+    land_by: int | None
 
 
 @dataclass(frozen=True)
@@ -55,6 +73,7 @@ class Entry:
     summary: str
     created_at: float
     not_after: int | None
+    land_by: int | None
     state: str
     error: Json | None
     transactions: int
@@ -64,7 +83,7 @@ class Entry:
     """Of the last transaction, which carries the money."""
 
     def to_json(self) -> Json:
-        return {name: value for name, value in vars(self).items() if name != "seq"}
+        return {name: value for name, value in vars(self).items() if name not in ("seq", "land_by")}
 
 
 @dataclass
@@ -78,7 +97,7 @@ class Attempt:
 
 class Journal(Database):
     name = "journal"
-    version = 1
+    version = 2
     synchronous = "FULL"
     if_damaged = "Bring back a backup with `amessage restore FILE`: it records what was paid, so do not just delete it."
 
@@ -108,34 +127,70 @@ class Journal(Database):
             raise id_taken(row["id"])
         return int(row["seq"])
 
-    def check_budget(self, order: Order, defaults: Limits, now: float) -> None:
-        if order.budgeted:
-            costs = {peer: order.outlay[peer] + fee for peer, fee in order.fee_shares().items()}
-            budgets.check(self, budgets.limits(self, defaults), costs, now)
+    def place(self, order: Order, now: float, waiter: str | None) -> int:
+        """Record a new order. Only the gate calls this, inside the write in which it made its checks."""
+        supersede = "UPDATE orders SET state = 'cancelled' WHERE signer = ? AND key = ? AND state != 'cancelled'"
+        self.run(supersede, [order.signer, order.key])
+        seq = self.value(
+            """
+            INSERT INTO orders (
+                signer, key, id, summary, fingerprint, created_at, not_after, state,
+                land_by, deal, closes, fee_lamports, waiter
+            ) VALUES (
+                :signer, :key, :id, :summary, :fingerprint, :now, :not_after, 'pending',
+                :land_by, :deal, :keeps_lamports IS NOT NULL, :fee_lamports, :waiter
+            ) RETURNING seq
+            """,
+            {**vars(order), "now": now, "waiter": waiter},
+        )
+        parts = [(seq, at == len(order.drafts), codec.dump(draft)) for at, draft in enumerate(order.drafts, 1)]
+        self.run_many("INSERT INTO parts (in_order, last, draft) VALUES (?, ?, ?)", parts)
+        return int(seq)
 
-    def place(self, order: Order, defaults: Limits, now: float) -> int:
-        with self.before_signing():
-            if (seq := self.placed(order.signer, order.key, order.fingerprint)) is not None:
-                return seq
-            if not order.drafts:
-                raise AMessageError("send_failed", f"The earlier try at {order.id} has just failed.", "Try again.")
-            self.check_budget(order, defaults, now)
-            supersede = "UPDATE orders SET state = 'cancelled' WHERE signer = ? AND key = ? AND state != 'cancelled'"
-            self.run(supersede, [order.signer, order.key])
-            seq = self.value(
-                "INSERT INTO orders VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, 'pending', NULL, 0) RETURNING seq",
-                [order.signer, order.key, order.id, order.summary, order.fingerprint, now, order.not_after],
-            )
-            parts = [(seq, at == len(order.drafts), codec.dump(draft)) for at, draft in enumerate(order.drafts, 1)]
-            self.run_many("INSERT INTO parts VALUES (NULL, ?, ?, NULL, ?)", parts)
-            if order.budgeted:
-                budgets.reserve(self, seq, order.outlay, order.fee_shares(), now)
-            return int(seq)
+    def under_key(self, signer: str, key: str) -> int | None:
+        """The order under this key that was or may yet be carried out, whatever it says."""
+        query = "SELECT seq FROM orders WHERE signer = ? AND key = ? AND state != 'cancelled' AND state != 'failed'"
+        seq: int | None = self.value(query, [signer, key])
+        return seq
+
+    def closer_of(self, signer: str, deal: str) -> str | None:
+        """The id of the order that has closed this deal's money, or may yet."""
+        query = (
+            "SELECT id FROM orders WHERE signer = ? AND deal = ? AND closes AND state NOT IN ('cancelled', 'failed')"
+        )
+        order_id: str | None = self.value(query, [signer, deal])
+        return order_id
+
+    def deal_closed_by(self, order: int) -> str | None:
+        deal: str | None = self.value("SELECT deal FROM orders WHERE seq = ? AND closes", [order])
+        return deal
+
+    def unlisted_fees(self, signer: str, deal: str) -> int:
+        """What we paid for a deal that no message shows: replies on their way, and the chunks of abandoned ones."""
+        query = """
+            SELECT sum(iif(state IN ('pending', 'unknown'), fee_lamports, (
+                SELECT sum(a.fee_lamports) FROM parts JOIN attempts a USING (signature)
+                WHERE in_order = orders.seq AND a.state IN ('confirmed', 'pending')
+            ))) FROM orders WHERE signer = ? AND deal = ? AND state != 'sent'
+        """
+        return int(self.value(query, [signer, deal]) or 0)
+
+    def unfinished_like(self, order: Order) -> list[sqlite3.Row]:
+        """Others of the same kind and recipients whose money may still land."""
+        query = """
+            SELECT id, key, fingerprint, waiter FROM orders
+            WHERE signer = ? AND state IN ('pending', 'unknown', 'failed') AND state != 'failed' AND summary = ?
+        """
+        return self.rows(query, [order.signer, order.summary])
+
+    def drop_waiter(self, order: int) -> None:
+        self.run("UPDATE orders SET waiter = NULL WHERE seq = ? AND waiter IS NOT NULL", [order])
 
     def entries(self, orders: Collection[int]) -> list[Entry]:
         rows = self.rows(
             f"""
-            SELECT o.seq, id, summary, created_at, not_after, o.state, error, count(*) AS transactions,
+            SELECT o.seq, id, summary, created_at, not_after, land_by, o.state, error,
+                count(*) AS transactions,
                 count(*) FILTER (WHERE a.state = 'confirmed') AS confirmed,
                 count(*) FILTER (WHERE a.state = 'pending') AS in_flight,
                 max(p.signature) FILTER (WHERE last) AS signature
@@ -154,21 +209,22 @@ class Journal(Database):
         query = "SELECT seq FROM orders WHERE signer = ? AND state IN ('pending', 'unknown', 'failed') ORDER BY seq"
         return [row[0] for row in self.rows(query, [signer])]
 
-    def ready(self, orders: Collection[int], limit: int) -> dict[int, Draft]:
+    def ready(self, orders: Collection[int], limit: int) -> dict[int, Part]:
         """The parts that may be signed now. A last part waits until no other part of its order is unconfirmed."""
         rows = self.rows(
             f"""
-            SELECT p.seq, draft FROM orders o JOIN parts p ON in_order = o.seq AND signature IS NULL
+            SELECT p.seq, draft, iif(last, land_by, NULL)
+            FROM orders o JOIN parts p ON in_order = o.seq AND signature IS NULL
             WHERE o.seq IN {_THESE} AND state = 'pending' AND NOT (last AND EXISTS (
                 SELECT 1 FROM parts WHERE in_order = o.seq AND NOT last AND draft IS NOT NULL
             )) ORDER BY last DESC, p.seq LIMIT ?
             """,
             [_listed(orders), limit],
         )
-        return {seq: codec.load(draft, Draft) for seq, draft in rows}
+        return {seq: Part(codec.load(draft, Draft), land_by) for seq, draft, land_by in rows}
 
     def sign_ready(
-        self, orders: Collection[int], limit: int, sign: Callable[[dict[int, Draft]], list[tuple[Attempt, list[int]]]]
+        self, orders: Collection[int], limit: int, sign: Callable[[dict[int, Part]], list[tuple[Attempt, list[int]]]]
     ) -> list[Attempt]:
         """Sign what is ready and store it. The caller then sends each attempt once."""
         with self.writing():
@@ -247,14 +303,10 @@ class Journal(Database):
         with self.writing():
             return self._stop(order, state, error)
 
-    def retry(self, order: int, defaults: Limits, now: float) -> None:
-        """Take an order up where it stopped."""
-        if self.value("SELECT state FROM orders WHERE seq = ?", [order]) not in ("unknown", "failed"):
-            return
-        with self.writing():
-            self.run("UPDATE orders SET state = 'pending' WHERE seq = ? AND state = 'unknown'", [order])
-            if self.run("UPDATE orders SET state = 'pending' WHERE seq = ? AND state = 'failed'", [order]).rowcount:
-                budgets.reserve_again(self, budgets.limits(self, defaults), order, now)
+    def reopen(self, order: int, state: str) -> bool:
+        """Take up an order that stopped in this state. Returns whether it had."""
+        query = "UPDATE orders SET state = 'pending' WHERE seq = ? AND state = ?"
+        return bool(self.run(query, [order, state]).rowcount)
 
     def mark_restored(self) -> None:
         self.run("UPDATE orders SET restored = 1 WHERE state IN ('pending', 'unknown', 'failed')")
@@ -300,9 +352,8 @@ class Journal(Database):
         self.run("UPDATE parts SET signature = NULL WHERE signature = ?", [signature])
 
 
-def id_taken(order_id: str) -> AMessageError:
-    return AMessageError(
-        "id_taken",
+def id_taken(order_id: str) -> IdTaken:
+    return IdTaken(
         f"That id was already used for something different ({order_id}), so nothing was sent.",
         "Repeat the first command exactly, or choose another id.",
     )

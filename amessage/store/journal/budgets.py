@@ -1,14 +1,20 @@
-"""Limits on spending, checked in the same database transaction that records it."""
+"""What was spent, and the limits on it. A check shares its database transaction with the order that it allows."""
 
+import sqlite3
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from amessage.errors import AMessageError
+from amessage.errors import OverBudget
 from amessage.protocol.amounts import sol
 from amessage.store.database import Database
 
 DAY_SECONDS = 86_400
 PERIOD_SECONDS = 600
 EVERYONE = ""
+_HELD_PAST_ITS_DAY = """
+    reservations INDEXED BY reservations_held
+    WHERE held_until IS NOT NULL AND NOT closed AND held_until > :now AND period < :first_period
+"""
 
 
 @dataclass(frozen=True)
@@ -17,6 +23,14 @@ class Limits:
     day_lamports: int
     peer_lamports: int
     """To one address, in a day."""
+
+
+class Cost(NamedTuple):
+    """What an order counts against the budgets for one peer."""
+
+    lamports: int
+    """Paid or deposited, with an escrow's rent. It stops counting if it comes back."""
+    fee_lamports: int
 
 
 MAINNET_LIMITS = Limits(10**8, 10**9, 5 * 10**8)
@@ -28,26 +42,60 @@ def limits(journal: Database, defaults: Limits) -> Limits:
     return Limits(**{name: chosen.get(name, default) for name, default in vars(defaults).items()})
 
 
-def _first_period(now: float) -> int:
+def _window(now: float) -> dict[str, float]:
     """A period counts until all of it is a day old."""
-    return int(now - DAY_SECONDS) // PERIOD_SECONDS
+    return {"now": now, "first_period": int(now - DAY_SECONDS) // PERIOD_SECONDS}
 
 
 def spent(journal: Database, peer: str, now: float) -> int:
-    query = "SELECT sum(lamports) FROM spending WHERE peer = ? AND period >= ?"
-    return int(journal.value(query, [peer, _first_period(now)]) or 0)
+    """The last day's spending, and older deposits that are still held."""
+    query = f"""
+        SELECT (SELECT coalesce(sum(lamports), 0) FROM spending WHERE peer = :peer AND period >= :first_period)
+            + (SELECT coalesce(sum(lamports), 0) FROM {_HELD_PAST_ITS_DAY} AND :peer IN (peer, '{EVERYONE}'))
+    """
+    return int(journal.value(query, {"peer": peer, **_window(now)}))
 
 
 def spent_by_peer(journal: Database, now: float) -> dict[str, int]:
-    query = "SELECT peer, sum(lamports) FROM spending WHERE peer != ? AND period >= ? GROUP BY peer"
-    return dict(map(tuple, journal.rows(query, [EVERYONE, _first_period(now)])))
+    query = f"""
+        SELECT peer, sum(lamports) FROM (
+            SELECT peer, lamports FROM spending WHERE peer != '{EVERYONE}' AND period >= :first_period
+            UNION ALL SELECT peer, lamports FROM {_HELD_PAST_ITS_DAY}
+        ) GROUP BY peer
+    """
+    return dict(map(tuple, journal.rows(query, _window(now))))
 
 
-def reserve(journal: Database, order: int, outlay: dict[str, int], fees: dict[str, int], now: float) -> None:
+def check(journal: Database, allowed: Limits, orders: list[dict[str, int]], now: float) -> None:
+    """Raise unless all these fit together. Each has its lamports by peer."""
+
+    def require(option: str, scope: str, lamports: int, limit: int) -> None:
+        if lamports > limit:
+            raise OverBudget(
+                f"This would bring spending {scope} to {sol(lamports)} with fees and rent, "
+                f"over the budget of {sol(limit)}.",
+                f"Nothing was sent. To allow it, run `amessage budget --{option} SOL`.",
+            )
+
+    totals = [sum(costs.values()) for costs in orders]
+    if not any(totals):
+        return
+    require("message", "on one message", max(totals), allowed.message_lamports)
+    require("day", "in 24 hours", spent(journal, EVERYONE, now) + sum(totals), allowed.day_lamports)
+    for peer in dict.fromkeys(peer for costs in orders for peer in costs):
+        lamports = sum(costs.get(peer, 0) for costs in orders)
+        require("peer", f"on {peer} in 24 hours", spent(journal, peer, now) + lamports, allowed.peer_lamports)
+
+
+def reserve(journal: Database, order: int, costs: dict[str, Cost], now: float, held_until: int | None = None) -> None:
     period = int(now) // PERIOD_SECONDS
-    for peer, lamports in outlay.items():
-        journal.run("INSERT OR REPLACE INTO reservations VALUES (?, ?, ?, ?)", [order, peer, lamports, period])
-        _add(journal, peer, period, lamports + fees.get(peer, 0))
+    outlasts_its_day = held_until is not None and held_until > now + DAY_SECONDS
+    for peer, cost in costs.items():
+        journal.run(
+            "INSERT INTO reservations (in_order, peer, lamports, period, held_until) VALUES (?, ?, ?, ?, ?)",
+            [order, peer, cost.lamports, period, held_until if outlasts_its_day else None],
+        )
+        _add(journal, peer, period, sum(cost))
 
 
 def give_back(journal: Database, order: int) -> None:
@@ -59,30 +107,71 @@ def give_back(journal: Database, order: int) -> None:
 
 def reserve_again(journal: Database, allowed: Limits, order: int, now: float) -> None:
     query = "SELECT peer, lamports FROM reservations WHERE in_order = ? AND period IS NULL"
-    if outlay := dict(map(tuple, journal.rows(query, [order]))):
-        check(journal, allowed, outlay, now)
-        reserve(journal, order, outlay, {}, now)
+    outlay = dict(map(tuple, journal.rows(query, [order])))
+    check(journal, allowed, [outlay], now)
+    period = int(now) // PERIOD_SECONDS
+    journal.run("UPDATE reservations SET period = ? WHERE in_order = ? AND period IS NULL", [period, order])
+    for peer, lamports in outlay.items():
+        _add(journal, peer, period, lamports)
+
+
+def open_reservations(journal: Database, now: float) -> list[sqlite3.Row]:
+    """Money that was sent, still counts in full, and may have come back since."""
+    query = f"""
+        SELECT r.*, signer, id FROM (
+            SELECT * FROM reservations WHERE lamports > 0 AND NOT closed AND period >= :first_period
+            UNION ALL SELECT * FROM {_HELD_PAST_ITS_DAY}
+        ) r JOIN orders ON seq = in_order WHERE state = 'sent'
+    """
+    return journal.rows(query, _window(now))
+
+
+def close_reservation(journal: Database, reservation: sqlite3.Row, charged_lamports: int) -> None:
+    """Its deal has closed, so only the charge still counts."""
+    order, peer = reservation["in_order"], reservation["peer"]
+    query = "UPDATE reservations SET closed = 1, lamports = ? WHERE in_order = ? AND peer = ? AND NOT closed"
+    if journal.run(query, [charged_lamports, order, peer]).rowcount:
+        _add(journal, peer, reservation["period"], charged_lamports - reservation["lamports"])
+
+
+def uncounted_rent(journal: Database, accounts: dict[str, int], now: float) -> dict[str, int]:
+    """For each account, what its rent exceeds the amount that already counts by."""
+    query = "SELECT lamports FROM rents WHERE account = :account AND period >= :first_period"
+    counted = {account: journal.value(query, {"account": account, **_window(now)}) or 0 for account in accounts}
+    return {
+        account: lamports - counted[account] for account, lamports in accounts.items() if lamports > counted[account]
+    }
+
+
+def reserve_rent(journal: Database, order: int, peer: str, accounts: dict[str, int], now: float) -> None:
+    journal.run("DELETE FROM rents WHERE period < :first_period", _window(now))
+    for account in uncounted_rent(journal, accounts, now):
+        release_rent(journal, account)
+        values = account, order, peer, accounts[account], int(now) // PERIOD_SECONDS
+        journal.run("INSERT INTO rents (account, in_order, peer, lamports, period) VALUES (?, ?, ?, ?, ?)", values)
+        _add(journal, peer, values[-1], accounts[account])
+
+
+def rented_accounts(journal: Database, now: float) -> dict[str, int]:
+    """Those whose rent counts, each with the order that paid it. One whose order is on its way is left out."""
+    query = """
+        SELECT account, in_order FROM rents JOIN orders ON seq = in_order
+        WHERE period >= :first_period AND state NOT IN ('pending', 'unknown')
+    """
+    return dict(map(tuple, journal.rows(query, _window(now))))
+
+
+def release_rent(journal: Database, account: str, order: int | None = None) -> None:
+    """With `order`, only if no later one has paid for the account since."""
+    query = "DELETE FROM rents WHERE account = ? AND coalesce(in_order = ?, 1) RETURNING peer, period, lamports"
+    for peer, period, lamports in journal.rows(query, [account, order]):
+        _add(journal, peer, period, -lamports)
 
 
 def _add(journal: Database, peer: str, period: int, lamports: int) -> None:
-    query = "INSERT INTO spending VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET lamports = lamports + excluded.lamports"
+    query = """
+        INSERT INTO spending (peer, period, lamports) VALUES (?, ?, ?)
+        ON CONFLICT DO UPDATE SET lamports = lamports + excluded.lamports
+    """
     for name in peer, EVERYONE:
         journal.run(query, [name, period, lamports])
-
-
-def check(journal: Database, allowed: Limits, costs: dict[str, int], now: float) -> None:
-    """`costs` are in lamports, by peer."""
-
-    def require(option: str, scope: str, lamports: int, limit: int) -> None:
-        if lamports > limit:
-            raise AMessageError(
-                "over_budget",
-                f"This would bring spending {scope} to {sol(lamports)} with fees, over the budget of {sol(limit)}.",
-                f"Nothing was sent. To allow it, run `amessage budget --{option} SOL`.",
-            )
-
-    cost = sum(costs.values())
-    require("message", "on one message", cost, allowed.message_lamports)
-    require("day", "in 24 hours", spent(journal, EVERYONE, now) + cost, allowed.day_lamports)
-    for peer, lamports in costs.items():
-        require("peer", f"on {peer} in 24 hours", spent(journal, peer, now) + lamports, allowed.peer_lamports)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection
+from contextlib import AbstractContextManager
 from typing import Any
 
 from msgspec import Struct
@@ -31,8 +32,17 @@ class Decision(Struct, frozen=True):
 
 
 class Jobs:
+    """One provider's queue."""
+
     def __init__(self, journal: Journal, provider: str) -> None:
         self._journal, self._provider = journal, provider
+
+    def together(self) -> AbstractContextManager[None]:
+        """Makes one write of the steps that are taken inside it."""
+        return self._journal.before_signing()
+
+    def has_any(self) -> bool:
+        return bool(self._journal.value("SELECT 1 FROM jobs WHERE provider = ? LIMIT 1", [self._provider]))
 
     def state(self, message: str) -> str | None:
         query = "SELECT state FROM jobs WHERE provider = ? AND message = ?"
@@ -41,7 +51,9 @@ class Jobs:
 
     def add(self, message: str, rank: int, start_by: int | None, held_lamports: int, sure: bool) -> None:
         self._journal.run(
-            "INSERT OR IGNORE INTO jobs VALUES (NULL, ?, ?, 'waiting', ?, ?, ?, ?, 0, 0, NULL)",
+            "INSERT OR IGNORE INTO jobs "
+            "(provider, message, state, rank, start_by, held_lamports, sure, starts, retry_at) "
+            "VALUES (?, ?, 'waiting', ?, ?, ?, ?, 0, 0)",
             [self._provider, message, rank, start_by, held_lamports, sure],
         )
 
@@ -84,10 +96,9 @@ class Jobs:
     def wake_all(self) -> None:
         self._journal.run("UPDATE jobs SET retry_at = 0 WHERE provider = ? AND state != 'done'", [self._provider])
 
-    def held(self) -> dict[str, int]:
-        """The payments that may still have to go back, by request."""
-        query = "SELECT message, held_lamports FROM jobs WHERE provider = ? AND state != 'done' AND held_lamports"
-        return dict(map(tuple, self._journal.rows(query, [self._provider])))
+    def unfinished(self) -> list[str]:
+        query = "SELECT message FROM jobs WHERE provider = ? AND state != 'done'"
+        return [message for (message,) in self._journal.rows(query, [self._provider])]
 
     def _select(self, condition: str, order: str, busy: Collection[str], now: float, limit: int) -> list[str]:
         query = f"""

@@ -85,7 +85,8 @@ async def waiting(session: Session, inbox: Inbox) -> list[Waiting]:
     link, me, found = await session.link(), session.address, []
     for message_id in inbound.waiting_strangers(link, session.home, inbox):
         if message := queries.by_id(link.index, me, message_id):
-            found.append(Waiting(message.id, message.sender, message.worth_lamports, "It is from a stranger."))
+            offered = message.deal.offered if message.deal and message.opens_deal else message.paid_lamports
+            found.append(Waiting(message.id, message.sender, offered, "It is from a stranger."))
     for path in inbox.folder.message_files():
         with suppress(AMessageError):  # `aea check` reports what is invalid.
             file = MessageFile(inbox.folder, path)

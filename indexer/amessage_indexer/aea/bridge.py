@@ -4,6 +4,7 @@ import time
 from collections.abc import Coroutine
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from amessage.engine.connection import Link
@@ -44,7 +45,7 @@ class Bridge:
                 status.strangers = self._strangers(link, inbox)
                 if due := self.outbound.due(inbox):
                     sender = self._session.acting_as(Identity(inbox.key_name, home.keys.load(inbox.key_name)))
-                    sending = self.outbound.send_all(sender, inbox, due)
+                    sending = self._send(sender, inbox, due)
         except StoreError:
             raise
         except (AMessageError, OSError) as error:
@@ -57,6 +58,14 @@ class Bridge:
 
     def stop(self) -> None:
         self._publish(replace(self._status, running=False))
+
+    async def _send(self, sender: Session, inbox: Inbox, paths: list[Path]) -> None:
+        try:
+            await self.outbound.send_all(sender, inbox, paths)
+        except StoreError:
+            raise
+        except (AMessageError, OSError) as error:
+            self._session.notice(f"Mail is held up: {error}")
 
     def _strangers(self, link: Link, inbox: Inbox) -> int:
         last_seq = link.index.last_seq()

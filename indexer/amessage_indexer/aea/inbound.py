@@ -12,6 +12,7 @@ from amessage.store.home import Home
 from amessage.store.index import conversations, queries
 from amessage.store.index.models import Message
 from amessage.store.index.selecting import Selection
+from amessage.store.journal.deliveries import Deliveries, Delivery
 from amessage_indexer.aea.inbox import Inbox
 from amessage_indexer.aea.letter import Letter, render
 
@@ -48,18 +49,18 @@ def waiting_strangers(link: Link, home: Home, inbox: Inbox) -> list[str]:
 
 
 def was_delivered(link: Link, inbox: Inbox, message_id: str, *, as_a_file: bool = False) -> bool:
-    query = "SELECT file FROM deliveries WHERE inbox = ? AND message = ?"
-    name = link.journal.value(query, [str(inbox.folder.path), message_id])
+    name = Deliveries(link.journal, inbox.folder.path).file_of(message_id)
     return bool(name) if as_a_file else name is not None
 
 
 def dismiss(link: Link, inbox: Inbox, message_id: str) -> None:
-    link.journal.run("INSERT OR IGNORE INTO deliveries VALUES (?, ?, '', 1)", [str(inbox.folder.path), message_id])
+    Deliveries(link.journal, inbox.folder.path).add([Delivery(message_id, "", done=True)])
 
 
 def write(link: Link, inbox: Inbox, messages: list[Message]) -> int:
     """Stage each file under a hidden name, record that, then rename it. A rename happens at most once."""
     journal, folder = link.journal, inbox.folder.path
+    record = Deliveries(journal, folder)
     with file_errors("write to", folder), FileLock(journal.path.with_name("aea.lock"), mode=0o600):
         staged = []
         for message in messages:
@@ -69,16 +70,15 @@ def write(link: Link, inbox: Inbox, messages: list[Message]) -> int:
             if not was_delivered(link, inbox, message.id):
                 if not shows:
                     _stage(link, inbox, letter)
-                staged.append((str(folder), message.id, letter.file_name, shows))
-        with journal.writing():
-            journal.run_many("INSERT INTO deliveries VALUES (?, ?, ?, ?)", staged)
-        unfinished = journal.rows("SELECT file FROM deliveries WHERE inbox = ? AND NOT done", [str(folder)])
-        for (name,) in unfinished:
+                staged.append(Delivery(message.id, letter.file_name, done=shows))
+        record.add(staged)
+        unfinished = record.unfinished()
+        for name in unfinished:
             if (hidden := folder / f".{name}").exists():
                 hidden.rename(folder / name)
                 inbox.folder.log(f"[RECEIVE] {name}")
         sync_folder(folder)
-        journal.run("UPDATE deliveries SET done = 1 WHERE inbox = ? AND NOT done", [str(folder)])
+        record.finish()
     return len(unfinished)
 
 

@@ -14,7 +14,6 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from amessage.protocol.amounts import Sol
 from amessage.protocol.canonical import Json
 from amessage.protocol.envelope import ANSWERS
 from amessage.protocol.text import one_line, printable
@@ -24,8 +23,7 @@ from amessage_indexer.aea.document import OWN_FIELDS, Document, Invalid
 PRIORITY_NAMES = {1: "low", 2: "low", 3: "normal", 4: "high", 5: "urgent"}
 QUESTIONS = ("QUERY", "CHAT_QUERY")
 SHORTEST_BODY = 5  # Upstream's validator refuses less.
-PROOF_FIELDS = ("id", "sender", "paid_lamports", "price", "deadline", "escrow", "transaction", "remote")
-LATEST_TIME = 2**37
+PROOF_FIELDS = ("id", "sender", "paid_lamports", "price", "deadline", "deal", "escrow", "transaction", "remote")
 _IDENTIFIER = re.compile(r"[A-Za-z0-9_.:-]{1,100}")
 _FILE_NAME = re.compile(r"message-[A-Za-z0-9_.:-]{1,200}\.json")
 _PATH_FIELDS = ("context", "repo_path", "repository")
@@ -125,15 +123,16 @@ def _own_fields(kind: str, letter: Letter, text: str, parent: Letter | None) -> 
 
 def _proof(letter: Letter) -> Json:
     message = letter.message
-    deadline = message.escrow.deadline if message.escrow else message.compensation.get("deadline")
-    priced = message.type == "request" and message.worth_lamports > 0
+    deal = message.deal
+    priced = deal if deal and deal.offered and message.opens_deal else None
     carried = ("aea", "file") if letter.original.fields else ()
     return {
         "id": message.id,
         "sender": message.sender,
         "paid_lamports": message.paid_lamports,
-        "price": f"{'up to ' * message.dynamic}{Sol.from_lamports(message.worth_lamports)} SOL" if priced else None,
-        "deadline": stamp(deadline) if priced and isinstance(deadline, int) and 0 < deadline < LATEST_TIME else None,
+        "price": priced and f"{'up to ' if priced.is_dynamic else ''}{priced.money(priced.offered).with_symbol}",
+        "deadline": stamp(priced.deadline) if priced and priced.deadline else None,
+        "deal": deal and deal.to_json(),
         "escrow": message.escrow and message.escrow.to_json(),
         "transaction": message.transactions[-1],
         "remote": {

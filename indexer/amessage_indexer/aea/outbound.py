@@ -9,12 +9,11 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from amessage.engine import orders
 from amessage.engine.connection import Link
 from amessage.engine.session import Session
 from amessage.errors import AMessageError
 from amessage.mail.post import post
-from amessage.mail.reply import awaits_charge, plan_reply
+from amessage.mail.reply import plan_reply
 from amessage.mail.send import plan_send
 from amessage.money import gate
 from amessage.protocol.envelope import local_id
@@ -132,8 +131,7 @@ async def send(session: Session, inbox: Inbox, file: MessageFile) -> None:
     link, key = await session.link(), f"aea-{file.key}"
     placed = link.journal.find(session.address, local_id(session.address, key))
     if placed is not None and link.journal.entries([placed])[0].state in ("pending", "unknown", "sent"):
-        gate.require_consent(session, link)
-        await orders.carry_out(session, placed)  # As it was first planned, whatever has arrived since.
+        await gate.resume(session, placed)  # As it was first planned, whatever has arrived since.
     else:
         wanted = outgoing.read(link, inbox, file)
         if wanted.concern and not link.journal.setting(approval(inbox, file, wanted)):
@@ -155,7 +153,7 @@ async def _plan(session: Session, link: Link, wanted: Outgoing, name: str, key: 
     settles, pays = wanted.charge is not None or wanted.reject, bool(wanted.pay or wanted.max_price)
     if parent and wanted.recipients == [parent.sender] and (settles or (document.kind == "response" and not pays)):
         # Only a reply with a charge ends a request that holds a deposit.
-        kind = None if settles or not awaits_charge(link.index, session.address, parent) else "update"
+        kind = "update" if not settles and parent.deal and parent.deal.needs_charge else None
         return await plan_reply(
             session, parent, text, type=kind, charge=wanted.charge, reject=wanted.reject, wire="packed", **options
         )

@@ -12,6 +12,7 @@ from amessage.engine.connection import Link
 from amessage.errors import AMessageError
 from amessage.protocol.amounts import Sol
 from amessage.protocol.canonical import Json
+from amessage.protocol.deals import State
 from amessage.protocol.leaks import secret_in
 from amessage.protocol.text import one_line
 from amessage.store.index import queries
@@ -23,6 +24,9 @@ from amessage_indexer.aea.inbox import Inbox
 from amessage_indexer.aea.letter import PROOF_FIELDS
 
 MONEY_FIELDS = ("pay", "max", "deadline", "charge", "reject")
+UNPAID_WORK = (
+    'answers a request that came with a deposit, but has no "charge" in metadata.amessage, so the work would go unpaid'
+)
 DEFAULT_DEADLINE = "1d"
 RECENT_MESSAGES = 300
 _DELIVERED_NAME = re.compile(r"-(\w{20})\.json$")
@@ -47,9 +51,19 @@ class Outgoing:
             self.pay
             and f"pays {self.pay} SOL to {'each of ' * (len(self.recipients) > 1)}{', '.join(self.recipients)}",
             self.max_price and f"deposits {self.max_price} SOL for {self.recipients[0]}",
+            self._gives_work_away and UNPAID_WORK,
             (secret := secret_in(self.document.fields)) and f"seems to hold {secret}",
         ]
         return " and ".join(str(each) for each in concerns if each) or None
+
+    @property
+    def _gives_work_away(self) -> bool:
+        """Whether it answers a request with a dynamic price that nothing has answered yet, and charges nothing."""
+        deal = self.parent.deal if self.parent and self.parent.opens_deal else None
+        if deal is None or deal.buyer not in self.recipients or self.charge is not None or self.reject:
+            return False
+        is_unpaid = deal.needs_charge or deal.state is State.EXPIRED
+        return is_unpaid and self.document.kind not in ("question", "update")
 
 
 def read(link: Link, inbox: Inbox, file: MessageFile) -> Outgoing:

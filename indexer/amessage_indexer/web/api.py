@@ -21,7 +21,7 @@ from amessage.money import wallet
 from amessage.protocol.canonical import Json
 from amessage.protocol.escrow import State
 from amessage.protocol.text import one_line
-from amessage.store.index import LAST, Index, accounts, conversations, escrows, queries, selecting
+from amessage.store.index import LAST, Index, accounts, conversations, deals, escrows, queries, selecting
 from amessage.store.index.accounts import Books, Flows, Period
 from amessage.store.index.models import Escrow, Message, harmless_name
 from amessage.store.index.selecting import Selection
@@ -51,6 +51,7 @@ class Api:
             "messages/{id}": self._message,
             "messages/{id}/thread": self._thread,
             r"messages/{id}/attachments/{number:\d{1,6}}": self._attachment,
+            "deals": self._deals,
             "escrows": self._escrows,
             "services": self._services,
             "activity": self._activity,
@@ -118,6 +119,16 @@ class Api:
         counted = ({**self.shown(each), "replies": conversations.count_replies(self._index, each)} for each in page)
         return _listing(request, counted, next_cursor=cursor, of=selection.owners[0])
 
+    async def _deals(self, request: web.Request) -> web.Response:
+        selection = self.selection(request)
+        if selection.words is not None:
+            raise UsageError("bad_parameter", "Deals cannot be searched.", "Leave out `q`.")
+        found = list(deals.select(self._index, selection))
+        page = found if selection.after is not None else found[::-1]
+        is_full = len({deal.seq for deal in page}) == selection.limit
+        cursor = str(page[-1].seq) if is_full else None
+        return json_response({"deals": [deal.to_json() for deal in page], "next_cursor": cursor})
+
     def _named(self, request: web.Request) -> Message:
         if found := queries.find(self._index, self._viewer(request), request.match_info["id"]):
             return found
@@ -128,8 +139,7 @@ class Api:
         proof = queries.proof(self._index, message)
         for each in proof["transactions"]:
             each["explorer_url"] = self._session.explorer_url(each["signature"])
-        owed_lamports = sum(debt.lamports for debt in conversations.debts_of(self._index, message))
-        return json_response({**self._in_full(message), "owed_lamports": owed_lamports, "proof": proof})
+        return json_response({**self._in_full(message), "owed_lamports": message.owed_lamports, "proof": proof})
 
     async def _thread(self, request: web.Request) -> web.Response:
         viewer, limit = self._viewer(request), whole_number(request.query, "limit", PAGE_SIZES[-1], PAGE_SIZES)

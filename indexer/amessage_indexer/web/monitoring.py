@@ -13,6 +13,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from amessage.chain.endpoints import cluster_name
 from amessage.engine.adverts import LOOKBACK_SLOTS
+from amessage.engine.supervisor import alongside
 from amessage.errors import AMessageError
 from amessage.protocol.canonical import Json
 from amessage.protocol.envelope import topic_address
@@ -56,11 +57,8 @@ class Monitor:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        task = asyncio.create_task(self._follow_the_clock())
-        try:
+        async with alongside(self._follow_the_clock()):
             yield
-        finally:
-            task.cancel()
 
     async def _follow_the_clock(self) -> NoReturn:
         """Requests never reach the node: countdowns and the list of services go by what this has learnt."""
@@ -88,7 +86,7 @@ class Monitor:
                 "lag_seconds": round(time.time() - link.follower.read_at, 1),
                 "lag_slots": link.node.seen_slot - link.follower.read_slot,
             }
-        listed = link.index.value("SELECT max(seq) FROM transactions")
+        listed = link.index.last_transaction_seq()
         trouble = link.follower.trouble or daemon.rota.trouble
         lag_seconds = shown["lag_seconds"] if own else 0
         return {

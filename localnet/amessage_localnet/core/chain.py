@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from hashlib import sha256
+from itertools import islice
 from pathlib import Path
 from types import MappingProxyType
 
@@ -83,7 +84,8 @@ class Chain:
         if self.ledger.last_slot() is None:
             self.ledger.append(Block(0, int(clock()), [], {}))
         self.slot = self.ledger.last_slot() or 0
-        recent = range(max(self.slot - SLOT_HASHES + 1, 0), self.slot + 1)
+        # A new chain starts with blockhashes of every age, as a cluster has them.
+        recent = range(self.slot - SLOT_HASHES + 1, self.slot + 1)
         self._slot_of = {self.blockhash_of(slot): slot for slot in recent}
         self.produce_slot()  # A program cannot be called in the slot it was installed in.
 
@@ -158,7 +160,8 @@ class Chain:
         unix_time = max(int(self._clock()), self.ledger.block_time(self.slot) or 0)
         epoch_start = self.ledger.block_time(EPOCHS.get_first_slot_in_epoch(EPOCHS.get_epoch(slot)))
         self._runtime.enter_slot(slot, unix_time, unix_time if epoch_start is None else epoch_start)
-        self._runtime.svm.set_slot_hashes([(each, blockhash) for blockhash, each in reversed(self._slot_of.items())])
+        recent = reversed(self._slot_of.items())
+        self._runtime.svm.set_slot_hashes([(each, blockhash) for blockhash, each in recent if each >= 0])
 
         executions = self._execute_queue()
         changes = {key: account for each in executions for key, account in each.changes.items()}
@@ -166,8 +169,8 @@ class Chain:
         self.ledger.append(block)
         self.recent_prices.append(_prices(block))
         self.slot = self._slot_of[self.blockhash_of(slot)] = slot
-        if slot >= SLOT_HASHES:
-            del self._slot_of[self.blockhash_of(slot - SLOT_HASHES)]
+        del self._slot_of[self.blockhash_of(slot - SLOT_HASHES)]
+        self._runtime.list_blockhashes(islice(reversed(self._slot_of), BLOCKHASH_LIFETIME_SLOTS))
         return block
 
     def _execute_queue(self) -> list[Execution]:

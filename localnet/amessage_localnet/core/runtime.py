@@ -6,7 +6,7 @@ slot that a new program must wait, and the cost of Memo v3.
 """
 
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import compress
 
 import msgspec
@@ -17,13 +17,22 @@ from solders.address_lookup_table_account import LOOKUP_TABLE_META_SIZE
 from solders.clock import Clock
 from solders.compute_budget import ID as COMPUTE_BUDGET_PROGRAM
 from solders.compute_budget import ComputeBudget
+from solders.hash import Hash
 from solders.litesvm import LiteSVM
 from solders.message import MessageAddressTableLookup, MessageV0
 from solders.pubkey import Pubkey
+from solders.sysvar import RECENT_BLOCKHASHES
 from solders.transaction import VersionedTransaction
 from solders.transaction_metadata import FailedTransactionMetadata, SimulateResult
 
-from amessage_localnet.core.budget import U64_MAX, Budget, budget_from_instructions, budget_of, fee_lamports
+from amessage_localnet.core.budget import (
+    LAMPORTS_PER_SIGNATURE,
+    U64_MAX,
+    Budget,
+    budget_from_instructions,
+    budget_of,
+    fee_lamports,
+)
 from amessage_localnet.core.failures import (
     Malformed,
     Refused,
@@ -43,6 +52,8 @@ ACCOUNT_OVERHEAD_BYTES = 64
 LOOKUP_TABLE_LOADED_BYTES = 8_248
 # A tag, the slot it was deactivated in, the slot it last grew in, and its length before that.
 _LOOKUP_TABLE = struct.Struct("<IQQB")
+_SIGNATURE_FEE = LAMPORTS_PER_SIGNATURE.to_bytes(8, "little")
+_SYSVAR_OWNER = Pubkey.from_string("Sysvar1111111111111111111111111111111111111")
 
 
 class _Failure(msgspec.Struct):
@@ -59,6 +70,12 @@ class Runtime:
         self._slot = slot
         epoch, schedule_epoch = EPOCHS.get_epoch(slot), EPOCHS.get_leader_schedule_epoch(slot)
         self.svm.set_clock(Clock(slot, epoch_start_unix_time, epoch, schedule_epoch, unix_time))
+
+    def list_blockhashes(self, newest_first: Iterable[Hash]) -> None:
+        """Keep the RecentBlockhashes sysvar, in which LiteSVM has only its own latest."""
+        entries = [bytes(blockhash) + _SIGNATURE_FEE for blockhash in newest_first]
+        data = len(entries).to_bytes(8, "little") + b"".join(entries)
+        self.svm.set_account(RECENT_BLOCKHASHES, Account(RENT.minimum_balance(len(data)), data, _SYSVAR_OWNER))
 
     def store(self, accounts: Mapping[Pubkey, Account]) -> None:
         # Storing a program compiles it, so the account that holds its code must be in place first.

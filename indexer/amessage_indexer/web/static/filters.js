@@ -4,7 +4,14 @@ import { h } from "./dom.js";
 
 const CHOICES = {
   direction: { "": "Sent and received", sent: "Sent", received: "Received" },
-  status: { "": "Any status", unanswered: "Unanswered", answered: "Answered", refunded: "Refunded" },
+  status: {
+    "": "Any status",
+    unanswered: "Unanswered",
+    answered: "Answered",
+    declined: "Declined",
+    refunded: "Refunded",
+    taken: "Taken",
+  },
 };
 const FIELDS = {
   peer: ["Peer", "name or address"],

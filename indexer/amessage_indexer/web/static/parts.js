@@ -6,7 +6,15 @@ import { h } from "./dom.js";
 import { foreignLine } from "./foreign.js";
 import { counted, fullTime, shortened, shortTime, sol } from "./format.js";
 
-const TONES = { answered: "good", settled: "good", released: "good", open: "warn", delivered: "warn", disputed: "bad" };
+const TONES = {
+  answered: "good",
+  settled: "good",
+  released: "good",
+  open: "warn",
+  delivered: "warn",
+  disputed: "bad",
+  taken: "bad",
+};
 const AT_EXPIRY = { open: "until refund", delivered: "until release", disputed: "until a split" };
 
 /** Filled and round, for what the indexer has established. A sender's words never get this shape. */
@@ -79,6 +87,23 @@ export function escrowMoney({ state, max_lamports: most, charged_lamports: charg
   return h("span", charged > 0 && [amount(charged), " charged, "], amount(refunded), " returned");
 }
 
+/** What has become of a deal's money. */
+export function dealMoney(deal) {
+  const named = ["charged", "returned", "held"].filter((name) => deal[name] > 0);
+  return h("span", named.map((name, at) => [at > 0 && ", ", amount(deal[name]), ` ${name}`]));
+}
+
+/** A request's money is its deal's, since some of what it paid may have gone back. */
+function dealFigure(deal) {
+  if (deal.held > 0) return h("span.quiet", `${sol(deal.held)} held`);
+  if (deal.charged === 0 || (deal.state === "declined" && deal.returned > deal.charged)) {
+    return h("span.quiet", `${sol(deal.returned)} returned`);
+  }
+  if (deal.returned > 0) return h("span.quiet", `${sol(deal.charged)} charged`);
+  const [kind, sign] = deal.buyer === viewer() ? ["spent", "−"] : ["earned", "+"];
+  return h(`span.amount.${kind}`, sign, sol(deal.charged));
+}
+
 function escrowFigure(escrow) {
   if (escrow.state in AT_EXPIRY) return `${sol(escrow.max_lamports)} held`;
   if (escrow.charged_lamports > 0) return `${sol(escrow.charged_lamports)} charged`;
@@ -87,9 +112,10 @@ function escrowFigure(escrow) {
 
 /** A message as a row of a list. */
 export function summary(message, href) {
-  const { escrow, replies } = message;
+  const { deal, escrow, replies } = message;
   const state = escrow?.expires_at ? [escrowBadge(escrow), countdown(escrow.expires_at)] : provenStatus(message);
-  const money = payment(message) || (escrow && h("span.quiet", escrowFigure(escrow)));
+  const opensDeal = deal?.id === message.id && deal.offered > 0;
+  const money = opensDeal ? dealFigure(deal) : payment(message) || (escrow && h("span.quiet", escrowFigure(escrow)));
   const answers = replies > 0 && h("span.quiet", counted(replies, "reply", "replies"));
   return h(
     "a.summary",

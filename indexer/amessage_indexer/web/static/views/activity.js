@@ -10,6 +10,7 @@ import { href } from "../routes.js";
 
 const PERIODS = ["7", "30", "90", "365"];
 const FLOWS = { earned: "Earned", spent: "Spent", fee: "Fees", refunded: "Came back" };
+const SEALED = { sealed_in: "Sealed mail, in", sealed_out: "Sealed mail, out" };
 
 const hasAny = (day, flows) => flows.some((flow) => day[`${flow}_lamports`] !== 0);
 
@@ -17,6 +18,9 @@ function totals({ total, held_lamports: held }) {
   const figure = (name, label, lamports) =>
     h(`div.card.total.${name}`, h("dt", label), h("dd", decimalSol(lamports), h("span.quiet", " SOL")));
   const flows = Object.entries(FLOWS).map(([name, label]) => figure(name, label, total[`${name}_lamports`]));
+  // Mail that this home cannot read may be a price or a refund, so it counts as neither earned nor spent.
+  const sealed = Object.entries(SEALED).filter(([name]) => total[`${name}_lamports`] > 0);
+  flows.push(...sealed.map(([name, label]) => figure(name, label, total[`${name}_lamports`])));
   return h("dl.totals", flows, figure("held", "In escrow now", held));
 }
 

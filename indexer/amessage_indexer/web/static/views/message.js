@@ -19,7 +19,7 @@ const SOURCES = {
 const title = (words, remark) => h("header", h("h2", words), h("p.quiet", remark));
 
 function provenFacts(message) {
-  const { escrow, acknowledged_by: acknowledgers } = message;
+  const { deal, escrow, acknowledged_by: acknowledgers } = message;
   const payments = Object.entries(message.payments).filter(([, lamports]) => lamports > 0);
   const paid = payments.map(([payee, lamports]) => h("div", amount(lamports), " to ", who(payee)));
   const landed = message.block_time ? fullTime(message.block_time) : "Just now";
@@ -31,6 +31,7 @@ function provenFacts(message) {
       Landed: `${landed}, in slot ${number(message.slot)}`,
       Status: parts.provenStatus(message),
       Paid: paid.length ? paid : "Nothing with the message",
+      Deal: deal?.offered > 0 && h("div.tags", parts.badge(deal.state), parts.dealMoney(deal)),
       Escrow: escrow && [
         h("div.tags", parts.badge(escrow.state), parts.escrowMoney(escrow), parts.expiry(escrow)),
         h("span.address.whole", escrow.address),

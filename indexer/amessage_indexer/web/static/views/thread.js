@@ -6,13 +6,14 @@ import { h } from "../dom.js";
 import { foreignBlock } from "../foreign.js";
 import { counted, sol } from "../format.js";
 import { pages } from "../pages.js";
-import { badge, claim, escrowBadge, escrowMoney, expiry, parties, payment, provenStatus, when } from "../parts.js";
+import { badge, claim, dealMoney, escrowBadge, escrowMoney, expiry } from "../parts.js";
+import { parties, payment, provenStatus, when } from "../parts.js";
 import { href } from "../routes.js";
 
 const NAMED_FILES = 5;
 
 function proven(message) {
-  const { escrow, transactions } = message;
+  const { deal, escrow, transactions } = message;
   const paid = payment(message);
   const carriage = [
     message.encrypted ? "Encrypted" : "Public",
@@ -22,6 +23,8 @@ function proven(message) {
   return h(
     "footer",
     paid && h("div.tags", badge("paid", "good"), paid),
+    // What a request paid is not the whole story once some of it is held or has gone back.
+    paid && deal?.id === message.id && deal.charged < deal.offered && h("div.tags", dealMoney(deal)),
     escrow && h("div.tags", escrowBadge(escrow), escrowMoney(escrow), expiry(escrow)),
     h("div.line.small", h("span.quiet", carriage.join(" · ")), h("a", { href: href("message", message.id) }, "Proof")),
   );

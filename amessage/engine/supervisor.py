@@ -1,0 +1,59 @@
+"""Every background task has one owner, which hears of its failure."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager
+from typing import Any
+
+Work = Coroutine[Any, Any, object]
+
+
+@asynccontextmanager
+async def alongside(*works: Work) -> AsyncIterator[asyncio.TaskGroup]:
+    """Run these for as long as the block does. If one fails, the block is cancelled and that error is raised.
+
+    The block may add tasks to the group. It then waits for those when it ends without an error.
+    """
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(work) for work in works]
+            yield group
+            for task in tasks:
+                task.cancel()
+    except BaseExceptionGroup as failures:
+        first = failures.exceptions[0]
+        raise first from first.__cause__
+
+
+class Supervisor:
+    """Owns tasks that outlive the call which started them."""
+
+    def __init__(self, notice: Callable[[str], None]) -> None:
+        self._notice = notice
+        self._tasks: set[asyncio.Task[object]] = set()
+        self._failure: BaseException | None = None
+
+    def start(self, work: Work) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._ended)
+
+    def check(self) -> None:
+        """Raise the first failure that has not been raised yet."""
+        failure, self._failure = self._failure, None
+        if failure:
+            raise failure
+
+    async def aclose(self) -> None:
+        """Stop every task. A failure that nobody has checked for is raised here."""
+        tasks = list(self._tasks)
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        self.check()
+
+    def _ended(self, task: "asyncio.Task[object]") -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (failure := task.exception()) and self._failure is None:
+            self._failure = failure
+            self._notice(f"A background task has stopped: {str(failure) or type(failure).__name__}")

@@ -1,0 +1,35 @@
+"""Listing deals, and what they leave owed."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from amessage.engine.filters import Filters, selection_for
+from amessage.engine.session import Session
+from amessage.engine.sync import current_index
+from amessage.protocol.canonical import Json
+from amessage.protocol.deals import Deal
+from amessage.store.index import deals as stored
+
+
+@dataclass(frozen=True)
+class Debt:
+    """Money that was handed over on trust, and is neither charged nor returned yet."""
+
+    id: str
+    requester: str
+    provider: str
+    lamports: int
+
+    def to_json(self) -> Json:
+        return dict(vars(self))
+
+
+async def listed(session: Session, filters: Filters, offline: bool, genesis: str | None) -> Iterator[Deal]:
+    """A ledger is whole unless a limit is given."""
+    selection = selection_for(session, {"limit": 0, **filters})
+    return stored.select(await current_index(session, offline, genesis, selection.owners[0]), selection)
+
+
+async def debts(session: Session, offline: bool) -> list[Debt]:
+    unfinished = stored.unfinished(await current_index(session, offline), session.address)
+    return [Debt(deal.id, deal.buyer, deal.seller, deal.owed) for deal in unfinished if deal.owed]

@@ -1,0 +1,140 @@
+"""Checks of the accounts that an order touches: that ours can afford it, and that each payee can use the money."""
+
+from collections import Counter
+from collections.abc import Sequence
+from difflib import get_close_matches
+from functools import partial
+
+from solders.pubkey import Pubkey
+from solders.system_program import ID as SYSTEM
+
+from amessage.chain.cluster import Features
+from amessage.chain.node import Account
+from amessage.engine.connection import Link
+from amessage.errors import AMessageError, BelowRentMinimum, InsufficientFunds
+from amessage.protocol.amounts import sol
+from amessage.protocol.escrow import State
+from amessage.protocol.records import Draft, Parcel, Transfer
+from amessage.store.home import Home
+from amessage.store.index import Index, escrows
+from amessage.store.journal import Order
+
+AMPLE_FEES = 20_000
+"""With this many fees to spare, an account is not searched for the deposits that it must still pay to close."""
+LIKENESS = 0.9
+"""Two addresses this alike differ in four characters at most, which chance never gives."""
+_TO_PAY_ANYWAY = "Nothing was sent. Check the address, or add --force to pay it anyway."
+
+
+async def check(link: Link, home: Home, planned: Sequence[Order]) -> None:
+    """The chain refuses some of these too, but only at the last transaction, with the chunks already paid for."""
+    planned = [order for order in planned if order.drafts]
+    if not planned:
+        return
+    signer = Pubkey.from_string(planned[0].signer)
+    payments = sum((_payments(order.drafts[-1]) for order in planned), Counter[Pubkey]())
+    chosen = [payee for order in planned for payee in _chosen_payees(order)]
+    addresses = tuple(dict.fromkeys([signer, *payments, *chosen]))
+    features = await link.cluster.features()
+    found = await link.account_reads.get(addresses, partial(link.node.accounts, addresses))
+    accounts = dict(zip(addresses, found, strict=True))
+
+    for payee in chosen:
+        _check_payee(home, payee, accounts[payee])
+    _check_balance(link, features, planned, _lamports(accounts[signer]), payments[signer])
+    for payee, lamports in payments.items():
+        if _lamports(accounts[payee]) + lamports < features.rent_minimum_lamports:
+            raise BelowRentMinimum(
+                f"The recipient's account {payee} is empty, and cannot hold less than the rent minimum of "
+                f"{_in_both_units(features.rent_minimum_lamports)}.",
+                "Nothing was sent. Pay at least that, or have the account funded first.",
+            )
+
+
+def moves_to_pay_for(index: Index, address: str, fee_lamports: int) -> int:
+    """How many transactions this key may still have to send, to get its money out of escrows."""
+    count = 0
+    for escrow in escrows.of_party(index, address, live_only=True, limit=0):
+        if escrow.requester == address:
+            count += _moves_to_close(arbitrated=escrow.arbiter is not None)
+        elif escrow.provider == address:
+            at_stake = escrow.max_lamports if escrow.state is State.OPEN else escrow.charged_lamports
+            count += at_stake > 2 * fee_lamports  # Less is not worth collecting.
+    return count
+
+
+def _moves_to_close(*, arbitrated: bool) -> int:
+    """A refund or a release; or a dispute, and then the split."""
+    return 2 if arbitrated else 1
+
+
+def _check_balance(link: Link, features: Features, planned: Sequence[Order], balance: int, to_self: int) -> None:
+    minimum, total = features.rent_minimum_lamports, sum(order.total_lamports for order in planned)
+    left = balance - total + to_self
+    transactions = sum(len(order.drafts) for order in planned)
+    kept_lamports = _fees_to_keep(link.index, planned, left, features)
+    empties_it = left == 0 and transactions == 1 and not kept_lamports
+    if left < minimum + kept_lamports and not empties_it:
+        for_deposits = f", and {sol(kept_lamports)} for the fees that close its escrows" if kept_lamports else ""
+        source = "" if link.is_mainnet else " with `amessage airdrop 1`"
+        raise InsufficientFunds(
+            f"Your account {planned[0].signer} has too little SOL: it holds {sol(balance)}, this takes {sol(total)}, "
+            f"and it must keep the rent minimum of {_in_both_units(minimum)}{for_deposits}.",
+            f"Nothing was sent. Fund it{source}, or pay less.",
+        )
+
+
+def _fees_to_keep(index: Index, planned: Sequence[Order], left_lamports: int, features: Features) -> int:
+    """Spending must leave the fees that get our deposits back. Collecting and closing may use them."""
+    fee_lamports = features.signature_fee_lamports
+    if left_lamports > features.rent_minimum_lamports + AMPLE_FEES * fee_lamports:
+        return 0
+    if all(order.collects or order.keeps_lamports is not None for order in planned):
+        return 0
+    new_deposits = sum(order.held_until is not None for order in planned)
+    moves = moves_to_pay_for(index, planned[0].signer, fee_lamports) + new_deposits * _moves_to_close(arbitrated=True)
+    return moves * fee_lamports
+
+
+def _chosen_payees(order: Order) -> list[Pubkey]:
+    """Those whose address the user gave. A return goes back to an address that signed."""
+    if order.force or order.keeps_lamports is not None:
+        return []
+    return [Pubkey.from_string(peer) for peer, lamports in order.outlay.items() if lamports]
+
+
+def _check_payee(home: Home, payee: Pubkey, account: Account | None) -> None:
+    if account is not None:
+        if account.owner != SYSTEM:
+            description = (
+                f"{payee} is not a wallet: it belongs to the program {account.owner}, as a token's mint or account "
+                "does. It cannot spend what it is paid."
+            )
+            raise AMessageError("cannot_spend", description, _TO_PAY_ANYWAY)
+        return
+    names = home.names()
+    alike = [] if str(payee) in names else get_close_matches(str(payee), names, n=1, cutoff=LIKENESS)
+    if alike:
+        description = f"{payee} has never been used. Did you mean {names[alike[0]]}, at {alike[0]}?"
+        raise AMessageError("did_you_mean", description, _TO_PAY_ANYWAY)
+    if not payee.is_on_curve():
+        description = f"{payee} has no key and has never been used, so it is a typing error or a new vault."
+        raise AMessageError("unused_address", description, _TO_PAY_ANYWAY)
+
+
+def _payments(draft: Draft) -> Counter[Pubkey]:
+    payments = Counter[Pubkey]()
+    for record in draft.records:
+        if isinstance(record, Parcel):
+            payments.update(dict(zip(record.targets, record.lamports, strict=True)))
+        elif isinstance(record, Transfer):
+            payments[record.payee] += record.lamports
+    return payments
+
+
+def _lamports(account: Account | None) -> int:
+    return account.lamports if account else 0
+
+
+def _in_both_units(lamports: int) -> str:
+    return f"{sol(lamports)} ({lamports} lamports)"

@@ -1,0 +1,58 @@
+"""Recognises a wallet's seed phrase, so that no error repeats one and no agent sends one unasked."""
+
+import re
+from functools import cache
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from mnemonic import Mnemonic
+
+LENGTHS = 12, 15, 18, 21, 24
+VARIED_WORDS = 10
+"""So many different words from the list, in a row, are no accident: it has no `the`, `a`, `of` or `and`."""
+HIDDEN_FROM_WORDS = 8
+"""An error may quote only a part of what was typed."""
+HIDDEN = "(secret words)"
+_WORD = re.compile(r"[a-z_]+")
+_SHORT_WORDS = re.compile(rf"(?:\b[a-z]{{3,8}}\b[\s,.\d]*){{{HIDDEN_FROM_WORDS},}}", re.IGNORECASE)
+
+
+@cache
+def _english() -> "Mnemonic":
+    from mnemonic import Mnemonic
+
+    return Mnemonic("english")
+
+
+@cache
+def _listed() -> frozenset[str]:
+    return frozenset(_english().wordlist)
+
+
+def _runs(text: str) -> list[list[str]]:
+    """Each stretch of words from the list. Numbers and punctuation do not end one, as wallets number their words."""
+    return [list(run) for is_listed, run in groupby(_WORD.findall(text.lower()), _listed().__contains__) if is_listed]
+
+
+def holds_phrase(text: str) -> bool:
+    return any(_is_phrase(run) for run in _runs(text) if len(run) >= min(LENGTHS))
+
+
+def _is_phrase(run: list[str]) -> bool:
+    """A run that repeats a few words is more likely a table, unless it has a phrase's length and checksum."""
+    if len(set(run)) >= VARIED_WORDS:
+        return True
+    endings = (run[-length:] for length in LENGTHS if length <= len(run) <= length + 3)
+    return any(_english().check(" ".join(words)) for words in endings)
+
+
+def without_phrases(text: str) -> str:
+    def hide(match: re.Match[str]) -> str:
+        stretch = match[0]
+        for run in _runs(stretch):
+            if len(run) >= HIDDEN_FROM_WORDS:
+                stretch = re.sub(r"[\s,.\d]*".join(run), HIDDEN, stretch, count=1, flags=re.IGNORECASE)
+        return stretch
+
+    return _SHORT_WORDS.sub(hide, text)

@@ -1,0 +1,58 @@
+"""What a provider needs from whatever brings it requests and takes its answers back."""
+
+from collections.abc import AsyncGenerator
+from typing import NamedTuple, Protocol
+
+from amessage.protocol.canonical import Json
+from amessage.protocol.talk import Offer
+from amessage.store.index.models import Message
+from amessage.store.journal.jobs import Decision
+
+
+class NotYet(Exception):
+    """The job must wait."""
+
+    def __init__(self, seconds: float) -> None:
+        super().__init__(seconds)
+        self.seconds = seconds
+
+
+class Arrival(NamedTuple):
+    """A request that waits for this provider. Its `deal` says what is proven to pay for it."""
+
+    request: Message
+    finish_by: int | None = None
+    """When its answer must be ready, as far as that is known without asking anyone."""
+    is_sure: bool = True
+    """False if an answer could have gone out that the carrier cannot see."""
+
+
+class Carrier(Protocol):
+    """Memos on the chain are one carrier. The runtime knows no more of them than this."""
+
+    fee_lamports: int
+    """What the shortest answer costs to send."""
+
+    def arrivals(self) -> AsyncGenerator[list[Arrival], None]:
+        """What waits now, and then what comes, without end. It may give a request more than once."""
+
+    def request(self, request_id: str) -> Message | None:
+        """A request, with its deal as it stands now."""
+
+    def quote_taken_up(self, request: Message) -> Offer | None:
+        """The quote of ours that a request refers to."""
+
+    async def clock(self) -> int:
+        """The time by which deadlines are judged."""
+
+    async def finish_by(self, request: Message) -> int | None:
+        """When the answer must be ready, to be sure of arriving in time."""
+
+    async def wants_work(self, request: Message) -> bool:
+        """Whether it is still unanswered and funded, and an answer can be sent. May raise `NotYet` or a `Refusal`."""
+
+    async def update(self, request: Message, text: str | None, details: Json) -> None:
+        """Tell the buyer how the work is going, unless that would cost too much."""
+
+    async def answer(self, request: Message, decision: Decision) -> None:
+        """Send the decision and settle the money, once. Raises a `Refusal` if that must be sent in its place."""

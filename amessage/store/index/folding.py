@@ -1,0 +1,225 @@
+"""Keeps the table of deals true. A deal is folded again from all its facts, so they may arrive in any order."""
+
+import json
+import sqlite3
+from collections import Counter
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from amessage.protocol import talk
+from amessage.protocol.amounts import SOL
+from amessage.protocol.deals import Deposit, Facts, Reply, Standing, State, standing
+from amessage.protocol.envelope import ANSWERS, SETTLEMENT_PREFIX, local_id, settlement_id
+from amessage.protocol.limits import LAMPORTS, LATEST_TIME
+from amessage.store.index import Index, escrows, filing
+from amessage.store.index.models import Escrow
+
+FOLD_AT_ONCE = 5000
+MAX_REPLIES = 16
+"""An honest seller answers once, or quotes and then answers."""
+
+_CLOSES = f"(m.type IN {ANSWERS} OR m.message_id GLOB '{SETTLEMENT_PREFIX}*')"
+_REQUESTS = f"""
+    SELECT m.seq, m.id, m.sender AS buyer, m.message_id, m.type, m.terms, m.status, m.topic, m.item, m.fee_lamports,
+        m.escrow_address, t.signature, t.seq AS in_transaction,
+        json_extract(m.envelope, '$.content.compensation.deadline') AS deadline,
+        (SELECT group_concat(address, ' ') FROM parties WHERE message = m.seq AND received) AS recipients,
+        (SELECT json_group_array(json_array(payee, lamports)) FROM payments
+         WHERE in_transaction = t.seq AND message = m.seq) AS payments,
+        EXISTS (SELECT 1 FROM payments WHERE in_transaction = t.seq AND item = m.item) AS came_with_money,
+        EXISTS (SELECT 1 FROM messages WHERE reference_id = m.message_id) AS has_replies
+    FROM json_each(?) wanted CROSS JOIN messages m ON m.seq = wanted.value
+    CROSS JOIN transactions t ON t.seq = m.last_transaction
+    WHERE m.envelope IS NOT NULL AND (m.type = 'request' OR {_CLOSES} IS NOT 1)
+"""
+_SENT_ABOUT_IT = """
+    messages m CROSS JOIN parties p ON p.message = m.seq AND p.address = :recipient AND p.received
+    CROSS JOIN transactions t ON t.seq = m.last_transaction
+    WHERE m.reference_id = :message_id AND m.sender = :sender AND m.type IS NOT 'request'
+"""
+
+
+class _Row(NamedTuple):
+    """A row of the table `deals`."""
+
+    request: int
+    seller: str
+    buyer: str
+    funding: str
+    state: State
+    asset: str
+    offered: int
+    charged: int
+    returned: int
+    held: int
+    asked: int
+    unsettled: int
+    buyer_fee_lamports: int
+    seller_fee_lamports: int
+    deadline: int | None
+    closed_in: int | None
+
+
+_SAVE = f"INSERT OR REPLACE INTO deals ({', '.join(_Row._fields)}) VALUES ({', '.join('?' * len(_Row._fields))})"
+
+
+def fold(index: Index, messages: Collection[int]) -> None:
+    """Make or renew the deals that these messages open. Most messages open none."""
+    for request in index.rows(_REQUESTS, [json.dumps(sorted(messages))]):
+        rows = _deals(index, request)
+        index.run_many(_SAVE, rows)
+        is_as_filed = request["status"] == filing.UNANSWERED and all(row.state is State.OPEN for row in rows)
+        if rows and request["type"] == "request" and not is_as_filed:
+            filing.restate(index, request["seq"], request["buyer"], {row.seller: row.state for row in rows})
+
+
+def fold_everything(index: Index) -> None:
+    for start in range(1, index.last_seq() + 1, FOLD_AT_ONCE):
+        fold(index, range(start, start + FOLD_AT_ONCE))
+
+
+def referred_to(index: Index, sender: str, recipients: Iterable[str], reference_id: str) -> list[int]:
+    """The messages that a reply may be about."""
+    ids = json.dumps([local_id(author, reference_id) for author in (sender, *recipients)])
+    return [seq for (seq,) in index.rows("SELECT m.seq FROM json_each(?) JOIN messages m ON m.id = value", [ids])]
+
+
+def unsettled_between(index: Index, seller: str, buyers: Iterable[str]) -> list[int]:
+    """The requests whose payment may be the one that the seller has just returned as unallocated."""
+    query = "SELECT request FROM deals WHERE seller = ? AND buyer = ? AND (held > 0 OR unsettled > 0)"
+    return [seq for buyer in buyers for (seq,) in index.rows(query, [seller, buyer])]
+
+
+def with_escrow(index: Index, address: str) -> list[int]:
+    return [seq for (seq,) in index.rows("SELECT seq FROM messages WHERE escrow_address = ?", [address])]
+
+
+def under_program(index: Index, program: str) -> list[int]:
+    query = "SELECT seq FROM claimed_escrows CROSS JOIN messages ON escrow_address = address WHERE program = ?"
+    return [seq for (seq,) in index.rows(query, [program])]
+
+
+def _deals(index: Index, request: sqlite3.Row) -> list[_Row]:
+    """A direct request opens a deal with each recipient. Any other message opens one with whomever it brings money."""
+    paid = Counter[str]()
+    for payee, lamports in json.loads(request["payments"]):
+        paid[payee] += lamports
+    escrow = escrows.funding(index, request["id"], request["escrow_address"], request["signature"])
+    asks_everyone = escrow is not None or (request["type"] == "request" and request["topic"] is None)
+    recipients = sorted((request["recipients"] or "").split())
+    sellers = [each for each in recipients if asks_everyone or paid[each]]
+
+    rows = []
+    for place, seller in enumerate(sellers):
+        share, remainder = divmod(request["fee_lamports"], len(sellers))
+        request_fee = share + (place < remainder)
+        rows.append(_deal(index, request, seller, min(paid[seller], LAMPORTS), escrow, request_fee))
+    return rows
+
+
+def _deal(index: Index, request: sqlite3.Row, seller: str, paid: int, escrow: Escrow | None, request_fee: int) -> _Row:
+    buyer = request["buyer"]
+    buyer_fees, _ = _fees(index, request, buyer, seller)
+    seller_fees, seller_fees_alone = _fees(index, request, seller, buyer)
+    replies = _replies(index, request, seller)
+    if returned := _returned_as_unallocated(index, request, seller):
+        paid, replies = 0, [returned, *replies]
+    facts = Facts(
+        paid=paid,
+        dynamic=(request["terms"] or "").startswith("dynamic"),
+        deposit=Deposit(escrow.state, escrow.max_lamports, escrow.charged_lamports) if escrow else None,
+        replies=replies,
+        seller_fees=seller_fees_alone,
+    )
+    deal = standing(facts)
+    move_fees = _move_fees(index, escrow) if escrow else Counter[str]()
+    return _Row(
+        request=request["seq"],
+        seller=seller,
+        buyer=buyer,
+        funding=deal.funding,
+        state=deal.state,
+        asset=SOL.id,
+        offered=deal.offered,
+        charged=deal.charged,
+        returned=deal.returned,
+        held=deal.held,
+        asked=deal.asked,
+        unsettled=deal.unsettled,
+        buyer_fee_lamports=request_fee + buyer_fees + move_fees[buyer],
+        seller_fee_lamports=seller_fees + move_fees[seller],
+        deadline=escrow.deadline if escrow else _stated_deadline(request["deadline"]),
+        closed_in=_closed_in(index, deal, escrow),
+    )
+
+
+def _replies(index: Index, request: sqlite3.Row, seller: str) -> list[Reply]:
+    if not request["has_replies"]:
+        return []
+    rows = index.rows(
+        f"""
+        SELECT m.type, t.seq, json_extract(m.envelope, '$.content.compensation.amount') AS amount, (
+            SELECT coalesce(sum(lamports), 0) FROM payments
+            WHERE in_transaction = t.seq AND message = m.seq AND payee = :recipient
+        ) AS paid
+        FROM {_SENT_ABOUT_IT} AND {_CLOSES}
+        ORDER BY m.slot, t.position IS NULL, t.position, m.seq LIMIT {MAX_REPLIES}
+        """,
+        {"message_id": request["message_id"], "sender": seller, "recipient": request["buyer"]},
+    )
+    return [Reply(row["type"], row["paid"], talk.stated_lamports(row["amount"]), row["seq"]) for row in rows]
+
+
+def _fees(index: Index, request: sqlite3.Row, sender: str, recipient: str) -> tuple[int, int]:
+    """What one side's later messages cost, and what they would have if none had shared a transaction.
+
+    A rejection keeps the second, since it cannot know beforehand whether it will share one.
+    """
+    if not request["has_replies"]:
+        return 0, 0
+    [(paid, alone)] = index.rows(
+        f"""
+        SELECT sum(m.fee_lamports),
+            sum(max(m.fee_lamports, coalesce((SELECT value FROM settings WHERE name = 'signature_fee_lamports'), 0)))
+        FROM {_SENT_ABOUT_IT}
+        """,
+        {"message_id": request["message_id"], "sender": sender, "recipient": recipient},
+    )
+    return paid or 0, alone or 0
+
+
+def _move_fees(index: Index, escrow: Escrow) -> Counter[str]:
+    """By payer, the fees of the escrow's moves that came with no message."""
+    query = """
+        SELECT fee_payer, sum(fee_lamports) FROM json_each(:moves) JOIN transactions t ON signature = value
+        WHERE NOT EXISTS (SELECT 1 FROM messages WHERE escrow_address = :address AND last_transaction = t.seq)
+        GROUP BY fee_payer
+    """
+    rows = index.rows(query, {"moves": json.dumps(escrow.transactions[1:]), "address": escrow.address})
+    return Counter({payer: lamports or 0 for payer, lamports in rows})
+
+
+def _returned_as_unallocated(index: Index, request: sqlite3.Row, seller: str) -> Reply | None:
+    """A payment that went back while its message was incomplete or dropped is worth nothing when that comes."""
+    if not request["came_with_money"]:
+        return None
+    return_id = local_id(seller, settlement_id(request["signature"], request["item"]))
+    place = index.value("SELECT last_transaction FROM messages WHERE id = ? AND reference_id IS NULL", [return_id])
+    if place is None:
+        return None
+    index.run(
+        "UPDATE payments SET message = NULL WHERE in_transaction = ? AND item = ? AND payee = ?",
+        [request["in_transaction"], request["item"], seller],
+    )
+    return Reply("error", place=place)
+
+
+def _stated_deadline(value: object) -> int | None:
+    return min(max(value, 1), LATEST_TIME) if isinstance(value, int) else None
+
+
+def _closed_in(index: Index, deal: Standing, escrow: Escrow | None) -> int | None:
+    if escrow is None:
+        return deal.settled_at
+    closing = None if escrow.live else index.transaction(escrow.transactions[-1])
+    return closing["seq"] if closing else None
