@@ -23,7 +23,7 @@ from amessage.protocol.envelope import ANSWERS, settlement_id
 from amessage.store.home import quoted
 from amessage.store.index import deals
 from amessage.store.index.models import Message
-from amessage.store.journal import Order
+from amessage.store.journal import Journal, Order
 
 
 async def plan_reply(
@@ -87,10 +87,17 @@ async def plan_reply(
         if settles and price is not None:
             return await settling.charging(session, order, reply, request, deal, price.lamports)
     _check_without_money(session, request, deal, kind, price)
-    keeps_a_fixed_price = deal and deal.unsettled and kind in ANSWERS and kind != talk.QUOTE
-    if deal and keeps_a_fixed_price and not link.journal.closer_of(session.address, deal.id):
-        order = replace(order, keeps_lamports=deal.unsettled)
+    if deal and deal.unsettled and kind in ANSWERS and kind != talk.QUOTE:
+        order = _keeping_a_fixed_price(link.journal, order, request, deal)
     return await carriers.fill(session, order, reply)
+
+
+def _keeping_a_fixed_price(journal: Journal, order: Order, request: Message, deal: Deal) -> Order:
+    """The first answer closes the money, so its fee comes out of that."""
+    if journal.under_key(deal.seller, request.settlement_id) is not None:
+        description = f"The money of {deal.id} is being settled or paid back, by a reply that has not finished."
+        raise AlreadySettled(description, "Nothing was sent. See `amessage outbox`.")
+    return order if journal.closer_of(deal.seller, deal.id) else replace(order, keeps_lamports=deal.unsettled)
 
 
 def _wire(request: Message, wire: Wire | None, public: bool) -> Wire:

@@ -27,7 +27,7 @@ MOVES = {sha256(f"global:{name}".encode()).digest()[:8]: name for name in MOVE_N
 
 @dataclass
 class Landed:
-    """A transaction that succeeded."""
+    """A transaction in the ledger."""
 
     signature: str
     slot: int
@@ -36,6 +36,7 @@ class Landed:
     """Each instruction's program, accounts and data."""
     gains: dict
     """How each balance changed, leaving out the fee."""
+    fee_lamports: int
 
 
 @dataclass
@@ -45,6 +46,8 @@ class Post:
     payments: dict
     envelope: dict
     chunk_slots: list
+    item: int = 0
+    body_hash: bytes = b""
 
     @property
     def number(self):
@@ -80,22 +83,76 @@ def operation_number(envelope):
     return int(re.search(r"\[op (\d+)\]", json.dumps(envelope))[1])
 
 
-class Oracle:
-    def __init__(self, chain, keys):
+class Decoder:
+    """Finds the messages in transactions. It has every key, and remembers the chunks that it has met."""
+
+    def __init__(self, keys):
         self._secrets = {str(key.pubkey()): SigningKey(key.secret()).to_curve25519_private_key() for key in keys}
         self._chunks = defaultdict(dict)
-        self.posts, self.escrows = [], []
         self.torn = []
         """The signatures of last transactions that landed before all their chunks had."""
+
+    def knows(self, address):
+        return address in self._secrets
+
+    def packed_posts(self, landed):
+        memos = [data for program, _, data in landed.steps if program.startswith("Memo") and data.startswith(b"aM1.")]
+        data = b"".join(b64decode(memo.partition(b":")[2]) for memo in memos)
+        return list(self._frame(landed, data)) if data else []
+
+    def _frame(self, landed, data):
+        frame = io.BytesIO(data)
+        *_, count = take(frame, "<BB32s32sIIB")
+        table = [landed.signer, SYSTEM] + [b58encode(frame.read(32)).decode() for _ in range(count)]
+        for item, head in enumerate(iter(lambda: frame.read(3), b"")):
+            record = io.BytesIO(frame.read(int.from_bytes(head[1:], "little")))
+            if head[0] == 1 and (post := self._parcel(landed, record, table, item)):
+                yield post
+            elif head[0] == 2:
+                record.read(record.read(1)[0])
+                body_id, offset = take(record, "<8sI")
+                self._chunks[body_id].setdefault(offset, (record.read(), landed.slot))
+
+    def _parcel(self, landed, record, table, item):
+        flags, count = take(record, "<BB")
+        amounts = {table[index]: lamports for index, lamports in (take(record, "<BQ") for _ in range(count))}
+        wraps = record.read(32 + 48 * (1 + count)) if flags & 1 else b""
+        body_hash = take(record, "<32sIQ")[0] if flags & 2 else b""
+        chunks = [chunk for _, chunk in sorted(self._chunks[body_hash[:8]].items())]
+        body = b"".join(piece for piece, _ in chunks) + record.read()
+        sent_hash = sha256(body).digest()
+        if body_hash and sent_hash != body_hash:
+            self.torn.append(landed.signature)
+            return None
+        if wraps:
+            content_key = Box(self._secrets[landed.signer], PublicKey(wraps[:32])).decrypt(wraps[32:80], bytes(24))
+            body = SecretBox(content_key).decrypt(body, bytes(24))
+        text = zlib.decompressobj(-15, DICTIONARY).decompress(body[65:]) if body[0] else body[65:]
+        payments = {target: lamports for target, lamports in amounts.items() if lamports}
+        return Post(landed, list(amounts), payments, json.loads(text), [slot for _, slot in chunks], item, sent_hash)
+
+
+def transactions(chain, first_slot=0):
+    """Each transaction in the ledger with its entry and its record, the failed ones too."""
+    for slot in range(first_slot, chain.slot + 1):
+        for entry in chain.ledger.entries_in(slot):
+            record = chain.ledger.record(entry)
+            yield entry, record, _landed(entry, record)
+
+
+class Oracle:
+    """For a ledger that only honest clients have written to."""
+
+    def __init__(self, chain, keys):
+        self._decoder = Decoder(keys)
+        self.posts, self.escrows, self.torn = [], [], self._decoder.torn
         self.transfers = Counter()
         """How often each (payer, payee, lamports) was made, beyond what its transaction's messages account for."""
         self._digest = sha256()
-        for slot in range(chain.slot + 1):
-            for entry in chain.ledger.entries_in(slot):
-                record = chain.ledger.record(entry)
-                self._digest.update(repr((slot, entry.unix_time, entry.error)).encode() + record.wire)
-                if entry.error is None and (landed := _landed(entry, record)).signer in self._secrets:
-                    self._read(landed)
+        for entry, record, landed in transactions(chain):
+            self._digest.update(repr((entry.slot, entry.unix_time, entry.error)).encode() + record.wire)
+            if entry.error is None and self._decoder.knows(landed.signer):
+                self._read(landed)
         self.digest = self._digest.hexdigest()
 
     def _read(self, landed):
@@ -109,7 +166,7 @@ class Oracle:
             envelope = json.loads(memos[0])
             posts = [Post(landed, envelope["recipients"], dict(transfers), envelope, [])]
         else:
-            posts = list(self._frame(landed, b"".join(b64decode(memo.partition(b":")[2]) for memo in memos)))
+            posts = self._decoder.packed_posts(landed)
         for post in posts:
             for payment in post.payments.items():
                 transfers.remove(payment)
@@ -120,36 +177,6 @@ class Oracle:
                 if name == "open":
                     self.escrows.append(Escrow(*accounts[1:5], int.from_bytes(data[40:48], "little")))
                 next(each for each in self.escrows[::-1] if each.address == accounts[1]).moves.append((name, landed))
-
-    def _frame(self, landed, data):
-        frame = io.BytesIO(data)
-        *_, count = take(frame, "<BB32s32sIIB")
-        table = [landed.signer, SYSTEM] + [b58encode(frame.read(32)).decode() for _ in range(count)]
-        while head := frame.read(3):
-            record = io.BytesIO(frame.read(int.from_bytes(head[1:], "little")))
-            if head[0] == 1 and (post := self._parcel(landed, record, table)):
-                yield post
-            elif head[0] == 2:
-                record.read(record.read(1)[0])
-                body_id, offset = take(record, "<8sI")
-                self._chunks[body_id].setdefault(offset, (record.read(), landed.slot))
-
-    def _parcel(self, landed, record, table):
-        flags, count = take(record, "<BB")
-        amounts = {table[index]: lamports for index, lamports in (take(record, "<BQ") for _ in range(count))}
-        wraps = record.read(32 + 48 * (1 + count)) if flags & 1 else b""
-        body_hash = take(record, "<32sIQ")[0] if flags & 2 else b""
-        chunks = [chunk for _, chunk in sorted(self._chunks[body_hash[:8]].items())]
-        body = b"".join(piece for piece, _ in chunks) + record.read()
-        if body_hash and sha256(body).digest() != body_hash:
-            self.torn.append(landed.signature)
-            return None
-        if wraps:
-            content_key = Box(self._secrets[landed.signer], PublicKey(wraps[:32])).decrypt(wraps[32:80], bytes(24))
-            body = SecretBox(content_key).decrypt(body, bytes(24))
-        text = zlib.decompressobj(-15, DICTIONARY).decompress(body[65:]) if body[0] else body[65:]
-        payments = {target: lamports for target, lamports in amounts.items() if lamports}
-        return Post(landed, list(amounts), payments, json.loads(text), [slot for _, slot in chunks])
 
 
 def _landed(entry, record):
@@ -162,4 +189,4 @@ def _landed(entry, record):
         key: after - before for key, before, after in zip(keys, meta.pre_balances, meta.post_balances, strict=True)
     }
     gains[keys[0]] += meta.fee_lamports
-    return Landed(entry.signature, entry.slot, keys[0], steps, gains)
+    return Landed(entry.signature, entry.slot, keys[0], steps, gains, meta.fee_lamports)

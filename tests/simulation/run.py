@@ -99,7 +99,7 @@ class Run:
         world.note("the agents turn to a node with all history, and resume their outboxes")
         world.gateway.first_slot = 0
         await self._everyone(_rescan)
-        await self._everyone(_resume_all)
+        await self._everyone(resume_all)
         evidence = await self._check(checkers.outbox_finishes, checkers.sent_means_landed, checkers.failed_means_unpaid)
         for operation in evidence.operations:
             world.tally.update(["operations", f"reported {operation.reported}"])
@@ -152,7 +152,7 @@ async def _rescan(client):
     await maintenance.rescan(client, None)
 
 
-async def _resume_all(client):
+async def resume_all(client):
     async def resume(entry):
         with suppress(AMessageError):  # The outbox and the ledger show what became of it.
             await client.resume(entry.id)

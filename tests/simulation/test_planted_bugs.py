@@ -118,7 +118,7 @@ def settling_for_a_lamport_less(patch):
 
     def short(program, terms, move, caller, *arguments):
         if move is escrow.Move.SETTLE:
-            arguments = arguments[0] - 1, arguments[1]
+            arguments = max(arguments[0] - 1, 0), arguments[1]
         return call(program, terms, move, caller, *arguments)
 
     patch(escrow, "call", short)

@@ -193,7 +193,9 @@ class Workload:
         await self.perform(
             operation,
             agent,
-            lambda client: client.reply(request.order_id, operation.text, id=key, **options),
+            lambda client: client.reply(
+                request.order_id, operation.text, id=key, public="json" in request.kind, **options
+            ),
             key or options,
         )
 

@@ -5,13 +5,18 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from random import Random
 
+from solders.pubkey import Pubkey
+
 from amessage.chain.releases import PROGRAMS
 from amessage_localnet.faults.gateway import Gateway
 from amessage_localnet.faults.profiles import Fault, Plan
+from tests.hostile import obliging_code
 from tests.simulation.processes import Agent
 
 NAMES = "alice", "bob", "carol"
 TOPIC = "news"
+LOOK_ALIKE = Pubkey(bytes([7]) * 32)
+"""A program that accepts any instruction."""
 FUNDS_LAMPORTS = 5 * 10**9
 SLOT_SECONDS = 0.2
 SUSPENDS_SECONDS = 3, 40, 90, 8 * 3600
@@ -30,6 +35,7 @@ class Conditions:
     v1: bool
     small_pages: bool
     """So that a short history is paged as a long one would be."""
+    suspends_seconds: tuple = SUSPENDS_SECONDS
 
     @classmethod
     def draw(cls, dice):
@@ -68,7 +74,7 @@ class World:
             Plan(self.conditions.faults, seed),
             seed=str(seed).encode(),
             clock=self.loop.wall_time,
-            programs={program.local_address: program.code for program in PROGRAMS},
+            programs={program.local_address: program.code for program in PROGRAMS} | {LOOK_ALIKE: obliging_code()},
             v1=self.conditions.v1,
         )
         self.chain = self.gateway.chain
@@ -84,7 +90,7 @@ class World:
         self.note(str(self.conditions))
 
     def note(self, words):
-        self._log(f"{self.loop.time():9.3f} s, slot {self.chain.slot}: {words}")
+        self._log(f"{self.loop.time():9.3f} s, slot {self.chain.slot}: {words.replace(str(self.folder), '')}")
 
     def fund(self):
         for agent in self.agents:
@@ -125,7 +131,7 @@ class World:
         while mean_seconds := self.conditions.seconds_between_suspends:
             await asyncio.sleep(self.dice.expovariate(1 / mean_seconds))
             self.tally["suspends"] += 1
-            self.suspend(self.dice.choice(SUSPENDS_SECONDS))
+            self.suspend(self.dice.choice(self.conditions.suspends_seconds))
 
     async def go_down_now_and_then(self):
         while mean_seconds := self.conditions.seconds_between_outages:
