@@ -37,6 +37,7 @@ def approve(repository, what, **options):
     return actions.approve(repository.client, inbox, str(what), **options)
 
 
+@pytest.mark.both_chains
 async def test_a_question_its_answer_and_a_paid_handoff_with_nothing_but_files(repositories, cli):
     web, api = await repositories("web", "api")
     with cli("web").background("indexer", "run"), cli("api").background("indexer", "run"):

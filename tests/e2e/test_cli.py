@@ -9,6 +9,8 @@ from solders.keypair import Keypair
 
 from tests.support import FEE, Cli
 
+pytestmark = pytest.mark.both_chains
+
 MESSAGE_FIELDS = {"id", "envelope", "slot", "transactions", "paid_lamports", "fee_lamports", "escrow"}
 ESCROW_FIELDS = {"id", "address", "state", "requester", "provider", "deadline", "transactions"}
 ESCROW_FIELDS |= {"max_lamports", "charged_lamports", "refunded_lamports"}

@@ -19,6 +19,8 @@ from amessage.cli.main import app
 from amessage_localnet.launch import running
 from tests.support import ROOT, Cli, blocks
 
+pytestmark = pytest.mark.both_chains
+
 STAYS = re.compile(r"amessage (serve|localnet|indexer run(?!.* --once))")
 WORKER = """
 from amessage import Agent
@@ -115,6 +117,13 @@ def test_payments_and_recovery(settled, tmp_path):
     assert "0.006 SOL refunded" in settled.type("".join(blocks("docs/payments.md", "sh")))
     settled.type(blocks("docs/recovery.md", "sh")[0].replace("/new/place", "moved"))
     assert Home(tmp_path / "moved").keys.list() == Home(tmp_path / "home").keys.list()
+
+
+def test_deals(settled):
+    printed = settled.type(blocks("docs/deals.md", "sh")[0]).splitlines()
+    header, row = (line.split() for line in blocks("docs/deals.md", "text")[0].splitlines())
+    assert printed[-4].split() == header and printed[-3].split()[3:] == row[3:]
+    assert ",escrow,answered,SOL,10000000,4000000,6000000,0," in printed[-1]
 
 
 def test_conversations_and_selling(settled, tmp_path):

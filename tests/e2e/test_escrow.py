@@ -26,6 +26,8 @@ from tests.support import (
     until_chain_time,
 )
 
+pytestmark = [pytest.mark.both_chains, pytest.mark.without_v1]
+
 MAX, PRICE = 10_000_000, 4_000_000
 
 

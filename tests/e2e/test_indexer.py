@@ -12,6 +12,8 @@ from amessage_indexer.aea.folder import Folder
 from amessage_indexer.aea.inbox import Inbox
 from tests.support import eventually, received
 
+pytestmark = pytest.mark.both_chains
+
 
 def files_in(repository):
     return {path.name: json.loads(path.read_bytes()) for path in repository.glob(".aea/message-*.json")}

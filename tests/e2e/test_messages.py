@@ -10,6 +10,8 @@ from amessage import Attachment, Client, Declined, Sol
 from amessage.protocol.records import MEMO_PROGRAMS, MEMO_V3
 from tests.support import FEE, changing, eventually, lamports, received, refused, texts
 
+pytestmark = [pytest.mark.both_chains, pytest.mark.without_v1]
+
 SCRIPTS = "Grüße, Ελληνικά, русский, עברית, العربية, हिन्दी, 日本語, 👩‍👩‍👧 e\u0301 \0 \r\n\t; [3] x \u2028 \ufeff"
 
 

@@ -30,6 +30,8 @@ from tests.support import (
     texts,
 )
 
+pytestmark = pytest.mark.both_chains
+
 
 @pytest.fixture
 async def scene(agents):

@@ -13,6 +13,8 @@ from aiohttp import web
 from amessage_localnet.node import HOST, listen
 from tests.support import FEE, eventually, lamports, received
 
+pytestmark = pytest.mark.both_chains
+
 
 class Trap:
     """Stands between a command and the node, and holds the nth call of a method while the command is killed."""

@@ -51,6 +51,15 @@ async def test_its_mail_is_whole_and_filed_as_new_mail_is(kept, tmp_path):
     )
     assert [each.type for each in await client.search("zebra report", genesis=shown["genesis"])] == ["request"]
 
+    deals = await client.deals(genesis=shown["genesis"])
+    assert [(deal.funding, deal.state, deal.charged, deal.returned, deal.held) for deal in deals] == [
+        ("fixed", "answered", 10**6, 0, 0),
+        ("escrow", "answered", 4 * 10**6, 6 * 10**6, 0),
+        ("escrow", "expired", 0, 2 * 10**7, 0),
+        ("trust", "open", 0, 0, 5 * 10**6),
+        *[("fixed", "open", 2 * 10**6, 0, 0)] * 2,
+    ]
+
     index = client.index_of(shown["genesis"])
     index.check()
     assert index.count() == index.value("SELECT count(*) FROM messages") == 9

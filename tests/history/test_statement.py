@@ -4,6 +4,7 @@ import csv
 import io
 import random
 
+import pytest
 from solders.instruction import AccountMeta, Instruction
 from solders.keypair import Keypair
 from solders.pubkey import Pubkey
@@ -32,6 +33,7 @@ async def next_second(*clients):
     return boundary, balances
 
 
+@pytest.mark.both_chains
 async def test_every_kind_of_flow_in_any_period(agents, cli):
     alice, bob, carol = everyone = await agents("alice", "bob", "carol")
     marks = [(None, [0, 0, 0])]

@@ -13,6 +13,8 @@ from amessage.money import gate
 from amessage.store.journal import budgets
 from tests.support import FEE, lamports, received, refused
 
+pytestmark = pytest.mark.both_chains
+
 LONG_TEXT = random.Random(0).randbytes(8000).hex()
 
 

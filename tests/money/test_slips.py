@@ -90,6 +90,7 @@ async def test_an_unused_address_that_is_nearly_a_contacts_is_not_paid(agents, w
     assert "Did you mean bob" in caught.value.description and await alice.balance() == Sol(2)
 
 
+@pytest.mark.both_chains
 async def test_a_mint_is_paid_only_by_force(pair, cli):
     alice, _ = pair
     seeds = (f"mint {number}" for number in range(1000))
@@ -104,6 +105,7 @@ async def test_a_mint_is_paid_only_by_force(pair, cli):
     assert cli("alice")("transfer", mint, "0.01", "--force")["lamports"] == 10**7
 
 
+@pytest.mark.both_chains
 async def test_a_vault_is_paid_once_it_is_known_to_be_in_use(pair):
     alice, bob = pair
     vault, _ = Pubkey.find_program_address([bytes(pubkey(bob))], TOKEN_PROGRAM)
@@ -114,6 +116,7 @@ async def test_a_vault_is_paid_once_it_is_known_to_be_in_use(pair):
     assert (await alice.transfer(vault, "0.01")).address == str(vault)
 
 
+@pytest.mark.both_chains
 async def test_emptying_a_key_keeps_the_fee_that_takes_its_deposit_back(pair):
     alice, bob = pair
     sent = await alice.send(bob.address, "Work", max_price="0.5", deadline="2s")

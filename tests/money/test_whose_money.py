@@ -19,6 +19,8 @@ from amessage_indexer import maintenance
 from tests import hostile
 from tests.support import changing, draft_of, eventually, land_drafts, pubkey, received, refused, until_chain_time
 
+pytestmark = pytest.mark.both_chains
+
 SOL, PRICE = 10**9, 10**8
 
 

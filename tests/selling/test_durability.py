@@ -164,6 +164,7 @@ PROVIDER = """
 """
 
 
+@pytest.mark.both_chains
 async def test_200_jobs_from_10_clients_and_three_kills_account_for_every_lamport(agents, cli, tmp_path):
     bob, *clients = await agents("bob", *(f"client{n}" for n in range(10)))
     (tmp_path / "squares.py").write_text(textwrap.dedent(PROVIDER))

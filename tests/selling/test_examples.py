@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.both_chains
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 

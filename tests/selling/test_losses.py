@@ -60,6 +60,7 @@ def shop(provider):
 
 
 @pytest.mark.parametrize("heartbeat", ["10m", None])
+@pytest.mark.both_chains
 async def test_a_first_start_leaves_old_income_alone(pair, shop, start, tmp_path, heartbeat):
     alice, bob = pair
     invoice = await alice.send(bob.address, "Invoice 17", pay="0.5")
@@ -210,6 +211,7 @@ async def test_a_provider_that_cannot_pay_to_answer_takes_no_work(agents, shop, 
 
 
 @pytest.mark.parametrize("silence", ["unlisted", "its advert fails"])
+@pytest.mark.both_chains
 async def test_two_homes_refund_once(pair, shop, start, connect, tmp_path, silence):
     alice, bob = pair
     Home(tmp_path / "other").keys.add("bob", key(bob))

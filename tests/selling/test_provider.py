@@ -69,6 +69,8 @@ async def declined(asking):
     return answer.response.envelope["error"]["code"], answer
 
 
+@pytest.mark.both_chains
+@pytest.mark.without_v1
 async def test_free_fixed_and_dynamic_prices(pair, shop, start):
     alice, bob = pair
     await start(shop())

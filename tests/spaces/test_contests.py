@@ -14,6 +14,8 @@ import pytest
 from amessage.chain.transport import Interrupted
 from tests.support import Cli, always, error, eventually, refused, result
 
+pytestmark = pytest.mark.both_chains
+
 NAMES = [f"worker{number}" for number in range(6)] + ["doomed0", "doomed1"]
 
 

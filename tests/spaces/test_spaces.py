@@ -83,6 +83,8 @@ async def test_a_claim_ends_with_its_lease_and_only_the_latest_claimant_finishes
     assert await bob.tasks.next() is None
 
 
+@pytest.mark.both_chains
+@pytest.mark.without_v1
 async def test_values_of_every_size_under_the_longest_names(team):
     alice, bob = await team("alice", "bob", sol="20")
 
