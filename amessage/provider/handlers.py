@@ -69,10 +69,11 @@ class Handlers:
         running = handler.start(job)
         try:
             await asyncio.wait([running], timeout=timeout_seconds)
-        finally:
-            if not (in_time := running.done()):
-                self._abandon(handler, running)
-        if not in_time:
+        except asyncio.CancelledError:
+            self._abandon(handler, running)
+            raise
+        if not running.done():
+            self._abandon(handler, running)
             raise Refusal("The work took too long.", "timeout", "Try a smaller request, or a later deadline.")
         if running.cancelled():
             raise RuntimeError("the handler was cancelled")
@@ -88,7 +89,7 @@ class Handlers:
 
 def _log_late_failure(ended: "asyncio.Future[Any]") -> None:
     if not ended.cancelled() and (error := ended.exception()):
-        LOG.error("A job failed after its time had run out.", exc_info=error)
+        LOG.error("A job failed after it was given up.", exc_info=error)
 
 
 def _charge(deal: Deal, price_lamports: int, result: Result, fee_lamports: int) -> int | None:

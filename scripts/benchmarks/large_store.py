@@ -99,6 +99,12 @@ def questions(peers: list[str], middle_seq: int) -> dict[str, dict[str, Any]]:
     }
 
 
+def deal_questions(peers: list[str], middle_seq: int) -> dict[str, dict[str, Any]]:
+    asked = questions(peers, middle_seq)
+    shared = "no filter", "a page in the middle", "the main peer", "a rare peer", "a rare action", "all at once"
+    return {f"deals: {label}": asked[label] for label in shared} | {"deals: a state that none has": {"status": "taken"}}
+
+
 async def measure(stage: Stage) -> None:
     for count in stage.sizes.stored // 10, stage.sizes.stored:
         me = await stage.agent(f"store{count}")
@@ -137,6 +143,9 @@ async def _ask(stage: Stage, me: AsyncClient, peers: list[str], count: int) -> N
         await compare("a thread", lambda: me.thread(asked.id, offline=True), lambda: get(f"messages/{asked.id}/thread"))
         await compare("a rare word", lambda: me.search(RARE_WORD, offline=True), lambda: get("search", q=RARE_WORD))
         await compare("a common word", lambda: me.search("the", offline=True), lambda: get("search", q="the"))
+        for label, each in deal_questions(peers, count // 2).items():
+            page = {**each, "limit": 50}
+            await compare(label, lambda f=page: me.deals(offline=True, **f), lambda f=page: get("deals", **f))
         for path in "conversations", "status", "activity":
             report(f"  /api/{path}", f"{1000 * (await timed(get(path)))[0]:,.0f} ms")
     judge("the slowest page, thread or search, in ms", max(slowest), at_most=50)
@@ -147,3 +156,7 @@ async def _ask(stage: Stage, me: AsyncClient, peers: list[str], count: int) -> N
         me.home.path.name, "-m", "amessage", "history", "--offline", "--limit", "0", "--format", "jsonl"
     )
     report("  all of it as JSON Lines", f"{seconds:.1f} s, {megabytes:.0f} MB")
+    seconds, megabytes = await stage.footprint(
+        me.home.path.name, "-m", "amessage", "deals", "--offline", "--format", "csv"
+    )
+    report("  every deal as CSV", f"{seconds:.1f} s, {megabytes:.0f} MB")
