@@ -2,14 +2,15 @@
 
 import json
 import sqlite3
-from array import array
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from amessage.protocol.deals import Deal, Funding, State
 from amessage.protocol.envelope import local_id
-from amessage.store.index import LAST, Index, filing
-from amessage.store.index.selecting import BY_SLOT, IN_TIME, Selection, slots_between
+from amessage.protocol.limits import LAMPORTS
+from amessage.store.index import Index, filing, selecting
+from amessage.store.index.selecting import BY_SLOT, Condition, Selection
 
 ARRIVED_AT = """
     iif(m.chunk_signatures IS NULL, t.block_time, max(t.block_time, (
@@ -104,47 +105,33 @@ def select(index: Index, selection: Selection) -> Iterator[Deal]:
 
     They are read one by one, so that a large ledger can be printed in little memory.
     """
-    condition, parameters = _filters(index, selection)
-    order = "p.slot DESC, p.message DESC" if selection.after is None else "p.message"
-    query = f"""
-        SELECT p.message FROM parties p CROSS JOIN messages m ON m.seq = p.message
-        CROSS JOIN transactions t ON t.seq = m.last_transaction
-        WHERE p.address = :viewer AND {BY_SLOT} AND p.slot BETWEEN :first_slot AND :last_slot AND {IN_TIME}
-        AND p.message > coalesce(:after, 0) AND (p.slot, p.message) < (:before_slot, :before_seq)
-        AND EXISTS (SELECT 1 FROM deals d WHERE d.request = p.message AND :viewer IN (buyer, seller) AND {condition})
-        ORDER BY {order} LIMIT {selection.limit or -1:d}
-    """
-    viewer = selection.owners[0]
-    requests = array("q", (seq for (seq,) in index.run(query, {**parameters, "viewer": viewer})))
-    for seq in reversed(requests) if selection.after is None else requests:
-        yield from _where(index, viewer, f"d.request = :seq AND {condition}", seq=seq, **parameters)
+    viewer, wanted = selection.owners[0], _wanted(selection)
+    # The filters that the deal answers are taken off its request. The rest lead to the rows by history's indexes.
+    requests = replace(selection, terms=None, status=None, min_lamports=0, max_lamports=LAMPORTS, deal=wanted)
+    for seq in selecting.seqs(index, requests):
+        yield from _where(index, viewer, f"d.request = :seq AND {wanted.sql}", seq=seq, **wanted.parameters)
 
 
-def _filters(index: Index, selection: Selection) -> tuple[str, dict[str, Any]]:
-    """History's filters, as a condition on the deal `d` and its request `m`."""
+def _wanted(selection: Selection) -> Condition:
+    """History's filters, as a condition on the deal `d`."""
     conditions = {
-        "d.offered BETWEEN :min_lamports AND :max_lamports": True,
-        "iif(d.buyer = :viewer, d.seller, d.buyer) = :peer": selection.peer,
-        "d.buyer = :viewer": selection.direction == "sent",
-        "d.seller = :viewer": selection.direction == "received",
-        "m.type = :type": selection.type,
-        "m.action = :action": selection.action,
+        ":own IN (d.buyer, d.seller) AND d.offered BETWEEN :least_offered AND :most_offered": True,
+        "iif(d.buyer = :own, d.seller, d.buyer) = :other": selection.peer,
+        "d.buyer = :own": selection.direction == "sent",
+        "d.seller = :own": selection.direction == "received",
         "d.funding IN (SELECT value FROM json_each(:fundings))": selection.terms,
         "d.state IN (SELECT value FROM json_each(:states))": selection.status,
     }
     terms = filing.plain_terms(selection.terms) or ""
-    first_slot, last_slot = slots_between(index, selection.since, selection.until)
-    before_slot = index.value("SELECT slot FROM messages WHERE seq = ?", [selection.before])
     parameters = {
-        **vars(selection),
+        "own": selection.owners[0],
+        "other": selection.peer,
+        "least_offered": selection.min_lamports,
+        "most_offered": selection.max_lamports,
         "fundings": json.dumps(_FUNDINGS_MEANT.get(terms, [terms])),
         "states": json.dumps(_states_meant(selection.status)),
-        "first_slot": first_slot,
-        "last_slot": last_slot,
-        "before_slot": LAST if before_slot is None else before_slot,
-        "before_seq": selection.before or LAST,
     }
-    return " AND ".join(sql for sql, is_wanted in conditions.items() if is_wanted), parameters
+    return Condition(" AND ".join(sql for sql, is_wanted in conditions.items() if is_wanted), parameters)
 
 
 def _states_meant(word: str | None) -> list[str]:

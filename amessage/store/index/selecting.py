@@ -25,6 +25,11 @@ IN_TIME = "coalesce(t.block_time, CAST(strftime('%s') AS INTEGER)) BETWEEN :sinc
 _JOINED = "CROSS JOIN messages m ON m.seq = p.message CROSS JOIN transactions t ON t.seq = m.last_transaction"
 
 
+class Condition(NamedTuple):
+    sql: str
+    parameters: dict[str, Any]
+
+
 @dataclass(frozen=True)
 class Selection:
     owners: Sequence[str]
@@ -49,6 +54,8 @@ class Selection:
     before: int | None = None
     """A message's seq."""
     limit: int = 0
+    deal: Condition | None = None
+    """On `deals d`: only messages that open such a deal."""
 
 
 class _Side(NamedTuple):
@@ -125,6 +132,7 @@ def _parameters(index: Index, selection: Selection) -> dict[str, Any]:
         "words": None if selection.words is None else _full_text_query(selection.words),
         # Each side has its own query. Without one end for all, a cursor could pass a row that came in between.
         "last": index.last_seq(),
+        **(selection.deal.parameters if selection.deal else {}),
     }
 
 
@@ -165,6 +173,8 @@ def _conditions(selection: Selection, side: _Side, *, leading: bool) -> str:
         "p.lamports BETWEEN :min_lamports AND :max_lamports": priced,
         "p.message <= :last": True,
     }
+    if selection.deal:
+        conditions[f"EXISTS (SELECT 1 FROM deals d WHERE d.request = p.message AND {selection.deal.sql})"] = True
     return " AND ".join(sql for sql, is_wanted in conditions.items() if is_wanted)
 
 
