@@ -70,6 +70,7 @@ class Client(Blocking[AsyncClient]):
                     self.run(stream.aclose())
 
     def close(self) -> None:
+        """Stop the background work, and close the connection and the stores."""
         self._loop.close(self.asynchronous.close)
 
     def space(self, which: str | None = None) -> Space:

@@ -215,12 +215,13 @@ class AsyncClient(Session):
         )
         return await post(self, order)
 
-    async def accept(self, /, quote: str | Message, *, escrow: bool = True, **options: Any) -> Message:
+    async def accept(self, /, quote: str | Message | Answer, *, escrow: bool = True, **options: Any) -> Message:
         """Ask again for what was quoted, with its price in escrow or else paid outright. A quote is accepted once.
 
         options: Those of `send`, such as `deadline`.
         """
-        return await post(self, await plan_accept(self, quote, escrow=escrow, **options))
+        offer = quote.response if isinstance(quote, Answer) else quote
+        return await post(self, await plan_accept(self, offer, escrow=escrow, **options))
 
     async def estimate_send(self, /, to: Who | Sequence[Who], text: str | None = None, **options: Any) -> Estimate:
         """What `send` would cost with these arguments. It makes every check, and sends nothing."""

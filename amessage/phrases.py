@@ -15,7 +15,9 @@ HIDDEN_FROM_WORDS = 8
 """An error may quote only a part of what was typed."""
 HIDDEN = "(secret words)"
 _WORD = re.compile(r"[a-z_]+")
-_SHORT_WORDS = re.compile(rf"(?:\b[a-z]{{3,8}}\b[\s,.\d]*){{{HIDDEN_FROM_WORDS},}}", re.IGNORECASE)
+_GAP = r"(?:\\[nrt]|[^a-z_])+"
+"""Whatever stands between words. An error that quotes its input spells a line break as an escape."""
+_SHORT_WORDS = re.compile(rf"(?:[a-z]{{3,8}}{_GAP}){{{HIDDEN_FROM_WORDS - 1},}}[a-z]{{0,8}}", re.IGNORECASE)
 
 
 @cache
@@ -50,9 +52,9 @@ def _is_phrase(run: list[str]) -> bool:
 def without_phrases(text: str) -> str:
     def hide(match: re.Match[str]) -> str:
         stretch = match[0]
-        for run in _runs(stretch):
+        for run in _runs(re.sub(_GAP, " ", stretch.lower())):
             if len(run) >= HIDDEN_FROM_WORDS:
-                stretch = re.sub(r"[\s,.\d]*".join(run), HIDDEN, stretch, count=1, flags=re.IGNORECASE)
+                stretch = re.sub(_GAP.join(run), HIDDEN, stretch, count=1, flags=re.IGNORECASE)
         return stretch
 
     return _SHORT_WORDS.sub(hide, text)

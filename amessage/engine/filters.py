@@ -48,7 +48,7 @@ def time_range(since: Moment | None, until: Moment | None) -> tuple[int, int]:
 
 def selection_for(session: Session, filters: Filters, **more: Any) -> Selection:
     if unknown := filters.keys() - Filters.__annotations__.keys():
-        raise TypeError(f"there is no filter {min(unknown)!r}")
+        raise TypeError(f"there is no filter {min(unknown)!r}, only {', '.join(Filters.__annotations__)}")
     if (direction := filters.get("direction")) not in (None, "sent", "received"):
         raise UsageError("bad_filter", f"{quoted(str(direction))} is not a direction.", "Use sent or received.")
     words: dict[str, Any] = {name: filters.get(name) for name in ("type", "action", "terms", "status")}

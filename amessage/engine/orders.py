@@ -1,6 +1,7 @@
 """Carrying out an order that the gate has let through, and finding what became of an earlier one."""
 
 import asyncio
+import re
 import secrets
 from collections.abc import Callable
 from contextlib import suppress
@@ -22,6 +23,11 @@ T = TypeVar("T")
 
 def new_id() -> str:
     return str(Hash(secrets.token_bytes(32)))[-16:]
+
+
+def may_be_retry(given_id: str | None, earlier_id: str) -> bool:
+    """Two ids that a user chose mean two payments. An id that was added for a second try does not."""
+    return not given_id or bool(re.fullmatch(r"[1-9A-HJ-NP-Za-km-z]{16}", earlier_id))
 
 
 async def blank_draft(session: Session) -> Draft:

@@ -2,9 +2,10 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import asynccontextmanager
-from typing import Any
+from contextlib import asynccontextmanager, suppress
+from typing import Any, TypeVar
 
+T = TypeVar("T")
 Work = Coroutine[Any, Any, object]
 
 
@@ -23,6 +24,17 @@ async def alongside(*works: Work) -> AsyncIterator[asyncio.TaskGroup]:
     except BaseExceptionGroup as failures:
         first = failures.exceptions[0]
         raise first from first.__cause__
+
+
+async def unhurried(work: Coroutine[Any, Any, T], grace_seconds: float) -> T:
+    """If the caller is cancelled, the work gets this long to end before it is cancelled too."""
+    task = asyncio.create_task(work)
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        with suppress(Exception):
+            await asyncio.wait_for(task, grace_seconds)
+        raise
 
 
 class Supervisor:

@@ -62,8 +62,14 @@ class Declined(AMessageError):
     def __init__(self, answer: Answer) -> None:
         description = f"The provider declined: {one_line(answer.response.text or 'it gave no reason', 300)}"
         resolution = f"It charged {answer.charged} SOL, and {answer.refunded} SOL came back."
+        if answer.deal and answer.deal.state is State.DELIVERED:
+            resolution = f"Yet it asks {answer.charged} SOL. {_how_to_dispute(answer.deal)}"
         super().__init__(_sellers_code(answer.response), description, resolution)
         self.answer = answer
+
+
+def _how_to_dispute(deal: Deal) -> str:
+    return f"It gets that unless you run `amessage escrow dispute {deal.id} REASON` before the review period ends."
 
 
 def _sellers_code(response: Message) -> str:
@@ -102,9 +108,9 @@ async def collect(
                 state = _state_of_deposit(link.index, asked)
                 if enough(answers) or not timeout_seconds or state is State.EXPIRED:
                     break
-                if state is State.TAKEN:
+                if state in (State.TAKEN, State.DELIVERED):
                     _shorten(limit, TAKEN_GRACE_SECONDS)
-    if not answers and state in (State.EXPIRED, State.TAKEN):
+    if not answers and state in (State.EXPIRED, State.TAKEN, State.DELIVERED):
         raise _unanswered(deals.of_request(link.index, asked.sender, asked.id)[0])
     return answers
 
@@ -123,6 +129,9 @@ def _unanswered(deal: Deal) -> AMessageError:
     if deal.state is State.EXPIRED:
         description = f"{deal.id} went unanswered, and its deposit was refunded."
         return AMessageError("refunded", description, "Ask again, or ask another agent.")
+    if deal.state is State.DELIVERED:
+        description = f"The provider asks {sol(deal.asked)} for {deal.id}, and has not answered."
+        return AMessageError("taken", description, _how_to_dispute(deal))
     description = f"The provider has taken {sol(deal.charged)} for {deal.id}, and has not answered."
     return AMessageError("taken", description, f"If it answers later, `amessage wait {deal.id}` shows that.")
 
@@ -189,7 +198,8 @@ async def plan_accept(session: Session, /, quote: str | Message, *, escrow: bool
     asked = conversations.parent(link.index, session.address, offered)
     if offered.quote is None or asked is None or asked.sender != session.address:
         description = f"{offered.id} is not a quote for something that you asked."
-        raise AMessageError("not_a_quote", description, "Ask for one with `amessage send WHO --terms dynamic`.")
+        resolution = "Give the quote's own id, from `amessage thread`, or ask with `amessage send WHO --terms dynamic`."
+        raise AMessageError("not_a_quote", description, resolution)
     # The work comes from our own message, so that a quote cannot change what we order.
     action, parameters = asked.action, asked.parameters
     if auction := asked.topic and talk.parsed(asked.envelope, Auction, "content", "parameters"):

@@ -1,5 +1,6 @@
 """Answers, and the money that goes back with them."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -14,14 +15,14 @@ from amessage.mail import compose, inbox
 from amessage.mail.compose import Files, present
 from amessage.mail.post import complete, identify, is_repeat
 from amessage.money import settling
-from amessage.money.pricing import as_number, period_seconds
+from amessage.money.pricing import period_seconds
 from amessage.protocol import talk
 from amessage.protocol.amounts import Amount, Duration, Sol, sol
 from amessage.protocol.canonical import Json
 from amessage.protocol.deals import Deal
 from amessage.protocol.envelope import ANSWERS, settlement_id
 from amessage.store.home import quoted
-from amessage.store.index import deals
+from amessage.store.index import Index, deals, queries
 from amessage.store.index.models import Message
 from amessage.store.journal import Journal, Order
 
@@ -49,8 +50,12 @@ async def plan_reply(
     wire: Wire | None = None,
     id: str | None = None,
     price_lamports: int | None = None,
+    arbiters: Collection[str] | None = None,
 ) -> Order:
-    """The order for `AsyncClient.reply`. A provider gives `price_lamports`, which a rejection's fees stay within."""
+    """The order for `AsyncClient.reply`.
+
+    A provider gives `price_lamports`, which a rejection's fees stay within, and the `arbiters` that it accepts.
+    """
     price = None if charge is None else Sol(charge)
     kind = _kind(type, reject, price, result, quote, rating)
     if not reject and price is None:
@@ -58,17 +63,20 @@ async def plan_reply(
     link, request = await session.link(), await inbox.show(session, message, offline=isinstance(message, Message))
     targets, wire = _targets(session, request), _wire(request, wire, public)
     deal = request.sale_by(session.address)
+    if message == request.message_id and request.sender == session.address:
+        _refuse_if_also_received(link.index, request)
 
     fields = _error_fields(wire, text, result, reject, error) if kind == "error" else _fields(kind, wire, text, result)
     params = params if rating is None else {**(params or {}), "rating": rating}
     fields["content"] |= present(action=action, parameters=params, attachments=compose.attached(files))
     # The json form has little room, and the change from a fixed price speaks for itself.
     if price is not None and (wire == "packed" or (deal and deal.is_dynamic)):
-        fields["content"]["compensation"] = {"amount": as_number(price), "terms": "dynamic"}
+        fields["content"]["compensation"] = settling.compensation_for(price)
     if quote is not None:
         expires_at = expires_at or await link.cluster.clock() + period_seconds(expires) + 1
         fields["content"] |= _quote_fields(request, Sol(quote), expires_at, subtask)
-    settles = bool(deal and deal.offered) and (reject or price is not None)
+    is_gift = bool(deal and deal.was_paid_back) and price == Sol(0)
+    settles = bool(deal and deal.offered) and (reject or price is not None) and not is_gift
     # A payment has one settling message, whose id the chain's history and the journal both keep from being sent twice.
     message_id = request.settlement_id if settles else id
     fields |= present(messageType=kind, recipients=list(map(str, targets)), referenceId=request.message_id)
@@ -85,11 +93,30 @@ async def plan_reply(
         if settles and price is None:
             return await settling.rejecting(session, order, reply, request, deal, price_lamports)
         if settles and price is not None:
+            _check_arbiter(session, request, price, arbiters)
             return await settling.charging(session, order, reply, request, deal, price.lamports)
     _check_without_money(session, request, deal, kind, price)
     if deal and deal.unsettled and kind in ANSWERS and kind != talk.QUOTE:
         order = _keeping_a_fixed_price(link.journal, order, request, deal)
     return await carriers.fill(session, order, reply)
+
+
+def _refuse_if_also_received(index: Index, own: Message) -> None:
+    """Elsewhere our own `messageId` wins. Here that would send one party's answer to another."""
+    if queries.where(index, own.sender, "m.message_id = ? AND m.id != ? LIMIT 1", [own.message_id, own.id]):
+        description = f"{quoted(own.message_id)} names a message of yours, and one of someone else's."
+        raise UsageError("ambiguous_id", description, "Give the id that `amessage inbox` shows.")
+
+
+def _check_arbiter(session: Session, request: Message, price: Sol, accepted: Collection[str] | None) -> None:
+    """The buyer chose it, and may hold its key."""
+    arbiter = request.escrow and request.escrow.arbiter
+    if price and arbiter and arbiter not in (session.home.acquaintances() if accepted is None else accepted):
+        raise AMessageError(
+            "arbiter_refused",
+            f"The arbiter of {request.id} is {arbiter}, a stranger who could award you nothing after you answer.",
+            f"Nothing was sent. If you trust it, run `amessage contacts add NAME {arbiter}`. Otherwise use --reject.",
+        )
 
 
 def _keeping_a_fixed_price(journal: Journal, order: Order, request: Message, deal: Deal) -> Order:
@@ -176,12 +203,21 @@ def _still_open(request: Message, deal: Deal | None) -> Deal:
     if deal is None:
         description = f"{request.id} is not a request to you, so there is nothing to reject."
         raise AMessageError("nothing_to_reject", description, "Nothing was sent. Reply without --reject.")
+    if deal.was_paid_back:
+        raise _paid_back(deal)
     if not deal.awaits_seller:
         raise AlreadySettled(
             f"{deal.id} is {deal.state} already, so it cannot be charged or rejected.",
             "Nothing was sent. Reply without that. To give money back, use `amessage transfer`.",
         )
     return deal
+
+
+def _paid_back(deal: Deal) -> AlreadySettled:
+    return AlreadySettled(
+        f"{deal.id} is {deal.state} already, and its money has gone back, so an answer would go unpaid.",
+        "Nothing was sent. Ask for a new request with --type update, or answer for nothing with --charge 0.",
+    )
 
 
 def _check_without_money(session: Session, request: Message, deal: Deal | None, kind: str, price: Sol | None) -> None:
@@ -191,6 +227,11 @@ def _check_without_money(session: Session, request: Message, deal: Deal | None, 
     if price:
         description = f"{request.id} brought you no money to charge from."
         raise AMessageError("nothing_to_charge", description, "Reply without --charge.")
+    if kind in ("response", "completion") and deal and deal.was_paid_back and price is None:
+        raise _paid_back(deal)
+    if kind == "error" and deal and deal.unsettled:
+        description = f"{request.id} came with {sol(deal.unsettled)}, so an error must say what becomes of that."
+        raise UsageError("charge_needed", description, "Use --reject to send it back, or add --charge SOL.")
     if kind in ANSWERS and deal and deal.needs_charge:
         description = f"{request.id} has a dynamic price of up to {sol(deal.unsettled)}, so the answer must settle it."
         raise UsageError("charge_needed", description, "Add --charge SOL, or --reject.")

@@ -7,7 +7,7 @@ from dataclasses import replace
 from solders.pubkey import Pubkey
 
 from amessage.chain.releases import ESCROW
-from amessage.engine import carriers, programs
+from amessage.engine import carriers, orders, programs
 from amessage.engine.adverts import recent_adverts
 from amessage.engine.carriers import Posting, Wire
 from amessage.engine.session import Session
@@ -81,14 +81,23 @@ async def plan_send(
     draft = Posting(complete(session, fields), dict.fromkeys(targets, pricing.transfer_lamports), public, wire)
     money = list(map(str, (pricing.pay, pricing.max_price, escrow, judge)))
     order = replace(identify(session, draft.envelope, *money), force=force)
-    if fields.get("messageId"):
-        if await is_repeat(session, order, draft.envelope):
-            return order
-    elif (pricing.pay or pricing.max_price) and not again:
-        gate.refuse_second_payment(
-            await session.link(), order, lambda key: fingerprint_of({**draft.envelope, "messageId": key}, *money)
-        )
+    given_id = fields.get("messageId")
+    if given_id and await is_repeat(session, order, draft.envelope):
+        return order
+
+    def is_same(key: str, fingerprint: bytes) -> bool:
+        return orders.may_be_retry(given_id, key) and fingerprint in _fingerprints(draft.envelope, key, money)
+
+    if (pricing.pay or pricing.max_price) and not again:
+        gate.refuse_second_payment(await session.link(), order, is_same)
     return await carriers.fill(session, *await _with_terms(session, order, draft, pricing))
+
+
+def _fingerprints(envelope: Json, key: str, money: list[str]) -> list[bytes]:
+    """What this message's would be under that key, at every priority: a second try is often more urgent."""
+    plain = {name: value for name, value in envelope.items() if name != "priority"} | {"messageId": key}
+    variants = [plain, *(plain | {"priority": priority} for priority in (1, 2, 3, 4, 5, envelope.get("priority")))]
+    return [fingerprint_of(each, *money) for each in variants]
 
 
 def _recipients(session: Session, to: Who | Sequence[Who]) -> list[Pubkey]:

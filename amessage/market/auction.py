@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from amessage.engine.connection import Link
 from amessage.engine.session import Session
 from amessage.errors import AMessageError, OutcomeUnknown, UsageError
 from amessage.mail.answers import Answer, acceptance_id, outcome, plan_accept
@@ -72,9 +73,11 @@ async def auction(
     allowed = {str(session.home.resolve(who)) for who in bidders}
     call, terms = await _announce(session, task, wanted, bidding_seconds, topic, id)
     offers = await _bids(session, call, terms.coordination.deadline)
-    offers = [offer for offer in offers if not allowed or offer.sender in allowed]
+    link = await session.link()
+    taken_up = {offer.id for offer in offers if _is_taken_up(link, session.address, offer)}
+    offers = [offer for offer in offers if not allowed or offer.sender in allowed or offer.id in taken_up]
     async with asyncio.TaskGroup() as group:
-        awards = [group.create_task(_award(session, subtask, offers, deadline)) for subtask in terms.subtasks]
+        awards = [group.create_task(_award(session, each, offers, taken_up, deadline)) for each in terms.subtasks]
     return [award.result() for award in awards]
 
 
@@ -123,7 +126,15 @@ async def _bids(session: Session, call: Message, deadline: int) -> list[Message]
     return [reply for reply in replies if reply.quote and (reply.route.arrived_at or 0) < deadline]
 
 
-async def _award(session: Session, subtask: Subtask, offers: list[Message], deadline: Duration) -> Award:
+def _is_taken_up(link: Link, me: str, offer: Message) -> bool:
+    """By an earlier run under the same id."""
+    key = acceptance_id(offer)
+    return link.journal.under_key(me, key) is not None or queries.by_id(link.index, me, local_id(me, key)) is not None
+
+
+async def _award(
+    session: Session, subtask: Subtask, offers: list[Message], taken_up: set[str], deadline: Duration
+) -> Award:
     """The lowest price wins, and of equals the earliest. All the tries together stay within the maximum."""
     covers = talk.digest(subtask.action, subtask.parameters)
     best: dict[str, tuple[Sol, Message]] = {}
@@ -134,7 +145,9 @@ async def _award(session: Session, subtask: Subtask, offers: list[Message], dead
     ranked = sorted((bid for bid in best.values() if bid[0].lamports <= subtask.max_lamports), key=lambda bid: bid[0])
     award = Award(subtask.id, {offer.sender: price for price, offer in ranked})
     left_lamports = subtask.max_lamports
-    for price, offer in ranked[:BIDDERS_TRIED]:
+    # What an earlier run began comes first, even if a better bidder was passed over then.
+    in_turn = sorted(ranked, key=lambda bid: bid[1].id not in taken_up)
+    for price, offer in in_turn[:BIDDERS_TRIED]:
         if price.lamports > left_lamports:
             award.failures.append(f"{offer.sender}: Earlier bidders have kept too much of the maximum to try this one.")
             break
@@ -149,7 +162,7 @@ async def _award(session: Session, subtask: Subtask, offers: list[Message], dead
         deal = await _deal_from(session, offer)
         award.charged_lamports += deal.charged + deal.asked if deal else 0
         left_lamports -= deal.offered - deal.returned if deal else 0
-        if award.answer:
+        if award.answer or (deal and deal.unsettled):
             break
     return award
 

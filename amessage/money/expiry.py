@@ -9,6 +9,7 @@ from solders.pubkey import Pubkey
 
 from amessage.engine.connection import Link
 from amessage.engine.session import Session
+from amessage.engine.supervisor import unhurried
 from amessage.errors import AMessageError, NodeError, WrongEscrowState
 from amessage.money.escrow import refund, release, resolve
 from amessage.protocol.escrow import ACCOUNT, Account, State
@@ -18,6 +19,8 @@ from amessage.store.index.models import Escrow
 TICK_SECONDS = 0.5
 LONGEST_WAIT_SECONDS = 60
 RETRY_SECONDS = 30
+FINISH_SECONDS = 3
+"""How long a closing client waits for a move that has begun. A short command would else never finish one."""
 
 
 async def look_after(link: Link, parties: Callable[[], Iterable[Session]]) -> NoReturn:
@@ -65,10 +68,8 @@ async def _tend(session: Session, known: Escrow, account: Account | None, now: i
         if gain.get(account.state, 0) <= (await (await session.link()).cluster.features()).signature_fee_lamports:
             return float("inf")
     try:
-        if account.state is State.OPEN:
-            closed = await refund(session, known)
-        else:
-            closed = await (release if account.state is State.DELIVERED else resolve)(session, known)
+        close = {State.OPEN: refund, State.DELIVERED: release}.get(account.state, resolve)
+        closed = await unhurried(close(session, known), FINISH_SECONDS)
     except AMessageError as error:
         if not isinstance(error, WrongEscrowState | NodeError):
             session.notice(f"Could not close escrow {known.id}: {error}")

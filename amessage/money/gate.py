@@ -23,6 +23,8 @@ from amessage.store.journal import Entry, Order, budgets, waiters
 from amessage.store.journal.budgets import Cost
 
 T = TypeVar("T")
+STUCK_AFTER_SECONDS = 10
+"""A caller may give up on a process that is still waiting, and start another."""
 
 
 @dataclass(frozen=True)
@@ -100,16 +102,17 @@ def require_consent(session: Session, link: Link) -> None:
         raise MainnetNotAllowed(description, "To allow it: `amessage config set allow-mainnet true`.")
 
 
-def refuse_second_payment(link: Link, order: Order, fingerprint_under: Callable[[str], bytes]) -> None:
-    """For a payment with no id: refuse it while the same one may still land, and nobody is waiting to learn that.
+def refuse_second_payment(link: Link, order: Order, is_same: Callable[[str, bytes], bool]) -> None:
+    """Refuse a payment while the same one may still land, and whoever sent that has given up or is stuck.
 
-    `fingerprint_under` gives the fingerprint that this order would have under another order's key.
+    `is_same` judges an earlier order by its key and fingerprint.
     """
     for earlier in link.journal.unfinished_like(order):
-        is_abandoned = earlier["waiter"] != link.waiter and not waiters.is_waiting(
-            link.waiters_folder, earlier["waiter"]
+        is_under_way = earlier["waiter"] == link.waiter or (
+            time.time() - earlier["created_at"] < STUCK_AFTER_SECONDS
+            and waiters.is_waiting(link.waiters_folder, earlier["waiter"])
         )
-        if is_abandoned and earlier["fingerprint"] == fingerprint_under(earlier["key"]):
+        if not is_under_way and is_same(earlier["key"], earlier["fingerprint"]):
             raise AMessageError(
                 "may_be_paid",
                 f"The same payment was sent before, as {earlier['id']}, and its outcome is unknown. Nothing was sent.",
@@ -175,7 +178,9 @@ def _costs(link: Link, order: Order) -> dict[str, Cost]:
         return {}
     if order.keeps_lamports is not None:
         buyer = _prove_return(link, order, order.keeps_lamports)
-        uncovered_lamports = order.fee_lamports - order.keeps_lamports
+        # What we keep has to cover the earlier tries first.
+        cover_lamports = max(order.keeps_lamports - link.journal.unlisted_fees(order.signer, order.deal or ""), 0)
+        uncovered_lamports = order.fee_lamports - cover_lamports
         return {buyer: Cost(0, uncovered_lamports)} if uncovered_lamports > 0 else {}
     escrow_rent = 0 if order.rent_accounts else order.rent_lamports
     share, remainder = divmod(order.fee_lamports, len(order.outlay))

@@ -12,9 +12,11 @@ from amessage.engine.connection import Link
 from amessage.engine.session import Session
 from amessage.errors import AMessageError, TooLate, UsageError
 from amessage.money.escrow import live_account
+from amessage.money.pricing import as_number
 from amessage.protocol import escrow as escrow_program
-from amessage.protocol.amounts import sol
-from amessage.protocol.deals import Deal
+from amessage.protocol.amounts import Sol, sol
+from amessage.protocol.canonical import Json
+from amessage.protocol.deals import Deal, Funding
 from amessage.protocol.escrow import Move
 from amessage.store.index.models import Escrow, Message
 from amessage.store.journal import Order
@@ -47,7 +49,7 @@ async def rejecting(
 ) -> Order:
     """The order for a reply that keeps only our fees, so that refusing costs nothing and a stranger cannot drain us.
 
-    It keeps no more than `price_lamports`, what the work would have cost, unless its own fee is higher.
+    It keeps no more than `price_lamports`, what the work would have cost, unless sending a reply cost more.
     """
     link, keeping = await session.link(), _by_transfer(reply, deal)
     if escrow := request.escrow:
@@ -59,16 +61,31 @@ async def rejecting(
             return await carriers.fill(session, replace(order, keeps_lamports=0), _by_refunding(reply, escrow))
         order = replace(order, not_after=not_after)
     own_fee = (await carriers.fill(session, order, keeping(0))).fee_lamports
-    fees = own_fee + fees_so_far(link, deal)
+    fees, abandoned = own_fee + fees_so_far(link, deal), abandoned_fees(link, deal)
     if price_lamports is not None:
-        fees = min(fees, max(price_lamports, own_fee))
+        fees = min(fees, max(price_lamports, own_fee + abandoned))
     kept = min(fees, deal.unsettled)
-    return await carriers.fill(session, replace(order, keeps_lamports=kept), keeping(kept))
+    rejection = keeping(kept)
+    if abandoned and deal.funding is Funding.TRUST and reply.wire == "packed":
+        # No message shows those fees, so they would look like a debt.
+        content = reply.envelope["content"] | {"compensation": compensation_for(Sol.from_lamports(kept))}
+        rejection = replace(rejection, envelope=reply.envelope | {"content": content})
+    return await carriers.fill(session, replace(order, keeps_lamports=kept), rejection)
+
+
+def compensation_for(charge: Sol) -> Json:
+    """How a reply states what it keeps."""
+    return {"amount": as_number(charge), "terms": "dynamic"}
+
+
+def abandoned_fees(link: Link, deal: Deal) -> int:
+    """What the seller has paid for replies that did not arrive, or have not yet."""
+    return link.journal.unlisted_fees(deal.seller, deal.id)
 
 
 def fees_so_far(link: Link, deal: Deal) -> int:
-    """What a deal has cost its seller, with the replies that are on their way or were abandoned."""
-    return deal.fee_lamports + link.journal.unlisted_fees(deal.seller, deal.id)
+    """All that a deal has cost its seller."""
+    return deal.fee_lamports + abandoned_fees(link, deal)
 
 
 def last_safe_time(request: Message, escrow: Escrow, landing_seconds: int) -> int:

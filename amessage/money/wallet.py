@@ -109,8 +109,12 @@ async def plan_transfer(
         return order
     if id and (earlier := await _paid_before(session, order, str(payee), lamports)):
         return earlier
-    if not id and not again:
-        gate.refuse_second_payment(link, order, lambda _: fingerprint)
+
+    def is_same(earlier_key: str, earlier_fingerprint: bytes) -> bool:
+        return earlier_fingerprint == fingerprint and orders.may_be_retry(id, earlier_key.removeprefix("transfer:"))
+
+    if not again:
+        gate.refuse_second_payment(link, order, is_same)
     blank = await orders.blank_draft(session)
     fee_lamports = await orders.fees(link, [blank])
     if lamports is None:

@@ -149,6 +149,11 @@ def account_paid_for(call: Call) -> Pubkey | None:
     return cell if call.data.startswith(DISCRIMINATORS["put"]) else space
 
 
+def returns_rent(record: object) -> bool:
+    """Whether it closes an account."""
+    return isinstance(record, Call) and record.data[:8] in (DISCRIMINATORS["delete"], DISCRIMINATORS["delete_space"])
+
+
 class Calls(Struct, frozen=True):
     """One caller's instructions on one space."""
 

@@ -170,7 +170,9 @@ def _state(facts: Facts, split: _Split) -> State:
     in_escrow = facts.deposit.state if facts.deposit else None
     if in_escrow is escrow.State.DISPUTED:
         return State.DISPUTED
-    if in_escrow is escrow.State.DELIVERED and answered is not State.DECLINED:
+    # Words of refusal must not hide a claim to more than their fees.
+    is_rejection = answered is State.DECLINED and split.asked <= facts.seller_fees
+    if in_escrow is escrow.State.DELIVERED and not is_rejection:
         return State.DELIVERED
     if answered:
         return answered
@@ -225,6 +227,11 @@ class Deal:
     def needs_charge(self) -> bool:
         """Whether an answer must name its price, or the work would go unpaid."""
         return self.unsettled > 0 and self.is_dynamic
+
+    @property
+    def was_paid_back(self) -> bool:
+        """Whether its money went back with no answer, so that an answer now would be a gift."""
+        return self.offered > 0 and not self.unsettled and self.state in (State.EXPIRED, State.DECLINED)
 
     @property
     def is_dynamic(self) -> bool:

@@ -22,7 +22,7 @@ _ESCAPE = re.compile(r"\\[nrt]")
 
 def secret_in(value: object) -> str | None:
     """What kind of secret a JSON value seems to hold."""
-    text = _ESCAPE.sub(" ", json.dumps(value))
+    text = _ESCAPE.sub(" ", json.dumps(value, ensure_ascii=False))
     if _BYTE_ARRAY.search(text.replace(" ", "")) or any(map(_is_keypair, _BASE58.findall(text))):
         return "a Solana secret key"
     if holds_phrase(text):

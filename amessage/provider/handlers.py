@@ -5,7 +5,7 @@ import json
 import logging
 import statistics
 from collections import defaultdict, deque
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -20,7 +20,14 @@ from amessage.provider.service import Handler, Job, Quote, Refusal, Result, Serv
 from amessage.store.journal.jobs import Decision
 
 LOG = logging.getLogger("amessage.jobs")
-RUNS_REMEMBERED = 15
+RUNS_REMEMBERED, FEWEST_RUNS = 15, 3
+RUN_MEMORY_SECONDS = 600
+"""A job that is declined does not run, so a slow spell has to be forgotten by time."""
+
+
+class _Run(NamedTuple):
+    seconds: float
+    ended_at: float
 
 
 def refused(error: AMessageError) -> Decision:
@@ -33,12 +40,13 @@ class Handlers:
     def __init__(self) -> None:
         self.stuck: set[asyncio.Future[Any]] = set()
         """Threads that ran past their time. They cannot be stopped, so they keep their places until they end."""
-        self._run_seconds: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=RUNS_REMEMBERED))
+        self._runs: defaultdict[str, deque[_Run]] = defaultdict(lambda: deque(maxlen=RUNS_REMEMBERED))
 
     def needed_seconds(self, service: Service) -> int:
         """What the service promises or, if it names no time, the median of its latest runs."""
-        runs = self._run_seconds[service.action]
-        return service.response_seconds or (round(statistics.median(runs)) if runs else 0)
+        since = asyncio.get_running_loop().time() - RUN_MEMORY_SECONDS
+        recent = [run.seconds for run in self._runs[service.action] if run.ended_at > since]
+        return service.response_seconds or (round(statistics.median(recent)) if len(recent) >= FEWEST_RUNS else 0)
 
     async def answer(self, job: Job, admitted: Admitted, seconds_left: float, fee_lamports: int) -> Decision:
         """`fee_lamports` is what an answer costs to send."""
@@ -47,7 +55,7 @@ class Handlers:
         try:
             returned = await self._call(service.handler, job, min(service.timeout_seconds, seconds_left))
         finally:
-            self._run_seconds[service.action].append(loop.time() - started_at)
+            self._runs[service.action].append(_Run(loop.time() - started_at, loop.time()))
         result = returned if isinstance(returned, Result) else Result(returned)
         charge_lamports = _charge(deal_of(job.message), admitted.price_lamports, result, fee_lamports)
         return Decision(result.type, _as_json(result.value), compose.loaded(result.files), charge_lamports)

@@ -45,6 +45,8 @@ UPDATES_SHARE = 1 / 4
 """How much of a job's price its updates and its acknowledgement may cost."""
 LEAST_SECONDS_FOR_UPDATES = 30
 """A shorter deposit may go back whole before their fees can be kept out of it."""
+MAX_FAILED_TRIES = 3
+"""For an answer, and as many again for the rejection after it. Each may cost fees, and a buyer can make them fail."""
 MAX_REJECTIONS_AT_RISK = 10
 """Under an arbiter that we do not accept, even a rejection's fee can be disputed away."""
 
@@ -137,6 +139,9 @@ class Replies:
         """Returns what was done, for the log."""
         if (begun := self._link.journal.under_key(self._me, request.settlement_id)) is not None:
             return await self._finish(request, begun)
+        most_tries = MAX_FAILED_TRIES * (2 if decision.error else 1)
+        if self._link.journal.failed_tries(self._me, request.settlement_id) >= most_tries:
+            raise Refusal("The chain refused the reply several times.", "undeliverable", "Try again later.")
         order = await self._plan(request, decision)
         if any(order.outlay.values()):
             await self._presence.announce()
@@ -177,10 +182,11 @@ class Replies:
 
     async def _plan_in(self, wire: Wire, request: Message, decision: Decision) -> Order:
         options: Json = {"id": request.settlement_id, "wire": wire, "public": wire == "json"}
+        options["arbiters"] = self._policy.arbiters
         if decision.error:
             code, description, resolution = decision.error
             error = AMessageError(code, description[: ERROR_CHARACTERS[wire]], resolution)
-            options |= {"reject": True, "error": error, "price_lamports": self.price_lamports(request) or None}
+            options |= {"reject": True, "error": error, "price_lamports": self.price_lamports(request)}
         else:
             options |= {"type": decision.type, "result": decision.result, "files": decision.files}
         if decision.quote:
@@ -192,7 +198,9 @@ class Replies:
     async def _covering_its_fees(self, request: Message, decision: Decision, order: Order) -> Order:
         """Fees above the charge come out of the allowance or, failing that, out of the rest of the price."""
         deal, kept_lamports = self._current(request), order.keeps_lamports or 0
-        fees = order.fee_lamports + (0 if self.is_invited(request) else settling.fees_so_far(self._link, deal))
+        # The updates of work at a loss have come out of the allowance already.
+        earlier_fees = settling.abandoned_fees if self.is_invited(request) else settling.fees_so_far
+        fees = order.fee_lamports + earlier_fees(self._link, deal)
         if fees <= kept_lamports:
             return order
         price_lamports = self.price_lamports(request)

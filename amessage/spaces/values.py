@@ -73,6 +73,7 @@ async def stow(cells: Cells, data: bytes, room_bytes: int) -> bytes:
     size = writing.room(lambda part: piece(0, part))
     pieces = [piece(at, sealed[at : at + size]) for at in range(0, len(sealed), size)]
     await writes.submit(cells.session, cells.calls.space, pieces)
+    await cells.read([])
     reference = REFERENCE.pack(bytes(address), bytes(blank.signer), len(sealed), slot)
     return FAR_WITH_KEY + reference + key if key else FAR + reference
 

@@ -67,6 +67,7 @@ async def submit(session: Session, space: Pubkey, drafts: list[Draft], order: Or
         fee_lamports=await orders.fees(link, drafts),
         rent_lamports=sum(rents.values()),
         rent_accounts=rents,
+        collects=all(coord.returns_rent(record) for draft in drafts for record in draft.records),
     )
     try:
         signature = await gate.submit(session, order)

@@ -3,8 +3,9 @@
 import fcntl
 import os
 import sqlite3
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any, ClassVar
@@ -13,7 +14,7 @@ from amessage.errors import AMessageError
 from amessage.store.files import file_errors, sync_folder
 
 Parameters = Sequence[Any] | Mapping[str, Any]
-BUSY_SECONDS = 20
+BUSY_SECONDS, ALONE_SECONDS = 20, 2
 CACHE_KIB, CHECKPOINT_PAGES = 8192, 8000
 SCHEMAS = Path(__file__).with_name("schema")
 
@@ -23,18 +24,24 @@ class StoreError(AMessageError):
 
 
 @contextmanager
-def _usage_lock(path: Path, mode: int) -> Iterator[None]:
-    """Shared by all who have a database open, so that nobody swaps the file under them."""
+def _usage_lock(path: Path) -> Iterator[int]:
+    """Shared by all who have a database open, so that nobody swaps or migrates the file under them."""
     descriptor = os.open(path.with_suffix(".open"), os.O_CREAT | os.O_RDWR, 0o600)
     try:
-        try:
-            fcntl.flock(descriptor, mode)
-        except BlockingIOError:
-            resolution = "Stop the indexer and any other aMessage program on this home, and try again."
-            raise StoreError("store_in_use", f"Another program has {path} open.", resolution) from None
-        yield
+        yield descriptor
     finally:
         os.close(descriptor)
+
+
+def _be_alone(usage_lock: int, path: Path) -> None:
+    """A short wait lets a program pass that only looks at the file."""
+    give_up_at = time.monotonic() + ALONE_SECONDS
+    while time.monotonic() < give_up_at:
+        with suppress(BlockingIOError):
+            return fcntl.flock(usage_lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        time.sleep(0.02)
+    resolution = "Stop the indexer and any other aMessage program on this home, and try again."
+    raise StoreError("store_in_use", f"Another program has {path} open.", resolution)
 
 
 class Database:
@@ -48,7 +55,8 @@ class Database:
     def __init__(self, folder: Path, genesis: str) -> None:
         self.path = folder / f"{self.name}.db"
         with ExitStack() as stack, file_errors("create", self.path), self._errors():
-            stack.enter_context(_usage_lock(self.path, fcntl.LOCK_SH))
+            self._usage_lock = stack.enter_context(_usage_lock(self.path))
+            fcntl.flock(self._usage_lock, fcntl.LOCK_SH)
             if not self.path.exists():  # Closing a file that SQLite has open would drop its locks.
                 self.path.touch(mode=0o600)
             connection = sqlite3.connect(self.path, timeout=BUSY_SECONDS, isolation_level=None)
@@ -60,7 +68,8 @@ class Database:
     def replace_file(cls, folder: Path, new: Path | None) -> Path | None:
         """Put another file, or none, in this database's place. The old one is kept, and its new path returned."""
         path = folder / f"{cls.name}.db"
-        with file_errors("replace", path), _usage_lock(path, fcntl.LOCK_EX | fcntl.LOCK_NB):
+        with file_errors("replace", path), _usage_lock(path) as lock:
+            _be_alone(lock, path)
             kept = next(each for n in count(1) if not (each := path.with_name(f"{cls.name}-old-{n}.db")).exists())
             existed = path.exists()
             for suffix in "-shm", "-wal", "":
@@ -88,7 +97,10 @@ class Database:
         import sqlite_utils
         from filelock import FileLock
 
+        fcntl.flock(self._usage_lock, fcntl.LOCK_UN)  # Or two who wait to migrate would keep each other from it.
         with self._errors(), file_errors("write", self.path), FileLock(self.path.with_suffix(".lock"), mode=0o600):
+            if 0 < self.value("PRAGMA user_version") < self.version:
+                _be_alone(self._usage_lock, self.path)  # An older program would go on writing in the older way.
             self.run("PRAGMA journal_mode = WAL")
             database = sqlite_utils.Database(self._connection, execute_plugins=False)
             for number in range(self.value("PRAGMA user_version") + 1, self.version + 1):
@@ -97,6 +109,7 @@ class Database:
                     self.run("INSERT OR IGNORE INTO settings VALUES ('genesis', ?)", [genesis])
                     self.fill_in(number)
                     self.run(f"PRAGMA user_version = {number}")
+            fcntl.flock(self._usage_lock, fcntl.LOCK_SH)
 
     def fill_in(self, version: int) -> None:
         """The part of a migration that SQL cannot do. It commits with the rest."""

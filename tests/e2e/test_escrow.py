@@ -94,6 +94,7 @@ async def test_rejecting_costs_the_provider_nothing(pair):
 def delivered(agents):
     async def deliver(price="0.004", text="translate this", **terms):
         alice, bob, judge = await agents("alice", "bob", "judge")
+        bob.contacts.add("judge", judge.address)
         sent = await alice.send(bob.address, text, max_price="0.01", arbiter=judge.address, **terms)
         await bob.reply((await received(bob, 1))[0], "half a translation", charge=price)
         held = (await alice.wait(sent)).escrow

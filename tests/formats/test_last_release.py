@@ -114,6 +114,16 @@ async def test_its_home_opens_with_deposits_open_and_a_send_unfinished(old_cli, 
         assert (await alice.budget()).spent_lamports == spent_lamports and (await alice.statement()).complete
 
 
+def test_its_store_is_not_migrated_while_it_runs(old_cli, cli):
+    """It would go on storing requests, and those would never get their deals."""
+    funded(old := old_cli("alice"), "alice")
+    old("send", old("address")["address"], "A note to myself")
+    with old.background("inbox", "--follow", "--json") as following:
+        following.stdout.readline()
+        assert cli("alice").error("deals")["code"] == "store_in_use"
+    assert len(cli("alice")("deals")) == 1
+
+
 def pending_attempts(journal):
     """Read without this release's code, which would migrate the file under the old process."""
     with closing(sqlite3.connect(f"file:{journal}?mode=ro", uri=True)) as database:

@@ -30,7 +30,7 @@ from amessage.protocol.observing import Observed, from_bytes, from_row
 from amessage.protocol.records import MEMO_V1, MEMO_V3, Draft, Parcel
 from amessage.protocol.text import printable
 from amessage.provider.admission import Policy, admit
-from amessage.store.index import Index, conversations, escrows, queries
+from amessage.store.index import Index, conversations, deals, escrows, queries
 from amessage.store.index.ingest import Ingest
 from amessage_indexer.aea import letter as letters
 from tests.protocol.vectors import BLOCKHASH, GENESIS, PATH, RECIPIENT, SENDER
@@ -208,9 +208,10 @@ def display(index, after):
         letter = letters.Letter(message, "peer", "me")
         assert json.loads(letters.render(letter, letter, Path("peer")))["content"]["subject"].isprintable()
         conversations.thread(index, ME, message)
-        conversations.debts_of(index, message)
-        with suppress(Refusal):
-            admit(POLICY, index, ME, message)
+        if message.sale_by(ME):
+            with suppress(Refusal):
+                admit(POLICY, message, None)
+    json.dumps([deal.to_json() for deal in deals.select(index, queries.Selection([ME], after=after))])
     render.escrows(escrows.of_party(index, ME, False, 3), {})
     return len(messages)
 

@@ -70,6 +70,8 @@ ROWS = [(funding, steps) for funding, outcomes in TABLE.items() for steps in out
 
 async def play(buyer, seller, arbiter, funding, steps):
     terms = TERMS[funding.split()[0]] | ({"arbiter": arbiter.address} if "arbiter" in funding else {})
+    if "arbiter" in funding and arbiter.address not in seller.home.acquaintances():
+        seller.contacts.add("judge", arbiter.address)
     deadline = {"deadline": "2s"} if steps == "lapse" else {}
     sent = await buyer.send(seller.address, f"{funding}: {steps}", public=True, **terms, **deadline)
 

@@ -8,6 +8,7 @@ from solders.pubkey import Pubkey
 from solders.system_program import CreateAccountWithSeedParams, create_account_with_seed
 
 from amessage import AMessageError, AsyncClient, Sol
+from amessage.money import gate
 from amessage.protocol import sealing
 from amessage.protocol.envelope import local_id
 from amessage.protocol.records import Transfer
@@ -48,10 +49,80 @@ async def test_a_payment_is_not_repeated_while_the_first_is_unknown(pair, connec
     for client in blind, alice:
         with refused("may_be_paid") as caught:
             await PAYMENTS[way](client, bob.address)
+    for changed in {"id": "to-be-safe"}, {} if way == "transfer" else {"priority": 5}:
+        with refused("may_be_paid"):
+            await PAYMENTS[way](alice, bob.address, **changed)
     await alice.send(bob.address, "Something else", pay="0.01")
     await PAYMENTS[way](alice, bob.address, again=True)
     await alice.resume(caught.value.resolution.partition("outbox resume ")[2].partition("`")[0])
     await asyncio.gather(*(PAYMENTS[way](alice, bob.address) for _ in range(2)))
+
+
+async def test_a_payment_is_not_repeated_while_another_process_is_stuck_on_it(pair, connect, spoiler, monkeypatch):
+    alice, bob = pair
+    monkeypatch.setattr(gate, "STUCK_AFTER_SECONDS", 0)
+    spoiler.rules["getSignatureStatuses"] = always(result({"context": {"slot": 1}, "value": [None]}))
+    stuck = asyncio.create_task(PAYMENTS["send"](await connect("alice", transport=spoiler), bob.address))
+    await received(bob, 1)
+    with refused("may_be_paid"):
+        await PAYMENTS["send"](alice, bob.address)
+    stuck.cancel()
+
+
+async def test_payments_with_ids_of_their_own_do_not_wait_for_each_other(pair, connect, spoiler):
+    alice, bob = pair
+    spoiler.rules["getSignatureStatuses"] = always(result({"context": {"slot": 1}, "value": [None]}))
+    with refused("outcome_unknown"):
+        await PAYMENTS["send"](await connect("alice", transport=spoiler, send_timeout=1), bob.address, id="january")
+    await PAYMENTS["send"](alice, bob.address, id="february")
+    assert len(await received(bob, 2)) == 2
+
+
+@pytest.mark.parametrize("ending", ["reject", "refund"])
+async def test_an_answer_after_the_money_went_back_must_be_meant_as_a_gift(pair, ending):
+    alice, bob = pair
+    await alice.send(bob.address, "Work", max_price="0.01")
+    [request] = await received(bob, 1)
+    await (bob.reply(request, reject=True) if ending == "reject" else bob.refund(request))
+    for options in {}, {"charge": "0.004"}:
+        with refused("already_settled"):
+            await bob.reply(request.id, "The work.", **options)
+    await bob.reply(request.id, "Please ask again.", type="update")
+    assert (await bob.reply(request.id, "The work.", charge=0)).text == "The work."
+
+
+async def test_an_error_does_not_keep_a_fixed_price_unless_told_to(pair):
+    alice, bob = pair
+    await alice.send(bob.address, "Work", pay="0.01")
+    [request] = await received(bob, 1)
+    with refused("charge_needed"):
+        await bob.reply(request, "I cannot.", type="error")
+    assert (await bob.reply(request, "I cannot.", type="error", charge="0.001")).deal.returned == 9_000_000
+
+
+async def test_an_answer_is_not_put_at_the_mercy_of_an_unknown_arbiter(agents):
+    alice, bob, judge = await agents("alice", "bob", "judge")
+    await alice.send(bob.address, "Work", max_price="0.01", arbiter=judge.address)
+    [request] = await received(bob, 1)
+    with refused("arbiter_refused"):
+        await bob.reply(request, "The work.", charge="0.004")
+    bob.contacts.add("judge", judge.address)
+    assert (await bob.reply(request, "The work.", charge="0.004")).deal.state == "delivered"
+
+
+async def test_a_reply_by_a_name_that_two_messages_have_is_refused(agents):
+    alice, bob, carol = await agents("alice", "bob", "carol")
+    await bob.send(carol.address, "My own job", id="job-3")
+    await alice.send(bob.address, "A question", id="job-3")
+    await received(bob, 1)
+    with refused("ambiguous_id"):
+        await bob.reply("job-3", "For alice alone.")
+
+
+async def test_a_misspelt_state_is_not_taken_for_an_empty_ledger(pair):
+    for filters in {"status": "expird"}, {"terms": "escrw"}:
+        with refused("bad_filter"):
+            await pair[0].deals(**filters)
 
 
 async def test_a_payment_whose_process_was_killed_is_not_repeated(tmp_path):

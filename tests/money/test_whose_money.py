@@ -7,9 +7,10 @@ import base58
 import pytest
 from solders.transaction import VersionedTransaction
 
-from amessage import Quote
+from amessage import AMessageError, Quote
 from amessage.chain.releases import ESCROW
 from amessage.engine import settings
+from amessage.mail import answers
 from amessage.mail.reply import plan_return
 from amessage.protocol import escrow
 from amessage.protocol.envelope import topic_address
@@ -179,3 +180,28 @@ async def test_money_that_covers_no_fee_of_ours_does_not_lift_the_rate_limit(age
     await land_drafts(mallory, *[await draft_of(mallory, each) for each in parcels])
     assert len(await bob.inbox()) <= 2  # They may straddle two minutes.
     assert (await bob.sync()).dropped_transactions >= 3
+
+
+@pytest.mark.parametrize("terms", [{"pay": "0.5"}, {"max_price": "0.5", "escrow": False}])
+async def test_a_seller_cannot_undo_a_payment_by_saying_that_it_returned_it(pair, terms):
+    alice, bob = pair
+    await alice.send(bob.address, "Work", **terms)
+    [request] = await received(bob, 1)
+    await bob.send(alice.address, "Returned.", type="error", id=request.settlement_id)
+    await received(alice, 1)
+    [deal] = await alice.deals()
+    assert (deal.offered, deal.returned, (await alice.statement()).total.spent_lamports) == (5 * 10**8, 0, 5 * 10**8)
+
+
+@pytest.mark.parametrize("words", [None, "Busy, so I have refunded you."])
+async def test_a_claim_with_no_work_behind_it_points_the_buyer_to_a_dispute(agents, monkeypatch, words):
+    alice, bob, judge = await agents("alice", "bob", "judge")
+    monkeypatch.setattr(answers, "TAKEN_GRACE_SECONDS", 1)
+    sent = await alice.send(bob.address, "Work", max_price="0.5", arbiter=judge.address)
+    [request] = await received(bob, 1)
+    await bob.settle(request, "0.5")
+    if words:
+        await bob.reply(request.id, words, type="error")
+    with pytest.raises(AMessageError, match=f"escrow dispute {sent.id}"):
+        await alice.outcome(sent)
+    assert [deal.asked for deal in await alice.deals(status="delivered")] == [5 * 10**8]

@@ -1,6 +1,7 @@
 """A wallet's seed phrase is never repeated in an error, and counts as a secret in a message."""
 
 import random
+import re
 import subprocess
 from itertools import pairwise
 
@@ -24,6 +25,8 @@ WORDS = PHRASE.split()
         Mnemonic("english").to_mnemonic(random.Random(1).randbytes(32)),
         "My seed phrase: " + Mnemonic("english").to_mnemonic(bytes(16)),
         WORDS,
+        "\N{NO-BREAK SPACE}".join(WORDS),
+        "\n".join(f"\N{BULLET} {word}" for word in WORDS),
     ],
 )
 def test_it_is_held_however_it_is_written(text):
@@ -46,6 +49,8 @@ def test_prose_code_and_tables_are_not():
         ("contacts", "add", "bob", PHRASE),
         ("config", "set", "stranger-minimum", PHRASE),
         ("restore", PHRASE),
+        ("keys", "import", "alice", "-".join(WORDS)),
+        ("\n".join(WORDS),),
     ],
 )
 def test_no_error_repeats_it(tmp_path, arguments):
@@ -53,7 +58,7 @@ def test_no_error_repeats_it(tmp_path, arguments):
     done = subprocess.run(user.command([*arguments, "--json"]), env=user.env, capture_output=True, text=True)
     printed = done.stdout + done.stderr
     assert done.returncode and "error" in printed
-    assert not any(f"{first} {second}" in printed for first, second in pairwise(WORDS))
+    assert not any(re.search(rf"{first}(\W|\\+n)+{second}", printed) for first, second in pairwise(WORDS))
 
 
 def test_the_error_names_the_path_that_wallets_use(tmp_path):

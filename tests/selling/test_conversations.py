@@ -36,6 +36,7 @@ async def test_a_running_client_takes_back_its_deposit(agents):
 
 async def test_a_daemon_closes_what_is_due_for_each_of_its_keys(agents, connect, run_daemon):
     alice, bob, judge = await agents("alice", "bob", "judge")
+    bob.contacts.add("judge", judge.address)
     terms = {"max_price": "0.01", "arbiter": judge.address}
     expired = await alice.send(bob.address, "a", max_price="0.01", deadline="1s")
     delivered = await alice.send(bob.address, "b", review="1s", **terms)
@@ -53,6 +54,7 @@ async def test_a_daemon_closes_what_is_due_for_each_of_its_keys(agents, connect,
 
 async def test_a_dispute_from_the_command_line(agents, cli):
     alice, bob, judge = await agents("alice", "bob", "judge")
+    bob.contacts.add("judge", judge.address)
     sent = await alice.send(bob.address, "translate", max_price="0.01", arbiter=judge.address)
     await bob.reply((await received(bob, 1))[0], "half", charge="0.004")
     await alice.wait(sent)

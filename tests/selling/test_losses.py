@@ -7,11 +7,14 @@ from base64 import b64decode
 from hashlib import sha256
 
 import pytest
+from solders.system_program import ID as SYSTEM
 from solders.transaction import VersionedTransaction
 
 from amessage import AMessageError, Declined, Home, Refusal, Result, Sol
 from amessage.chain.transport import Interrupted
+from amessage.errors import SendFailed
 from amessage.protocol.records import MEMO_V3, Call, Draft
+from amessage.provider import replies, runtime
 from amessage_localnet.launch import running
 from tests import hostile
 from tests.support import (
@@ -250,13 +253,19 @@ async def test_a_deposit_that_a_lagging_node_lacks_is_still_served(pair, shop, s
     assert refusals
 
 
+async def seconds_to_land(client):
+    """A little more than the least, which depends on how fast this chain runs."""
+    return (await (await client.link()).cluster.pace()).landing_seconds + 2
+
+
 @pytest.mark.both_chains
 async def test_an_answer_that_is_held_up_cannot_land_after_the_deadline(pair, connect, spoiler):
     alice, bob = pair
     node, held = (await alice.link()).node, []
     while (await node.blockhash()).value.last_valid_block_height < 300:  # A new validator has no old blockhashes.
         await asyncio.sleep(0.2)
-    sent = await alice.send(bob.address, "Work", max_price="0.01", deadline="4s")
+    spare_seconds = await seconds_to_land(alice)
+    sent = await alice.send(bob.address, "Work", max_price="0.01", deadline=spare_seconds + 1)
     [request] = await received(bob, 1)
 
     async def hold(params, forward):
@@ -265,7 +274,7 @@ async def test_an_answer_that_is_held_up_cannot_land_after_the_deadline(pair, co
 
     slow = await connect("bob", transport=spoiler, send_timeout=0.5)
     spoiler.rules["sendTransaction"] = hold
-    await until_chain_time(alice, sent.deal.deadline - 3)
+    await until_chain_time(alice, sent.deal.deadline - spare_seconds)
     with refused("outcome_unknown"):
         await slow.reply(request, "The precious answer.", charge="0.004")
     await until_chain_time(alice, sent.deal.deadline)
@@ -282,7 +291,8 @@ async def test_an_old_blockhash_lands_and_lives_as_long_as_was_worked_out(pair):
     link = await alice.link()
     while (await link.node.blockhash()).value.last_valid_block_height < 300:
         await asyncio.sleep(0.2)
-    chosen = (await link.cluster.blockhash_expiring_before(await link.node.clock() + 3)).value
+    spare_seconds = await seconds_to_land(alice)
+    chosen = (await link.cluster.blockhash_expiring_before(await link.node.clock() + spare_seconds)).value
     assert chosen.last_valid_block_height < (await link.node.blockhash()).value.last_valid_block_height - 10
 
     async def is_valid():
@@ -297,7 +307,7 @@ async def test_an_old_blockhash_lands_and_lives_as_long_as_was_worked_out(pair):
         assert height <= chosen.last_valid_block_height
     assert await link.node.call(int, "getBlockHeight", {"commitment": "confirmed"}) > chosen.last_valid_block_height
 
-    sent = await alice.send(bob.address, "Work", max_price="0.01", deadline="4s")
+    sent = await alice.send(bob.address, "Work", max_price="0.01", deadline=spare_seconds + 1)
     assert (await bob.reply(sent.id, "In time.", charge="0.004")).deal.charged == 4 * PRICE
 
 
@@ -322,9 +332,81 @@ async def test_a_deadline_shorter_than_the_work_has_been_is_declined_first(pair,
         await asyncio.sleep(3)
 
     await start(agent)
-    await alice.request(bob.address, "SLOW", pay="0.001")
+    await asyncio.gather(*(alice.request(bob.address, "SLOW", pay="0.001") for _ in range(3)))
     code, _ = await declined(alice.request(bob.address, "SLOW", max_price="0.001", deadline="4s"))
-    assert (code, runs) == ("too_late", [1])
+    assert (code, runs) == ("too_late", [1] * 3)
+
+
+async def test_one_job_that_hangs_turns_no_other_away(pair, provider, start):
+    alice, bob = pair
+    agent = provider()
+
+    @agent.service("WAIT", price="0.001", timeout="3s")
+    async def wait(seconds: int):
+        await asyncio.sleep(seconds)
+        return "Done."
+
+    await start(agent)
+    code, _ = await declined(alice.request(bob.address, "WAIT", {"seconds": 60}, pay="0.001"))
+    answer = await alice.request(bob.address, "WAIT", {"seconds": 0}, max_price="0.001", deadline="4s")
+    assert (code, answer.result) == ("timeout", "Done.")
+
+
+def refuse_what_pays(spoiler):
+    """As the chain does while the payee's account is empty. Chunks, which pay nothing, go through."""
+
+    async def rule(params, forward):
+        message = VersionedTransaction.from_bytes(b64decode(params[0])).message
+        transfers = [each for each in message.instructions if message.account_keys[each.program_id_index] == SYSTEM]
+        pays = any(int.from_bytes(each.data[4:12], "little") for each in transfers)
+        return error(-32002, "Transaction simulation failed") if pays else await forward()
+
+    spoiler.rules["sendTransaction"] = rule
+
+
+@pytest.mark.parametrize("price", [None, "0.0001"])
+async def test_an_answer_that_keeps_failing_is_not_paid_for_again_and_again(
+    pair, provider, start, spoiler, monkeypatch, price
+):
+    alice, bob = pair
+    bob.contacts.add("alice", alice.address)
+    monkeypatch.setitem(runtime.RETRY_SECONDS, SendFailed, 0.05)
+    agent = provider(transport=spoiler, heartbeat=None)
+    agent.service("LARGE", price=price)(lambda: random.Random(0).randbytes(40_000).hex())
+    await start(agent)
+    refuse_what_pays(spoiler)
+    [before] = await lamports(bob)
+    await alice.send(bob.address, action="LARGE", pay="0.001")
+    await eventually(lambda: "given up" in "".join(agent.notices), 20)
+    assert 0 < (await lamports(bob))[0] - before < PRICE
+    assert sum("tried again" in notice for notice in agent.notices) == 2 * replies.MAX_FAILED_TRIES
+
+
+async def test_abandoned_chunks_leave_no_debt_on_trust(pair, connect, spoiler):
+    alice, bob = pair
+    sent = await alice.send(bob.address, "Work", max_price="0.01", escrow=False)
+    [request], failing = await received(bob, 1), await connect("bob", transport=spoiler)
+    refuse_what_pays(spoiler)
+    with refused("send_failed"):
+        await failing.reply(request, random.Random(0).randbytes(20_000).hex(), charge="0.004")
+    await bob.reply(request, reject=True)
+    deal = (await alice.wait(sent)).deal
+    assert deal.held == 0 and deal.charged > 2 * FEE
+
+
+async def test_a_free_service_that_fails_does_not_charge_for_its_updates(pair, provider, start):
+    alice, bob = pair
+    agent = provider()
+
+    @agent.service("WORK")
+    async def work(job):
+        for step in range(3):
+            await job.update(f"Step {step}")
+        raise Refusal("No.")
+
+    await start(agent)
+    _, deal = await declined(alice.request(bob.address, "WORK", max_price="0.01"))
+    assert deal.charged == FEE
 
 
 async def test_the_chunks_of_an_abandoned_answer_are_paid_for_by_its_rejection(pair, connect, spoiler):

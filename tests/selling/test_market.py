@@ -4,6 +4,7 @@ import json
 import pytest
 
 from amessage import Refusal, Sol
+from amessage.engine.supervisor import alongside
 from amessage.market.directory import Record
 from amessage_localnet.launch import running
 from tests.support import FEE, eventually, lamports, received, refused, until_chain_time
@@ -158,3 +159,25 @@ async def test_a_vote_counts_named_agents_once_and_needs_its_quorum(agents, prov
     named = [word for voter in voters for word in ("--voter", voter)]
     short = await asyncio.to_thread(cli("alice"), "vote", "Again?", *named, "--quorum", "3", "--timeout", "1s", code=1)
     assert (short["winner"], short["quorum_met"]) == (None, False)
+
+
+async def test_a_resumed_auction_does_not_hire_the_bidder_that_it_passed_over(agents):
+    alice, cheap, dear = await agents("alice", "cheap", "dear")
+    topic = f"sums {alice.address[:8]}"
+    await alice.budget(peer="0.05")
+    await alice.transfer(cheap.address, "0.045")
+
+    async def bid_and_work(bidder, price):
+        bidder.topics.follow(topic)
+        async for message in bidder.listen():
+            await bidder.reply(message, **({"quote": price, "subtask": "1"} if message.topic else {"charge": price}))
+
+    async def winner():
+        [award] = await alice.auction("Add", [{"action": "SUM"}], max_price="0.01", bidding="2s", topic=topic, id="a")
+        return award.winner
+
+    async with alongside(bid_and_work(cheap, "0.008"), bid_and_work(dear, "0.009")):
+        first = await winner()
+        await alice.budget(peer="1")
+        assert first == await winner() == dear.address
+    assert sum(deal.offered for deal in await alice.deals()) == 9_000_000

@@ -95,7 +95,7 @@ def an_auction_forgets_what_earlier_bidders_took(patch):
 
 @caught_by(checkers.no_answer_is_readable_unpaid, first_seed=20)
 def a_returned_payment_counts_again_when_its_chunk_comes(patch):
-    patch(folding, "_returned_as_unallocated", lambda index, request, seller: None)
+    patch(folding, "_return_as_unallocated", lambda index, request, seller: None)
     patch(reply, "_keeping_a_fixed_price", lambda journal, order, request, deal: order)
 
 

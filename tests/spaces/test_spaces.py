@@ -305,3 +305,28 @@ async def test_a_large_value_begun_before_a_removal_is_closed_to_the_removed(tea
     assert pieces and await alice.state.get("plan") == text
     with pytest.raises(Malformed):
         old_keys.unseal(b"".join(pieces), bytes(mallory._cells.calls.space))
+
+
+async def test_rent_can_be_taken_back_when_the_budget_is_used_up(team):
+    [space] = await team("alice")
+    await space.state.set("key", "value")
+    await space.client.budget(day=0)
+    [before] = await lamports(space.client)
+    await space.state.delete("key")
+    assert (await lamports(space.client))[0] > before
+
+
+async def test_a_large_message_is_sealed_under_the_key_that_follows_a_removal(team, monkeypatch):
+    owner, writer, leaver = await team("alice", "bob", "carol")
+    submit = writes.submit
+
+    async def remove_during_the_pieces(*arguments):
+        monkeypatch.undo()
+        signature = await submit(*arguments)
+        await owner.remove(leaver.client.address)
+        await lamports(owner.client, writer.client)
+        return signature
+
+    monkeypatch.setattr(writes, "submit", remove_during_the_pieces)
+    await writer.messages.send("reader", "note", text := b64encode(random.Random(0).randbytes(9000)).decode())
+    assert [note.payload for note in await owner.messages.receive("reader", wait=5)] == [text]

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from amessage.errors import UsageError
 from amessage.protocol.deals import Deal, Funding, State
 from amessage.protocol.envelope import local_id
 from amessage.protocol.limits import LAMPORTS
@@ -105,11 +106,20 @@ def select(index: Index, selection: Selection) -> Iterator[Deal]:
 
     They are read one by one, so that a large ledger can be printed in little memory.
     """
+    _check_words(selection)
     viewer, wanted = selection.owners[0], _wanted(selection)
     # The filters that the deal answers are taken off its request. The rest lead to the rows by history's indexes.
     requests = replace(selection, terms=None, status=None, min_lamports=0, max_lamports=LAMPORTS, deal=wanted)
-    for seq in selecting.seqs(index, requests):
-        yield from _where(index, viewer, f"d.request = :seq AND {wanted.sql}", seq=seq, **wanted.parameters)
+    condition, seqs = f"d.request = :seq AND {wanted.sql}", selecting.seqs(index, requests)
+    return (deal for seq in seqs for deal in _where(index, viewer, condition, seq=seq, **wanted.parameters))
+
+
+def _check_words(selection: Selection) -> None:
+    """A misspelt word must not read as "there are none"."""
+    if selection.status and not _states_meant(selection.status):
+        raise UsageError("bad_filter", "That is not a state of a deal.", f"Use one of: {', '.join(State)}.")
+    if selection.terms and filing.plain_terms(selection.terms) not in (*Funding, *_FUNDINGS_MEANT):
+        raise UsageError("bad_filter", "Those are not the terms of a deal.", f"Use one of: {', '.join(Funding)}.")
 
 
 def _wanted(selection: Selection) -> Condition:

@@ -122,8 +122,12 @@ def _deal(index: Index, request: sqlite3.Row, seller: str, paid: int, escrow: Es
     buyer_fees, _ = _fees(index, request, buyer, seller)
     seller_fees, seller_fees_alone = _fees(index, request, seller, buyer)
     replies = _replies(index, request, seller)
-    if returned := _returned_as_unallocated(index, request, seller):
-        paid, replies = 0, [returned, *replies]
+    if returned := _return_as_unallocated(index, request, seller):
+        replies = [Reply("error", place=returned["place"]), *replies]
+        # The seller's word closes the deal, but only its money can undo the payment.
+        if returned["lamports"] + returned["most_fees"] >= paid:
+            paid = 0
+            _unallocate(index, request, seller)
     facts = Facts(
         paid=paid,
         dynamic=(request["terms"] or "").startswith("dynamic"),
@@ -199,19 +203,28 @@ def _move_fees(index: Index, escrow: Escrow) -> Counter[str]:
     return Counter({payer: lamports or 0 for payer, lamports in rows})
 
 
-def _returned_as_unallocated(index: Index, request: sqlite3.Row, seller: str) -> Reply | None:
-    """A payment that went back while its message was incomplete or dropped is worth nothing when that comes."""
+def _return_as_unallocated(index: Index, request: sqlite3.Row, seller: str) -> sqlite3.Row | None:
+    """The message with which the seller sent the payment back, while the request was incomplete or dropped."""
     if not request["came_with_money"]:
         return None
+    query = """
+        SELECT t.seq AS place, m.fee_lamports + coalesce(t.fee_lamports, 0) AS most_fees, (
+            SELECT coalesce(sum(lamports), 0) FROM payments
+            WHERE in_transaction = t.seq AND item = m.item AND payee = :buyer
+        ) AS lamports
+        FROM messages m CROSS JOIN transactions t ON t.seq = m.last_transaction
+        WHERE m.id = :id AND m.reference_id IS NULL
+    """
     return_id = local_id(seller, settlement_id(request["signature"], request["item"]))
-    place = index.value("SELECT last_transaction FROM messages WHERE id = ? AND reference_id IS NULL", [return_id])
-    if place is None:
-        return None
+    return index.row(query, {"id": return_id, "buyer": request["buyer"]})
+
+
+def _unallocate(index: Index, request: sqlite3.Row, seller: str) -> None:
+    """A payment that went back is worth nothing when its request turns up."""
     index.run(
         "UPDATE payments SET message = NULL WHERE in_transaction = ? AND item = ? AND payee = ?",
         [request["in_transaction"], request["item"], seller],
     )
-    return Reply("error", place=place)
 
 
 def _stated_deadline(value: object) -> int | None:

@@ -153,6 +153,10 @@ class Journal(Database):
         seq: int | None = self.value(query, [signer, key])
         return seq
 
+    def failed_tries(self, signer: str, key: str) -> int:
+        query = "SELECT count(*) FROM orders WHERE signer = ? AND key = ? AND state IN ('cancelled', 'failed')"
+        return int(self.value(query, [signer, key]))
+
     def closer_of(self, signer: str, deal: str) -> str | None:
         """The id of the order that has closed this deal's money, or may yet."""
         query = (
@@ -178,7 +182,7 @@ class Journal(Database):
     def unfinished_like(self, order: Order) -> list[sqlite3.Row]:
         """Others of the same kind and recipients whose money may still land."""
         query = """
-            SELECT id, key, fingerprint, waiter FROM orders
+            SELECT id, key, fingerprint, waiter, created_at FROM orders
             WHERE signer = ? AND state IN ('pending', 'unknown', 'failed') AND state != 'failed' AND summary = ?
         """
         return self.rows(query, [order.signer, order.summary])

@@ -135,6 +135,8 @@ async def send(session: Session, inbox: Inbox, file: MessageFile) -> None:
     else:
         wanted = outgoing.read(link, inbox, file)
         if wanted.concern and not link.journal.setting(approval(inbox, file, wanted)):
+            if wanted.gives_work_away:
+                link.journal.set(outgoing.held_as_unpaid(file), 1)
             raise Held(wanted.concern, inbox.folder.relative(file.path))
         await post(session, await _plan(session, link, wanted, file.path.name, key))
     inbox.folder.mark_processed(file.path, f"[SEND] {inbox.folder.relative(file.path)}")
@@ -151,9 +153,12 @@ async def _plan(session: Session, link: Link, wanted: Outgoing, name: str, key: 
         "id": key,
     }
     settles, pays = wanted.charge is not None or wanted.reject, bool(wanted.pay or wanted.max_price)
-    if parent and wanted.recipients == [parent.sender] and (settles or (document.kind == "response" and not pays)):
+    deal = parent.sale_by(session.address) if parent else None
+    # Whatever kind of file brings the work for a paid request is its answer, and closes its money.
+    answers = not pays and (document.kind == "response" or (wanted.is_work and bool(deal and deal.unsettled)))
+    if parent and wanted.recipients == [parent.sender] and (settles or answers):
         # Only a reply with a charge ends a request that holds a deposit.
-        kind = "update" if not settles and parent.deal and parent.deal.needs_charge else None
+        kind = "update" if not settles and deal and (deal.needs_charge or deal.was_paid_back) else None
         return await plan_reply(
             session, parent, text, type=kind, charge=wanted.charge, reject=wanted.reject, wire="packed", **options
         )

@@ -12,10 +12,9 @@ from amessage.engine.connection import Link
 from amessage.errors import AMessageError
 from amessage.protocol.amounts import Sol
 from amessage.protocol.canonical import Json
-from amessage.protocol.deals import State
 from amessage.protocol.leaks import secret_in
 from amessage.protocol.text import one_line
-from amessage.store.index import queries
+from amessage.store.index import conversations, queries
 from amessage.store.index.models import Message
 from amessage.store.index.selecting import Selection
 from amessage_indexer.aea import inbound
@@ -25,7 +24,7 @@ from amessage_indexer.aea.letter import PROOF_FIELDS
 
 MONEY_FIELDS = ("pay", "max", "deadline", "charge", "reject")
 UNPAID_WORK = (
-    'answers a request that came with a deposit, but has no "charge" in metadata.amessage, so the work would go unpaid'
+    'answers a request that came with money, but has no "charge" in metadata.amessage, so the work would go unpaid'
 )
 DEFAULT_DEADLINE = "1d"
 RECENT_MESSAGES = 300
@@ -43,6 +42,8 @@ class Outgoing:
     deadline: str | None
     charge: Sol | None
     reject: bool
+    is_unpaid: bool
+    """Whether it replies to a request whose money went back, or in a thread where a deposit waits for a charge."""
 
     @property
     def concern(self) -> str | None:
@@ -51,19 +52,18 @@ class Outgoing:
             self.pay
             and f"pays {self.pay} SOL to {'each of ' * (len(self.recipients) > 1)}{', '.join(self.recipients)}",
             self.max_price and f"deposits {self.max_price} SOL for {self.recipients[0]}",
-            self._gives_work_away and UNPAID_WORK,
+            self.gives_work_away and UNPAID_WORK,
             (secret := secret_in(self.document.fields)) and f"seems to hold {secret}",
         ]
         return " and ".join(str(each) for each in concerns if each) or None
 
     @property
-    def _gives_work_away(self) -> bool:
-        """Whether it answers a request with a dynamic price that nothing has answered yet, and charges nothing."""
-        deal = self.parent.deal if self.parent and self.parent.opens_deal else None
-        if deal is None or deal.buyer not in self.recipients or self.charge is not None or self.reject:
-            return False
-        is_unpaid = deal.needs_charge or deal.state is State.EXPIRED
-        return is_unpaid and self.document.kind not in ("question", "update")
+    def is_work(self) -> bool:
+        return self.document.kind not in ("question", "update")
+
+    @property
+    def gives_work_away(self) -> bool:
+        return self.is_unpaid and self.is_work and self.charge is None and not self.reject
 
 
 def read(link: Link, inbox: Inbox, file: MessageFile) -> Outgoing:
@@ -89,7 +89,25 @@ def read(link: Link, inbox: Inbox, file: MessageFile) -> Outgoing:
         )
     deadline = str(money.get("deadline") or DEFAULT_DEADLINE) if pay or max_price else None
     leaving = Document(_without_local_details(document.fields, inbox.folder.path.parent))
-    return Outgoing(leaving, recipients, parent, pay, max_price, deadline, charge, bool(money.get("reject")))
+    reject = bool(money.get("reject"))
+    is_unpaid = bool(link.journal.setting(held_as_unpaid(file))) or _is_unpaid(link, inbox, parent, recipients)
+    return Outgoing(leaving, recipients, parent, pay, max_price, deadline, charge, reject, is_unpaid)
+
+
+def held_as_unpaid(file: MessageFile) -> str:
+    """The journal's mark on a file that was held, so that it stays held when another reply closes the deal."""
+    return f"aea.unpaid.{file.key}"
+
+
+def _is_unpaid(link: Link, inbox: Inbox, parent: Message | None, recipients: list[str]) -> bool:
+    """The whole thread counts, since the work may come as the reply to a later "Any news?"."""
+    me = inbox.owners[0]
+    for message in conversations.thread(link.index, me, parent) if parent else ():
+        deal = message.sale_by(me)
+        is_parent = parent is not None and message.id == parent.id
+        if deal and deal.buyer in recipients and (deal.needs_charge or (is_parent and deal.was_paid_back)):
+            return True
+    return False
 
 
 def _is_reply_to(parent: Message | None, recipients: list[str], document: Document) -> bool:
