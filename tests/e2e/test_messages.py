@@ -132,8 +132,12 @@ async def test_both_roads_give_the_same_store(pair, connect, spoiler, tmp_path):
     bob.keys.export("bob", tmp_path / "bob.json")
     fetching = await connect("fetching", keypair=tmp_path / "bob.json", transport=spoiler)
 
+    def unnumbered(message):
+        """Each store numbers its messages as they come."""
+        return {**message.to_json(), "seq": 0, "deal": message.deal and {**message.deal.to_json(), "seq": 0}}
+
     async def same():
-        stores = [[{**m.to_json(), "seq": 0} for m in await client.history()] for client in (bob, fetching)]
+        stores = [[unnumbered(m) for m in await client.history()] for client in (bob, fetching)]
         return len(stores[0]) == 5 and stores[0] == stores[1]
 
     await eventually(same, 10)
