@@ -19,7 +19,7 @@ from amessage.cli.main import app
 from amessage_localnet.launch import running
 from tests.support import ROOT, Cli, blocks
 
-pytestmark = pytest.mark.both_chains
+pytestmark = [pytest.mark.both_chains, pytest.mark.slow]
 
 STAYS = re.compile(r"amessage (serve|localnet|indexer run(?!.* --once))")
 WORKER = """

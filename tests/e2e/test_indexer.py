@@ -12,7 +12,7 @@ from amessage_indexer.aea.folder import Folder
 from amessage_indexer.aea.inbox import Inbox
 from tests.support import eventually, received
 
-pytestmark = pytest.mark.both_chains
+pytestmark = [pytest.mark.both_chains, pytest.mark.without_v1]
 
 
 def files_in(repository):

@@ -30,7 +30,7 @@ from tests.support import (
     texts,
 )
 
-pytestmark = pytest.mark.both_chains
+pytestmark = [pytest.mark.both_chains, pytest.mark.without_v1]
 
 
 @pytest.fixture

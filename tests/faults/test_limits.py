@@ -6,6 +6,7 @@ import subprocess
 import time
 import tracemalloc
 
+import pytest
 from solders.keypair import Keypair
 
 from amessage.chain.transport import Reply
@@ -29,6 +30,7 @@ from tests.support import (
 )
 
 
+@pytest.mark.slow
 async def test_a_budget_holds_across_twenty_processes(pair, cli):
     alice, bob = pair
     user = cli("alice")
@@ -109,6 +111,7 @@ async def test_a_minimum_keeps_out_strangers_but_not_those_we_asked(agents):
     assert await texts(bob, 3) == ["an answer", "paid", "deposited"]
 
 
+@pytest.mark.slow
 async def test_mail_gets_through_ten_thousand_junk_memos_at_one_fetch_a_second(spoiled_reader, spoiler):
     alice, bob = spoiled_reader
     question = await bob.send(alice.address, "?", wire="json", public=True)

@@ -14,6 +14,8 @@ from amessage import Sol
 from amessage_localnet.launch import running
 from tests.support import FEE, ROOT, Cli, eventually, lamports, received, refused
 
+pytestmark = pytest.mark.slow
+
 COMMIT = "ca28587"
 SHOP = """
 from amessage import Agent, Refusal, Result

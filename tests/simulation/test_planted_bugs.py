@@ -16,6 +16,8 @@ from tests.simulation import checkers
 from tests.simulation.run import simulate
 from tests.simulation.world import CALM
 
+pytestmark = pytest.mark.slow
+
 SEEDS = range(20)
 """Tried in turn, since not every short run meets the bug."""
 BUGS = []

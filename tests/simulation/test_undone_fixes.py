@@ -20,6 +20,8 @@ from tests.simulation.market import checkers
 from tests.simulation.market.run import simulate
 from tests.simulation.world import CALM
 
+pytestmark = pytest.mark.slow
+
 SEEDS = 60
 """So many are tried in turn, since not every run meets the loss. `first_seed` is where the last search ended."""
 LOSSES = []

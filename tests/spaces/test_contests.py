@@ -14,7 +14,7 @@ import pytest
 from amessage.chain.transport import Interrupted
 from tests.support import Cli, always, error, eventually, refused, result
 
-pytestmark = pytest.mark.both_chains
+pytestmark = [pytest.mark.both_chains, pytest.mark.slow]
 
 NAMES = [f"worker{number}" for number in range(6)] + ["doomed0", "doomed1"]
 

@@ -13,6 +13,8 @@ import pytest
 
 from tests.support import blocks, eventually
 
+pytestmark = pytest.mark.slow
+
 LOAD = "set -euo pipefail\nsource <(amessage shell-lib)\n"
 STATUS = 'status() { local code=0; "$@" 2>/dev/null || code=$?; echo $code; }\n'
 
