@@ -13,7 +13,7 @@ from aiohttp import web
 from amessage_localnet.node import HOST, listen
 from tests.support import FEE, eventually, lamports, received
 
-pytestmark = pytest.mark.both_chains
+pytestmark = [pytest.mark.both_chains, pytest.mark.slow]
 
 
 class Trap:

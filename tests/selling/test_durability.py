@@ -15,6 +15,8 @@ from amessage.store.home import Home
 from amessage.store.index import Index
 from tests.support import FEE, always, changing, eventually, lamports, received, refused, result
 
+pytestmark = pytest.mark.slow
+
 PRICE = 1_000_000
 
 

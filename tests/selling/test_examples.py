@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-pytestmark = pytest.mark.both_chains
+pytestmark = [pytest.mark.both_chains, pytest.mark.slow]
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

@@ -14,6 +14,8 @@ from amessage.protocol.attachments import Attachment
 from amessage.store.home import Home
 from tests.support import Cli, flood
 
+pytestmark = pytest.mark.slow
+
 MARKUP = "<img src=//127.0.0.1:1/x onerror=alert(1)>"
 HOSTILE = f"{MARKUP}\x1b[2J\u202e=1+1"
 SPELLED_OUT = rf"{MARKUP}\x1b[2J\u202e=1+1"
