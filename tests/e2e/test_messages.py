@@ -109,13 +109,13 @@ async def test_small_messages_share_transactions_and_each_is_credited_once(pair,
 
 async def test_a_new_store_catches_up_without_fetching_any_message(pair, connect, spoiler, tmp_path):
     alice, bob = pair
-    await asyncio.gather(*(alice.send(bob.address, f"n{n}", pay="0.000001") for n in range(1000)))
+    await asyncio.gather(*(alice.send(bob.address, f"n{n}", pay="0.00001") for n in range(1000)))
     await received(bob, 1000)
     bob.keys.export("bob", tmp_path / "bob.json")
     fresh = await connect("fresh", keypair=tmp_path / "bob.json", transport=spoiler)
     got = await fresh.inbox(limit=0)
     assert sorted(message.text for message in got) == sorted(f"n{n}" for n in range(1000))
-    assert {message.paid_lamports for message in got} == {1000}
+    assert {message.paid_lamports for message in got} == {10_000}
     assert spoiler.calls["getTransaction"] == 1  # For bob's airdrop, which has no memo.
 
 

@@ -6,12 +6,13 @@ import time
 from dataclasses import replace
 
 import pytest
+from solders.signature import Signature
 
 from amessage import Sol
 from amessage.mail.reply import plan_reply
-from amessage.money import gate
+from amessage.money import gate, settling
 from amessage.store.journal import budgets
-from tests.support import FEE, lamports, received, refused
+from tests.support import FEE, always, lamports, received, refused, result
 
 pytestmark = pytest.mark.both_chains
 
@@ -112,3 +113,13 @@ async def test_a_spaces_rent_counts_until_it_comes_back(agents):
         await space.state.set("later", "value")
     await space.state.delete("first")
     await space.state.set("later", "value")
+
+
+async def test_a_rejection_does_not_charge_for_another_try_at_itself(pair, connect, spoiler):
+    alice, bob = pair
+    await alice.send(bob.address, "Work", pay="0.01")
+    [request], cut_off = await received(bob, 1), await connect("bob", transport=spoiler, send_timeout=0.5)
+    spoiler.rules["sendTransaction"] = always(result(str(Signature.default())))
+    with refused("outcome_unknown"):
+        await cut_off.reply(request, reject=True)
+    assert settling.abandoned_fees(await bob.link(), request.deal) == 0

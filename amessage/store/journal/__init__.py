@@ -170,11 +170,14 @@ class Journal(Database):
         return deal
 
     def unlisted_fees(self, signer: str, deal: str) -> int:
-        """What we paid for a deal that no message shows: replies on their way, and the chunks of abandoned ones."""
+        """What we paid for a deal that no message shows: updates on their way, and the chunks of other replies.
+
+        A closing reply that is on its way does not count whole, since it and the one being planned cannot both land.
+        """
         query = """
-            SELECT sum(iif(state IN ('pending', 'unknown'), fee_lamports, (
+            SELECT sum(iif(state IN ('pending', 'unknown') AND NOT closes, fee_lamports, (
                 SELECT sum(a.fee_lamports) FROM parts JOIN attempts a USING (signature)
-                WHERE in_order = orders.seq AND a.state IN ('confirmed', 'pending')
+                WHERE in_order = orders.seq AND NOT last AND a.state IN ('confirmed', 'pending')
             ))) FROM orders WHERE signer = ? AND deal = ? AND state != 'sent'
         """
         return int(self.value(query, [signer, deal]) or 0)

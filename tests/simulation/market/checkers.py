@@ -106,10 +106,11 @@ def paid_jobs_end_once(evidence):
         is_paid = sale.paid >= PRICE - 1 and not sale.deposit
         if not (is_patient or is_paid) or "topic" in sale.request.envelope:
             continue
+        kept = sale.from_escrow if sale.deposit else sale.kept  # Money sent beside a deposit is a plain transfer.
         if not sale.endings:
             yield f"{sale} was paid for, and got neither an answer nor its money"
-        elif sale.endings[0].envelope["messageType"] == "error" and sale.kept > 10 * FEE:
-            yield f"{sale} was declined, and the provider kept {sale.kept}"
+        elif sale.endings[0].envelope["messageType"] == "error" and kept > 10 * FEE:
+            yield f"{sale} was declined, and the provider kept {kept}"
 
 
 def files_travel_once(evidence):
