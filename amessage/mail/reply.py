@@ -88,13 +88,14 @@ async def plan_reply(
     # That may have read more of the chain.
     deal = deals.with_seller(link.index, session.address, request.id, session.address)
     reply = Posting(envelope, dict.fromkeys(targets, 0), public, wire)
-    if reject or settles:
+    if settles:
         deal = _still_open(request, deal)
-        if settles and price is None:
+        if price is None:
             return await settling.rejecting(session, order, reply, request, deal, price_lamports)
-        if settles and price is not None:
-            _check_arbiter(session, request, price, arbiters)
-            return await settling.charging(session, order, reply, request, deal, price.lamports)
+        _check_arbiter(session, request, price, arbiters)
+        return await settling.charging(session, order, reply, request, deal, price.lamports)
+    if reject:
+        _still_open(request, deal)
     _check_without_money(session, request, deal, kind, price)
     if deal and deal.unsettled and kind in ANSWERS and kind != talk.QUOTE:
         order = _keeping_a_fixed_price(link.journal, order, request, deal)

@@ -61,7 +61,8 @@ async def rejecting(
             return await carriers.fill(session, replace(order, keeps_lamports=0), _by_refunding(reply, escrow))
         order = replace(order, not_after=not_after)
     own_fee = (await carriers.fill(session, order, keeping(0))).fee_lamports
-    fees, abandoned = own_fee + fees_so_far(link, deal), abandoned_fees(link, deal)
+    abandoned = abandoned_fees(link, deal)
+    fees = own_fee + deal.fee_lamports + abandoned
     if price_lamports is not None:
         fees = min(fees, max(price_lamports, own_fee + abandoned))
     kept = min(fees, deal.unsettled)

@@ -101,10 +101,12 @@ def held_as_unpaid(file: MessageFile) -> str:
 
 def _is_unpaid(link: Link, inbox: Inbox, parent: Message | None, recipients: list[str]) -> bool:
     """The whole thread counts, since the work may come as the reply to a later "Any news?"."""
+    if parent is None:
+        return False
     me = inbox.owners[0]
-    for message in conversations.thread(link.index, me, parent) if parent else ():
+    for message in conversations.thread(link.index, me, parent):
         deal = message.sale_by(me)
-        is_parent = parent is not None and message.id == parent.id
+        is_parent = message.id == parent.id
         if deal and deal.buyer in recipients and (deal.needs_charge or (is_parent and deal.was_paid_back)):
             return True
     return False
