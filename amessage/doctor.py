@@ -3,19 +3,25 @@
 import asyncio
 import shutil
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from amessage.chain import wakeups
-from amessage.chain.endpoints import cluster_name
+from solders.pubkey import Pubkey
+from solders.signature import Signature
+
+from amessage.chain.endpoints import Endpoint, cluster_name
+from amessage.chain.releases import COORD, ESCROW
+from amessage.chain.replies import RpcError
+from amessage.chain.rpc import PASSING_ERRORS, VERDICTS
+from amessage.chain.subscriptions import transactions_of
 from amessage.engine import programs
 from amessage.engine.connection import Link
 from amessage.engine.session import Session
-from amessage.engine.supervisor import alongside
 from amessage.errors import (
     AMessageError,
+    NodeRefused,
     UnverifiedProgram,
 )
 from amessage.protocol.amounts import sol
@@ -28,12 +34,16 @@ LOW_DISK_BYTES = 100 * 1024 * 1024
 LOW_BALANCE_MESSAGES = 100
 CLOCK_TOLERANCE_SECONDS = 120
 SOCKET_SECONDS = 3
+UNUSED = Pubkey(bytes(range(32)))
+"""An address with no history, so that asking about it costs a node nothing."""
+NEEDED_TO_SEND = "sendTransaction", "getSignatureStatuses", "getEpochInfo"
+Status = Literal["ok", "warning", "failed"]
 
 
 @dataclass(frozen=True)
 class Finding:
     check: str
-    status: Literal["ok", "warning", "failed"]
+    status: Status
     detail: str
     advice: str = ""
 
@@ -44,7 +54,7 @@ def _finding(check: str, detail: str, advice: str | None) -> Finding:
 
 
 async def examine(session: Session) -> list[Finding]:
-    """Check the keys, the node, its features and history, the escrow program, the balance and the stores."""
+    """Check the keys, the node, its features, methods and history, the programs, the balance and the stores."""
     findings: list[Finding] = []
 
     async def passes(check: str, probe: Callable[..., AsyncIterator[Finding]], *arguments: object) -> bool:
@@ -61,6 +71,8 @@ async def examine(session: Session) -> list[Finding]:
     if await passes("node", _node, session):
         link = await session.link()
         await passes("features", _features, link)
+        await passes("websocket", _websocket, link)
+        await passes("methods", _methods, link)
         await passes("history", _history, link)
         if await passes("store", _stores, link):
             await passes("programs", _programs, session)
@@ -115,14 +127,6 @@ async def _features(link: Link) -> AsyncIterator[Finding]:
     costly = "All works, but without transaction v1 a long message costs about five times as much."
     yield _finding("features", detail, None if features.transaction_version else costly)
 
-    subscribed = asyncio.Event()
-    async with alongside(wakeups.listen(link.node, [str(MEMO_V1)], lambda *_: subscribed.set())):
-        with suppress(TimeoutError):
-            async with asyncio.timeout(SOCKET_SECONDS):
-                await subscribed.wait()
-    slower = None if subscribed.is_set() else "Mail still arrives by polling, up to 2 s later."
-    yield _finding("websocket", "It takes no subscription." if slower else "It takes subscriptions.", slower)
-
     skew_seconds = round(await link.node.clock() - time.time())
     advice = "Deadlines follow the chain's clock. If this machine's is right, the node may be behind."
     detail = (
@@ -131,9 +135,61 @@ async def _features(link: Link) -> AsyncIterator[Finding]:
     yield _finding("clock", detail, advice if abs(skew_seconds) > CLOCK_TOLERANCE_SECONDS else None)
 
 
+async def _websocket(link: Link) -> AsyncIterator[Finding]:
+    changed, topic = asyncio.Event(), transactions_of(UNUSED)
+    leave = link.subscriptions.watch(topic, lambda _: changed.set())
+    with suppress(TimeoutError):
+        async with asyncio.timeout(SOCKET_SECONDS):
+            await changed.wait()
+    leave()
+    shown = Endpoint(link.node.endpoint.socket_url)
+    if link.subscriptions.is_live(topic):
+        yield _finding("websocket", f"{shown} takes subscriptions.", None)
+    else:
+        advice = "Mail still arrives by polling, later and with more calls. If it is elsewhere: --url URL,wss://HOST."
+        yield _finding("websocket", f"{shown} takes no subscription.", advice)
+
+
+async def _methods(link: Link) -> AsyncIterator[Finding]:
+    """Each method that the other checks leave out, with what cannot be done without it."""
+    node, unknown = link.node, str(Signature.from_bytes(bytes(range(64))))
+    slot = await node.slot()
+    trials: dict[str, tuple[Callable[[], Awaitable[object]], str]] = {
+        "sendTransaction": (lambda: node.send(b"\0"), "Nothing can be sent."),
+        "getSignatureStatuses": (lambda: node.search_history(node.endpoint, [unknown]), "No send can be confirmed."),
+        "getEpochInfo": (node.finalized, "A transaction that was lost cannot be sent again."),
+        "getTransaction": (lambda: node.transaction(unknown), "Mail in the json form and statements need it."),
+        "getBalance": (lambda: node.balance_at_slot(UNUSED), "Statements need it."),
+        "getBlockTime": (lambda: node.block_time(slot), "A seller cannot settle an escrow."),
+        "getProgramAccounts": (
+            lambda: node.accounts_of(COORD.local_address, bytes(UNUSED), 0),
+            "A space's tasks, keys, agents and messages cannot be listed.",
+        ),
+        "getRecentPrioritizationFees": (
+            lambda: node.call(list[Any], "getRecentPrioritizationFees", []),
+            "All works, but priority 4 and 5 pay their least price.",
+        ),
+    }
+    lacking = 0
+    for method, (trial, without) in trials.items():
+        try:
+            await trial()
+        except (NodeRefused, RpcError) as error:
+            if isinstance(error, NodeRefused) or error.number not in (*VERDICTS, *PASSING_ERRORS):
+                lacking += 1
+                status: Status = "failed" if method in NEEDED_TO_SEND else "warning"
+                yield Finding("methods", status, error.description, without)
+    if not lacking:
+        yield _finding("methods", "The node serves every method that aMessage calls.", None)
+
+
 async def _history(link: Link) -> AsyncIterator[Finding]:
-    await link.node.rows(str(MEMO_V1), 1, None)
+    await link.node.rows(str(UNUSED), 1, None)
     first_slot, slot = await link.node.first_available_slot(), await link.node.slot()
+    if first_slot is None:
+        advice = "All works, but mail that it pruned before this home first read it is missing with no gap reported."
+        yield _finding("history", "The node does not say where its history begins: getFirstAvailableBlock.", advice)
+        return
     pruned = "Older mail cannot be read from it. Keep `amessage indexer run` going, or use a node with more history."
     yield _finding("history", f"The node has slots {first_slot:,} to {slot:,}.", pruned if first_slot > 1 else None)
 
@@ -153,12 +209,13 @@ async def _stores(link: Link) -> AsyncIterator[Finding]:
 
 
 async def _programs(session: Session) -> AsyncIterator[Finding]:
-    try:
-        program = await programs.verify_program(session)
-    except UnverifiedProgram as error:
-        yield _finding("programs", f"{error.description} Only --max needs one.", error.resolution)
-    else:
-        yield _finding("programs", f"The escrow at {program.address} is verified.", None)
+    for name, needed_by in (ESCROW.name, "Only --max needs one."), (COORD.name, "Only spaces need one."):
+        try:
+            program = await programs.verify_program(session, program=name)
+        except UnverifiedProgram as error:
+            yield _finding("programs", f"{error.description} {needed_by}", error.resolution)
+        else:
+            yield _finding("programs", f"The {name} program at {program.address} is verified.", None)
 
 
 async def _money(session: Session, link: Link) -> AsyncIterator[Finding]:

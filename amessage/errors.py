@@ -3,6 +3,7 @@
 AMessageError
 ├── UsageError          a mistake in the arguments
 ├── NodeError           the node failed
+│   └── NodeRefused     it does not serve us, or not this
 ├── OutcomeUnknown      it may still land
 └── Refused             one class for each refusal that other code acts on
     ├── IdTaken, AlreadySettled, TooLate, SendFailed
@@ -43,6 +44,16 @@ class UsageError(AMessageError):
 
 class NodeError(AMessageError):
     """The node could not be reached, or answered with an error."""
+
+
+class NodeRefused(NodeError):
+    """The node turned the request away unread: for a bad key, a used-up quota or a method that it withholds."""
+
+    def __init__(self, description: str, resolution: str) -> None:
+        super().__init__("node_refused", description, resolution)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.description, self.resolution)
 
 
 class OutcomeUnknown(AMessageError):

@@ -11,8 +11,8 @@ from typing import Generic, TypeVar
 from solders.hash import Hash
 from solders.pubkey import Pubkey
 
-from amessage.chain.node import BLOCKHASH_LIFE_BLOCKS, AtSlot, Blockhash, ChainTime, Node
-from amessage.chain.rpc import RpcError
+from amessage.chain.node import BLOCKHASH_LIFE_BLOCKS, AtSlot, Blockhash, ChainTime, ClockReading, Node
+from amessage.chain.replies import RpcError
 from amessage.errors import NodeError
 from amessage.protocol.escrow import ACCOUNT
 from amessage.protocol.records import MEMO_V1, MEMO_V3
@@ -26,6 +26,11 @@ SLOWDOWN_ALLOWED = 1.5
 """Blocks may come this much slower than slots just did, since slots are skipped and their length varies."""
 LEAST_BLOCKS_TO_LAND = 10
 """A node refuses a blockhash that has fewer than six blocks left."""
+CLOCK_SECONDS, CLOCK_SHARE = 0.25, 1 / 50
+"""A reading of the chain's clock serves this long, or for this share of the time that is left to a deadline."""
+USUAL_BLOCK_SECONDS = 0.2
+BLOCKHASH_SECONDS, BLOCKHASH_SHARE = 0.5, 1 / 6
+"""A blockhash is used for this long, or for this share of its life once it is known how fast blocks come."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,10 @@ class Pace:
         """The least time before a deadline at which a transaction can still be signed to land in time."""
         return math.ceil((LEAST_BLOCKS_TO_LAND + 2) * self.block_seconds) + 1
 
+    def slot_before(self, seconds: float) -> int:
+        """A slot that is at least this long ago, even if slots came twice as fast as they just did."""
+        return self.now.slot - math.ceil((seconds + 1) * 2 * SLOWDOWN_ALLOWED / self.block_seconds)
+
     def blocks_left(self, deadline: int, slot: int) -> int:
         """For how many blocks after this slot a blockhash may stay valid. One can land a block past that."""
         last_safe_slot = self.now.slot + math.floor((deadline - self.now.time - 1) / self.block_seconds)
@@ -58,40 +67,71 @@ class Recent(Generic[T]):
     """An answer that is reused for a while. Its age is wall time, which goes on while the machine sleeps."""
 
     def __init__(self, ask: Callable[[], Awaitable[T]], seconds: float) -> None:
-        self._ask, self._seconds = ask, seconds
+        self._ask, self.seconds = ask, seconds
         self._known: tuple[T, float] | None = None
         self._asking = asyncio.Lock()
 
     async def __call__(self) -> T:
         async with self._asking:
-            if self._known is None or abs(time.time() - self._known[1]) > self._seconds:
+            if self._known is None or abs(time.time() - self._known[1]) > self.seconds:
                 self._known = await self._ask(), time.time()
             return self._known[0]
 
+    def forget(self) -> None:
+        self._known = None
+
 
 class Cluster:
+    """What we know of the cluster behind a node: its features, its clock and its latest blockhash."""
+
     def __init__(self, node: Node) -> None:
         self.node = node
-        self.blockhash = Recent(node.blockhash, 0.5)
-        self.now = Recent(node.now, 0.25)
+        self.blockhash = Recent(self._latest_blockhash, BLOCKHASH_SECONDS)
+        self._last_blockhash: tuple[int, float] | None = None
+        self._reading_clock = asyncio.Lock()
         self._earlier = Recent(self._earlier_time, 60)
         self._blockhashes = Recent(self._usable_blockhashes, 0.5)
-        self.escrow_rent = Recent(lambda: node.rent_minimum(ACCOUNT.size), 600)
-        self.features = Recent(self._features, 600)
+        self.escrow_rent = Recent(lambda: node.rent_minimum(ACCOUNT.size), 3600)
+        self.features = Recent(self._features, 3600)
 
-    async def clock(self) -> int:
-        return (await self.now()).time
+    async def clock(self, deadline: float = 0) -> int:
+        """The chain's time. It is read afresh, unless it is only to be held against a deadline that is far off."""
+        reading = await self._reading(deadline)
+        return reading.chain.time + int(_age_seconds(reading))
 
-    async def pace(self) -> Pace:
-        """How fast the chain makes blocks, by its own clock."""
-        earlier, now = await self._earlier(), await self.now()
+    def known_time(self) -> float | None:
+        """The chain's time by the last reading, however old that is."""
+        reading = self.node.last_clock
+        return reading.chain.time + _age_seconds(reading) if reading else None
+
+    async def _reading(self, deadline: float) -> ClockReading:
+        async with self._reading_clock:
+            reading = self.node.last_clock
+            serves_seconds = max(CLOCK_SHARE * (deadline - reading.chain.time), CLOCK_SECONDS) if reading else 0
+            if reading is None or _age_seconds(reading) > serves_seconds:
+                reading = ClockReading(await self.node.now(), time.time())
+            return reading
+
+    async def pace(self, deadline: float = 0) -> Pace:
+        """How fast the chain makes blocks, by its own clock. An older reading only makes `blocks_left` smaller."""
+        now, earlier = (await self._reading(deadline)).chain, await self._earlier()
         # The clock shows whole seconds, so up to one more may have passed.
         slot_seconds = (now.time + 1 - earlier.time) / max(now.slot - earlier.slot, 1)
         return Pace(now, SLOWDOWN_ALLOWED * slot_seconds)
 
+    async def _latest_blockhash(self) -> AtSlot[Blockhash]:
+        latest = await self.node.blockhash()
+        height, now = latest.value.last_valid_block_height, asyncio.get_running_loop().time()
+        if self._last_blockhash and height > self._last_blockhash[0]:
+            block_seconds = (now - self._last_blockhash[1]) / (height - self._last_blockhash[0])
+            life_seconds = BLOCKHASH_LIFE_BLOCKS * min(block_seconds, USUAL_BLOCK_SECONDS)
+            self.blockhash.seconds = max(BLOCKHASH_SHARE * life_seconds, BLOCKHASH_SECONDS)
+        self._last_blockhash = height, now
+        return latest
+
     async def blockhash_expiring_before(self, deadline: int) -> AtSlot[Blockhash] | None:
         """One with which a transaction cannot land at or after the deadline. None if there is too little time."""
-        pace, latest = await self.pace(), await self.blockhash()
+        pace, latest = await self.pace(deadline), await self.blockhash()
         if pace.blocks_left(deadline, latest.context.slot) >= BLOCKHASH_LIFE_BLOCKS:
             return latest
         latest, hashes = await self._blockhashes()
@@ -110,7 +150,8 @@ class Cluster:
         return latest, hashes[hashes.index(latest.value.blockhash) :]
 
     async def _earlier_time(self) -> ChainTime:
-        now = await self.now()
+        assert self.node.last_clock, "`pace` reads the clock first"
+        now = self.node.last_clock.chain
         first_slot = max(now.slot - BLOCKHASH_LIFE_BLOCKS, 1)
         # A leader that is down skips its four slots in a row, and a node may have pruned the oldest.
         for slot in (first_slot + distance for distance in (0, 4, 12, 40, 100)):
@@ -134,3 +175,7 @@ class Cluster:
         percentile, least = PRIORITY_PRICES[priority]
         recent = sorted(await self.node.recent_prices(writable)) or [0]
         return max(recent[len(recent) * percentile // 100], least)
+
+
+def _age_seconds(reading: ClockReading) -> float:
+    return abs(time.time() - reading.read_at)

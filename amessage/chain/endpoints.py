@@ -1,6 +1,6 @@
 """Node URLs. They often hold API keys, so only their host is ever shown."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from urllib.parse import parse_qsl, urlsplit
 
 from amessage.errors import UsageError
@@ -16,12 +16,24 @@ PUBLIC_GENESIS = {
     "testnet": "4uhcVJyU9pJkvQyS88uRDiswHXSCkY3zQawwpjk2NsNY",
     "mainnet": "5eykt4UsFv8P8NJdTREpY1vzqKqZKvdpKuc147dw2N9d",
 }
+_ALIASES = {
+    "l": "localnet",
+    "localhost": "localnet",
+    "d": "devnet",
+    "t": "testnet",
+    "m": "mainnet",
+    "mainnet-beta": "mainnet",
+}
+"""The Solana CLI's names."""
 _SHORTEST_SECRET = 6
 
 
 @dataclass(frozen=True)
 class Endpoint:
+    """One node."""
+
     url: str = field(repr=False)
+    given_socket_url: str = field(default="", repr=False, compare=False)
 
     def __str__(self) -> str:
         parts = urlsplit(self.url)
@@ -33,8 +45,14 @@ class Endpoint:
         return urlsplit(self.url).hostname in ("127.0.0.1", "localhost", "::1")
 
     @property
+    def is_encrypted(self) -> bool:
+        return urlsplit(self.url).scheme == "https"
+
+    @property
     def socket_url(self) -> str:
         """A validator serves its websocket one port above its RPC. A provider serves both on the default port."""
+        if self.given_socket_url:
+            return urlsplit(self.given_socket_url).geturl()
         parts = urlsplit(self.url)
         own_port = parts.port not in (None, 80, 443)
         netloc = f"{parts.netloc.rpartition(':')[0]}:{(parts.port or 0) + 1}" if own_port else parts.netloc
@@ -51,23 +69,30 @@ class Endpoint:
 
 
 def parse_endpoints(setting: str) -> list[Endpoint]:
-    """One URL or cluster name, or several between commas."""
-    return [_parse(item.strip()) for item in setting.split(",")]
+    """One URL or cluster name, or several between commas. A ws(s) URL is the websocket of the node before it."""
+    endpoints: list[Endpoint] = []
+    for item in map(str.strip, setting.split(",")):
+        url = NAMED_URLS.get(_ALIASES.get(item.lower(), item.lower()), item)
+        if _has_scheme(url, "http", "https"):
+            endpoints.append(Endpoint(url))
+        elif _has_scheme(url, "ws", "wss") and endpoints and not endpoints[-1].given_socket_url:
+            endpoints[-1] = replace(endpoints[-1], given_socket_url=url)
+        elif _has_scheme(url, "ws", "wss"):
+            description = "A websocket's URL must follow the URL of its own node."
+            raise UsageError("bad_url", description, "Give both, as in https://HOST,wss://HOST/PATH.")
+        else:
+            description = "The node's URL is neither an http(s) URL nor a cluster's name."
+            resolution = f"Give one like http://127.0.0.1:8899, or one of {', '.join(NAMED_URLS)}."
+            raise UsageError("bad_url", description, resolution)
+    return list(dict.fromkeys(endpoints))
 
 
-def _parse(item: str) -> Endpoint:
-    url = NAMED_URLS.get(item.lower().removesuffix("-beta"), item)
+def _has_scheme(url: str, *schemes: str) -> bool:
     try:
         parts = urlsplit(url)
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable():
-            return Endpoint(url)
+        return parts.scheme in schemes and bool(parts.hostname) and parts.port != 0 and url.isprintable()
     except ValueError:
-        pass
-    raise UsageError(
-        "bad_url",
-        "The node's URL is neither an http(s) URL nor a cluster's name.",
-        f"Give one like http://127.0.0.1:8899, or one of {', '.join(NAMED_URLS)}.",
-    )
+        return False
 
 
 def cluster_name(genesis: str) -> str | None:

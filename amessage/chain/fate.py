@@ -6,11 +6,13 @@ from enum import Enum
 from typing import Any, Protocol
 
 from amessage.chain.node import STATUSES_PER_CALL, Node, Status
-from amessage.chain.rpc import RpcError
+from amessage.chain.replies import RpcError
 from amessage.protocol.text import one_line
 
 PREFLIGHT_FAILED = -32002
 INVALID_TRANSACTION = {-32602, -32003, -32013, -32015}
+REMEMBERED_SLOTS = 290
+"""Whatever its history, a node keeps the statuses of its last 300 blocks, or it could run a transaction twice."""
 # The first may mean success, and the second only that the node is behind.
 _NOT_A_VERDICT = ("AlreadyProcessed", "already been processed", "BlockhashNotFound", "Blockhash not found")
 
@@ -44,6 +46,14 @@ def program_error_number(error: Any) -> int | None:
     return None
 
 
+def failed_instruction(error: Any) -> int | None:
+    """The position of the instruction that failed, if it was one."""
+    match error:
+        case {"InstructionError": [int(position), _]}:
+            return position
+    return None
+
+
 def describe(error: Any) -> str:
     return one_line(error if isinstance(error, str) else json.dumps(error), 200)
 
@@ -59,7 +69,9 @@ async def after_expiry(node: Node, attempts: Sequence[Signed]) -> dict[str, Stat
         # One node must give both answers, and its depth comes second, since pruning only moves forward.
         endpoint = node.endpoint
         searched = await node.search_history(endpoint, [attempt.signature for attempt in page])
-        first_slot = await node.call_once(endpoint, int, "getFirstAvailableBlock")
+        first_slot = await node.first_available_slot(endpoint)
+        if first_slot is None:
+            first_slot = searched.context.slot - REMEMBERED_SLOTS
         for attempt, status in zip(page, searched.value, strict=True):
             if status is not None:
                 fates[attempt.signature] = status

@@ -1,149 +1,154 @@
-"""The real transport. Calls go through h11: importing a whole HTTP client takes longer than most commands do."""
+"""The real transport. httpx2 brings the proxies, the system's certificates and the pool of connections."""
 
 import asyncio
+import logging
+import os
 import socket
 import ssl
-import time
-import zlib
-from base64 import b64encode
-from collections import Counter, defaultdict
-from collections.abc import AsyncGenerator, Sequence
+from collections import Counter
+from collections.abc import Callable
+from contextvars import ContextVar
 from functools import cache
-from urllib.parse import quote, unquote, urlsplit
+from typing import TYPE_CHECKING, NoReturn
+from weakref import WeakSet
 
-import h11
+import httpx2
 
 from amessage.chain.endpoints import Endpoint
 from amessage.chain.transport import Interrupted, Reply, Unreachable
 
+if TYPE_CHECKING:
+    from httpx2.websockets import AsyncWebSocketSession
+
 MAX_REPLY_BYTES = 32 * 1024 * 1024
-MAX_CONNECTIONS = 16
-CONNECT_SECONDS, SILENCE_SECONDS, REPLY_SECONDS = 5, 15, 60
-IDLE_SECONDS = 15
-"""A server may be just closing a connection that was idle for longer."""
-READ_BYTES = 256 * 1024
+MAX_NOTIFICATION_BYTES = 1024 * 1024
+REPLY_SECONDS = 60
+TIMEOUTS = httpx2.Timeout(15, connect=5, pool=None)
+POOL = httpx2.Limits(max_connections=32, max_keepalive_connections=32, keepalive_expiry=55)
+"""Solana's public nodes allow 40 connections."""
+PING_SECONDS, PONG_SECONDS = 2, 3
+"""A ping is not an RPC call, so it is how an idle program learns that its node hangs."""
+CHECK_THE_PROXY = "Check HTTPS_PROXY, HTTP_PROXY and ALL_PROXY, or name the node's host in NO_PROXY."
 
-_tls = cache(ssl.create_default_context)
+# httpx2 logs the URL of every request, and a node's may hold an API key.
+_is_calling_a_node = ContextVar("is_calling_a_node", default=False)
+logging.getLogger("httpx2").addFilter(lambda record: not _is_calling_a_node.get())
 
-
-@cache
-def _head(endpoint: Endpoint) -> tuple[str, list[tuple[bytes, bytes]]]:
-    """The target and the headers of every call to a node."""
-    url = urlsplit(endpoint.url)
-    login, _, host = url.netloc.rpartition("@")
-    headers = [(b"Host", host.encode("idna")), (b"User-Agent", b"amessage")]
-    headers += [(b"Content-Type", b"application/json"), (b"Accept-Encoding", b"gzip")]
-    if login:
-        headers.append(
-            (b"Authorization", b"Basic " + b64encode(unquote(f"{url.username}:{url.password or ''}").encode()))
-        )
-    return quote((url.path or "/") + (url.query and f"?{url.query}"), safe="%/?:@!$&'()*+,;="), headers
-
-
-class _Connection:
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._reader, self._writer, self._http = reader, writer, h11.Connection(h11.CLIENT)
-        self._used_at = time.time()
-
-    @property
-    def is_reusable(self) -> bool:
-        is_open = not self._reader.at_eof() and not self._writer.is_closing()
-        return is_open and self._http.our_state is h11.IDLE and abs(time.time() - self._used_at) < IDLE_SECONDS
-
-    async def post(self, endpoint: Endpoint, body: bytes) -> Reply:
-        target, headers = _head(endpoint)
-        request = h11.Request(method="POST", target=target, headers=[*headers, (b"Content-Length", b"%d" % len(body))])
-        self._writer.write(
-            b"".join(self._http.send(part) or b"" for part in (request, h11.Data(body), h11.EndOfMessage()))
-        )
-        response, received = None, bytearray()
-        while not isinstance(event := self._http.next_event(), h11.EndOfMessage):
-            if event is h11.NEED_DATA:
-                async with asyncio.timeout(SILENCE_SECONDS):
-                    self._http.receive_data(await self._reader.read(READ_BYTES))
-            elif isinstance(event, h11.Response):
-                response = event
-            elif isinstance(event, h11.Data):
-                received += event.data
-                if len(received) > MAX_REPLY_BYTES:
-                    raise Interrupted("its reply is too large")
-        assert response is not None
-        if self._http.states == {h11.CLIENT: h11.DONE, h11.SERVER: h11.DONE}:
-            self._http.start_next_cycle()
-        self._used_at, fields = time.time(), dict(response.headers)
-        if fields.get(b"content-encoding") == b"gzip":
-            received = bytearray(zlib.decompressobj(wbits=31).decompress(received, MAX_REPLY_BYTES))
-        return Reply(response.status_code, bytes(received), fields.get(b"retry-after", b"").decode("latin-1"))
-
-    def close(self) -> None:
-        self._writer.transport.abort()
+_certificates = cache(httpx2.create_ssl_context)
 
 
 class Http:
-    """A library's errors may quote the URL, so none of their text is passed on."""
+    """Calls over HTTP, and a websocket. A library's errors may quote the URL, so none of their text is passed on."""
 
     def __init__(self) -> None:
+        self._clients: dict[Endpoint, httpx2.AsyncClient] = {}
         self._opened: Counter[Endpoint] = Counter()
-        self._idle: defaultdict[Endpoint, list[_Connection]] = defaultdict(list)
-        self._places = asyncio.Semaphore(MAX_CONNECTIONS)
+        self._known_streams: WeakSet[object] = WeakSet()
 
     def connections(self, endpoint: Endpoint) -> int:
         return self._opened[endpoint]
 
     async def post(self, endpoint: Endpoint, body: bytes) -> Reply:
-        async with self._places:
-            connection = await self._connection(endpoint)
+        quiet = _is_calling_a_node.set(True)
+        try:
+            async with asyncio.timeout(REPLY_SECONDS):
+                return await self._post(endpoint, body)
+        except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError, httpx2.InvalidURL) as error:
+            raise _unreachable(endpoint, error) from None
+        except (httpx2.TimeoutException, TimeoutError):
+            raise Interrupted("it timed out") from None
+        except (httpx2.HTTPError, OSError):
+            raise Interrupted("the connection broke") from None
+        finally:
+            _is_calling_a_node.reset(quiet)
+
+    async def _post(self, endpoint: Endpoint, body: bytes) -> Reply:
+        received = bytearray()
+        async with self._client(endpoint).stream("POST", endpoint.url, content=body) as response:
+            stream = response.extensions["network_stream"]
+            if stream not in self._known_streams:
+                self._known_streams.add(stream)
+                self._opened[endpoint] += 1
+            async for piece in response.aiter_bytes():
+                received += piece
+                if len(received) > MAX_REPLY_BYTES:
+                    raise Interrupted("its reply is too large")
+        headers = response.headers
+        return Reply(response.status_code, bytes(received), headers.get("retry-after", ""), headers.get("location", ""))
+
+    async def socket(
+        self, endpoint: Endpoint, outgoing: asyncio.Queue[bytes], receive: Callable[[str], None]
+    ) -> NoReturn:
+        quiet = _is_calling_a_node.set(True)
+        # A websocket begins as an HTTP request, and it is by that scheme that a proxy is chosen.
+        target = Endpoint(endpoint.socket_url.replace("ws", "http", 1))
+        try:
+            opening = self._client(target).websocket(
+                target.url,
+                max_message_size_bytes=MAX_NOTIFICATION_BYTES,
+                keepalive_ping_interval_seconds=PING_SECONDS,
+                keepalive_ping_timeout_seconds=PONG_SECONDS,
+            )
+            async with opening as websocket, asyncio.TaskGroup() as group:
+                group.create_task(_send_all(websocket, outgoing))
+                while True:
+                    receive(await websocket.receive_text())
+        except Exception:  # Three libraries take part, each with errors of its own. All mean the same to us.
+            pass
+        finally:
+            _is_calling_a_node.reset(quiet)
+        raise Interrupted("the websocket broke")
+
+    def _client(self, endpoint: Endpoint) -> httpx2.AsyncClient:
+        if endpoint not in self._clients:
             try:
-                async with asyncio.timeout(REPLY_SECONDS):
-                    return await connection.post(endpoint, body)
-            except (OSError, h11.ProtocolError, zlib.error):
-                raise Interrupted("the connection broke or timed out") from None
-            finally:
-                if connection.is_reusable:
-                    self._idle[endpoint].append(connection)
-                else:
-                    connection.close()
-
-    async def _connection(self, endpoint: Endpoint) -> _Connection:
-        while self._idle[endpoint]:
-            if (connection := self._idle[endpoint].pop()).is_reusable:
-                return connection
-            connection.close()
-        url = urlsplit(endpoint.url)
-        tls, default_port = (_tls(), 443) if url.scheme == "https" else (None, 80)
-        try:
-            async with asyncio.timeout(CONNECT_SECONDS):
-                streams = await asyncio.open_connection(
-                    url.hostname, url.port or default_port, ssl=tls, limit=READ_BYTES
+                self._clients[endpoint] = httpx2.AsyncClient(
+                    headers={"User-Agent": "amessage", "Content-Type": "application/json"},
+                    # Loading the certificates takes 30 ms, which a node without TLS is spared.
+                    verify=_certificates() if endpoint.is_encrypted else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+                    trust_env=not endpoint.is_local,  # To a proxy, 127.0.0.1 is its own machine.
+                    timeout=TIMEOUTS,
+                    limits=POOL,
                 )
-        except ssl.SSLError:
-            raise Unreachable("the TLS handshake failed") from None
-        except (socket.gaierror, UnicodeError):
-            raise Unreachable("its name does not resolve") from None
-        except OSError:
-            raise Unreachable("nothing takes the connection") from None
-        self._opened[endpoint] += 1
-        return _Connection(*streams)
-
-    async def socket(self, endpoint: Endpoint, requests: Sequence[bytes]) -> AsyncGenerator[str, None]:
-        import aiohttp  # Only commands that wait get this far.
-
-        # Closing need not wait for the node's goodbye: the socket carries nothing that could be lost.
-        closing = aiohttp.ClientWSTimeout(ws_close=0.1)
-        try:
-            async with (
-                aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=SILENCE_SECONDS)) as session,
-                session.ws_connect(endpoint.socket_url, heartbeat=30, timeout=closing) as socket,
-            ):
-                for request in requests:
-                    await socket.send_str(request.decode())
-                async for message in socket:
-                    if message.type is aiohttp.WSMsgType.TEXT:
-                        yield message.data
-        except (aiohttp.ClientError, OSError):
-            raise Interrupted("the websocket broke") from None
+            except OSError:
+                raise Unreachable("the certificates cannot be loaded", "Check SSL_CERT_FILE.") from None
+            except (ValueError, ImportError, httpx2.InvalidURL):
+                raise Unreachable("the proxy's URL is not one that can be used", CHECK_THE_PROXY) from None
+        return self._clients[endpoint]
 
     async def close(self) -> None:
-        while self._idle:
-            for connection in self._idle.popitem()[1]:
-                connection.close()
+        while self._clients:
+            await self._clients.popitem()[1].aclose()
+
+
+async def _send_all(websocket: "AsyncWebSocketSession", outgoing: asyncio.Queue[bytes]) -> NoReturn:
+    while True:
+        await websocket.send_text((await outgoing.get()).decode())
+
+
+def _unreachable(endpoint: Endpoint, error: BaseException) -> Unreachable:
+    """The true cause, in our own words."""
+    if isinstance(error, httpx2.ProxyError):
+        return Unreachable("the proxy refuses to connect to it", CHECK_THE_PROXY)
+    if isinstance(error, httpx2.InvalidURL):
+        return Unreachable("its URL is malformed", "Check the URL.")
+    cause, advice = _cause(error)
+    variables = f"{endpoint.url.partition(':')[0]}_proxy".lower(), "all_proxy"
+    if not endpoint.is_local and any(value and name.lower() in variables for name, value in os.environ.items()):
+        return Unreachable(f"{cause}, and a proxy is set", f"{advice} {CHECK_THE_PROXY}".strip())
+    return Unreachable(cause, advice)
+
+
+def _cause(error: BaseException | None) -> tuple[str, str]:
+    if isinstance(error, httpx2.ConnectTimeout):
+        return "connecting timed out", ""
+    while error is not None:
+        if isinstance(error, ssl.SSLCertVerificationError):
+            advice = "Install the system's certificates, or name a file of them in SSL_CERT_FILE."
+            return f"its TLS certificate is not trusted ({error.verify_message})", advice
+        if isinstance(error, ssl.SSLError):
+            return "the TLS handshake failed", "Check whether its URL should begin with http:// instead."
+        if isinstance(error, socket.gaierror):
+            return "the name does not resolve", ""
+        error = error.__cause__ or error.__context__
+    return "nothing takes the connection", ""

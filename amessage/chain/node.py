@@ -1,6 +1,8 @@
 """The node's methods that we use, with typed replies. All read at `confirmed` unless they say otherwise."""
 
+import asyncio
 import struct
+import time
 from base64 import b64encode
 from collections.abc import Sequence
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
@@ -13,12 +15,16 @@ from solders.pubkey import Pubkey
 from solders.sysvar import CLOCK, RECENT_BLOCKHASHES
 
 from amessage.chain.endpoints import Endpoint
-from amessage.chain.rpc import Rpc
+from amessage.chain.replies import ANOTHER_NODE, OutOfQuota, RpcError
+from amessage.chain.rpc import PASSING_ERRORS, Rpc
+from amessage.errors import NodeError, NodeRefused
 from amessage.protocol.observing import Observed, from_bytes
 
 T = TypeVar("T")
 CONFIRMED = {"commitment": "confirmed"}
-ACCOUNTS_PER_CALL = 100
+ACCOUNTS_PER_CALL = (100, 20, 5, 1)
+"""What a validator allows, and then what to try with a provider that allows fewer."""
+FEE_DELAYS_SECONDS = (0, 0.2, 0.5, 1, 2)
 STATUSES_PER_CALL = 256
 MAX_INNER_CHARACTERS = 128  # Transfers and escrow moves are short, and base58 is slow on anything long.
 BLOCKHASH_LIFE_BLOCKS = 150
@@ -29,6 +35,12 @@ _RECENT_BLOCK = struct.Struct("<32s8x")  # A blockhash, and the fee at that bloc
 class ChainTime(NamedTuple):
     slot: int
     time: int
+
+
+class ClockReading(NamedTuple):
+    chain: ChainTime
+    read_at: float
+    """In wall time, which goes on while the machine sleeps."""
 
 
 class Context(Struct):
@@ -131,8 +143,12 @@ class RecentFee(Struct, rename="camel"):
 
 
 class Node(Rpc):
+    """A cluster's nodes, as the methods that we call."""
+
     seen_slot = 0
     """The latest slot we know of. No answer may come from before it, so a read sees our own earlier write."""
+    last_clock: ClockReading | None = None
+    _accounts_per_call = ACCOUNTS_PER_CALL[0]
 
     def saw(self, slot: int) -> None:
         self.seen_slot = max(self.seen_slot, slot)
@@ -154,14 +170,28 @@ class Node(Rpc):
 
     async def accounts(self, addresses: Sequence[Pubkey], data_bytes: int = 0) -> list[Account | None]:
         """Accounts with only the start of their data: a stranger's may hold megabytes."""
-        config = self._account_config(data_bytes)
         found: list[Account | None] = []
-        for start in range(0, len(addresses), ACCOUNTS_PER_CALL):
-            names = [str(address) for address in addresses[start : start + ACCOUNTS_PER_CALL]]
-            reply = await self.call(AtSlot[list[Account | None]], "getMultipleAccounts", names, config)
-            self.saw(reply.context.slot)
-            found += reply.value
+        most = self._accounts_per_call
+        while page := addresses[len(found) : len(found) + most]:
+            try:
+                found += await self._page_of_accounts(page, data_bytes)
+            except (NodeRefused, RpcError) as error:
+                # Providers word this refusal in many ways, so the test is whether a smaller page passes.
+                if len(page) == 1 or not _is_about_the_request(error):
+                    raise
+                most = next(size for size in ACCOUNTS_PER_CALL if size < len(page))
+            else:
+                self._accounts_per_call = min(most, self._accounts_per_call)
         return found
+
+    async def _page_of_accounts(self, addresses: Sequence[Pubkey], data_bytes: int) -> list[Account | None]:
+        names, config = list(map(str, addresses)), self._account_config(data_bytes)
+        reply = await self.call(AtSlot[list[Account | None]], "getMultipleAccounts", names, config)
+        if len(reply.value) != len(names):
+            description = f"The node gave {len(reply.value)} accounts where {len(names)} were asked for."
+            raise NodeRefused(description, ANOTHER_NODE)
+        self.saw(reply.context.slot)
+        return reply.value
 
     async def accounts_of(self, program: Pubkey, prefix: bytes, data_bytes: int) -> list[Keyed]:
         """A program's accounts whose data begins this way."""
@@ -184,13 +214,18 @@ class Node(Rpc):
         return (await self.now()).time
 
     async def now(self) -> ChainTime:
-        [clock] = await self.accounts([CLOCK], _CLOCK.size)
-        return _chain_time(clock)
+        return (await self.timed_accounts([], 0))[0]
 
-    async def timed_accounts(self, addresses: Sequence[Pubkey], data_bytes: int) -> tuple[int, list[Account | None]]:
+    async def timed_accounts(
+        self, addresses: Sequence[Pubkey], data_bytes: int
+    ) -> tuple[ChainTime, list[Account | None]]:
         """The chain's time, and accounts as they were then or later."""
         clock, *accounts = await self.accounts([CLOCK, *addresses], max(data_bytes, _CLOCK.size))
-        return _chain_time(clock).time, accounts
+        assert clock is not None, "every cluster has a clock"
+        now = ChainTime(*_CLOCK.unpack_from(clock.data[0]))
+        if self.last_clock is None or now.slot >= self.last_clock.chain.slot:
+            self.last_clock = ClockReading(now, time.time())
+        return now, accounts
 
     async def block_time(self, slot: int) -> int | None:
         """A slot that has no block is an `RpcError`."""
@@ -205,22 +240,39 @@ class Node(Rpc):
         return await self.call(int, "getMinimumBalanceForRentExemption", data_bytes, CONFIRMED)
 
     async def signature_fee(self) -> int:
-        while True:
+        for delay_seconds in FEE_DELAYS_SECONDS:  # A node that does not know the blockhash yet gives no fee.
+            await asyncio.sleep(delay_seconds)
             message = Message.new_with_blockhash([], Pubkey(b"\1" * 32), (await self.blockhash()).value.blockhash)
             encoded = b64encode(bytes(message)).decode()
-            if (
-                fee := (await self.call(AtSlot[int | None], "getFeeForMessage", encoded, self._config())).value
-            ) is not None:
-                return fee
+            fee = await self.call(AtSlot[int | None], "getFeeForMessage", encoded, self._config())
+            if fee.value is not None:
+                return fee.value
+        description = f"The node at {self.endpoint} does not say what a transaction costs: getFeeForMessage gives null."
+        raise NodeError("no_fee", description, ANOTHER_NODE)
 
     async def recent_prices(self, writable: Sequence[Pubkey]) -> list[int]:
-        fees = await self.call(list[RecentFee], "getRecentPrioritizationFees", [str(key) for key in writable])
-        return [fee.prioritization_fee for fee in fees]
+        """Empty if the node does not tell."""
+        fees = await self._if_served(list[RecentFee], "getRecentPrioritizationFees", [str(key) for key in writable])
+        return [fee.prioritization_fee for fee in fees or ()]
 
-    async def first_available_slot(self) -> int:
-        return await self.call(int, "getFirstAvailableBlock")
+    async def first_available_slot(self, endpoint: Endpoint | None = None) -> int | None:
+        """Where the history of any node, or of this one, begins. None if it does not tell."""
+        return await self._if_served(int, "getFirstAvailableBlock", endpoint=endpoint)
 
-    async def send(self, raw: bytes, patient: bool) -> None:
+    async def _if_served(
+        self, shape: type[T], method: str, *params: object, endpoint: Endpoint | None = None
+    ) -> T | None:
+        """For the methods that we can do without."""
+        try:
+            if endpoint:
+                return await self.call_once(endpoint, shape, method, *params)
+            return await self.call(shape, method, *params)
+        except (NodeRefused, RpcError) as error:
+            if not _is_about_the_request(error):
+                raise
+            return None
+
+    async def send(self, raw: bytes, patient: bool = True) -> None:
         config = {"encoding": "base64", "preflightCommitment": "confirmed", "minContextSlot": self.seen_slot}
         await self.call(str, "sendTransaction", b64encode(raw).decode(), config, repeatable=False, patient=patient)
 
@@ -253,6 +305,6 @@ class Node(Rpc):
         return await self.call(Fetched | None, "getTransaction", signature, config, patient=patient)  # type: ignore[arg-type]
 
 
-def _chain_time(clock: Account | None) -> ChainTime:
-    assert clock is not None, "every cluster has a clock"
-    return ChainTime(*_CLOCK.unpack_from(clock.data[0]))
+def _is_about_the_request(error: NodeRefused | RpcError) -> bool:
+    """Whether the node may well answer another one."""
+    return error.number not in PASSING_ERRORS if isinstance(error, RpcError) else not isinstance(error, OutOfQuota)

@@ -1,7 +1,8 @@
 """Bytes to a node and back."""
 
-from collections.abc import AsyncGenerator, Sequence
-from typing import NamedTuple, Protocol
+import asyncio
+from collections.abc import Callable
+from typing import NamedTuple, NoReturn, Protocol
 
 from amessage.chain.endpoints import Endpoint
 
@@ -10,10 +11,16 @@ class Reply(NamedTuple):
     status: int
     body: bytes
     retry_after: str = ""
+    location: str = ""
+    """Where a redirect points."""
 
 
 class Unreachable(Exception):
     """No connection was made, so the request did not arrive."""
+
+    def __init__(self, cause: str, advice: str = "") -> None:
+        super().__init__(cause)
+        self.advice = advice
 
 
 class Interrupted(Exception):
@@ -21,12 +28,18 @@ class Interrupted(Exception):
 
 
 class Transport(Protocol):
+    """What carries calls to a node: HTTP, or a stand-in in a test."""
+
     def connections(self, endpoint: Endpoint) -> int:
         """How many were opened so far. Behind a new one there may be a new cluster."""
 
-    async def post(self, endpoint: Endpoint, body: bytes) -> Reply: ...
+    async def post(self, endpoint: Endpoint, body: bytes) -> Reply:
+        """Make one request. Raises `Unreachable` or `Interrupted` if no reply comes."""
 
-    def socket(self, endpoint: Endpoint, requests: Sequence[bytes]) -> AsyncGenerator[str, None]:
-        """Send the requests on a websocket, then give each message until it closes."""
+    async def socket(
+        self, endpoint: Endpoint, outgoing: asyncio.Queue[bytes], receive: Callable[[str], None]
+    ) -> NoReturn:
+        """Keep a websocket open: send what is queued, and pass on what comes. Raises `Interrupted` when it ends."""
 
-    async def close(self) -> None: ...
+    async def close(self) -> None:
+        """Close every connection."""

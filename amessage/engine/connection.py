@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from contextlib import AsyncExitStack, closing
 from functools import cached_property
 from pathlib import Path
@@ -12,15 +13,15 @@ from solders.keypair import Keypair
 from solders.pubkey import Pubkey
 
 from amessage.chain.endpoints import PUBLIC_GENESIS
-from amessage.engine.background import Coalesced
 from amessage.engine.supervisor import Supervisor
-from amessage.protocol import escrow
 from amessage.store.index import Index
 from amessage.store.journal import budgets
 
 if TYPE_CHECKING:
     from amessage.chain.cluster import Cluster
-    from amessage.chain.node import Account, Node
+    from amessage.chain.node import Node
+    from amessage.chain.subscriptions import Subscriptions
+    from amessage.engine.accounts import AccountReader
     from amessage.engine.follower import Follower
     from amessage.engine.outbox import Outbox
     from amessage.engine.reader import Reader
@@ -31,16 +32,12 @@ if TYPE_CHECKING:
 class Link:
     """A node whose cluster is known, and that cluster's stores."""
 
-    def __init__(self, session: Session, node: Node, genesis: Hash, cleanup: AsyncExitStack) -> None:
+    def __init__(self, session: Session, node: Node, genesis: Hash, store_name: str, cleanup: AsyncExitStack) -> None:
         self._session, self._cleanup = session, cleanup
-        self.node, self.genesis = node, genesis
+        self.node, self.genesis, self.store_name = node, genesis, store_name
         self.is_mainnet = str(genesis) == PUBLIC_GENESIS["mainnet"]
         self.default_limits = budgets.MAINNET_LIMITS if self.is_mainnet else budgets.TEST_LIMITS
-        self.account_reads: Coalesced[list[Account | None]] = Coalesced()
-        cleanup.push_async_callback(self.account_reads.close)
-        self._escrow_reads: Coalesced[dict[Pubkey, Account | None]] = Coalesced()
-        self._escrows_wanted: list[Pubkey] = []
-        cleanup.push_async_callback(self._escrow_reads.close)
+        self._sent_here: OrderedDict[str, None] = OrderedDict()
         self._outboxes: dict[Pubkey, Outbox] = {}
         self.chores = Supervisor(session.notice)
         """Its tasks run until the session closes."""
@@ -52,15 +49,32 @@ class Link:
         return Cluster(self.node)
 
     @cached_property
+    def accounts(self) -> AccountReader:
+        from amessage.engine.accounts import AccountReader
+
+        accounts = AccountReader(self.node)
+        self._cleanup.push_async_callback(accounts.close)
+        return accounts
+
+    @cached_property
+    def subscriptions(self) -> Subscriptions:
+        from amessage.chain.subscriptions import Subscriptions
+
+        subscriptions, owner = Subscriptions(self.node), Supervisor(self._session.notice)
+        owner.start(subscriptions.run())
+        self._cleanup.push_async_callback(owner.aclose)
+        return subscriptions
+
+    @cached_property
     def index(self) -> Index:
-        return self._session.index_of(str(self.genesis))
+        return self._session.index_of(self.store_name)
 
     @cached_property
     def journal(self) -> Journal:
         from amessage.store.journal import Journal
 
-        folder = self._session.home.cluster_folder(str(self.genesis))
-        return self._cleanup.enter_context(closing(Journal(folder, str(self.genesis))))
+        folder = self._session.home.cluster_folder(self.store_name)
+        return self._cleanup.enter_context(closing(Journal(folder, self.store_name)))
 
     @property
     def waiters_folder(self) -> Path:
@@ -82,7 +96,7 @@ class Link:
         from amessage.engine.reader import Reader
 
         session = self._session
-        reader = Reader(self.node, self.index, session.home, self.genesis, session.outside_key, session.notice)
+        reader = Reader(self.cluster, self.index, session.home, self.genesis, session.outside_key, session.notice)
         self._cleanup.push_async_callback(reader.close)
         return reader
 
@@ -90,7 +104,8 @@ class Link:
     def follower(self) -> Follower:
         from amessage.engine.follower import Follower
 
-        follower = Follower(self.node, self.index, self.reader, self._session.notice)
+        notice = self._session.notice
+        follower = Follower(self.node, self.subscriptions, self.index, self.reader, self._sent_here, notice)
         self._cleanup.push_async_callback(follower.close)
         return follower
 
@@ -98,16 +113,16 @@ class Link:
         if key.pubkey() not in self._outboxes:
             from amessage.engine.outbox import Outbox
 
-            outbox = self._outboxes[key.pubkey()] = Outbox(self.cluster, self.journal, self.index, self.reader, key)
+            outbox = Outbox(
+                self.cluster, self.subscriptions, self.journal, self.index, self.reader, key, self._sent_here
+            )
+            self._outboxes[key.pubkey()] = outbox
             self._cleanup.push_async_callback(outbox.close)
         return self._outboxes[key.pubkey()]
 
-    async def escrow_account(self, address: Pubkey) -> Account | None:
-        """Read afresh, in one call with those that others ask for meanwhile."""
-
-        async def read_all() -> dict[Pubkey, Account | None]:
-            wanted, self._escrows_wanted = self._escrows_wanted, []
-            return dict(zip(wanted, await self.node.accounts(wanted, escrow.ACCOUNT.size), strict=True))
-
-        self._escrows_wanted.append(address)
-        return (await self._escrow_reads.get(None, read_all))[address]
+    async def catch_up_on_own(self, address: str) -> None:
+        """Store what an address has done until now. That takes no listing if the follower has just made one."""
+        if "follower" in vars(self) and self.follower.is_current(address):
+            await self.reader.drain(junk=False)
+        else:
+            await self.reader.catch_up({address: 0}, sweep=False)

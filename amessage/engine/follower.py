@@ -1,133 +1,324 @@
-"""Keeps the index current for as long as someone waits on it. It polls; a subscription only makes it poll sooner."""
+"""Keeps the index current for as long as someone waits on it.
+
+An address is listed when the websocket announces one of its transactions, and now and then in case it did not.
+Without a websocket it is polled: often after something has happened, and then less and less.
+"""
 
 import asyncio
+import math
 import time
 from collections import Counter
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Collection, Container
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NoReturn, TypeVar
 
-from amessage.chain import wakeups
+from solders.signature import Signature
+
+from amessage.chain.cluster import USUAL_BLOCK_SECONDS, Recent
+from amessage.chain.limits import Urgency
 from amessage.chain.node import Node
+from amessage.chain.scheduler import urgency
+from amessage.chain.subscriptions import LATE_SECONDS, LINGER_SECONDS, Announcement, Subscriptions, transactions_of
 from amessage.engine.background import Background
+from amessage.engine.lookout import FIRST_CHECK_SECONDS, SAFETY_SECONDS, next_pause
 from amessage.engine.reader import Addresses, Reader
+from amessage.engine.supervisor import alongside
 from amessage.errors import NodeError
 from amessage.store.index import Index
 
-SWEEP_SECONDS = 10
-HURRY_SECONDS = 2
-"""A node may announce a transaction a little before it lists it."""
+K = TypeVar("K")
+
+TICK_SECONDS = 0.5
+"""Waiters look at least this often, since other processes write to the index too."""
+POLLED_SWEEP_SECONDS = 10
+SUBSCRIBED_SECONDS = 1
+"""What was confirmed just before a subscription began is not announced, and may be listed a moment later."""
+ANNOUNCED_SECONDS, MAX_ANNOUNCED = 60, 1000
+"""A node may announce a transaction well before it lists it, or announce one that it only simulated."""
+CURRENT_SECONDS = 2
+SLEPT_SECONDS = 5
+SIMULATED = str(Signature.default())
+
+
+@dataclass
+class _Followed:
+    """One address, and when it is next looked at. Times are the event loop's."""
+
+    address: str
+    from_slot: int
+    is_watched: bool
+    """Someone else's, which is read within the budget for those."""
+    due_at: float
+    wanted_at: float = 0
+    sweep_at: float = 0
+    listed_at: float = -math.inf
+    pause_seconds: float = math.inf
+    announced: dict[str, float] = field(default_factory=dict)
+    """When each transaction was announced that is not listed yet."""
+    misses: int = 0
+    """Listings in a row that failed, or lacked what was announced."""
+    is_busy: bool = False
+    leave: Callable[[], None] = lambda: None
 
 
 class Follower:
-    def __init__(self, node: Node, index: Index, reader: Reader, notice: Callable[[str], None]) -> None:
-        self._node, self._index, self._reader, self._notice = node, index, reader, notice
-        self._background = Background(self._run, linger_seconds=5)
+    """One loop that lists addresses for every waiter on a connection."""
+
+    def __init__(
+        self,
+        node: Node,
+        subscriptions: Subscriptions,
+        index: Index,
+        reader: Reader,
+        sent_here: Container[str],
+        notice: Callable[[str], None],
+    ) -> None:
+        """`sent_here` holds the signatures that this connection's outboxes store themselves."""
+        self._node, self._subscriptions, self._index, self._reader = node, subscriptions, index, reader
+        self._sent_here, self._notice = sent_here, notice
+        self._background = Background(self._run, linger_seconds=LINGER_SECONDS)
         self._wanted: Counter[Callable[[], Addresses]] = Counter()
         self._awaited: Counter[str] = Counter()
-        self._due_at: dict[str, float] = {}
-        self._announced: dict[str, tuple[str, float]] = {}
-        self._swept_at = 0.0
-        self.read_at, self.read_slot = 0.0, 0
-        """When a poll last succeeded, and the newest slot known then."""
-        self.trouble: str | None = None
+        self._followed: dict[str, _Followed] = {}
+        self._tip = Recent(node.now, 60)
+        self._first_slot = Recent(node.first_available_slot, SAFETY_SECONDS - 10)
+        self._sweep_seconds: float = SAFETY_SECONDS
+        self._gathered_at = self._watched_due_at = -math.inf
+        self._error: NodeError | None = None
+        self.watched: Callable[[], Collection[str]] = tuple
+        """Other people's addresses, to be followed beside those that waiters ask for."""
+
+    @property
+    def trouble(self) -> str | None:
         """What is wrong with the node, while something is."""
+        return self._node.trouble or (self._error.description if self._error else None)
 
     async def changes(
         self, wanted: Callable[[], Addresses], awaited_id: str | None = None
     ) -> AsyncGenerator[None, None]:
         """Yield at once, and then whenever the index may have changed."""
-        interest, awaited = Counter([wanted]), Counter(filter(None, [awaited_id]))
-        self._wanted += interest
-        self._awaited += awaited
+        self._wanted[wanted] += 1
+        awaited = Counter(filter(None, [awaited_id]))
+        self._awaited.update(awaited)
         try:
             with self._background.needed():
+                for address, from_slot in wanted().items():
+                    followed = self._follow(address, from_slot, is_watched=False)
+                    if awaited_id:
+                        self._expect_mail(followed)
                 while True:
                     yield
                     await self._background.next_beat()
         finally:
-            self._wanted -= interest
-            self._awaited -= awaited
+            _take_out(self._wanted, wanted)
+            if awaited_id:
+                _take_out(self._awaited, awaited_id)
+
+    def is_current(self, address: str) -> bool:
+        """Whether a listing now would tell us nothing: there just was one, and nothing was announced since."""
+        followed = self._followed.get(address)
+        is_recent = followed is not None and _now() - followed.listed_at < CURRENT_SECONDS
+        return is_recent and self.is_covered(address) and not self._followed[address].from_slot
+
+    def is_covered(self, address: str) -> bool:
+        """Whether all that is known to have happened there is stored, and the websocket will tell of more."""
+        followed = self._followed.get(address)
+        is_read = followed is not None and followed.listed_at > -math.inf and not followed.announced
+        return is_read and not self.trouble and self._subscriptions.is_live(transactions_of(address))
 
     async def close(self) -> None:
         await self._background.close()
 
-    @property
-    def _idle_seconds(self) -> float:
-        return max(5 * self._node.poll_seconds, 0.5)
-
     async def _run(self) -> None:
-        listener: asyncio.Task[None] | None = None
-        fetcher = asyncio.create_task(self._fetch_forever())
-        listening: list[str] = []
         try:
-            while True:
-                addresses = self._addresses()
-                if not set(addresses) <= set(listening):
-                    if listener:
-                        listener.cancel()
-                    listening = list(addresses)
-                    listener = asyncio.create_task(wakeups.listen(self._node, listening, self._wake))
-                await self._poll(addresses)
-                for helper in filter(None, (fetcher, listener)):
-                    if helper.done():
-                        helper.result()
-                self._background.beat()
-                next_due = min((self._due_at[address] for address in addresses), default=float("inf"))
-                await self._background.rest(min(next_due - asyncio.get_running_loop().time(), self._idle_seconds))
+            with urgency(Urgency.ORDINARY):
+                async with alongside(self._fetch_forever(), self._tick_forever()) as listings:
+                    while True:
+                        await self._background.rest(self._start_what_is_due(listings))
         finally:
-            helpers = list(filter(None, (fetcher, listener)))
-            for helper in helpers:
-                helper.cancel()
-            await asyncio.gather(*helpers, return_exceptions=True)
+            while self._followed:
+                self._followed.popitem()[1].leave()
 
-    def _addresses(self) -> Addresses:
-        merged: dict[str, int] = {}
+    async def _tick_forever(self) -> NoReturn:
+        offset = time.time() - _now()
+        while True:
+            earlier, offset = offset, time.time() - _now()
+            if abs(offset - earlier) > SLEPT_SECONDS:  # The loop's clock stands still while the machine sleeps.
+                for followed in self._followed.values():
+                    followed.sweep_at, followed.listed_at = 0, -math.inf
+                    self._look_in(followed, 0)
+            self._gather_addresses()
+            self._background.beat()
+            await asyncio.sleep(TICK_SECONDS)
+
+    def _gather_addresses(self) -> None:
+        self._gathered_at = _now()
         for wanted in self._wanted:
             for address, from_slot in wanted().items():
-                merged[address] = min(from_slot, merged.get(address, from_slot))
-        return merged
-
-    def _wake(self, address: str, signature: str | None) -> None:
-        now = asyncio.get_running_loop().time()
-        if signature is not None:
-            self._announced[address] = signature, now + HURRY_SECONDS
-        self._due_at[address] = 0
+                self._follow(address, from_slot, is_watched=False)
+        for address in self.watched() if self._wanted else ():
+            self._follow(address, 0, is_watched=True)
+        for followed in list(self._followed.values()):
+            if followed.wanted_at < self._gathered_at - LINGER_SECONDS:
+                self._followed.pop(followed.address).leave()
         self._background.nudge()
 
-    async def _poll(self, addresses: Addresses) -> None:
-        loop = asyncio.get_running_loop()
-        # Wall time, which unlike the loop's goes on while the machine sleeps.
-        sweep = abs(time.time() - self._swept_at) >= SWEEP_SECONDS
-        due = {name: slot for name, slot in addresses.items() if sweep or self._due_at.get(name, 0) <= loop.time()}
-        if not due:
+    def _follow(self, address: str, from_slot: int, is_watched: bool) -> _Followed:
+        followed = self._followed.get(address)
+        if followed is None:
+            followed = self._followed[address] = _Followed(address, from_slot, is_watched, due_at=math.inf)
+            followed.leave = self._subscriptions.watch(transactions_of(address), partial(self._hear, followed))
+            self._look_in(followed, 0)
+        elif from_slot < followed.from_slot:
+            followed.from_slot, followed.sweep_at = from_slot, 0
+            self._look_in(followed, 0)
+        if not is_watched or followed.wanted_at < self._gathered_at:
+            followed.is_watched = is_watched
+        followed.wanted_at = _now()
+        return followed
+
+    def _expect_mail(self, followed: _Followed) -> None:
+        """An answer is on its way, so a socket that has gone silent must not hold it up for long."""
+        is_live = self._subscriptions.is_live(transactions_of(followed.address))
+        followed.pause_seconds = 0
+        self._look_in(followed, FIRST_CHECK_SECONDS if is_live else 0)
+
+    def _look_in(self, followed: _Followed, seconds: float) -> None:
+        """At the latest. Watched addresses take turns, so that one with news never queues behind them all."""
+        due_at = _now() + seconds
+        if followed.is_watched and due_at < followed.due_at:
+            due_at = self._watched_due_at = max(due_at, self._watched_due_at + 1 / self._node.watched_per_second)
+        followed.due_at = min(followed.due_at, due_at)
+        self._background.nudge()
+
+    def _hear(self, followed: _Followed, news: Announcement | None) -> None:
+        if news is None:
+            is_live = self._subscriptions.is_live(transactions_of(followed.address))
+            followed.pause_seconds, followed.listed_at = math.inf if is_live else 0, -math.inf
+            if is_live and self._awaited:
+                self._look_in(followed, 0)
+            followed.sweep_at = min(followed.sweep_at, _now() + SUBSCRIBED_SECONDS)
+            self._look_in(followed, SUBSCRIBED_SECONDS if is_live else 0)
             return
-        self._due_at.update(dict.fromkeys(due, loop.time() + self._idle_seconds))
+        signature = news.value.get("signature")
+        if not isinstance(signature, str) or signature == SIMULATED or not signature.isascii():
+            return
+        if signature in self._sent_here:  # Its listing adds only its time.
+            followed.due_at = min(followed.due_at, _now() + FIRST_CHECK_SECONDS)
+            return
+        if len(followed.announced) < MAX_ANNOUNCED:
+            followed.announced.setdefault(signature[:100], _now())
+        if not followed.is_busy:  # Otherwise the listing that is under way may have it.
+            followed.due_at = min(followed.due_at, followed.listed_at + min(self._retry_seconds(followed), 1))
+            self._background.nudge()
+
+    def _retry_seconds(self, followed: _Followed) -> float:
+        if not followed.misses:
+            return 0
+        return min(self._node.poll_seconds / 2 * 2 ** min(followed.misses, 20), FIRST_CHECK_SECONDS)
+
+    def _start_what_is_due(self, listings: asyncio.TaskGroup) -> float:
+        """Returns the seconds until more is."""
+        now, next_due_at = _now(), math.inf
+        for followed in self._followed.values():
+            if followed.is_busy or followed.wanted_at < self._gathered_at:
+                continue
+            if followed.due_at <= now:
+                followed.is_busy, followed.due_at = True, math.inf
+                listings.create_task(self._look_at(followed))
+            next_due_at = min(next_due_at, followed.due_at)
+        return min(next_due_at - now, TICK_SECONDS)
+
+    async def _look_at(self, followed: _Followed) -> None:
+        started, before = _now(), self._index.cursor(followed.address)
+        is_prompted = bool(followed.announced)
         try:
-            await self._reader.poll(due, sweep=sweep)
+            with urgency(self._urgency(followed)):
+                await self._list(followed)
         except NodeError as error:
             self._report(error)
-            await asyncio.sleep(self._idle_seconds)
+            followed.misses, followed.sweep_at = followed.misses + 1, 0
+            followed.due_at = _now() + max(self._retry_seconds(followed), TICK_SECONDS)
         else:
             self._report(None)
-            self.read_at, self.read_slot = time.time(), self._node.seen_slot
-        if sweep:
-            self._swept_at = time.time()
-        for address, (signature, until) in list(self._announced.items()):
-            if loop.time() > until or self._index.transaction(signature):
-                del self._announced[address]
-            else:
-                self._due_at[address] = min(self._due_at[address], loop.time() + self._node.poll_seconds)
+            after = self._index.cursor(followed.address)
+            has_news = bool(before and after and before.newest != after.newest)
+            if has_news and not is_prompted:
+                self._subscriptions.expect(transactions_of(followed.address), followed.listed_at - LATE_SECONDS)
+            followed.listed_at = started
+            self._plan_next(followed, has_news)
+            if has_news or is_prompted or not followed.is_watched:
+                self._background.beat()
+        finally:
+            followed.is_busy = False
+            self._background.nudge()
 
-    async def _fetch_forever(self) -> None:
+    def _urgency(self, followed: _Followed) -> Urgency:
+        if followed.is_watched:
+            return Urgency.WATCHED
+        return Urgency.WAITING if self.is_covered(followed.address) else Urgency.ORDINARY
+
+    async def _list(self, followed: _Followed) -> None:
+        """A row that is listed late may lie below the newest, where only a sweep finds it."""
+        addresses, now = {followed.address: followed.from_slot}, _now()
+        if now < followed.sweep_at and followed.misses < 2:
+            await self._reader.poll(addresses, sweep=False)
+            return
+        # It is set first, since a subscription that begins or ends meanwhile calls for another sweep.
+        is_live = self._subscriptions.is_live(transactions_of(followed.address))
+        followed.sweep_at = now + (self._sweep_seconds if is_live else POLLED_SWEEP_SECONDS)
+        tip_slot = max((await self._tip()).slot, self._node.seen_slot)
+        await self._reader.poll(addresses, sweep=True, tip_slot=tip_slot, others=len(self._followed) - 1)
+        await self._fit_sweeps_to_history()
+        followed.sweep_at = min(followed.sweep_at, now + self._sweep_seconds)
+
+    async def _fit_sweeps_to_history(self) -> None:
+        """A node that keeps only minutes of history must be swept before it forgets what was not announced."""
+        first_slot = await self._first_slot() or 0
+        kept_seconds = (self._node.seen_slot - first_slot) * USUAL_BLOCK_SECONDS if first_slot > 1 else math.inf
+        self._sweep_seconds = min(max(kept_seconds / 3, POLLED_SWEEP_SECONDS), SAFETY_SECONDS)
+
+    def _plan_next(self, followed: _Followed, has_news: bool) -> None:
+        now = _now()
+        followed.announced = {
+            signature: heard_at
+            for signature, heard_at in followed.announced.items()
+            if now - heard_at < ANNOUNCED_SECONDS and not self._index.is_listed(signature)
+        }
+        is_missed = any(heard_at < followed.listed_at for heard_at in followed.announced.values())
+        has_more = any(heard_at >= followed.listed_at for heard_at in followed.announced.values())
+        followed.misses = 0 if not is_missed else 1 if has_news else followed.misses + 1
+        is_live = self._subscriptions.is_live(transactions_of(followed.address))
+        last_pause = 0 if has_news and not (is_live and followed.is_watched) else followed.pause_seconds
+        followed.pause_seconds = next_pause(self._node, last_pause, is_live, among=len(self._followed))
+        if not followed.announced:
+            due_at = now + followed.pause_seconds
+        else:
+            due_at = now + min(self._retry_seconds(followed), 1 if has_more else math.inf)
+        followed.due_at = min(followed.due_at, due_at, followed.sweep_at if is_live else math.inf)
+
+    async def _fetch_forever(self) -> NoReturn:
         while True:
             try:
-                if await self._reader.fetch_queued(self._awaited):
+                if self._wanted and await self._reader.fetch_queued(self._awaited):
                     self._background.beat()
                     continue
             except NodeError:
-                await asyncio.sleep(self._idle_seconds)  # The polling loop reports it.
+                await asyncio.sleep(2 * TICK_SECONDS)  # The next listing reports it.
             await self._background.next_beat()
 
     def _report(self, error: NodeError | None) -> None:
-        if bool(error) != bool(self.trouble):
+        if bool(error) != bool(self._error):
             self._notice(f"{error.description} Trying again." if error else "The node answers again.")
-        self.trouble = error.description if error else None
+        self._error = error
+
+
+def _take_out(counts: Counter[K], key: K) -> None:
+    counts[key] -= 1
+    if not counts[key]:
+        del counts[key]
+
+
+def _now() -> float:
+    return asyncio.get_running_loop().time()

@@ -43,7 +43,7 @@ async def fees(link: Link, drafts: list[Draft]) -> int:
 async def in_history(session: Session, order_id: str) -> str | None:
     """Our own history knows what a restored backup or a second home has no record of."""
     link = await session.link()
-    await link.reader.catch_up({session.address: 0}, sweep=False)
+    await link.catch_up_on_own(session.address)
     return queries.signature_of(link.index, session.address, order_id)
 
 

@@ -1,50 +1,86 @@
-"""Carries orders out: sign, store, send, and send the same bytes again until their fate is certain."""
+"""Carries orders out: sign, store, send, and send the same bytes again until their fate is certain.
+
+One loop sends, as fast as the node allows. Another asks what became of it, when the websocket says that it has landed.
+"""
 
 import asyncio
-import re
-from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+import math
+from collections import Counter, OrderedDict
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NoReturn
 
 from solders.keypair import Keypair
 
-from amessage import errors
 from amessage.chain import fate
 from amessage.chain.cluster import Cluster
 from amessage.chain.fate import Absence
-from amessage.chain.node import AtSlot, Blockhash, Status
-from amessage.chain.releases import COORD, ESCROW
-from amessage.chain.rpc import RpcError
+from amessage.chain.limits import Urgency
+from amessage.chain.node import Status
+from amessage.chain.replies import RpcError, Throttled
+from amessage.chain.scheduler import urgency
+from amessage.chain.subscriptions import Announcement, Subscriptions, transactions_of
+from amessage.engine import outcomes
 from amessage.engine.background import Background
 from amessage.engine.reader import Reader
-from amessage.errors import (
-    AMessageError,
-    EscrowRefused,
-    NodeError,
-    OutcomeUnknown,
-    SendFailed,
-    TooLate,
-)
-from amessage.protocol import layout, writing
+from amessage.engine.signing import Signer
+from amessage.engine.supervisor import alongside
+from amessage.errors import AMessageError, NodeError, NodeRefused, OutcomeUnknown
+from amessage.protocol.observing import from_bytes
+from amessage.protocol.records import Call
 from amessage.store.index import Index
-from amessage.store.journal import Attempt, Entry, Journal, Part
+from amessage.store.journal import Attempt, Entry, Journal
 
-SIGN_AT_ONCE = 128
 MAX_IN_FLIGHT = 512
 RESEND_SECONDS = 2
+TICK_SECONDS = 0.25
+"""Another process may be driving the same order."""
+FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS = 0.5, 4
+REFUSED_SECONDS = 3
+"""A node that turns us away for this long is not waited for."""
+SEND = "sendTransaction"
+
+
+@dataclass
+class _Flight:
+    """A signed transaction whose fate is open. Times are the event loop's."""
+
+    first_sent_at: float = -math.inf
+    sent_at: float = -math.inf
+    is_owed: bool = False
+    """The journal has counted a copy that a rate limit held back."""
+    is_stale: bool = False
+    """It has not landed in time, so it goes out again."""
+    is_announced: bool = False
 
 
 class Outbox:
-    """One key's orders on their way to the chain. One loop serves all who wait for them."""
+    """One key's orders on their way to the chain. The same two loops serve all who wait for them."""
 
-    def __init__(self, cluster: Cluster, journal: Journal, index: Index, reader: Reader, key: Keypair) -> None:
-        self._cluster, self._node, self._key = cluster, cluster.node, key
-        self._journal, self._index, self._reader = journal, index, reader
+    def __init__(
+        self,
+        cluster: Cluster,
+        subscriptions: Subscriptions,
+        journal: Journal,
+        index: Index,
+        reader: Reader,
+        key: Keypair,
+        sent_here: OrderedDict[str, None],
+    ) -> None:
+        """The latest signatures go into `sent_here`, so that nobody lists history just to find them."""
+        self._cluster, self._node, self._subscriptions = cluster, cluster.node, subscriptions
+        self._journal, self._index, self._reader, self._sent_here = journal, index, reader, sent_here
+        self._signer, self._topic = Signer(cluster, journal, key), transactions_of(key.pubkey())
         self._background = Background(self._run)
         self._places = asyncio.Semaphore(MAX_IN_FLIGHT)
         self._active: Counter[int] = Counter()
         self._entries: dict[int, Entry] = {}
-        self._sent_at: dict[str, float] = {}
+        self._flights: dict[str, _Flight] = {}
+        self._may_send, self._may_confirm = asyncio.Event(), asyncio.Event()
+        self._asked_at = self._ask_at = -math.inf
         self._trouble: NodeError | None = None
+        self._refused_since = math.inf
 
     async def close(self) -> None:
         await self._background.close()
@@ -58,26 +94,30 @@ class Outbox:
         [entry] = self._journal.entries([order])
         self._entries[order] = entry
         self._active[order] += 1
+        self._may_send.set()
+        if entry.in_flight:
+            self._may_confirm.set()
         try:
             async with asyncio.timeout(timeout_seconds) as limit:
                 with self._background.needed():
                     while entry.state == "pending":
                         on_progress(entry)
-                        await self._background.next_beat()
+                        while self._entries[order] is entry:
+                            await self._background.next_beat()
                         if self._entries[order].confirmed > entry.confirmed:
-                            limit.reschedule(asyncio.get_running_loop().time() + timeout_seconds)
+                            limit.reschedule(_now() + timeout_seconds)
                         entry = self._entries[order]
         except TimeoutError:
-            cause = self._trouble.description if self._trouble else ""
-            raise _unknown(entry, f"It was not confirmed within {timeout_seconds:g} s. {cause}") from None
+            cause = self._trouble.description if self._trouble else self._node.trouble or ""
+            raise outcomes.unknown(entry, f"It was not confirmed within {timeout_seconds:g} s. {cause}") from None
         except AMessageError as error:
-            raise _unknown(entry, f"{error.description} {error.resolution}") from None
+            raise outcomes.unknown(entry, f"{error.description} {error.resolution}") from None
         finally:
-            self._active -= Counter([order])
-            if order not in self._active:
-                del self._entries[order]
+            self._active[order] -= 1
+            if not self._active[order]:
+                del self._active[order], self._entries[order]
         on_progress(entry)
-        return _concluded(entry)
+        return outcomes.concluded(entry)
 
     async def look_up(self, orders: Collection[int]) -> None:
         """Learn what the chain says of these orders, and send nothing."""
@@ -85,108 +125,165 @@ class Outbox:
             await self._check_expired(unconfirmed)
 
     async def _run(self) -> None:
+        leave, self._refused_since = self._subscriptions.watch(self._topic, self._hear), math.inf
+        try:
+            with urgency(Urgency.MONEY):
+                async with alongside(self._keep_at(self._confirm, self._may_confirm)):
+                    await self._keep_at(self._send_some, self._may_send)
+        finally:
+            leave()
+
+    async def _keep_at(self, step: Callable[[], Awaitable[float]], wake: asyncio.Event) -> NoReturn:
+        """A step returns the seconds until it is worth taking again."""
+        retry_seconds = FIRST_RETRY_SECONDS
         while True:
+            wake.clear()
             try:
-                busy = await self._round()
-                pause = 0 if busy else self._node.poll_seconds
+                pause, retry_seconds = await step(), FIRST_RETRY_SECONDS
             except NodeError as error:
-                self._trouble, pause = error, 0.5
-            entries = {entry.seq: entry for entry in self._journal.entries(self._active)}
-            if entries != self._entries:
-                self._entries.update(entries)
-                self._background.beat()
-            await self._background.rest(pause)
+                self._bear_with(error)
+                await asyncio.sleep(retry_seconds)
+                pause, retry_seconds = 0, min(2 * retry_seconds, LAST_RETRY_SECONDS)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(min(pause, TICK_SECONDS)):
+                    await wake.wait()
 
-    async def _round(self) -> bool:
-        """Returns whether there may be more to sign at once."""
-        orders = list(self._active)
-        before = self._journal.in_flight(orders)
-        waiting = await self._check_recent(before)
-        now = asyncio.get_running_loop().time()
-        self._sent_at = {each.signature: self._sent_at.get(each.signature, now - RESEND_SECONDS) for each in waiting}
-        if stale := [attempt for attempt in waiting if now - self._sent_at[attempt.signature] >= RESEND_SECONDS]:
-            await self._resend(orders, stale[:SIGN_AT_ONCE])
-        if len(waiting) >= MAX_IN_FLIGHT or not self._journal.ready(orders, 1):
-            return False
-        fee_lamports = (await self._cluster.features()).signature_fee_lamports
-        orders = await self._timely(list(self._active))
-        hashes = await self._blockhashes(orders)
-        fresh = self._journal.sign_ready(orders, SIGN_AT_ONCE, lambda parts: self._sign(parts, hashes, fee_lamports))
-        await self._transmit(orders, fresh)
-        return len(fresh) > 1
+    def _bear_with(self, error: NodeError) -> None:
+        self._trouble = error
+        if isinstance(error, NodeRefused):
+            self._refused_since = min(self._refused_since, _now())
+            if _now() - self._refused_since >= REFUSED_SECONDS:
+                raise error
 
-    async def _blockhashes(self, orders: list[int]) -> dict[int | None, AtSlot[Blockhash]]:
-        """The blockhash for each time by which something must land, and under None the latest.
+    def _publish(self) -> None:
+        """Tell the waiters whose orders have moved."""
+        entries = self._journal.entries(self._active)
+        if changed := {entry.seq: entry for entry in entries if entry != self._entries[entry.seq]}:
+            self._entries.update(changed)
+            self._background.beat()
 
-        A transaction that lands too late fails, yet still publishes its memos. So it must expire before that.
-        """
-        hashes: dict[int | None, AtSlot[Blockhash]] = {None: await self._cluster.blockhash()}
-        for entry in self._journal.entries(orders):
-            if entry.land_by is not None and entry.signature is None and entry.land_by not in hashes:
-                if expiring := await self._cluster.blockhash_expiring_before(entry.land_by):
-                    hashes[entry.land_by] = expiring
-                else:
-                    self._journal.stop(entry.seq, "failed", _too_late())
-        return hashes
+    # Sending
 
-    def _sign(
-        self, parts: dict[int, Part], hashes: dict[int | None, AtSlot[Blockhash]], signature_fee_lamports: int
-    ) -> list[tuple[Attempt, list[int]]]:
-        signed = []
-        for land_by, chosen in hashes.items():
-            numbers = [number for number, part in parts.items() if part.land_by == land_by]
-            for draft, positions in writing.share(parts[number].draft for number in numbers):
-                transaction = layout.sign(draft, chosen.value.blockhash, self._key)
-                attempt = Attempt(
-                    str(transaction.signatures[0]),
-                    chosen.value.last_valid_block_height,
-                    chosen.context.slot,
-                    layout.fee_lamports(draft, signature_fee_lamports),
-                    bytes(transaction),
-                )
-                signed.append((attempt, [numbers[position] for position in positions]))
-        return signed
+    async def _send_some(self) -> float:
+        """Nothing is signed before the node will take it, so it has a fresh blockhash and what is urgent overtakes."""
+        again = {name for name, flight in self._flights.items() if flight.is_owed or flight.is_stale}
+        ready = list(self._journal.ready(self._active, 1).values()) if len(self._flights) < MAX_IN_FLIGHT else []
+        if not again and not ready:
+            return math.inf
+        only_chunks = ready and not ready[0].is_last
+        with urgency(Urgency.ORDINARY if only_chunks else Urgency.MONEY):
+            if wait_seconds := self._node.scheduler.wait_seconds(SEND):
+                return wait_seconds
+            room = self._node.scheduler.room(SEND)
+            attempts = await self._to_send_again(again, room) if again else []
+            attempts = attempts or (await self._signer.sign(self._active, room) if ready else [])
+            await self._transmit(attempts)
+        self._publish()
+        return 0 if attempts else self._node.poll_seconds
 
-    async def _timely(self, orders: list[int]) -> list[int]:
-        """The orders that may still go out, by the chain's clock. Give up the others if nothing of them can land."""
-        limits = {entry.seq: entry.not_after for entry in self._journal.entries(orders) if entry.not_after}
-        if not limits:
-            return orders
-        now = await self._cluster.clock()
-        late = {order for order, not_after in limits.items() if now >= not_after}
-        for order in late:
-            self._journal.stop(order, "failed", _too_late())
-        return [order for order in orders if order not in late]
+    async def _to_send_again(self, signatures: set[str], most: int) -> list[Attempt]:
+        """What holds an order that is past its time is left to expire."""
+        orders = set(self._active)
+        timely = {entry.seq for entry in await self._signer.timely(orders)}
+        too_late = {attempt.signature for attempt in self._journal.in_flight(orders - timely)}
+        wanted = (signatures & self._flights.keys()) - too_late
+        attempts = [attempt for attempt in self._journal.in_flight(timely) if attempt.signature in wanted]
+        for signature in (signatures & self._flights.keys()) - {attempt.signature for attempt in attempts}:
+            self._flights[signature].is_owed = self._flights[signature].is_stale = False
+        owed = [attempt for attempt in attempts if self._flights[attempt.signature].is_owed]
+        return owed[:most] or self._journal.count_resends(attempts[:most])
 
-    async def _resend(self, orders: list[int], stale: Sequence[Attempt]) -> None:
-        now = asyncio.get_running_loop().time()
-        self._sent_at.update((attempt.signature, now) for attempt in stale)
-        await self._check_expired(stale)
-        orders = await self._timely(orders)
-        due = {attempt.signature for attempt in stale}
-        again = [attempt for attempt in self._journal.in_flight(orders) if attempt.signature in due]
-        await self._transmit(orders, self._journal.count_resends(again))
-
-    async def _transmit(self, orders: list[int], attempts: Sequence[Attempt]) -> None:
-        # What has a deadline must not sit in a rate limit's queue until that has passed.
-        hurried = {entry.signature for entry in self._journal.entries(orders) if entry.not_after}
-        sends = (self._send(attempt, patient=attempt.signature not in hurried) for attempt in attempts)
-        for outcome in await asyncio.gather(*sends, return_exceptions=True):
+    async def _transmit(self, attempts: Sequence[Attempt]) -> None:
+        for attempt in attempts:
+            flight = self._flights.setdefault(attempt.signature, _Flight(first_sent_at=_now()))
+            flight.sent_at, flight.is_owed, flight.is_stale = _now(), False, False
+            self._sent_here[attempt.signature] = None
+        while len(self._sent_here) > 8 * MAX_IN_FLIGHT:
+            self._sent_here.popitem(last=False)
+        for outcome in await asyncio.gather(*map(self._send, attempts), return_exceptions=True):
             if isinstance(outcome, NodeError):
-                self._trouble = outcome
+                self._bear_with(outcome)
             elif outcome is not None:
                 raise outcome
+        if not self._subscriptions.is_live(self._topic):
+            self._may_confirm.set()
 
-    async def _send(self, attempt: Attempt, patient: bool) -> None:
+    async def _send(self, attempt: Attempt) -> None:
         try:
-            await self._node.send(attempt.raw, patient)
+            await self._node.send(attempt.raw, patient=False)
+        except Throttled:
+            if flight := self._flights.get(attempt.signature):
+                flight.is_owed = True
+            raise
         except RpcError as error:
             if fate.is_refusal(error):
-                refusal = _failure(fate.transaction_error(error), error.description, "Nothing was paid.")
-                self._journal.fail(attempt.signature, refusal, landed=False)
+                self._fail(attempt, fate.transaction_error(error), error.description, landed=False)
             raise
-        finally:
-            self._sent_at[attempt.signature] = asyncio.get_running_loop().time()
+
+    def _fail(self, attempt: Attempt, transaction_error: object, words: str, landed: bool) -> None:
+        error = outcomes.failure(transaction_error, words, "Only its fee was paid." if landed else "Nothing was paid.")
+        self._journal.fail(attempt.signature, error, landed=landed, culprit=self._culprit(attempt, transaction_error))
+        self._cluster.blockhash.forget()  # Under the same one, another try would be this very transaction.
+
+    def _culprit(self, attempt: Attempt, transaction_error: object) -> int | None:
+        """The order whose call failed, among several that shared a transaction."""
+        position, steps = (
+            fate.failed_instruction(transaction_error),
+            from_bytes(attempt.signature, attempt.raw, 0).steps,
+        )
+        if position is None or position not in range(len(steps)):
+            return None
+        failed = steps[position].data, list(steps[position].accounts)
+        for order, draft in self._journal.drafts_in(attempt.signature).items():
+            calls = (record for record in draft.records if isinstance(record, Call))
+            if any((call.data, [address for address, _ in call.accounts]) == failed for call in calls):
+                return order
+        return None
+
+    # Confirming
+
+    def _hear(self, news: Announcement | None) -> None:
+        if news is None:  # What landed while there was no subscription will not be announced.
+            self._ask_at = min(self._ask_at, _now())
+        elif flight := self._flights.get(str(news.value.get("signature"))):
+            flight.is_announced = True
+            self._ask_at = min(self._ask_at, self._asked_at + self._node.poll_seconds / 2)
+        self._may_confirm.set()
+
+    async def _confirm(self) -> float:
+        attempts = self._journal.in_flight(self._active)
+        self._flights = {each.signature: self._flights.get(each.signature) or _Flight() for each in attempts}
+        if attempts and _now() >= self._next_question_at():
+            self._asked_at, self._ask_at = _now(), math.inf
+            undecided = await self._check_recent(attempts)
+            self._publish()
+            await self._check_overdue(undecided)
+            self._may_send.set()
+        self._publish()
+        return self._next_question_at() - _now()
+
+    def _next_question_at(self) -> float:
+        """With a websocket, only what is announced or overdue is asked about."""
+        flights = self._flights.values()
+        if not flights:
+            return math.inf
+        next_poll_at = self._asked_at + self._node.poll_seconds
+        if not self._subscriptions.is_live(self._topic) or any(flight.is_announced for flight in flights):
+            return min(self._ask_at, next_poll_at)
+        return min(self._ask_at, max(min(flight.sent_at for flight in flights) + RESEND_SECONDS, next_poll_at))
+
+    async def _check_overdue(self, attempts: Sequence[Attempt]) -> None:
+        flights = {
+            each.signature: self._flights[each.signature] for each in attempts if each.signature in self._flights
+        }
+        overdue = {name: flight for name, flight in flights.items() if _now() - flight.sent_at >= RESEND_SECONDS}
+        if not overdue:
+            return
+        for flight in overdue.values():
+            flight.sent_at, flight.is_announced = _now(), False
+        await self._check_expired([attempt for attempt in attempts if attempt.signature in overdue])
+        for flight in overdue.values():
+            flight.is_stale = True
 
     async def _check_recent(self, attempts: Sequence[Attempt]) -> list[Attempt]:
         statuses = await self._node.statuses([attempt.signature for attempt in attempts])
@@ -201,6 +298,7 @@ class Outbox:
                 fates[signature] = Status(row["slot"], error, "confirmed")
             elif outcome is Absence.EXPIRED:
                 self._journal.expire(signature)
+                self._cluster.blockhash.forget()
             elif outcome is Absence.UNKNOWABLE:
                 self._journal.lose_track(signature, OutcomeUnknown("outcome_unknown", outcome.value, ""))
         self._record({name: status for name, status in fates.items() if isinstance(status, Status)}, attempts)
@@ -214,50 +312,19 @@ class Outbox:
                 undecided.append(attempt)
                 continue
             self._node.saw(status.slot)
+            if flight := self._flights.pop(attempt.signature, None):
+                self._subscriptions.expect(self._topic, flight.first_sent_at)
             if status.err is None:
                 landed.append((attempt, status.slot))
             else:
                 words = f"Transaction {attempt.signature} failed: {fate.describe(status.err)}."
-                self._journal.fail(
-                    attempt.signature, _failure(status.err, words, "Only its fee was paid."), landed=True
-                )
+                self._fail(attempt, status.err, words, landed=True)
         if landed:
             self._reader.record_sent(landed)
             self._journal.confirm([attempt.signature for attempt, _ in landed])
-            self._trouble = None
+            self._trouble, self._refused_since = None, math.inf
         return undecided
 
 
-def _too_late() -> TooLate:
-    description = "Its deadline passed, or came too close, before it was sent. Nothing was paid."
-    return TooLate(description, "Allow a longer deadline.")
-
-
-def _failure(transaction_error: object, node_words: str, cost: str) -> AMessageError:
-    number = fate.program_error_number(transaction_error)
-    if number is not None and (explanation := ESCROW.explain(number)):
-        return EscrowRefused(f"{explanation[1]} {cost}", "See `amessage escrow show ID`.")
-    if number is not None and (explanation := COORD.explain(number)):
-        code = re.sub(r"\B([A-Z])", r"_\1", explanation[0]).lower()
-        return AMessageError(code, f"{explanation[1]} {cost}", "See `amessage space show`, and try again.")
-    return SendFailed(f"{node_words} {cost}", "Check the balance with `amessage balance`, then retry.")
-
-
-def _unknown(entry: Entry, cause: str) -> OutcomeUnknown:
-    return OutcomeUnknown(
-        "outcome_unknown",
-        f"The outcome of {entry.id} is unknown. {cause}".strip(),
-        f"Do not send it again: `amessage outbox resume {entry.id}` finishes it without paying twice.",
-    )
-
-
-def _concluded(entry: Entry) -> Entry:
-    if entry.state == "sent":
-        return entry
-    if entry.state == "unknown":
-        raise _unknown(entry, f"{Absence.UNKNOWABLE.value} Use --url with a node that has more history.")
-    if entry.state == "failed" and entry.error:
-        raise errors.from_json(entry.error)
-    raise AMessageError(
-        "cancelled", f"{entry.id} was cancelled before its money went out.", "Send it again if you wish."
-    )
+def _now() -> float:
+    return asyncio.get_running_loop().time()

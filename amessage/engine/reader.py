@@ -12,9 +12,10 @@ from solders.keypair import Keypair
 from solders.pubkey import Pubkey
 
 from amessage.chain import deployments, history
-from amessage.chain.node import Fetched, Node
+from amessage.chain.cluster import Cluster
+from amessage.chain.node import Fetched, Row
 from amessage.chain.releases import ESCROW
-from amessage.chain.rpc import NoNode, Throttled
+from amessage.chain.replies import NoNode, OutOfQuota, Throttled
 from amessage.engine.background import Coalesced
 from amessage.errors import NodeError
 from amessage.protocol.cursor import Cursor
@@ -33,18 +34,27 @@ BATCH_ROWS = 1000
 MAX_FETCHES = 16
 STALL_SECONDS = 2
 DRAIN_SECONDS = 30
+GATHER_SECONDS, MOST_GATHER_SECONDS = 0.1, 10
+"""For each other address that is swept, how long an empty one waits to share its question with them."""
 
 
 class Reader:
     """Lists the history of addresses, and stores what each transaction did."""
 
     def __init__(
-        self, node: Node, index: Index, home: Home, genesis: Hash, key: Keypair | None, notice: Callable[[str], None]
+        self,
+        cluster: Cluster,
+        index: Index,
+        home: Home,
+        genesis: Hash,
+        key: Keypair | None,
+        notice: Callable[[str], None],
     ) -> None:
-        self._node, self._index, self._home, self._key, self._notice = node, index, home, key, notice
+        self._cluster, self._node, self._index = cluster, cluster.node, index
+        self._home, self._key, self._notice = home, key, notice
         self._ingest = Ingest(index, genesis)
         self._scans: Coalesced[None] = Coalesced()
-        self._fetches = MAX_FETCHES
+        self._first_slots: Coalesced[int | None] = Coalesced()
         self._reading = asyncio.Lock()
         self.listed_rows = 0
         self._load_settings()
@@ -56,6 +66,7 @@ class Reader:
 
     async def close(self) -> None:
         await self._scans.close()
+        await self._first_slots.close()
 
     async def catch_up(self, addresses: Addresses, *, sweep: bool = True) -> None:
         """Read all that proves itself, and as much of the rest as the node gives without a wait."""
@@ -72,10 +83,17 @@ class Reader:
             await self.catch_up(dict(sorted(unread)))
             read |= unread
 
-    async def poll(self, addresses: Addresses, *, sweep: bool, tip_slot: int | None = None) -> None:
-        """One address that the node fails on holds up no other. `tip_slot` is any that the node has reached."""
+    async def poll(self, addresses: Addresses, *, sweep: bool, tip_slot: int | None = None, others: int = 0) -> None:
+        """One address that the node fails on holds up no other.
+
+        `tip_slot` is any that the node has reached. `others` says how many more addresses are being swept.
+        """
         tip_slot = (tip_slot or await self._node.slot()) if sweep else None
-        scans = (self._scans.get((*entry, sweep), partial(self._list, *entry, tip_slot)) for entry in addresses.items())
+        first_slot = partial(self._first_slot, min(others * GATHER_SECONDS, MOST_GATHER_SECONDS))
+        scans = (
+            self._scans.get((address, from_slot, sweep), partial(self._list, address, from_slot, tip_slot, first_slot))
+            for address, from_slot in addresses.items()
+        )
         outcomes = await asyncio.gather(*scans, return_exceptions=True)
         await self.read_listed()
         if sweep:
@@ -84,49 +102,75 @@ class Reader:
             if isinstance(outcome, BaseException):
                 raise outcome
 
-    async def _list(self, address: str, from_slot: int, tip_slot: int | None) -> None:
+    async def _first_slot(self, gather_seconds: float, rows: list[Row]) -> int | None:
+        """It must be asked after a listing, since pruning only moves forward. So listings wait for each other."""
+        if gather_seconds and not rows:
+            await asyncio.sleep(-asyncio.get_running_loop().time() % gather_seconds)
+        return await self._first_slots.get(None, self._node.first_available_slot)
+
+    async def _list(self, address: str, from_slot: int, tip_slot: int | None, first_slot: history.FirstSlot) -> None:
         saved = self._index.cursor(address)
         cursor = saved if saved and saved.from_slot <= from_slot else Cursor(from_slot)
         count = 0
-        async for page in history.scan(self._node, address, cursor, tip_slot):
+        async for page in history.scan(self._node, address, cursor, tip_slot, first_slot):
             if page.cursor == saved and tip_slot is None and len(page.rows) < 2:
                 continue
+            gap = await self._since_it_was_made(Gap(address, *page.gap)) if page.gap else None
             with self._index.writing():
                 self._index.add_rows(address, page.rows, count)
                 self._index.save_cursor(address, page.cursor)
-                if page.gap:
-                    self._index.add_gap(Gap(address, *page.gap))
+                if gap:
+                    self._index.add_gap(gap)
                 if tip_slot is not None and page.cursor.resume is None:
                     self._index.mark_read(address, time.time(), tip_slot)
             # Whatever we ask about these rows must not be answered by a node that is behind them.
             self._node.saw(max((row.slot for row in page.rows), default=0))
             count += len(page.rows)
             self.listed_rows += len(page.rows)
-            if page.gap:
+            if gap:
                 self._notice(
-                    f"The node has pruned slots {page.gap[0]} to {page.gap[1]}, so mail for {address} may be missing. "
-                    "Fill the gap from a node with more history: `amessage indexer rescan --url URL`."
+                    f"The node has pruned slots {gap.first_slot} to {gap.last_slot}, so mail for {address} may be "
+                    "missing. Fill the gap from a node with more history: `amessage indexer rescan --url URL`."
                 )
+
+    async def _since_it_was_made(self, gap: Gap) -> Gap | None:
+        """A key has no mail from before it existed."""
+        made_at = self._home.keys.made_at(gap.address)
+        if made_at is None or made_at > time.time():
+            return gap
+        try:
+            pace = await self._cluster.pace()
+        except NodeError:
+            return gap
+        first_slot = max(gap.first_slot, pace.slot_before(time.time() - made_at))
+        return Gap(gap.address, first_slot, gap.last_slot) if first_slot <= gap.last_slot else None
 
     async def rescan(self, addresses: Iterable[str], since_time: int) -> None:
         """List again from the top, whatever the cursors say, and take back what limits had dropped."""
         await self._node.slot()
         for address in addresses:
-            count, oldest_slot = 0, 0
-            start = Cursor(saved.from_slot if (saved := self._index.cursor(address)) else 0)
-            async with aclosing(history.scan(self._node, address, start, None)) as pages:
-                async for page in pages:
-                    recent = [row for row in page.rows if (row.block_time or since_time) >= since_time]
-                    with self._index.writing():
-                        self._index.add_rows(address, recent, count)
-                        self._index.revive(recent)
-                    count += len(recent)
-                    if len(recent) < len(page.rows):
-                        oldest_slot = page.rows[len(recent)].slot + 1
-                        break
-            self._index.close_gaps(address, max(oldest_slot, await self._node.first_available_slot()))
+            self._index.close_gaps(address, await self._list_again(address, since_time))
         await self.read_listed()
         await self._drain(junk=True)
+
+    async def _list_again(self, address: str, since_time: int) -> int:
+        """Returns the slot from which nothing can be missing now."""
+        count, oldest_slot = 0, self._node.seen_slot
+        start = Cursor(saved.from_slot if (saved := self._index.cursor(address)) else 0)
+        async with aclosing(history.scan(self._node, address, start, None)) as pages:
+            async for page in pages:
+                recent = [row for row in page.rows if (row.block_time or since_time) >= since_time]
+                with self._index.writing():
+                    self._index.add_rows(address, recent, count)
+                    self._index.revive(recent)
+                count += len(recent)
+                if len(recent) < len(page.rows):
+                    return page.rows[len(recent)].slot + 1
+                oldest_slot = min((row.slot for row in recent), default=oldest_slot)
+        first_slot = await self._node.first_available_slot()
+        known_slot = self._index.oldest_slot(address, max(first_slot or 0, start.from_slot))
+        has_forgotten = known_slot is not None and known_slot < oldest_slot
+        return oldest_slot if first_slot is None or has_forgotten else first_slot
 
     async def read_listed(self) -> None:
         """Oldest first. A row that does not prove itself joins the queue, and holds nothing up."""
@@ -173,17 +217,18 @@ class Reader:
         with suppress(TimeoutError):
             async with asyncio.timeout(STALL_SECONDS) as limit:
                 while rows := await self.fetch_queued((), junk):
-                    if len(rows) == MAX_FETCHES and rows[0]["urgency"]:
+                    if rows[0]["urgency"] and not self._node.scheduler.wait_seconds("getTransaction"):
                         limit.reschedule(min(loop.time() + STALL_SECONDS, end))
         await self._verify_programs()
 
     async def fetch_queued(self, awaited_ids: Iterable[str], junk: bool = True) -> list[sqlite3.Row]:
         """Try the most urgent few. They are chosen once the node will answer, so a later, awaited one goes first."""
-        await asyncio.sleep(self._node.held_seconds("getTransaction"))
-        rows = self._index.queued(time.time(), awaited_ids, self._fetches, junk)
+        scheduler = self._node.scheduler
+        if not self._index.queued(time.time(), (), 1, junk):
+            return []
+        await asyncio.sleep(scheduler.wait_seconds("getTransaction"))
+        rows = self._index.queued(time.time(), awaited_ids, scheduler.room("getTransaction"), junk)
         outcomes = await asyncio.gather(*map(self._fetch, rows), return_exceptions=True)
-        throttled = any(isinstance(outcome, Throttled) for outcome in outcomes)
-        self._fetches = 1 if throttled else min(self._fetches + 1, MAX_FETCHES)
         for outcome in outcomes:
             if outcome is not None and not isinstance(outcome, Throttled):
                 raise outcome
@@ -195,7 +240,7 @@ class Reader:
             if fetched is None:
                 raise Malformed("the node does not have it")
             observed = fetched.observed(row["signature"])
-        except (Throttled, NoNode):
+        except (Throttled, NoNode, OutOfQuota):
             raise
         except (NodeError, Malformed, ValueError) as problem:
             self._index.postpone(

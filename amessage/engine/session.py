@@ -26,6 +26,7 @@ from amessage.store.home import Home, Identity, StrPath, quoted
 from amessage.store.index import Index
 
 if TYPE_CHECKING:
+    from amessage.chain.node import Node
     from amessage.store.journal import Entry
 
 LOG = logging.getLogger("amessage")
@@ -50,7 +51,8 @@ class Session:
         """Whatever is not given comes from the environment, then from the home's settings, as for the CLI.
 
         name: The local key to act as.
-        url: A node's URL or a cluster's name. Several between commas take over from each other.
+        url: A node's URL or a cluster's name. Several between commas take over from each other. A ws(s) URL
+            among them is the websocket of the node before it.
         keypair: A key file to act as, in place of `name`.
         home: The folder with the keys, the settings and the stores.
         send_timeout: How long a send may go without progress before its outcome counts as unknown.
@@ -68,6 +70,7 @@ class Session:
         self._name, self._keypair, self._transport = name, keypair, transport
         self._cleanup = AsyncExitStack()
         self._indexes: dict[str, Index] = {}
+        self._node: Node | None = None
         self._link: Link | None = None
         self._linking = asyncio.Lock()
 
@@ -84,7 +87,7 @@ class Session:
                 await self._link.chores.aclose()
         finally:
             await self._cleanup.aclose()
-            self._link = None
+            self._node = self._link = None
             self._indexes.clear()
 
     @cached_property
@@ -122,19 +125,21 @@ class Session:
         async with self._linking:
             if self._link is None:
                 from amessage.chain.node import Node
+                from amessage.chain.scheduler import shared_limits
 
-                node = Node(self.endpoints, self._transport or self._http())
+                if self._node is None and self._transport:
+                    self._node = Node(self.endpoints, self._transport, self.notice)
+                node = self._node = self._node or Node(self.endpoints, self._http(), self.notice, shared_limits)
                 genesis = await node.identify()
-                self._remember(node.endpoint, str(genesis))
-                self._link = Link(self, node, genesis, self._cleanup)
+                store_name = self._choose_store(node.endpoint, str(genesis))
+                self._link = Link(self, node, genesis, store_name, self._cleanup)
                 self._linked(self._link)
             return self._link
 
     def _http(self) -> Transport:
         from amessage.chain.http import Http  # Offline commands never need it.
 
-        self._transport = transport = Http()
-        self._cleanup.callback(setattr, self, "_transport", None)
+        transport = Http()
         self._cleanup.push_async_callback(transport.close)
         return transport
 
@@ -146,8 +151,12 @@ class Session:
 
     def last_genesis(self) -> str:
         """The cluster that was last behind our URL, known without asking."""
+        return self.last_store().partition("_")[0]
+
+    def last_store(self) -> str:
+        """The name of that cluster's store: its genesis hash, with a suffix if the node may be a fork."""
         if self._link:
-            return str(self._link.genesis)
+            return self._link.store_name
         seen = self.home.config.clusters
         public = {NAMED_URLS[name]: genesis for name, genesis in PUBLIC_GENESIS.items()}
         for endpoint in self.endpoints:
@@ -159,30 +168,42 @@ class Session:
     def explorer_url(self, signature: str, genesis: str | None = None) -> str | None:
         """A transaction on Solana's explorer. None if the link would need a node's URL that may be secret."""
         page, node = f"https://explorer.solana.com/tx/{signature}", self.endpoints[0]
-        if cluster := cluster_name(str(parse_genesis(genesis)) if genesis else self.last_genesis()):
+        if cluster := cluster_name(PUBLIC_GENESIS.get(genesis, genesis) if genesis else self.last_store()):
             return page if cluster == "mainnet" else f"{page}?cluster={cluster}"
         if node.is_local and str(node) == node.url.rstrip("/") and not genesis:
             return f"{page}?cluster=custom&customUrl={quote(str(node), safe='')}"
         return None
 
     def stored_genesis(self, genesis: str) -> str:
-        if not (self.home.path / "clusters" / (name := str(parse_genesis(genesis)))).is_dir():
+        stored = [folder.name for folder in self.home.clusters()]
+        name = genesis if genesis in stored else str(parse_genesis(genesis))
+        if name not in stored:
             description = f"This home has no mail of cluster {name}."
             raise AMessageError(
                 "unknown_cluster", description, f"The stored ones are in {self.home.path / 'clusters'}."
             )
         return name
 
-    def _remember(self, endpoint: Endpoint, genesis: str) -> None:
-        if (earlier := self.home.config.clusters.get(_url_hash(endpoint))) == genesis:
-            return
+    def _choose_store(self, endpoint: Endpoint, genesis: str) -> str:
+        """A fork reports the genesis hash of the cluster that it copies, and what is paid on it is not paid there."""
+        earlier = self.home.config.clusters.get(_url_hash(endpoint))
+        may_be_fork = cluster_name(genesis) and not any(each.is_encrypted for each in self.endpoints)
+        name = f"{genesis}_{_url_hash(self.endpoints[0])[:8]}" if may_be_fork and earlier != genesis else genesis
+        if earlier == name:
+            return name
         with self.home.editing() as settings:
-            settings.clusters[_url_hash(endpoint)] = genesis
+            settings.clusters[_url_hash(endpoint)] = name
+        if name != genesis:
+            self.notice(
+                f"The node at {endpoint} says that it is on {cluster_name(genesis)}, but so would a local fork. "
+                "It gets a store and budgets of its own."
+            )
         if earlier:
             self.notice(
                 f"The node at {endpoint} is on a new cluster, so history starts afresh. "
                 f"The old mail is kept: `amessage history --genesis {earlier}`."
             )
+        return name
 
 
 def parse_genesis(text: str) -> Hash:

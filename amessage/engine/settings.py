@@ -1,6 +1,6 @@
 """The settings, by the names and in the forms that people use."""
 
-from amessage.chain.endpoints import NAMED_URLS, parse_endpoints
+from amessage.chain.endpoints import NAMED_URLS, Endpoint, parse_endpoints
 from amessage.errors import UsageError
 from amessage.protocol.amounts import Sol
 from amessage.protocol.canonical import Json
@@ -38,7 +38,7 @@ def change(home: Home, name: str, value: str) -> None:
 def describe(home: Home) -> Json:
     config = home.config
     return {
-        "url": config.url if config.url in NAMED_URLS else ",".join(map(str, parse_endpoints(config.url))),
+        "url": _without_secrets(config.url),
         "as": config.identity,
         "allow-mainnet": config.allow_mainnet,
         "priority-fee-cap": str(Sol.from_lamports(config.priority_fee_cap_lamports)),
@@ -47,3 +47,10 @@ def describe(home: Home) -> Json:
         "blocked": config.blocked,
         "home": str(home.path),
     }
+
+
+def _without_secrets(url: str) -> str:
+    if url in NAMED_URLS:
+        return url
+    urls = (each for node in parse_endpoints(url) for each in (node.url, node.given_socket_url))
+    return ",".join(str(Endpoint(each)) for each in urls if each)

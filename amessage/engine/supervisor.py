@@ -1,12 +1,17 @@
 """Every background task has one owner, which hears of its failure."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
+from amessage.errors import NodeError
+
 T = TypeVar("T")
 Work = Coroutine[Any, Any, object]
+FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.5, 5
+WRONG_URL = "not_a_node", "node_refused"
+"""Waiting does not mend these."""
 
 
 @asynccontextmanager
@@ -35,6 +40,22 @@ async def unhurried(work: Coroutine[Any, Any, T], grace_seconds: float) -> T:
         with suppress(Exception):
             await asyncio.wait_for(task, grace_seconds)
         raise
+
+
+async def patiently(start: Callable[[], Awaitable[T]], notice: Callable[[str], None]) -> T:
+    """For the start of a program that runs unattended: a node that is down or busy is waited for."""
+    pause_seconds, said = FIRST_PAUSE_SECONDS, ""
+    while True:
+        try:
+            return await start()
+        except NodeError as error:
+            if error.code in WRONG_URL:
+                raise
+            if error.code != said:
+                notice(f"{error.description} Waiting for it. {error.resolution}")
+            said = error.code
+        await asyncio.sleep(pause_seconds)
+        pause_seconds = min(2 * pause_seconds, LONGEST_PAUSE_SECONDS)
 
 
 class Supervisor:

@@ -48,4 +48,4 @@ async def current_index(session: Session, offline: bool, genesis: str | None = N
             session.notice(
                 f"{backlog.pending_transactions} transactions are not read yet: see `amessage indexer status`."
             )
-    return session.index_of(session.last_genesis())
+    return session.index_of(session.last_store())

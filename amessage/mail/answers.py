@@ -220,4 +220,4 @@ async def plan_accept(session: Session, /, quote: str | Message, *, escrow: bool
 async def thread(session: Session, message: str | Message, *, offline: bool = False) -> list[Message]:
     """The whole conversation that a message belongs to, in ledger order."""
     shown = await inbox.show(session, message, offline=offline)
-    return conversations.thread(session.index_of(session.last_genesis()), session.address, shown)
+    return conversations.thread(session.index_of(session.last_store()), session.address, shown)

@@ -117,7 +117,8 @@ async def _with_terms(session: Session, order: Order, draft: Posting, pricing: P
         return order, draft
     link = await session.link()
     # The clock shows whole seconds that have passed, so one more makes sure of the time that was asked for.
-    deadline = await link.cluster.clock() + min(allowed_seconds + 1, MAX_PERIOD_SECONDS)
+    now = await link.cluster.clock((link.cluster.known_time() or 0) + allowed_seconds)
+    deadline = now + min(allowed_seconds + 1, MAX_PERIOD_SECONDS)
     if isinstance(compensation := field(draft.envelope, "content", "compensation"), dict):
         compensation["deadline"] = deadline
     order = replace(order, not_after=deadline)

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from solders.hash import Hash
 
-from amessage.chain.rpc import NoNode
+from amessage.chain.replies import NoNode
 from amessage.engine.session import Session, parse_genesis
 from amessage.errors import AMessageError, UsageError
 from amessage.mail.post import complete

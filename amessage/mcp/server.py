@@ -191,7 +191,7 @@ class Tools:
     def _was_asked(self, message: Message) -> bool:
         """A broadcast asks nobody in particular, and declining or acknowledging a message asks for nothing."""
         client = self._client
-        asked = conversations.parent(client.index_of(client.last_genesis()), client.address, message)
+        asked = conversations.parent(client.index_of(client.last_store()), client.address, message)
         return asked is not None and (asked.sender, asked.type, asked.topic) == (client.address, "request", None)
 
 

@@ -58,7 +58,8 @@ async def live_account(session: Session, known: Escrow, move: Move) -> Account:
     link = await session.link()
     # On a node that is behind, a missing account would look like a closed one.
     link.node.saw(stored.last_move_slot(link.index, known))
-    found = await link.escrow_account(Pubkey.from_string(known.address))
+    # Our own balance is asked for next, and comes with this call for nothing.
+    found, _ = await link.accounts.read([Pubkey.from_string(known.address), session.identity.key.pubkey()])
     account = Account.decode(found.data[0]) if found and known.live and str(found.owner) == known.program else None
     if account is None or (account.state, move) not in MOVES:
         state = account.state if account else "closed" if known.live else known.state

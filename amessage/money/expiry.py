@@ -17,7 +17,7 @@ from amessage.store.index import escrows
 from amessage.store.index.models import Escrow
 
 TICK_SECONDS = 0.5
-LONGEST_WAIT_SECONDS = 60
+LONGEST_WAIT_SECONDS = 300
 RETRY_SECONDS = 30
 FINISH_SECONDS = 3
 """How long a closing client waits for a move that has begun. A short command would else never finish one."""
@@ -36,18 +36,26 @@ async def look_after(link: Link, parties: Callable[[], Iterable[Session]]) -> No
                 for each in escrows.of_party(link.index, session.address, live_only=True, limit=0)
                 if each.arbiter != session.address
             }
-            next_look = {key: next_look.get(key, 0) for key in mine}
+            next_look = {key: next_look.get(key) or loop.time() + _first_wait(link, mine[key][1]) for key in mine}
             if due := [key for key, at in next_look.items() if at <= loop.time()]:
                 next_look.update(dict.fromkeys(due, loop.time() + 5 * TICK_SECONDS))
                 waits = await _look(link, [mine[key] for key in due])
                 next_look.update((key, loop.time() + wait) for key, wait in zip(due, waits, strict=True))
 
 
+def _first_wait(link: Link, known: Escrow) -> float:
+    """Most deposits are settled long before their deadline, and are never looked at here."""
+    now = link.cluster.known_time()
+    if now is None or known.state is not State.OPEN:
+        return 0
+    return min((known.deadline - now) / 8, LONGEST_WAIT_SECONDS)
+
+
 async def _look(link: Link, due: list[tuple[Session, Escrow]]) -> list[float]:
     """Go by the live accounts and the chain's clock. Returns how long each can be left alone."""
     link.node.saw(max(escrows.last_move_slot(link.index, each) for _, each in due))
-    found = await link.node.accounts([Pubkey.from_string(each.address) for _, each in due], ACCOUNT.size)
-    now = await link.node.clock()
+    clock, found = await link.node.timed_accounts([Pubkey.from_string(each.address) for _, each in due], ACCOUNT.size)
+    now = clock.time
     accounts = [Account.decode(account.data[0]) if account else None for account in found]
     stale = [
         session for (session, known), live in zip(due, accounts, strict=True) if not live or live.state != known.state

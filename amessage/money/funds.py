@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from difflib import get_close_matches
-from functools import partial
 
 from solders.pubkey import Pubkey
 from solders.system_program import ID as SYSTEM
@@ -36,8 +36,12 @@ async def check(link: Link, home: Home, planned: Sequence[Order]) -> None:
     chosen = [payee for order in planned for payee in _chosen_payees(order)]
     addresses = tuple(dict.fromkeys([signer, *payments, *chosen]))
     features = await link.cluster.features()
-    found = await link.account_reads.get(addresses, partial(link.node.accounts, addresses))
-    accounts = dict(zip(addresses, found, strict=True))
+    if len(addresses) == 1 and not payments and sum(len(order.drafts) for order in planned) == 1:
+        # No payee needs a look, and the chain refuses one transaction at no cost. So a balance just read will do.
+        with suppress(InsufficientFunds):
+            _check_balance(link, features, planned, link.accounts.recent_lamports(signer), 0)
+            return
+    accounts = dict(zip(addresses, await link.accounts.read(addresses), strict=True))
 
     for payee in chosen:
         _check_payee(home, payee, accounts[payee])

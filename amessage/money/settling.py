@@ -37,8 +37,9 @@ async def charging(session: Session, order: Order, reply: Posting, request: Mess
         return await carriers.fill(session, order, _by_transfer(reply, deal)(price))
     link = await session.link()
     keeping = await _by_settling(session, reply, escrow)
-    not_after = last_safe_time(request, escrow, (await link.cluster.pace()).landing_seconds)
-    if await link.cluster.clock() >= not_after or not await link.cluster.blockhash_expiring_before(escrow.deadline):
+    not_after = last_safe_time(request, escrow, (await link.cluster.pace(escrow.deadline)).landing_seconds)
+    is_late = await link.cluster.clock(not_after) >= not_after
+    if is_late or not await link.cluster.blockhash_expiring_before(escrow.deadline):
         description = f"The deadline of {deal.id} has passed, or is too close to be sure of being paid."
         raise TooLate(description, "Nothing was sent. Return the deposit with --reject.")
     return await carriers.fill(session, replace(order, not_after=not_after, land_by=escrow.deadline), keeping(price))
@@ -54,7 +55,7 @@ async def rejecting(
     link, keeping = await session.link(), _by_transfer(reply, deal)
     if escrow := request.escrow:
         keeping = await _by_settling(session, reply, escrow)
-        pace = await link.cluster.pace()
+        pace = await link.cluster.pace(escrow.deadline)
         # A rejection has no answer to give away, so it may go later than an answer.
         not_after = escrow.deadline - 1 - int(2 * pace.block_seconds)
         if pace.now.time >= not_after:

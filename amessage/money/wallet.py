@@ -8,7 +8,7 @@ from functools import partial
 import msgspec
 from solders.keypair import Keypair
 
-from amessage.chain.rpc import RpcError, Throttled
+from amessage.chain.replies import RpcError, Throttled
 from amessage.engine import orders
 from amessage.engine.connection import Link
 from amessage.engine.session import Session

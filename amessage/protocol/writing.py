@@ -10,8 +10,12 @@ from solders.pubkey import Pubkey
 from amessage.errors import UsageError
 from amessage.protocol import limits
 from amessage.protocol.canonical import Json
+from amessage.protocol.escrow import DISCRIMINATORS, Move
 from amessage.protocol.layout import MAX_COMPUTE_UNITS, TRANSACTION_BYTES, fits
 from amessage.protocol.records import BODY_ID_BYTES, MEMO_V3, Call, Chunk, Draft, Manifest, Parcel, Record, Transfer
+
+_MOVES_THAT_NAME_A_MESSAGE = DISCRIMINATORS[Move.OPEN], DISCRIMINATORS[Move.SETTLE]
+"""They hold its hash, so a reader can pair each with its own message."""
 
 
 def room(shape: Callable[[bytes], Draft]) -> int:
@@ -68,20 +72,37 @@ def plain(blank: Draft, envelope: Json, payments: dict[Pubkey, int]) -> Draft:
     return replace(blank, version=0, memo_program=None, records=records)
 
 
-def share(drafts: Iterable[Draft]) -> list[tuple[Draft, list[int]]]:
-    """Put small messages for the same recipients in one transaction. Gives each with the positions it stands for."""
+def share(drafts: Iterable[Draft], most: int) -> list[tuple[Draft, list[int]]]:
+    """Put small messages for the same recipients together, in at most so many transactions.
+
+    Gives each with the positions that it stands for. What finds no room is left out.
+    """
     shared: list[tuple[Draft, list[int]]] = []
     filling: dict[object, int] = {}
     for position, draft in enumerate(drafts):
-        match draft.records:
-            case [Parcel(targets=targets, manifest=None)]:
-                kind = replace(draft, records=()), targets
-                # A priority fee grows with its transaction, so sharing one could carry it past its cap.
-                if kind in filling and not draft.price_microlamports:
-                    earlier, positions = shared[filling[kind]]
-                    if fits(joined := replace(earlier, records=earlier.records + draft.records)):
-                        shared[filling[kind]] = joined, [*positions, position]
-                        continue
+        kind = _kind(draft)
+        if kind in filling:
+            earlier, positions = shared[filling[kind]]
+            joined = replace(earlier, records=earlier.records + draft.records)
+            if fits(joined):
+                shared[filling[kind]] = joined, [*positions, position]
+                continue
+            del filling[kind]
+        if len(shared) < most:
+            if kind is not None:
                 filling[kind] = len(shared)
-        shared.append((draft, [position]))
+            shared.append((draft, [position]))
     return shared
+
+
+def _kind(draft: Draft) -> object:
+    """Drafts of one kind may share a transaction. None if this one must travel alone."""
+    if draft.price_microlamports:
+        return None  # A priority fee grows with its transaction, so sharing one could carry it past its cap.
+    match draft.records:
+        case [Parcel(targets=targets, manifest=None)]:
+            return replace(draft, records=()), targets
+        case [Parcel(targets=targets, manifest=None), Call(data=data)] if data.startswith(_MOVES_THAT_NAME_A_MESSAGE):
+            # These go apart from plain messages, so that a move which fails can take no payment with it.
+            return replace(draft, records=()), targets, data[:8]
+    return None

@@ -7,12 +7,13 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 from amessage.client import AsyncClient
 from amessage.engine import programs
 from amessage.engine.connection import Link
-from amessage.engine.supervisor import alongside
+from amessage.engine.supervisor import alongside, patiently
 from amessage.errors import AMessageError, UsageError
 from amessage.money import gate
 from amessage.money.pricing import period_seconds
@@ -132,7 +133,7 @@ class Agent:
 
     async def serve_as(self, client: AsyncClient) -> None:
         """Like `serve`, with a client that is open already."""
-        self.client, link = client, await client.link()
+        self.client, link = client, await patiently(client.link, client.notice)
         gate.require_consent(client, link)
         with exclusive(link.serving_lock(client.address), wait_seconds=1) as alone:
             if not alone:
@@ -143,12 +144,13 @@ class Agent:
     async def _serve_alone(self, client: AsyncClient, link: Link) -> None:
         me, arbiters = client.address, [str(client.home.resolve(who)) for who in self.arbiters]
         policy = Policy(self.services, arbiters, self.longest_hold_seconds)
-        await link.reader.catch_up({me: 0})
+        await patiently(partial(link.reader.catch_up, {me: 0}), client.notice)
+        features = await patiently(link.cluster.features, client.notice)
         first_slot = first_start_slot(link, me)
         presence = Presence(client, link, await self._advert(client, arbiters))
 
         handlers, allowance = Handlers(), Allowance(client, link, self.free_budget.lamports)
-        features, backlog_slot = await link.cluster.features(), 0 if self.backlog else first_slot
+        backlog_slot = 0 if self.backlog else first_slot
         carrier = MemoCarrier(client, link, features, policy, presence, allowance, backlog_slot)
         runtime = Runtime(carrier, policy, Jobs(link.journal, me), handlers, self.concurrency, client.notice)
         bidder = Bidder(client, link, policy, handlers, allowance)

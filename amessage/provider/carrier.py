@@ -42,8 +42,8 @@ class Carrier(Protocol):
     def quote_taken_up(self, request: Message) -> Offer | None:
         """The quote of ours that a request refers to."""
 
-    async def clock(self) -> int:
-        """The time by which deadlines are judged."""
+    async def clock(self, deadline: float = 0) -> int:
+        """The time by which deadlines are judged. It may be rough if the `deadline` in question is far off."""
 
     async def finish_by(self, request: Message) -> int | None:
         """When the answer must be ready, to be sure of arriving in time."""

@@ -7,7 +7,7 @@ from contextlib import aclosing, suppress
 
 from solders.pubkey import Pubkey
 
-from amessage.chain.cluster import Features, Recent
+from amessage.chain.cluster import Features
 from amessage.engine.connection import Link
 from amessage.engine.session import Session
 from amessage.engine.supervisor import Supervisor
@@ -33,7 +33,6 @@ from amessage.store.journal.jobs import Decision, Jobs
 INTAKE_BATCH = 200
 STALE_SECONDS = 86_400
 """An unpaid request that is older is ignored."""
-BALANCE_SECONDS = 2
 UNFUNDED_RETRY_SECONDS = 2
 
 
@@ -69,7 +68,6 @@ class MemoCarrier:
         self._replies = Replies(session, link, policy, presence, allowance, self.fee_lamports)
         self._jobs, self._acknowledger = Jobs(link.journal, self._me), acks.Acknowledger(link, self._me)
         self._seen_seq = 0
-        self._balance = Recent(self._read_balance, BALANCE_SECONDS)
         self._unanswered: set[str] = set()
         """The jobs that were let in, and whose answers are still to be paid for."""
         self._is_short = False
@@ -99,12 +97,13 @@ class MemoCarrier:
     def quote_taken_up(self, request: Message) -> Offer | None:
         return self._replies.quote_taken_up(request)
 
-    async def clock(self) -> int:
-        return await self._link.cluster.clock()
+    async def clock(self, deadline: float = 0) -> int:
+        return await self._link.cluster.clock(deadline)
 
     async def finish_by(self, request: Message) -> int | None:
-        landing_seconds = (await self._link.cluster.pace()).landing_seconds if request.escrow else 0
-        return _finish_by(request, landing_seconds)
+        if request.escrow is None:
+            return _finish_by(request, 0)
+        return _finish_by(request, (await self._link.cluster.pace(request.escrow.deadline)).landing_seconds)
 
     async def wants_work(self, request: Message) -> bool:
         if await self._replies.is_answered(request) or not _can_be_written_to(request):
@@ -182,7 +181,8 @@ class MemoCarrier:
         change_lamports = max(deal_of(request).in_sellers_hands - (self._replies.price_lamports(request) or 0), 0)
         fees = self.fee_lamports * len(self._unanswered | {request.id})
         needed_lamports = self._rent_minimum + fees + change_lamports
-        if await self._balance() >= needed_lamports or await self._read_balance() >= needed_lamports:
+        recent_lamports = self._link.accounts.recent_lamports(self._session.identity.key.pubkey())
+        if recent_lamports >= needed_lamports or await self._read_balance() >= needed_lamports:
             self._is_short = False
             self._unanswered.add(request.id)
             return
@@ -195,8 +195,8 @@ class MemoCarrier:
         raise NotYet(UNFUNDED_RETRY_SECONDS)
 
     async def _read_balance(self) -> int:
-        [lamports] = await self._link.node.balances([self._session.identity.key.pubkey()])
-        return lamports
+        [account] = await self._link.accounts.read([self._session.identity.key.pubkey()])
+        return account.lamports if account else 0
 
 
 def _finish_by(request: Message, landing_seconds: int) -> int | None:

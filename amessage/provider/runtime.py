@@ -10,7 +10,9 @@ from contextlib import aclosing, suppress
 from functools import partial
 from typing import Any, NoReturn
 
-from amessage.chain.rpc import ClusterChanged
+from amessage.chain.limits import Urgency
+from amessage.chain.replies import ClusterChanged
+from amessage.chain.scheduler import urgency
 from amessage.engine.supervisor import alongside
 from amessage.errors import (
     AMessageError,
@@ -19,6 +21,7 @@ from amessage.errors import (
     InsufficientFunds,
     MainnetNotAllowed,
     NodeError,
+    NodeRefused,
     OutcomeUnknown,
     OverBudget,
     SendFailed,
@@ -38,9 +41,11 @@ MAX_STARTS = 5
 PAID_RANK = 10  # Priority is the sender's to choose, so free requests must not get ahead of paid ones by it.
 TICK_SECONDS = 0.25
 DEADLINE_CHECK_SECONDS = 0.5
+REPEAT_NOTICE_SECONDS = 60
 FATAL = StoreError, ClusterChanged, AnotherHome
 """These stop the provider."""
 RETRY_SECONDS: dict[type[AMessageError], float] = {
+    NodeRefused: 15,
     NodeError: 2,
     OutcomeUnknown: 2,
     InsufficientFunds: 15,
@@ -71,6 +76,7 @@ class Runtime:
         self._group: asyncio.TaskGroup
         self._working: set[str] = set()
         self._delivering: set[str] = set()
+        self._noticed_at: dict[str, float] = {}
         self._wake = asyncio.Event()
 
     async def run(self) -> NoReturn:
@@ -147,7 +153,7 @@ class Runtime:
         """Wait for what can pass. Otherwise decline the job or, if even that cannot be sent, give it up."""
         wait_seconds = next((each for kind, each in RETRY_SECONDS.items() if isinstance(error, kind)), None)
         if wait_seconds is not None:
-            self._notice(f"{job_id} will be tried again: {error.description}")
+            self._notice_once(error.description, f"{job_id} will be tried again: {error.description}")
             self._jobs.postpone(job_id, time.time() + wait_seconds)
         elif self._jobs.state(job_id) == "decided" and self._jobs.decision(job_id).error:
             self._notice(f"{job_id} cannot be answered, and is given up: {error.description}")
@@ -156,14 +162,24 @@ class Runtime:
             self._notice(f"{job_id}: {error.description}")
             self._jobs.decide(job_id, failure(job_id, error))
 
+    def _notice_once(self, cause: str, words: str) -> None:
+        """A node that is down fails every job, every few seconds. One line a minute says as much."""
+        now = time.time()
+        self._noticed_at = {each: at for each, at in self._noticed_at.items() if abs(now - at) < REPEAT_NOTICE_SECONDS}
+        if cause not in self._noticed_at:
+            self._noticed_at[cause] = now
+            self._notice(words)
+
     async def _work(self, request: Message) -> None:
         if not await self._carrier.wants_work(request):
             self._jobs.finish(request.id)
             return
         admitted, finish_by = self._admit(request), await self._carrier.finish_by(request)
-        # The commonest job has no deadline, and is spared a look at the clock.
-        now = await self._carrier.clock() if finish_by is not None or admitted.wants_quote else 0
-        start_by = self._start_by(admitted, finish_by)
+        start_by, now = self._start_by(admitted, finish_by), 0
+        if admitted.wants_quote:
+            now = await self._carrier.clock()
+        elif start_by is not None:  # The commonest job has no deadline, and is spared a look at the clock.
+            now = await self._carrier.clock(start_by)
         if start_by is not None and now >= start_by:
             raise too_late()
         seconds_left = float("inf") if finish_by is None else finish_by - now
@@ -183,7 +199,8 @@ class Runtime:
             return failure(request.id, error)
 
     async def _deliver(self, request: Message) -> None:
-        await self._carrier.answer(request, self._jobs.decision(request.id))
+        with urgency(Urgency.MONEY):
+            await self._carrier.answer(request, self._jobs.decision(request.id))
         self._jobs.finish(request.id)
 
     def _update(self, request: Message, text: str | None, details: Json) -> "asyncio.Future[None]":
@@ -196,8 +213,8 @@ class Runtime:
         while True:
             await asyncio.sleep(DEADLINE_CHECK_SECONDS)
             with suppress(NodeError):
-                if self._jobs.has_deadlines():
-                    now = await self._carrier.clock()
+                if (soonest := self._jobs.soonest_start(self._working)) is not None:
+                    now = await self._carrier.clock(soonest)
                     for job_id in self._jobs.overdue(self._working, now, MAX_DELIVERIES):
                         self._jobs.decide(job_id, refused(too_late()))
                         self._wake.set()

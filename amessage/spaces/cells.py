@@ -1,9 +1,8 @@
 """A space's cells as typed records. The chain decides every write, and reading needs none of its history."""
 
-import asyncio
-import random
+import math
 import secrets
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar
@@ -12,7 +11,9 @@ import msgspec
 from solders.pubkey import Pubkey
 
 from amessage.chain.node import Account
+from amessage.chain.subscriptions import changes_to, transactions_of
 from amessage.engine.connection import Link
+from amessage.engine.lookout import Lookout
 from amessage.engine.session import Session
 from amessage.errors import AMessageError, UsageError
 from amessage.protocol import coord
@@ -26,6 +27,7 @@ from amessage.store.home import quoted
 
 ACCOUNT_BYTES = coord.SPACE.size + coord.MAX_MEMBERS * coord.MEMBER.size
 SHORT_NAME_BYTES, LONG_NAME_BYTES = 64, 200
+CELL_SPACING_SECONDS, LISTING_SPACING_SECONDS = 0.05, 0.2
 MAX_TTL_SECONDS = 3650 * 86_400
 LOST_RACE = ("conflict", "held", "no_cell", "not_holder", "not_a_number")
 """The program's refusals which mean that another write came first."""
@@ -94,7 +96,8 @@ class Cells:
 
     async def read(self, addresses: list[Pubkey]) -> tuple[int, list[Cell | None]]:
         """The chain's time and these cells, expired ones too. It also learns of changes to the members."""
-        now, (space, *accounts) = await self.link.node.timed_accounts([self.calls.space, *addresses], ACCOUNT_BYTES)
+        clock, (space, *accounts) = await self.link.node.timed_accounts([self.calls.space, *addresses], ACCOUNT_BYTES)
+        now = clock.time
         current = Space.decode(space.data[0]) if space and space.owner == self.calls.program else None
         if current is None or current.salt != self.space.salt:
             raise AMessageError("no_space", f"The space {self.calls.space} was deleted.", "See `amessage space list`.")
@@ -207,14 +210,12 @@ class Cells:
         self.require_membership()
         await writes.submit_calls(self.session, self.calls.space, calls)
 
-    async def polling(self, timeout: Duration | None, least_seconds: float = 0.05) -> AsyncIterator[None]:
-        """At once, and then at intervals until the time is up. They vary, so that waiters do not act in step."""
-        loop = asyncio.get_running_loop()
-        end = loop.time() + (float("inf") if timeout is None else seconds(timeout))
-        yield
-        while (left := end - loop.time()) > 0:
-            await asyncio.sleep(min(left, max(2 * self.link.node.poll_seconds, least_seconds) * random.uniform(1, 2)))
-            yield
+    def lookout(self, timeout: Duration | None, cell: Pubkey | None = None) -> Lookout:
+        """Paces a wait for one cell to change or, with none, for any write to the space."""
+        topic = changes_to(cell) if cell else transactions_of(self.calls.space)
+        timeout_seconds = math.inf if timeout is None else seconds(timeout)
+        least_seconds = CELL_SPACING_SECONDS if cell else LISTING_SPACING_SECONDS
+        return Lookout(self.link.node, lambda: self.link.subscriptions, topic, timeout_seconds, least_seconds)
 
 
 def checked(name: str, what: str, most_bytes: int = SHORT_NAME_BYTES) -> str:

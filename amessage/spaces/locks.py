@@ -4,12 +4,20 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import asdict, dataclass
+from functools import partial
 
+import msgspec
+from solders.pubkey import Pubkey
+
+from amessage.chain.limits import Urgency
+from amessage.chain.scheduler import urgency
+from amessage.chain.subscriptions import Announcement
+from amessage.engine.lookout import Lookout
 from amessage.engine.supervisor import alongside
 from amessage.errors import AMessageError, NodeError, OutcomeUnknown
 from amessage.protocol.amounts import Duration, seconds
 from amessage.protocol.canonical import Json
-from amessage.protocol.coord import ABSENT
+from amessage.protocol.coord import ABSENT, Cell
 from amessage.spaces.cells import LONG_NAME_BYTES, Cells, Found, Record, checked, lease_seconds
 from amessage.store.home import quoted
 
@@ -61,18 +69,41 @@ class AsyncLocks:
     ) -> Lock:
         """Take it, waiting up to `wait` (None: for ever). A holder cannot take it twice."""
         hold, granted_seconds, found = _Hold(name, self._cells.agent_id(agent)), lease_seconds(lease), None
-        async for _ in self._cells.polling(wait):
-            if found := await self._find(name):
-                continue
-            claim = self._cells.new_claim(hold.agent)
-            if await self._cells.put(
-                hold, expected=ABSENT, claim=claim, lease_seconds=granted_seconds, expires_at=LONG_AGO
-            ):
-                if (found := await self._find(name)) and found.cell.claim == claim:
-                    return _lock(found)
-                raise _lost(name)
+        address = self._cells.address(_Hold, checked(name, "a lock's name", LONG_NAME_BYTES))
+        with self._cells.lookout(wait, address) as lookout:
+            lookout.is_news = partial(self._may_be_free, lookout, address)
+            while await lookout.next():
+                if found := await self._find(name):
+                    lookout.look_in(_lock(found).seconds_left)
+                elif lock := await self._take(hold, granted_seconds):
+                    return lock
+                else:
+                    lookout.look_in(0)  # To learn when the winner's lease ends.
         holder = f"{quoted(found.record.agent)} for {_lock(found).seconds_left} s more" if found else "someone else"
         raise AMessageError("lock_held", f"The lock {quoted(name)} is held by {holder}.", "Try again, or use --wait.")
+
+    def _may_be_free(self, lookout: Lookout, address: Pubkey, announcement: Announcement) -> bool:
+        """A renewal shows the lease's new end, so a waiter need not ask, and leaves the node's calls to the holder."""
+        try:
+            cell = Cell.decode(address, msgspec.convert(announcement.value["data"][0], bytes))
+        except (ValueError, LookupError, TypeError):
+            return True
+        now = self._cells.link.cluster.known_time()
+        if cell is None or now is None or not cell.is_held(int(now)):
+            return True
+        lookout.look_in(cell.lease_ends_at - now)
+        return False
+
+    async def _take(self, hold: _Hold, granted_seconds: int) -> Lock | None:
+        """None if another came first."""
+        claim = self._cells.new_claim(hold.agent)
+        terms = {"claim": claim, "lease_seconds": granted_seconds, "expires_at": LONG_AGO}
+        if not await self._cells.put(hold, None, expected=ABSENT, **terms):
+            return None
+        found = await self._find(hold.name)
+        if found is None or found.cell.claim != claim:
+            raise _lost(hold.name)
+        return _lock(found)
 
     async def renew(
         self,
@@ -83,8 +114,9 @@ class AsyncLocks:
         lease: Duration = DEFAULT_LEASE_SECONDS,
     ) -> Lock:
         """Extend it to `lease` from now. One that has run out is lost, even if nobody took it."""
-        held = await self._mine(lock, agent, fence)
-        found = await self._cells.renew(held.cell, lease) and await self._find(held.record.name)
+        with urgency(Urgency.MONEY):
+            held = await self._mine(lock, agent, fence)
+            found = await self._cells.renew(held.cell, lease) and await self._find(held.record.name)
         if not found or found.cell.claim != held.cell.claim:
             raise _lost(held.record.name)
         return _lock(found)

@@ -83,12 +83,11 @@ class AsyncNotes:
     ) -> list[Note]:
         """The oldest `limit` (0 for all), once there is one or `wait` is over. They stay until `ack`."""
         notes: list[Note] = []
-        async for _ in self._cells.polling(wait, least_seconds=0.2):
-            for found in await self._cells.of_group(_Letter, self._cells.agent_id(agent)):
-                if type in (None, found.record.type) and not 0 < limit <= len(notes):
-                    notes += filter(None, [await self._open(found)])
-            if notes:
-                break
+        with self._cells.lookout(wait) as lookout:
+            while not notes and await lookout.next():
+                for found in await self._cells.of_group(_Letter, self._cells.agent_id(agent)):
+                    if type in (None, found.record.type) and not 0 < limit <= len(notes):
+                        notes += filter(None, [await self._open(found)])
         return notes
 
     async def _open(self, found: Found[_Letter]) -> Note | None:

@@ -37,7 +37,7 @@ async def space(session: Session, which: str | None = None) -> AsyncSpace:
     if not (which := which or chosen(link)):
         raise AMessageError("no_space", "No space is chosen on this cluster.", HOW_TO_GET_ONE)
     address = await _address(session, which.strip())
-    now, [account] = await link.node.timed_accounts([address], ACCOUNT_BYTES)
+    clock, [account] = await link.node.timed_accounts([address], ACCOUNT_BYTES)
     if account is None or (found := coord.Space.decode(account.data[0])) is None:
         raise AMessageError("no_space", f"There is no space {quoted(which)} on this cluster.", HOW_TO_GET_ONE)
     slot = (await programs.verify_program(session, account.owner, program=COORD.name)).deployed_slot
@@ -48,7 +48,7 @@ async def space(session: Session, which: str | None = None) -> AsyncSpace:
         raise AMessageError(
             "forged_space", description, "Do not use it. Deploy a program of your own, and make a new space."
         )
-    return AsyncSpace(Cells(session, link, account.owner, address, found, now))
+    return AsyncSpace(Cells(session, link, account.owner, address, found, clock.time))
 
 
 async def _address(session: Session, which: str) -> Pubkey:

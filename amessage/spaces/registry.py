@@ -53,12 +53,10 @@ class AsyncRegistry:
 
     async def unregister(self, agent: str | None = None) -> bool:
         """Returns whether it was registered."""
-        async for _ in self._cells.polling(None):
-            if not (found := await self._cells.get(_Entry, self._cells.agent_id(agent))) or await self._cells.delete(
-                found.cell
-            ):
-                break
-        return found is not None
+        while found := await self._cells.get(_Entry, self._cells.agent_id(agent)):
+            if await self._cells.delete(found.cell):  # A heartbeat may have come first.
+                return True
+        return False
 
     async def status(self, agent: str | None = None) -> Presence:
         return _presence(await self._find(agent))

@@ -1,5 +1,6 @@
 """Shared state: text under keys, and counters."""
 
+import asyncio
 import re
 from dataclasses import dataclass
 
@@ -19,7 +20,7 @@ from amessage.store.journal import Order
 
 COUNTS = range(-(2**63), 2**63)
 RECORD_BYTES = LONG_NAME_BYTES + 16
-RECEIPT_SECONDS = 60
+RECEIPT_DELAYS_SECONDS = (0, 0.02, 0.1, 0.3, 1, 1, 2, 4, 8, 15, 30)
 
 
 class _Value(Record):
@@ -72,11 +73,12 @@ class AsyncState:
     async def wait(self, key: str, value: str | None = None, *, timeout: Duration | None = None) -> str:
         """Until the key has this value or, with None, any."""
         revision = None
-        async for _ in self._cells.polling(timeout):
-            if (found := await self._find(key)) and found.cell.revision != revision:
-                revision, text = found.cell.revision, await self._text(found)
-                if text is not None and value in (None, text):
-                    return text
+        with self._cells.lookout(timeout, self._cells.address(_Value, _key(key))) as lookout:
+            while await lookout.next():
+                if (found := await self._find(key)) and found.cell.revision != revision:
+                    revision, text = found.cell.revision, await self._text(found)
+                    if text is not None and value in (None, text):
+                        return text
         raise OutcomeUnknown("timeout", f"{quoted(key)} did not get that value in time.", "Wait again if you wish.")
 
     async def increment(self, key: str, by: int = 1, *, id: str | None = None) -> int:
@@ -127,7 +129,8 @@ class AsyncState:
             _, [cell] = await self._cells.read([address])
             if cell and cell.operation == operation and cell.number is not None:
                 return cell.number
-            async for _ in self._cells.polling(RECEIPT_SECONDS, least_seconds=0.01):
+            for delay_seconds in RECEIPT_DELAYS_SECONDS:
+                await asyncio.sleep(delay_seconds)
                 if (fetched := await self._cells.link.node.transaction(signature)) and fetched.meta.return_data:
                     # Some nodes drop trailing zeros.
                     return int(

@@ -1,5 +1,6 @@
 """A pool of tasks. A claim is a lease on the task's cell, so that of a crashed worker ends by itself."""
 
+import math
 import random
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
@@ -7,6 +8,8 @@ from typing import Any, Literal, get_args
 from msgspec.structs import replace
 from solders.pubkey import Pubkey
 
+from amessage.chain.limits import Urgency
+from amessage.chain.scheduler import urgency
 from amessage.engine.orders import new_id
 from amessage.errors import AMessageError, OutcomeUnknown, UsageError
 from amessage.protocol.amounts import Duration
@@ -153,13 +156,17 @@ class AsyncTasks:
         """Claim some pending task, one of the oldest. None if there is none within `wait`."""
         agent, granted_seconds = self._cells.agent_id(agent), lease_seconds(lease)
         free = self._free.setdefault(type, [])
-        async for _ in self._cells.polling(wait, least_seconds=0.2):
-            if task := await self._draw(free, agent, granted_seconds):
-                return task
-            listed = await self._cells.of_group(_Job, OPEN)
-            free[:] = [each.cell.address for each in listed if not each.is_held and type in (None, each.record.type)]
-            if task := await self._draw(free, agent, granted_seconds):
-                return task
+        with self._cells.lookout(wait) as lookout:
+            while await lookout.next():
+                if task := await self._draw(free, agent, granted_seconds):
+                    return task
+                listed = [each for each in await self._cells.of_group(_Job, OPEN) if type in (None, each.record.type)]
+                free[:] = [each.cell.address for each in listed if not each.is_held]
+                if task := await self._draw(free, agent, granted_seconds):
+                    return task
+                # A task whose lease ends is pending again, with no write to announce that.
+                leases = (each.cell.lease_ends_at - each.now for each in listed if each.is_held)
+                lookout.look_in(min(leases, default=math.inf))
         return None
 
     async def _draw(self, free: Addresses, agent: str, granted_seconds: int) -> Task | None:
@@ -193,9 +200,10 @@ class AsyncTasks:
         self, task: TaskSummary | str, *, agent: str | None = None, lease: Duration = DEFAULT_LEASE_SECONDS
     ) -> TaskSummary:
         """Extend a claim to `lease` from now."""
-        found = await self._mine(task, agent)
-        if not await self._cells.renew(found.cell, lease):
-            raise _not_claimant(found.record.name)
+        with urgency(Urgency.MONEY):
+            found = await self._mine(task, agent)
+            if not await self._cells.renew(found.cell, lease):
+                raise _not_claimant(found.record.name)
         return _summary(await self._find(task))
 
     async def complete(self, task: TaskSummary | str, result: Any = None, *, agent: str | None = None) -> None:
@@ -219,9 +227,13 @@ class AsyncTasks:
 
     async def wait(self, task: TaskSummary | str, *, timeout: Duration | None = None) -> Task:
         """Until it has completed or failed."""
-        async for _ in self._cells.polling(timeout):
-            if (await self._find(task)).record.outcome:
-                return await self.get(task)
+        name = task.id if isinstance(task, TaskSummary) else _id(task)
+        with self._cells.lookout(timeout, self._cells.address(_Job, name)) as lookout:
+            while await lookout.next():
+                found = await self._find(task)
+                if found.record.outcome:
+                    return await self.get(task)
+                lookout.look_in(max(found.cell.expires_at, found.cell.lease_ends_at) - found.now)
         raise OutcomeUnknown("timeout", "The task has not ended yet.", "Wait again if you wish.")
 
     async def _stow(self, data: bytes) -> bytes:

@@ -126,7 +126,7 @@ async def _gather(cells: Cells, digest: bytes, writer: bytes, length: int, first
                     if sha256(sealed := b"".join(pieces[at] for at in sorted(pieces))).digest() != digest:
                         raise Malformed("its pieces do not match its hash")
                     return sealed
-        if await node.first_available_slot() > first_slot:
+        if (await node.first_available_slot() or 0) > first_slot:
             break
     description = f"A value of {length:,} bytes was kept in the history of slot {first_slot}, which this node lacks."
     raise AMessageError("value_pruned", description, "Use --url with a node that has more history, or write it again.")

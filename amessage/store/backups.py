@@ -17,7 +17,7 @@ from amessage.store.index import Index
 from amessage.store.journal import Journal
 
 MARKER = "amessage-backup-1"
-_MEMBER = re.compile(r"config\.json|keys/[\w-]+\.json|clusters/\w{32,44}/(index|journal)\.db", re.ASCII)
+_MEMBER = re.compile(r"config\.json|keys/[\w-]+\.json|clusters/\w{32,53}/(index|journal)\.db", re.ASCII)
 _HAS_CONTENT: dict[type[Database], str] = {
     Journal: "SELECT 1 FROM orders UNION ALL SELECT 1 FROM deliveries UNION ALL "
     "SELECT 1 FROM settings WHERE name != 'genesis' AND name NOT GLOB 'faucet.*' "

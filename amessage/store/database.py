@@ -14,6 +14,7 @@ from amessage.errors import AMessageError
 from amessage.store.files import file_errors, sync_folder
 
 Parameters = Sequence[Any] | Mapping[str, Any]
+OLDEST_SQLITE = (3, 35)
 BUSY_SECONDS, ALONE_SECONDS = 20, 2
 CACHE_KIB, CHECKPOINT_PAGES = 8192, 8000
 SCHEMAS = Path(__file__).with_name("schema")
@@ -21,6 +22,13 @@ SCHEMAS = Path(__file__).with_name("schema")
 
 class StoreError(AMessageError):
     """The disk or a database file failed us."""
+
+
+def _require_sqlite() -> None:
+    if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+        needed = ".".join(map(str, OLDEST_SQLITE))
+        description = f"This Python uses SQLite {sqlite3.sqlite_version}, and aMessage needs {needed} or later."
+        raise StoreError("old_sqlite", description, "Use a Python from python.org, uv or conda, or a newer system.")
 
 
 @contextmanager
@@ -53,6 +61,7 @@ class Database:
     if_damaged: ClassVar[str]
 
     def __init__(self, folder: Path, genesis: str) -> None:
+        _require_sqlite()
         self.path = folder / f"{self.name}.db"
         with ExitStack() as stack, file_errors("create", self.path), self._errors():
             self._usage_lock = stack.enter_context(_usage_lock(self.path))
@@ -83,6 +92,7 @@ class Database:
     def _open(self, genesis: str) -> None:
         self._connection.row_factory = sqlite3.Row
         self.run(f"PRAGMA synchronous = {self.synchronous}")
+        self.run("PRAGMA fullfsync = ON")  # On macOS a plain fsync leaves the data in the drive's cache.
         # A batch must fit the cache, or its pages are written more than once. A checkpoint waits for the disk.
         self.run(f"PRAGMA cache_size = -{CACHE_KIB}")
         self.run(f"PRAGMA wal_autocheckpoint = {CHECKPOINT_PAGES}")

@@ -9,12 +9,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
-from amessage.chain.rpc import ClusterChanged
+from amessage.chain.limits import Urgency
+from amessage.chain.replies import ClusterChanged
+from amessage.chain.scheduler import urgency
 from amessage.engine.connection import Link
 from amessage.engine.reader import Addresses
 from amessage.engine.session import Session
+from amessage.engine.supervisor import patiently
 from amessage.engine.sync import addresses_of
-from amessage.errors import AMessageError, NodeError
+from amessage.errors import AMessageError
 from amessage.mail.acks import Acknowledger, acknowledge
 from amessage.money import expiry
 from amessage.store.files import exclusive
@@ -23,10 +26,9 @@ from amessage_indexer.aea import setup
 from amessage_indexer.aea.bridge import Bridge
 from amessage_indexer.aea.folder import Folder
 from amessage_indexer.log import Log
-from amessage_indexer.rota import Rota
 from amessage_indexer.settings import Settings
 
-RECONNECT_SECONDS = 1
+CURRENT_SECONDS = 5
 PROGRESS_SECONDS = 2
 BACKFILL_ROWS = 500
 """More than this many rows, waiting or newly listed, are worth a line of progress."""
@@ -42,7 +44,6 @@ class Tally:
 
 class Daemon:
     link: Link
-    rota: Rota
 
     def __init__(self, session: Session, settings: Settings, log: Log) -> None:
         """It serves the inboxes in `settings.aea` or, with none, all that `aea init` has set up for this home."""
@@ -76,7 +77,8 @@ class Daemon:
 
     async def start(self) -> None:
         link = await self.session.link()
-        self.link, self.rota = link, Rota(self.session, link, self._budget)
+        self.link, link.follower.watched = link, self.watched_addresses
+        link.node.watched_per_second = self._budget or link.node.watched_per_second
         if not self.addresses() and not self.watched_addresses():
             resolution = "Make a key with `amessage keys new NAME`, follow a topic, or add --watch ADDRESS."
             raise AMessageError("nothing_to_follow", "There is nothing to follow.", resolution)
@@ -86,7 +88,8 @@ class Daemon:
         await self.start()
         self.link.chores.start(self._report_progress())
         if watched := self.watched_addresses():
-            await self.rota.once(watched)
+            with urgency(Urgency.WATCHED):
+                await self.link.reader.poll(dict.fromkeys(watched, 0), sweep=True)
         await self.link.reader.catch_up_on(self.addresses)
         if not self.addresses():
             await self.link.reader.drain()
@@ -113,7 +116,7 @@ class Daemon:
         self.log("started", words, node=str(link.node.endpoint), cluster=str(link.genesis), addresses=own + watched)
         link.chores.start(expiry.look_after(link, self._identities))
         link.chores.start(self._report_progress())
-        link.chores.start(self.rota.run(self.watched_addresses))
+        link.chores.start(self._note_what_is_current())
         acknowledgers: dict[str, Acknowledger] = {}
         noted = None
         try:
@@ -135,18 +138,22 @@ class Daemon:
         self.is_restarting = True
         with suppress(ClusterChanged):  # Its other tasks may have noticed too.
             await self.session.close()
-        while self.is_restarting:
-            with suppress(NodeError):
-                await self.start()
-                self.is_restarting = False
-            await asyncio.sleep(RECONNECT_SECONDS * self.is_restarting)
+        await patiently(self.start, self.session.notice)
+        self.is_restarting = False
+
+    async def _note_what_is_current(self) -> NoReturn:
+        """An address that the websocket covers is listed rarely, and is current all the same."""
+        while True:
+            await asyncio.sleep(CURRENT_SECONDS)
+            covered = filter(self.link.follower.is_covered, [*self.addresses(), *self.watched_addresses()])
+            self.link.index.mark_current(covered, time.time())
 
     async def _report_progress(self) -> NoReturn:
         listed, started_at = 0, None
         while True:
             await asyncio.sleep(PROGRESS_SECONDS)
             index, now = self.link.index, time.monotonic()
-            earlier, listed = listed, self.link.reader.listed_rows + self.rota.reader.listed_rows
+            earlier, listed = listed, self.link.reader.listed_rows
             figures = {
                 "listed_transactions": listed,
                 "pending_transactions": (pending := index.pending()),

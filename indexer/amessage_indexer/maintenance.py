@@ -40,7 +40,7 @@ async def status(session: Session, offline: bool = False) -> Json:
     with suppress(NodeError, TimeoutError):
         async with asyncio.timeout(NODE_SECONDS):
             tip_slot = None if offline else await (await session.link()).node.slot()
-    index = session.index_of(session.last_genesis())
+    index = session.index_of(session.last_store())
     own = [named.address for named in session.keys.list()] + ([session.address] if session.outside_key else [])
     others = {*session.home.config.watched, *json.loads(index.setting(WATCHED_SETTING) or "[]")} - set(own)
     shown = {"index": str(index.path), "running": _is_running(index), "messages": index.count()}
@@ -53,7 +53,7 @@ def _is_running(index: Index) -> bool:
 
 
 async def link(session: Session) -> str:
-    index = session.index_of(session.last_genesis())
+    index = session.index_of(session.last_store())
     if not _is_running(index) or not (port := index.setting(access.PORT_SETTING)):
         raise AMessageError(
             "not_serving", "No indexer is serving this home.", "Run `amessage indexer run --http PORT`."
@@ -76,6 +76,6 @@ async def rescan(session: Session, since: str | None) -> Json:
 async def rebuild(session: Session, watch: Sequence[str]) -> Json:
     """Read the chain into a new index. The old one is kept, since it may hold mail that the node has pruned."""
     daemon, link = Daemon(session, Settings(watch=tuple(watch)), Log(structured=False)), await session.link()
-    old = Index.replace_file(session.home.cluster_folder(str(link.genesis)), None)
+    old = Index.replace_file(session.home.cluster_folder(link.store_name), None)
     await daemon.catch_up()
     return {**await status(session), "old_index": old and str(old)}

@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
-from amessage.engine.supervisor import alongside
+from amessage.engine.supervisor import alongside, patiently
 from amessage.errors import AMessageError
 from amessage_indexer.daemon import Daemon
 from amessage_indexer.settings import Settings
@@ -31,8 +31,8 @@ async def until_stopped(daemon: Daemon, work: Coroutine[Any, Any, None]) -> None
 async def serve(
     daemon: Daemon, port: int | None, announce: Callable[[str], None], config: Path | None, load: Callable[[], Settings]
 ) -> None:
-    """With no node at the start, this fails."""
-    await daemon.start()
+    """Until it is cancelled."""
+    await patiently(daemon.start, daemon.session.notice)
     async with AsyncExitStack() as stack:
         if config:
             await stack.enter_async_context(alongside(_reload(daemon, config, load)))

@@ -10,7 +10,7 @@ import typer
 
 from amessage.cli.base import App, Invocation
 from amessage.errors import UsageError
-from amessage_localnet.faults.profiles import EVERYTHING, Fault
+from amessage_localnet.faults.profiles import NAMES
 
 DEFAULT_PORT = 8899
 
@@ -31,9 +31,7 @@ def localnet(
         Path | None, typer.Option(metavar="DIR", help="Keep the chain in this folder, and resume it from there.")
     ] = None,
     v1: Annotated[bool, typer.Option(help="Accept transaction v1, as mainnet does.")] = True,
-    faults: Annotated[
-        str, typer.Option(metavar="PROFILE,...", help=f"Be a bad node: {', '.join(Fault)} or {EVERYTHING}.")
-    ] = "",
+    faults: Annotated[str, typer.Option(metavar="PROFILE,...", help=f"Be a bad node: {', '.join(NAMES)}.")] = "",
     seed: Annotated[int | None, typer.Option(min=0, help="Decides when faults strike. Random if not given.")] = None,
 ) -> None:
     """Run a local Solana chain with a faucet and aMessage's programs, until interrupted."""

@@ -39,8 +39,8 @@ def running(
     """
     if slot_ms <= 0:
         raise UsageError("bad_slot_time", f"A slot cannot last {slot_ms} ms.", "Give a positive number.")
-    plan = profiles.Plan(profiles.parse(faults), seed)
-    if plan.active and backend == "validator":
+    plan = profiles.parse(faults, seed)
+    if (plan.active or plan.host) and backend == "validator":
         description = "Faults are part of the embedded chain, and cannot be added to a validator."
         raise UsageError("bad_faults", description, "Leave out --faults or --backend validator.")
     preloaded = PROGRAMS if programs else ()

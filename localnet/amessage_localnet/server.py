@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import time
 from contextlib import AsyncExitStack, suppress
 
 from aiohttp import WSMsgType, web
@@ -26,10 +27,11 @@ CORS = {
 class Subscriber:
     """A websocket and what is waiting to be written to it. One that stops reading is cut off, and delays nobody."""
 
-    def __init__(self, session: FlakySession, transport: asyncio.Transport) -> None:
+    def __init__(self, session: FlakySession, transport: asyncio.Transport, delay_seconds: float) -> None:
         self.session = session
         self.transport = transport
-        self._backlog: asyncio.Queue[bytes] = asyncio.Queue()
+        self._delay_seconds = delay_seconds
+        self._backlog: asyncio.Queue[tuple[float, bytes]] = asyncio.Queue()
         self._backlog_bytes = 0
 
     def push(self, frame: bytes) -> bool:
@@ -38,13 +40,14 @@ class Subscriber:
         if self._backlog_bytes > MAX_BACKLOG_BYTES:
             self.transport.abort()
         else:
-            self._backlog.put_nowait(frame)
+            self._backlog.put_nowait((time.monotonic() + self._delay_seconds, frame))
         return not self.transport.is_closing()
 
     async def write_to(self, websocket: web.WebSocketResponse) -> None:
         with suppress(ConnectionError):
             while True:
-                frame = await self._backlog.get()
+                due_at, frame = await self._backlog.get()
+                await _pause(due_at - time.monotonic())
                 await websocket.send_frame(frame, WSMsgType.TEXT)
                 self._backlog_bytes -= len(frame)
 
@@ -53,6 +56,7 @@ class Server:
     def __init__(self, gateway: Gateway, *, slot_seconds: float) -> None:
         self._gateway = gateway
         self._slot_seconds = slot_seconds
+        self._one_way_seconds = gateway.plan.host.round_trip_seconds / 2 if gateway.plan.host else 0
         self._subscribers: set[Subscriber] = set()
 
     async def run(self, http: socket.socket, websockets: socket.socket) -> None:
@@ -91,7 +95,10 @@ class Server:
         body = await request.read()
         if len(body) > MAX_BODY_BYTES:
             raise web.HTTPRequestEntityTooLarge(MAX_BODY_BYTES, len(body))
-        if (reply := self._gateway.answer(body, request.remote or "")) is None:
+        await _pause(self._one_way_seconds)
+        reply = self._gateway.answer(body, request.remote or "")
+        await _pause(self._one_way_seconds)
+        if reply is None:
             if request.transport:
                 request.transport.abort()
             return web.Response()  # It goes nowhere.
@@ -101,7 +108,7 @@ class Server:
     async def _subscribe(self, request: web.Request) -> web.WebSocketResponse:
         if request.transport is None or len(self._subscribers) >= MAX_WEBSOCKETS:
             raise web.HTTPServiceUnavailable
-        subscriber = Subscriber(self._gateway.session(), request.transport)
+        subscriber = Subscriber(self._gateway.session(), request.transport, self._one_way_seconds)
         websocket = web.WebSocketResponse(max_msg_size=MAX_BODY_BYTES, compress=False)
         await websocket.prepare(request)
         self._subscribers.add(subscriber)
@@ -120,6 +127,11 @@ class Server:
     def _hang_up(self) -> None:
         for subscriber in self._subscribers:
             subscriber.transport.abort()
+
+
+async def _pause(seconds: float) -> None:
+    if seconds > 0:
+        await asyncio.sleep(seconds)
 
 
 async def _allow(request: web.Request) -> web.Response:

@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from amessage_localnet.launch import find_validator, running
-from benchmarks import catch_up, commands, inbox, large_store, paid_calls, scaling, sending, spaces
+from benchmarks import catch_up, commands, hosted, inbox, large_store, paid_calls, scaling, sending, spaces
 from benchmarks.stage import MISSES, Sizes, Stage
 
 SLOT_MS = 200
@@ -17,6 +17,9 @@ SECTIONS = {
     "commands": commands.measure,
     "round-trip": paid_calls.round_trip,
     "serving": paid_calls.sustained,
+    "idle": hosted.idle,
+    "rpc-calls": hosted.calls,
+    "devnet-limits": hosted.limited,
     "catch-up": catch_up.measure,
     "sending": sending.measure,
     "scaling": scaling.measure,

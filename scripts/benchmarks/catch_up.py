@@ -2,21 +2,17 @@
 
 import asyncio
 import itertools
-import json
 import statistics
-import time
 from base64 import b64encode
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
-
-import aiohttp
-from aiohttp import web
+from contextlib import suppress
 
 from amessage import AsyncClient
 from amessage.mail.send import plan_send
 from amessage.protocol import layout
-from amessage_localnet.faults.throttle import WINDOW_SECONDS, Throttle
+from amessage_localnet.faults.hosts import Host
+from amessage_localnet.faults.throttle import MAINNET_RATES, WINDOW_SECONDS
 from benchmarks.crawlers import Crawler
+from benchmarks.relay import relayed
 from benchmarks.stage import Stage, judge, report, timed
 
 PRICE_LAMPORTS = 10_000
@@ -67,12 +63,12 @@ async def measure(stage: Stage) -> None:
     judge("times the faster crawler", rates[0] / max(rates[1:3]), at_least=5)
     judge("share of the bare rate", rates[0] / rates[3], at_least=2 / 3)
 
-    async with _throttled(stage.url) as url:
-        seconds, _ = await ours(url)
-    async with _throttled(stage.url) as url:
+    async with relayed(stage.url, Host(MAINNET_RATES, gives_retry_after=True)) as relay:
+        seconds, _ = await ours(relay.url)
+    async with relayed(stage.url, Host(MAINNET_RATES, gives_retry_after=True)) as relay:
         with suppress(TimeoutError):
             await asyncio.wait_for(
-                (slow := crawler(url)).one_by_one(), (SAMPLED_WINDOWS + count // 10_000) * WINDOW_SECONDS - 1
+                (slow := crawler(relay.url)).one_by_one(), (SAMPLED_WINDOWS + count // 10_000) * WINDOW_SECONDS - 1
             )
     # Counting only whole windows, and leaving out its listing, flatters it.
     their_seconds = count / (slow.messages / SAMPLED_WINDOWS / WINDOW_SECONDS)
@@ -100,23 +96,3 @@ async def _fill(stage: Stage, alice: AsyncClient, bob: AsyncClient, count: int) 
         while not all(status and status.confirmed for status in await node.statuses(signatures)):
             await asyncio.sleep(0.05)
     await asyncio.sleep(2)
-
-
-@asynccontextmanager
-async def _throttled(url: str) -> AsyncIterator[str]:
-    """The same node, behind a public one's rate limits."""
-    throttle = Throttle(time.monotonic)
-
-    async def relay(request: web.BaseRequest) -> web.Response:
-        if seconds := throttle.wait_seconds("", json.loads(call := await request.read())["method"]):
-            return web.Response(status=429, headers={"Retry-After": str(seconds)})
-        reply = await http.post(url, data=call, headers={"Content-Type": "application/json"})
-        return web.Response(body=await reply.read(), content_type="application/json")
-
-    async with aiohttp.ClientSession() as http:
-        await (runner := web.ServerRunner(web.Server(relay))).setup()
-        await web.TCPSite(runner, "127.0.0.1", 0).start()
-        try:
-            yield f"http://127.0.0.1:{runner.addresses[0][1]}"
-        finally:
-            await runner.cleanup()

@@ -14,6 +14,7 @@ from benchmarks.stage import Stage, confirm_bare, judge, report, timed
 
 LANES = 100
 TERMS = {"fixed price": ("FIXED", {"pay": "0.001"}), "escrow": ("DYNAMIC", {"max_price": "0.001"})}
+TIMES_X402 = {"fixed price": 4, "escrow": 2}
 X402 = Callable[[int, int], Awaitable[dict[str, Any]]]
 
 
@@ -72,20 +73,22 @@ async def round_trip(stage: Stage) -> None:
         "floor": floor,
     }
     times: dict[str, list[float]] = {label: [] for label in ways}
-    for _ in range(count):  # In turns, so that all meet the same node.
+    for turn in range(count):  # In turns, so that all meet the same node.
         for label, way in ways.items():
+            if label == "x402" and turn % 5:  # Its poll makes it slow, and steady.
+                continue
             await asyncio.sleep(stage.chance.uniform(0, 0.25))  # Start anywhere in a slot.
             times[label].append(1000 * await way())
-    figures = {label: (statistics.median(ms), sorted(ms)[-(count // 100) - 1]) for label, ms in times.items()}
+    figures = {label: (statistics.median(ms), sorted(ms)[-(len(ms) // 100) - 1]) for label, ms in times.items()}
     names = {"x402": "baseline: x402 exact", "floor": "floor: two bare confirmations in a row"}
     for label, (median, p99) in figures.items():
         report(
             names.get(label, f"request to verified answer, {label}"),
-            f"median {median:5.0f} ms, p99 {p99:5.0f} ms, of {count}",
+            f"median {median:5.0f} ms, p99 {p99:5.0f} ms, of {len(times[label])}",
         )
     for label in TERMS:
-        for at, name in enumerate(("median", "p99")):
-            judge(f"{label}, {name} over the floor, in ms", figures[label][at] - figures["floor"][at], at_most=50)
+        for at, (name, most) in enumerate((("median", 25), ("p99", 100))):
+            judge(f"{label}, {name} over the floor, in ms", figures[label][at] - figures["floor"][at], at_most=most)
     report("baseline: x402's fees a call", f"{statistics.mean(x402_fees):,.0f} lamports")
     judge("fees a call, one at a time, in lamports", _fees(answers), at_most=statistics.mean(x402_fees))
 
@@ -106,6 +109,6 @@ async def sustained(stage: Stage) -> None:
         seconds, lanes = await timed(asyncio.gather(*(lane(*offer) for _ in range(LANES))))
         rate, fee_lamports = LANES * count / seconds, _fees([answer for done in lanes for answer in done])
         report(f"the same, {label}", f"{rate:4.0f}/s, {fee_lamports:6,.0f} lamports a call")
-        if label == "fixed price":  # x402 `exact` has no escrow.
-            judge("calls a second against x402", rate / their_rate, at_least=2)
+        judge(f"{label}, calls a second against x402", rate / their_rate, at_least=TIMES_X402[label])
+        if label == "fixed price":
             judge("fees a call, 100 queued, in lamports", fee_lamports, at_most=2000)

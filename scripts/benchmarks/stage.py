@@ -26,7 +26,8 @@ MISSES: list[str] = []
 
 class Sizes(NamedTuple):
     messages: int = 10_000
-    round_trips: int = 100
+    round_trips: int = 500
+    idle_seconds: int = 600
     calls: int = 2000
     stored: int = 1_000_000
 
@@ -107,7 +108,7 @@ async def confirm_bare(sender: AsyncClient, record: Record) -> None:
     signed = layout.sign(
         Draft(key.pubkey(), 0, None, records=(record,)), (await link.cluster.blockhash()).value.blockhash, key
     )
-    await link.node.send(bytes(signed), patient=True)
+    await link.node.send(bytes(signed))
     while not ((status := (await link.node.statuses([str(signed.signatures[0])]))[0]) and status.confirmed):
         await asyncio.sleep(0.01)
     assert status.err is None
@@ -126,7 +127,7 @@ def report(label: str, figures: str) -> None:
 def judge(label: str, value: float, *, at_least: float = -math.inf, at_most: float = math.inf) -> None:
     met, bound = (
         at_least <= value <= at_most,
-        f"{at_most:,.0f} or less" if at_most < math.inf else f"{at_least:.3g} or more",
+        f"{at_most:,g} or less" if at_most < math.inf else f"{at_least:.3g} or more",
     )
     MISSES.extend([] if met else [label.strip()])
     report(f"=> {label}", f"{value:,.{2 * (abs(value) < 100)}f}, for a target of {bound}: {'met' if met else 'MISSED'}")

@@ -12,6 +12,7 @@ from amessage.chain import history
 from amessage.chain.deployments import PROGRAM_DATA, Deployer, data_address
 from amessage.chain.releases import ESCROW
 from amessage.chain.transport import Interrupted, Reply
+from amessage.engine import lookout
 from amessage.money import deployment, gate
 from amessage.protocol.records import MEMO_PROGRAMS, MEMO_V1, MEMO_V4, Draft
 from amessage_indexer import maintenance
@@ -142,7 +143,7 @@ async def test_pruning_ends_just_where_a_killed_reader_stopped(spoiled_reader, s
 
 async def test_an_empty_listing_from_a_lagging_node_skips_nothing(spoiled_reader, spoiler, small_pages, monkeypatch):
     alice, bob = spoiled_reader
-    monkeypatch.setattr(history, "OVERLAP_SLOTS", 0)
+    monkeypatch.setattr(history, "OVERLAP_SLOTS", 10**6)
     await spaced(alice, bob, 1, 2)
     spoiler.rules[LIST] = always(result([]))
     with refused("node_lagging"):
@@ -292,16 +293,19 @@ async def test_instructions_are_reordered_and_the_envelope_claims_too_much(pair)
 
 
 @pytest.mark.parametrize("fault", ["drops", "is silent", "announces junk"])
-async def test_the_socket_misbehaves(spoiled_reader, spoiler, fault):
+async def test_the_socket_misbehaves(spoiled_reader, spoiler, fault, monkeypatch):
+    monkeypatch.setattr(lookout, "SAFETY_SECONDS", 0.5)
     alice, bob = spoiled_reader
 
-    async def socket(endpoint, requests):
+    async def socket(endpoint, outgoing, receive):
         if fault == "drops":
             raise Interrupted
-        yield json.dumps({"id": 0, "result": 7})
+        receive(json.dumps({"id": json.loads(await outgoing.get())["id"], "result": 7}))
         if fault == "announces junk":
-            yield json.dumps({"params": {"subscription": 7, "result": {"value": {"signature": "1" * 64}}}})
-            yield "[" * 100_000
+            for signature in "1" * 64, "2" * 88, None, "\ud800":
+                news = {"context": {"slot": 10**12}, "value": {"signature": signature}}
+                receive(json.dumps({"params": {"subscription": 7, "result": news}}))
+            receive("[" * 100_000)
         await asyncio.Event().wait()
 
     spoiler.socket = socket

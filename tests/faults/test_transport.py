@@ -77,7 +77,9 @@ async def test_a_certificate_is_checked(tmp_path, monkeypatch):
         return web.Response(body=b"secure")
 
     async with serving(answer, tls) as (transport, host):
-        with pytest.raises(Unreachable, match="TLS"):
+        with pytest.raises(Unreachable, match="certificate is not trusted"):
             await transport.post(Endpoint(f"https://{host}"), b"")
-        monkeypatch.setattr(http, "_tls", lambda: ssl.create_default_context(cafile=tmp_path / "cert.pem"))
+        await transport.close()
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "cert.pem"))
+        monkeypatch.setattr(http, "_certificates", http._certificates.__wrapped__)
         assert (await transport.post(Endpoint(f"https://{host}"), b"")).body == b"secure"

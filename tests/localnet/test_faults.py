@@ -11,7 +11,7 @@ from solders.signature import Signature
 from amessage.errors import UsageError
 from amessage_localnet.core.transaction import Received
 from amessage_localnet.faults.gateway import Gateway
-from amessage_localnet.faults.profiles import Fault, Plan, parse
+from amessage_localnet.faults.profiles import Fault, parse
 from amessage_localnet.launch import running
 from tests.localnet.probe import SOL, Probe, Refusal, encoded, memo, refusal
 from tests.support import Cli
@@ -26,7 +26,7 @@ class Faulty(Probe):
 
     def __init__(self, profiles, seed, **options):
         self.now = 1_800_000_000.0
-        self.gateway = Gateway(Plan(parse(profiles), seed), seed=b"seed", clock=lambda: self.now, **options)
+        self.gateway = Gateway(parse(profiles, seed), seed=b"seed", clock=lambda: self.now, **options)
         self.chain, self.payer = self.gateway.chain, Keypair.from_seed(bytes(32))
         self.address = self.payer.pubkey()
         self.funding = str(self.chain.airdrop(self.address, SOL))
@@ -71,8 +71,8 @@ def faulty():
 
 
 def test_profiles_combine():
-    assert parse("lag, prune,lag") == {Fault.LAG, Fault.PRUNE}
-    assert parse("all") == set(Fault)
+    assert parse("lag, prune,lag", 0).active == {Fault.LAG, Fault.PRUNE}
+    assert parse("all", 0).active == set(Fault)
 
 
 @pytest.mark.parametrize(

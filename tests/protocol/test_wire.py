@@ -94,5 +94,7 @@ def test_only_small_messages_to_the_same_peer_share_a_transaction():
     [small] = drafts_of(Draft(ALICE.pubkey(), 1, MEMO_V1), "hello")
     other = replace(small, records=(replace(small.records[0], targets=(Keypair().pubkey(),)),))
     last = drafts_of(small, random.Random(0).randbytes(2600).hex())[-1]
-    shared = writing.share([small, other, last, *[small] * 12])
+    shared = writing.share([small, other, last, *[small] * 12], 4)
     assert [positions for _, positions in shared] == [[0, *range(3, 12)], [1], [2], [12, 13, 14]]
+    [(_, positions)] = writing.share([small, other, last, *[small] * 12], 1)
+    assert positions == [0, *range(3, 12)]

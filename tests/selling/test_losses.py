@@ -241,12 +241,16 @@ async def test_a_deposit_that_a_lagging_node_lacks_is_still_served(pair, shop, s
     async def from_behind(params, forward):
         """As a node answers that has stalled, for a while, before the request."""
         reply = await forward()
-        if params[1]["dataSlice"]["length"] < 200 or len(params[0]) != 1 or len(refusals) > 2:
+        deposits = [each.address for each in await alice.escrows(offline=True)]
+        if not set(deposits) & set(params[0]) or len(refusals) > 2:
             return reply
         if params[1]["minContextSlot"] > behind_slot + 1:
             refusals.append(params)
             return error(-32016, "Minimum context slot has not been reached")
-        return {**reply, "result": {"context": {"slot": behind_slot}, "value": [None]}}
+        value = [
+            None if name in deposits else each for name, each in zip(params[0], reply["result"]["value"], strict=True)
+        ]
+        return {**reply, "result": {"context": {"slot": behind_slot}, "value": value}}
 
     spoiler.rules["getMultipleAccounts"] = from_behind
     assert (await alice.request(bob.address, "UPPER", {"text": "a"}, max_price="0.001", timeout=30)).result == "A"
@@ -371,6 +375,7 @@ async def test_an_answer_that_keeps_failing_is_not_paid_for_again_and_again(
     alice, bob = pair
     bob.contacts.add("alice", alice.address)
     monkeypatch.setitem(runtime.RETRY_SECONDS, SendFailed, 0.05)
+    monkeypatch.setattr(runtime, "REPEAT_NOTICE_SECONDS", 0)
     agent = provider(transport=spoiler, heartbeat=None)
     agent.service("LARGE", price=price)(lambda: random.Random(0).randbytes(40_000).hex())
     await start(agent)

@@ -65,7 +65,7 @@ class Escrow:
     """Each one's name and transaction."""
 
     def gain(self, address):
-        return sum(landed.gains[address] for _, landed in self.moves)
+        return sum(gain_from(landed, self.address, address) for _, landed in self.moves)
 
     @property
     def state(self):
@@ -190,3 +190,14 @@ def _landed(entry, record):
     }
     gains[keys[0]] += meta.fee_lamports
     return Landed(entry.signature, entry.slot, keys[0], steps, gains, meta.fee_lamports)
+
+
+def gain_from(landed, escrow, party):
+    """What a party's balance gained, less its part of the other escrows that the transaction opened or settled."""
+    lamports = landed.gains[party]
+    for _, accounts, data in landed.steps:
+        if MOVES.get(data[:8]) in ("open", "settle") and len(accounts) > 3 and accounts[1] != escrow:
+            paid_out = -landed.gains[accounts[1]]
+            price = int.from_bytes(data[8:16], "little") if paid_out > 0 else 0
+            lamports -= {accounts[2]: paid_out - price, accounts[3]: price}.get(party, 0)
+    return lamports

@@ -9,6 +9,7 @@ from solders.keypair import Keypair
 
 from amessage import AsyncClient
 from amessage.chain.transport import Interrupted, Reply, Unreachable
+from amessage.engine.supervisor import alongside
 from amessage.money import expiry
 from amessage.store.database import Database
 from amessage.store.home import Home
@@ -175,14 +176,18 @@ class Wire:
             raise Interrupted("the connection broke")
         return Reply(reply.status, reply.body, reply.retry_after)
 
-    async def socket(self, endpoint, requests):
+    async def socket(self, endpoint, outgoing, receive):
         session, frames = self._world.gateway.session(), asyncio.Queue()
+
+        async def answer_requests():
+            while True:
+                frames.put_nowait(session.answer(await outgoing.get()))
+
         self._world.sockets[session] = frames
         try:
-            for request in requests:
-                frames.put_nowait(session.answer(request))
-            while frame := await frames.get():
-                yield frame.decode()
+            async with alongside(answer_requests()):
+                while (frame := await frames.get()) and not self._world.node_is_down:
+                    receive(frame.decode())
             raise Interrupted("the websocket broke")
         finally:
             del self._world.sockets[session]

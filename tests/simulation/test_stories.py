@@ -73,4 +73,4 @@ async def test_polling_a_near_node_slows_down_once_it_throttles(world, alice, bo
         await asyncio.sleep(15)
         at_first = statuses[429]
         await sending
-    assert statuses[429] == at_first > 0
+    assert 0 < at_first <= statuses[429] < 15

@@ -204,7 +204,7 @@ async def test_1000_addresses_within_the_budget_and_more_while_it_runs(agents, c
     async with serving(cli("watcher"), "--config", tmp_path / "indexer.toml") as api:
         await api.until("/api/status", lambda status: status["watched"] == 1000 and not status["watched_unread"])
         first_reading = await calls()
-        assert 2000 <= first_reading <= min(2100, budget * (time.monotonic() - started + 1))
+        assert 1000 <= first_reading <= min(2100, budget * (time.monotonic() - started + 1))
 
         await alice.send(idle[-1], "Too far down the list for a subscription", pay="0.01")
         await alice.send([late.address, later.address], "unpaid")

@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 import unicodedata
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, suppress
@@ -14,7 +15,7 @@ from solders.pubkey import Pubkey
 from amessage.errors import AMessageError, UsageError
 from amessage.protocol.envelope import topic_address
 from amessage.protocol.text import one_line
-from amessage.store.files import private_folder
+from amessage.store.files import create_private, private_folder
 from amessage.store.home import config
 from amessage.store.home.config import Config
 from amessage.store.home.keyfile import read_key, write_key
@@ -146,7 +147,15 @@ class Keys:
         return keys
 
     def new(self, name: str) -> Named:
-        return self.add(name, Keypair())
+        made_at, named = time.time(), self.add(name, Keypair())
+        create_private(self._home.folder("made") / named.address, b"%f\n" % made_at)
+        return named
+
+    def made_at(self, address: str) -> float | None:
+        """When this home made a key. An imported one may be of any age."""
+        with suppress(OSError, ValueError):
+            return float((self._home.path / "made" / address).read_bytes())
+        return None
 
     def import_file(self, name: str, path: StrPath) -> Named:
         return self.add(name, read_key(Path(path)))

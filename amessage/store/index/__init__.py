@@ -93,6 +93,11 @@ class Index(Database):
     def mark_read(self, address: str, now: float, tip_slot: int) -> None:
         self.run("UPDATE cursors SET read_at = ?, read_slot = ? WHERE address = ?", [now, tip_slot, address])
 
+    def mark_current(self, addresses: Iterable[str], now: float) -> None:
+        """Nothing has happened there since they were read."""
+        query = "UPDATE cursors SET read_at = ? WHERE read_at AND address IN (SELECT value FROM json_each(?))"
+        self.run(query, [now, json.dumps(list(addresses))])
+
     def least_read(self, addresses: Iterable[str]) -> tuple[float, int] | None:
         """The time and the slot up to which all of these are read. None if one never was."""
         query = (
@@ -169,6 +174,17 @@ class Index(Database):
 
     def transaction(self, signature: str) -> sqlite3.Row | None:
         return self.row("SELECT * FROM transactions WHERE signature = ?", [signature])
+
+    def is_listed(self, signature: str) -> bool:
+        """Whether a listing has shown it. One that we sent is stored before that."""
+        return self.value("SELECT position FROM transactions WHERE signature = ?", [signature]) is not None
+
+    def oldest_slot(self, address: str, from_slot: int) -> int | None:
+        """Of an address's transactions from this slot on."""
+        slot: int | None = self.value(
+            "SELECT min(slot) FROM entries WHERE address = ? AND slot >= ?", [address, from_slot]
+        )
+        return slot
 
     def listed(self, limit: int) -> list[sqlite3.Row]:
         return self.rows("SELECT * FROM transactions WHERE status = 'listed' ORDER BY slot, position LIMIT ?", [limit])

@@ -62,6 +62,7 @@ class Part(NamedTuple):
 
     draft: Draft
     land_by: int | None
+    is_last: bool
 
 
 @dataclass(frozen=True)
@@ -220,7 +221,7 @@ class Journal(Database):
         """The parts that may be signed now. A last part waits until no other part of its order is unconfirmed."""
         rows = self.rows(
             f"""
-            SELECT p.seq, draft, iif(last, land_by, NULL)
+            SELECT p.seq, draft, iif(last, land_by, NULL), last
             FROM orders o JOIN parts p ON in_order = o.seq AND signature IS NULL
             WHERE o.seq IN {_THESE} AND state = 'pending' AND NOT (last AND EXISTS (
                 SELECT 1 FROM parts WHERE in_order = o.seq AND NOT last AND draft IS NOT NULL
@@ -228,7 +229,7 @@ class Journal(Database):
             """,
             [_listed(orders), limit],
         )
-        return {seq: Part(codec.load(draft, Draft), land_by) for seq, draft, land_by in rows}
+        return {seq: Part(codec.load(draft, Draft), land_by, bool(last)) for seq, draft, land_by, last in rows}
 
     def sign_ready(
         self, orders: Collection[int], limit: int, sign: Callable[[dict[int, Part]], list[tuple[Attempt, list[int]]]]
@@ -295,15 +296,24 @@ class Journal(Database):
         self.run(query, [json.dumps(error.to_json()), signature])
         return None
 
-    def fail(self, signature: str, error: AMessageError, *, landed: bool) -> None:
-        """It failed on the chain, or a node refused it. A refusal counts only if no other copy was ever sent."""
+    def drafts_in(self, signature: str) -> dict[int, Draft]:
+        """By order, what shares a transaction that is not confirmed."""
+        rows = self.rows("SELECT in_order, draft FROM parts WHERE signature = ? AND draft IS NOT NULL", [signature])
+        return {order: codec.load(draft, Draft) for order, draft in rows}
+
+    def fail(self, signature: str, error: AMessageError, *, landed: bool, culprit: int | None = None) -> None:
+        """It failed on the chain, or a node refused it. A refusal counts only if no other copy was ever sent.
+
+        If one order is the `culprit`, those that shared its transaction are signed again.
+        """
         with self.writing():
             sends = self.value("SELECT sends FROM attempts WHERE signature = ?", [signature])
             if (landed or sends == 1) and self._conclude(signature, "failed" if landed else "refused"):
                 orders = self.rows("SELECT in_order FROM parts WHERE signature = ?", [signature])
                 self._detach(signature)
                 for (order,) in orders:
-                    self._stop(order, "failed", error)
+                    if culprit in (None, order):
+                        self._stop(order, "failed", error)
 
     def stop(self, order: int, state: str, error: AMessageError | None = None) -> bool:
         """Give an order up, unless its money is in flight."""

@@ -67,9 +67,14 @@ class Jobs:
         """Those that have waited so long that they can no longer be finished in time."""
         return self._select(f"state = 'waiting' AND start_by <= {chain_time:d}", "start_by", busy, float("inf"), limit)
 
-    def has_deadlines(self) -> bool:
-        query = "SELECT 1 FROM jobs WHERE provider = ? AND state = 'waiting' AND start_by IS NOT NULL LIMIT 1"
-        return bool(self._journal.value(query, [self._provider]))
+    def soonest_start(self, busy: Collection[str]) -> int | None:
+        """The first time by which a job that is still in the queue must have started."""
+        query = f"""
+            SELECT min(start_by) FROM jobs
+            WHERE provider = ? AND state = 'waiting' AND start_by IS NOT NULL AND {_NOT_THESE}
+        """
+        start_by: int | None = self._journal.value(query, [self._provider, json.dumps([*busy])])
+        return start_by
 
     def begin(self, message: str) -> int:
         """Count a start, so that a job which kills its provider is given up in the end."""

@@ -195,7 +195,7 @@ class Api:
         )
 
         def add_up() -> tuple[Books, int]:
-            with closing(Index(link.index.path.parent, str(link.genesis))) as index:
+            with closing(Index(link.index.path.parent, link.store_name)) as index:
                 return accounts.books(index, period, faucets), accounts.held_lamports(index, period.address, LAST)
 
         async with self._adding_up:

@@ -22,10 +22,11 @@ from amessage_indexer import maintenance
 from amessage_indexer.daemon import Daemon
 from amessage_indexer.web.replies import json_response
 
-CLOCK_SECONDS = 10
+CLOCK_SECONDS = 600
+"""Following reads the chain's clock too, so this is only for a daemon that has nothing to sweep."""
 HEALTHY_LAG_SECONDS = 60
 GAUGES = {
-    "lag_seconds": "Time since the keys' histories were last read.",
+    "lag_seconds": "Time since the keys' histories were last known to be current.",
     "lag_slots": "Slots from that reading to the newest known.",
     "watched": "Watched addresses.",
     "watched_unread": "Watched addresses that were never read to the end.",
@@ -64,14 +65,17 @@ class Monitor:
         """Requests never reach the node: countdowns and the list of services go by what this has learnt."""
         daemon, known = self._daemon, None
         while True:
-            with suppress(AMessageError):
-                if not daemon.is_restarting:
-                    link = daemon.link
-                    self._clock_ahead_seconds = await link.node.clock() + 0.5 - time.time()
+            if not daemon.is_restarting:
+                link = daemon.link
+                with suppress(AMessageError):
+                    if link.node.last_clock is None or abs(time.time() - link.node.last_clock.read_at) > CLOCK_SECONDS:
+                        await link.node.now()
+                if chain_time := link.cluster.known_time():
+                    self._clock_ahead_seconds = chain_time + 0.5 - time.time()
                     if known is not link:
                         from_slot = max(link.node.seen_slot - LOOKBACK_SLOTS, 0)
                         known, daemon.also_follow = link, {str(topic_address(SERVICES_TOPIC)): from_slot}
-            await asyncio.sleep(CLOCK_SECONDS)
+            await asyncio.sleep(1 if known and not daemon.link.follower.trouble else 5)
 
     @property
     def chain_time(self) -> float:
@@ -81,13 +85,10 @@ class Monitor:
         daemon, link = self._daemon, self._daemon.link
         own, watched = daemon.own_addresses(), daemon.watched_addresses()
         shown = maintenance.progress(link.index, own, watched, link.node.seen_slot)
-        if own and shown["lag_seconds"] is not None and link.follower.read_at:  # The store is told only now and then.
-            shown |= {
-                "lag_seconds": round(time.time() - link.follower.read_at, 1),
-                "lag_slots": link.node.seen_slot - link.follower.read_slot,
-            }
+        if own and shown["lag_seconds"] is not None and all(map(link.follower.is_covered, own)):
+            shown |= {"lag_seconds": 0.0, "lag_slots": 0}
         listed = link.index.last_transaction_seq()
-        trouble = link.follower.trouble or daemon.rota.trouble
+        trouble = link.follower.trouble
         lag_seconds = shown["lag_seconds"] if own else 0
         return {
             "cluster": cluster_name(str(link.genesis)) or str(link.genesis),
@@ -125,7 +126,8 @@ class Monitor:
             noun = {"messages": "stored_messages", "delivered": "delivered_files", "sent": "sent_files"}[name]
             yield CounterMetricFamily(f"amessage_{noun}", "Since the daemon started.", count)
         calls = CounterMetricFamily("amessage_rpc_calls", "Calls to the node.", labels=["method", "purpose"])
-        for purpose, node in ("own", daemon.link.node), ("watched", daemon.rota.node):
-            for method, count in node.calls.items():
+        node = daemon.link.node
+        for purpose, counts in ("own", node.calls - node.watched_calls), ("watched", node.watched_calls):
+            for method, count in counts.items():
                 calls.add_metric([method, purpose], count)
         yield calls

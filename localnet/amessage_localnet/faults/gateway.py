@@ -4,20 +4,19 @@ from collections.abc import Callable, Mapping
 from http import HTTPStatus
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, NamedTuple
 
-import msgspec
 from solders.pubkey import Pubkey
 
 from amessage_localnet.core.chain import Chain
 from amessage_localnet.core.transaction import Block
+from amessage_localnet.faults.doorman import Call, Doorman, Reply, calls_in
 from amessage_localnet.faults.history import PatchyHistory
 from amessage_localnet.faults.nodes import Laggard, Leader
 from amessage_localnet.faults.profiles import Fault, Plan
 from amessage_localnet.faults.sockets import FlakySession
 from amessage_localnet.faults.throttle import Throttle
 from amessage_localnet.rpc.api import dispatcher
-from amessage_localnet.rpc.jsonrpc import Dispatcher, encode
+from amessage_localnet.rpc.jsonrpc import Dispatcher
 
 LAGGARD_CHANCE = 0.35
 LOST_REPLY_CHANCE = 0.1
@@ -25,18 +24,6 @@ KEPT_SLOTS = 300
 """No fewer than a node's status cache holds, which pruning does not touch."""
 PRUNED_AT_ONCE_SLOTS = 50
 AIRDROP = "requestAirdrop"
-
-
-class Reply(NamedTuple):
-    body: bytes
-    status: int = HTTPStatus.OK
-    content_type: str = "application/json"
-    retry_after: str = ""
-
-
-class _Call(msgspec.Struct):
-    method: str
-    id: Any = None
 
 
 class Gateway:
@@ -60,6 +47,7 @@ class Gateway:
         self._current = self._dispatcher(self.chain)
         self._behind = self._laggard and self._dispatcher(self._laggard)
         self._throttle = Throttle(clock)
+        self._doorman = Doorman(plan.host, clock) if plan.host else None
 
     def close(self) -> None:
         self.chain.close()
@@ -80,7 +68,10 @@ class Gateway:
 
     def answer(self, body: bytes, caller: str = "") -> Reply | None:
         """None if the request was carried out and the connection broke before the reply."""
-        calls = _calls(body) if self.plan.active else []
+        calls = calls_in(body) if self.plan.active or self._doorman else []
+        for call in calls:
+            if self._doorman and (refusal := self._doorman.refusal(call, caller)):
+                return refusal
         if Fault.THROTTLE in self.plan.active:
             for call in calls:
                 if wait_seconds := self._throttle.wait_seconds(caller, call.method):
@@ -99,20 +90,10 @@ class Gateway:
             answer.methods |= Dispatcher(PatchyHistory(chain, self.plan, lambda: self.first_slot)).methods
         return answer
 
-    def _too_many(self, call: _Call, wait_seconds: int) -> Reply:
+    def _too_many(self, call: Call, wait_seconds: int) -> Reply:
         status, dice = HTTPStatus.TOO_MANY_REQUESTS, self.plan.dice[Fault.THROTTLE]
-        error = {"code": status, "message": "Too many requests for a specific RPC call"}
-        reply = dice.choice([_html(status), Reply(encode({"jsonrpc": "2.0", "error": error, "id": call.id}), status)])
+        reply = dice.choice([_html(status), call.refusal(status, status, "Too many requests for a specific RPC call")])
         return reply._replace(retry_after=dice.choice(["", str(wait_seconds)]))
-
-
-def _calls(body: bytes) -> list[_Call]:
-    """Empty for a malformed request, which the node itself will answer."""
-    try:
-        calls: _Call | list[_Call] = msgspec.json.decode(body, type=_Call | list[_Call])
-    except (ValueError, RecursionError):
-        return []
-    return calls if isinstance(calls, list) else [calls]
 
 
 def _html(status: HTTPStatus) -> Reply:

@@ -6,6 +6,7 @@ from hashlib import sha256
 from random import Random
 
 from amessage.errors import UsageError
+from amessage_localnet.faults.hosts import HOSTS, Host
 
 EVERYTHING = "all"
 
@@ -20,23 +21,29 @@ class Fault(StrEnum):
     SOCKETS = "sockets"
 
 
-def parse(profiles: str) -> frozenset[Fault]:
-    """The faults that a list like "lag,prune" names."""
-    faults: set[Fault] = set()
-    for name in filter(None, map(str.strip, profiles.split(","))):
-        try:
-            faults.update(Fault if name == EVERYTHING else [Fault(name)])
-        except ValueError:
-            resolution = f"Choose from {', '.join(Fault)} and {EVERYTHING}, with commas between them."
-            raise UsageError("bad_faults", f"There is no fault profile named {name!r}.", resolution) from None
-    return frozenset(faults)
+NAMES = (*Fault, EVERYTHING, *HOSTS)
+
+
+def parse(profiles: str, seed: int) -> "Plan":
+    """The plan that a list like "devnet,lag,prune" names."""
+    names = list(dict.fromkeys(filter(None, map(str.strip, profiles.split(",")))))
+    for name in names:
+        if name not in NAMES:
+            resolution = f"Choose from {', '.join(NAMES)}, with commas between them."
+            raise UsageError("bad_faults", f"There is no fault profile named {name!r}.", resolution)
+    hosts = [name for name in names if name in HOSTS]
+    if len(hosts) > 1:
+        raise UsageError("bad_faults", f"A node cannot be both {' and '.join(hosts)}.", "Choose one of them.")
+    faults = [fault for fault in Fault if fault in names or EVERYTHING in names]
+    return Plan(faults, seed, HOSTS[hosts[0]] if hosts else None)
 
 
 class Plan:
     """Which faults are on, and the dice of each. `active` may be changed while the chain runs."""
 
-    def __init__(self, faults: Iterable[Fault] = (), seed: int = 0) -> None:
+    def __init__(self, faults: Iterable[Fault] = (), seed: int = 0, host: Host | None = None) -> None:
         self.active = set(faults)
+        self.host = host
         self.seed = seed
         self.dice = {fault: Random(f"{seed} {fault}") for fault in Fault}
 

@@ -1,29 +1,41 @@
-"""Rate limits like those of the public endpoints: for each caller and method, so many calls in any ten seconds."""
+"""Rate limits: for each caller, so many calls in any window of time."""
 
 import math
 from collections import OrderedDict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+
+from amessage_localnet.faults.hosts import EACH_METHOD, EVERY_METHOD, Rate
 
 WINDOW_SECONDS = 10
-CALLS = 40
-HISTORY_CALLS = 10
-HISTORY_METHODS = frozenset({"getSignaturesForAddress", "getTransaction", "getBlock", "getBlocks"})
+HISTORY_METHODS = "getSignaturesForAddress", "getTransaction", "getBlock", "getBlocks"
+MAINNET_RATES = {EACH_METHOD: Rate(40, WINDOW_SECONDS)} | dict.fromkeys(HISTORY_METHODS, Rate(10, WINDOW_SECONDS))
+"""As users of the public mainnet node report them."""
 MAX_WINDOWS = 10_000
 
 
 class Throttle:
-    def __init__(self, clock: Callable[[], float]) -> None:
-        self._clock = clock
+    """Counts the calls that it lets through."""
+
+    def __init__(self, clock: Callable[[], float], rates: Mapping[str, Rate] = MAINNET_RATES) -> None:
+        self._clock, self._rates = clock, rates
         self._windows: OrderedDict[tuple[str, str], deque[float]] = OrderedDict()
 
     def wait_seconds(self, caller: str, method: str) -> int:
         """Zero if the call may pass, which counts it."""
-        limit = HISTORY_CALLS if method in HISTORY_METHODS else CALLS
-        window = self._windows.setdefault((caller, method), deque(maxlen=limit))
-        if len(self._windows) > MAX_WINDOWS:
+        rates = {
+            method: self._rates.get(method, self._rates.get(EACH_METHOD)),
+            EVERY_METHOD: self._rates.get(EVERY_METHOD),
+        }
+        now, windows, free_at = self._clock(), [], 0.0
+        for scope, rate in rates.items():
+            if rate:
+                windows.append(window := self._windows.setdefault((caller, scope), deque(maxlen=rate.calls)))
+                if len(window) == rate.calls:
+                    free_at = max(free_at, window[0] + rate.seconds)
+        while len(self._windows) > MAX_WINDOWS:
             self._windows.popitem(last=False)
-        now = self._clock()
-        if len(window) == limit and now < window[0] + WINDOW_SECONDS:
-            return math.ceil(window[0] + WINDOW_SECONDS - now)
-        window.append(now)
+        if now < free_at:
+            return math.ceil(free_at - now)
+        for window in windows:
+            window.append(now)
         return 0

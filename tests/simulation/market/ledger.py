@@ -9,7 +9,7 @@ from base58 import b58encode
 
 from amessage.chain.releases import COORD, ESCROW
 from amessage.protocol.coord import Cell
-from tests.simulation.oracle import MOVES, Decoder, Landed, Post, transactions
+from tests.simulation.oracle import MOVES, Decoder, Landed, Post, gain_from, transactions
 
 ANSWERS = "response", "completion", "error"
 
@@ -61,7 +61,8 @@ class Sale:
 
     @property
     def from_escrow(self):
-        return sum(landed.gains[self.seller] for landed in self.deposit.moves) if self.deposit else 0
+        moves = self.deposit.moves if self.deposit else ()
+        return sum(gain_from(landed, self.deposit.address, self.seller) for landed in moves)
 
     @property
     def kept(self):

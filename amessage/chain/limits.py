@@ -1,0 +1,152 @@
+"""What a node's refusals have taught us about its rate limits. Time is an argument, so nothing here waits.
+
+A node does not say how many calls it allows, nor over how long, and other programs may use up a part. So a refusal
+is read as: the calls that it took in the last second were all that it allows in a second or, if there were none, the
+same for ten seconds. Now and then one call goes beyond that as a trial, and each that passes raises the limit.
+"""
+
+import math
+import threading
+from bisect import bisect_right, insort
+from collections import defaultdict
+from dataclasses import dataclass
+from enum import IntEnum
+
+SHORT_WINDOW_SECONDS, LONG_WINDOW_SECONDS = 1, 10
+MARGIN_SECONDS = 0.03
+"""One call may travel this much faster than an earlier one, and must still arrive after that has left the window."""
+FIRST_PLACES, MOST_PLACES = 4, 8
+"""Calls of one method that are on their way at once. All of them may be refused together."""
+LONGEST_PAUSE_SECONDS = 60
+HEAD_START_SECONDS = 0.25
+
+
+class Urgency(IntEnum):
+    """Who goes first when calls have to wait."""
+
+    MONEY = 0
+    """Sending, confirming, and renewing a lease."""
+    ORDINARY = 1
+    WAITING = 2
+    """Looking again, in case something was not announced."""
+    WATCHED = 3
+    """Reading other people's addresses."""
+
+
+@dataclass(frozen=True)
+class Permit:
+    """One call that was let through."""
+
+    method: str
+    urgency: Urgency
+    at: float
+    is_trial: bool
+
+
+class _Limit:
+    """The limit on one method."""
+
+    def __init__(self) -> None:
+        self.calls, self.window_seconds = math.inf, SHORT_WINDOW_SECONDS
+        self.taken: list[float] = []
+        """When each recent call went out, unless it was refused."""
+        self.places = FIRST_PLACES
+        self.held_until = self.trial_at = self.refused_at = -math.inf
+        self.pause_seconds = 1.0
+        """From a refusal to the next trial."""
+        self.wanted_until = dict.fromkeys(Urgency, -math.inf)
+
+    def count_since(self, moment: float) -> int:
+        return len(self.taken) - bisect_right(self.taken, moment)
+
+    def spare(self, now: float) -> float:
+        return self.calls - self.count_since(now - self.window_seconds - MARGIN_SECONDS)
+
+    def opens_at(self, now: float) -> float:
+        if self.spare(now) > 0:
+            return self.held_until
+        frees_at = self.taken[-int(self.calls)] + self.window_seconds + MARGIN_SECONDS if self.calls else math.inf
+        return max(self.held_until, min(frees_at, self.trial_at))
+
+
+class Limits:
+    """One node's limits, for every client of a process. Blocking clients call it from threads of their own."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._methods: defaultdict[str, _Limit] = defaultdict(_Limit)
+        self._quiet_until = dict.fromkeys(Urgency, -math.inf)
+
+    def wait_seconds(self, method: str, urgency: Urgency, now: float) -> float:
+        """How long a call must wait. Until then, less urgent calls of the method wait too."""
+        with self._lock:
+            return self._wait_seconds(self._methods[method], urgency, now)
+
+    def _wait_seconds(self, limit: _Limit, urgency: Urgency, now: float) -> float:
+        claims = [until for other, until in limit.wanted_until.items() if other < urgency]
+        opens_at = max(limit.opens_at(now), self._quiet_until[urgency], *claims)
+        if opens_at <= now:
+            return 0
+        limit.wanted_until[urgency] = opens_at + MARGIN_SECONDS
+        return opens_at - now
+
+    def room(self, method: str, now: float) -> int:
+        """How many calls may be on their way at once, as soon as any may."""
+        with self._lock:
+            limit = self._methods[method]
+            return int(max(min(limit.places, limit.spare(now)), 1))
+
+    def places(self, method: str) -> int:
+        with self._lock:
+            return self._methods[method].places
+
+    def take(self, method: str, urgency: Urgency, now: float) -> Permit | None:
+        """None if the call must wait."""
+        with self._lock:
+            limit = self._methods[method]
+            if self._wait_seconds(limit, urgency, now):
+                return None
+            is_trial = limit.spare(now) <= 0
+            if is_trial:
+                limit.trial_at = now + limit.pause_seconds
+            del limit.taken[: bisect_right(limit.taken, now - 2 * LONG_WINDOW_SECONDS)]
+            insort(limit.taken, now)
+            return Permit(method, urgency, now, is_trial)
+
+    def accepted(self, permit: Permit, now: float) -> None:
+        with self._lock:
+            limit = self._methods[permit.method]
+            if permit.at < limit.refused_at:
+                return  # It says nothing about the time since.
+            limit.places = min(limit.places + 1, MOST_PLACES)
+            if permit.is_trial and (count := limit.count_since(permit.at - limit.window_seconds)) > limit.calls:
+                limit.calls, limit.trial_at, limit.pause_seconds = count, now, 1
+
+    def refused(self, permit: Permit, now: float, retry_after_seconds: float) -> None:
+        with self._lock:
+            limit = self._methods[permit.method]
+            if permit.at in limit.taken:
+                limit.taken.remove(permit.at)
+            if not permit.is_trial:
+                self._lower(limit, permit, now, retry_after_seconds)
+            limit.held_until = max(limit.held_until, now + retry_after_seconds)
+            if permit.at >= limit.refused_at:  # Calls that were refused together count as one.
+                # With no call allowed, only a trial can show that the node takes any again.
+                longest_seconds = LONGEST_PAUSE_SECONDS if limit.calls else LONG_WINDOW_SECONDS / 2
+                limit.pause_seconds = min(2 * limit.pause_seconds, longest_seconds)
+            limit.trial_at = now + (retry_after_seconds or limit.pause_seconds / (1 if limit.calls else 2))
+            limit.refused_at, limit.places = now, 1
+            if not permit.is_trial or not limit.calls:
+                self._make_way(permit.urgency, now)
+
+    def _lower(self, limit: _Limit, permit: Permit, now: float, retry_after_seconds: float) -> None:
+        is_short = retry_after_seconds <= SHORT_WINDOW_SECONDS and limit.count_since(permit.at - SHORT_WINDOW_SECONDS)
+        limit.window_seconds = SHORT_WINDOW_SECONDS if is_short else LONG_WINDOW_SECONDS
+        limit.calls = limit.count_since(permit.at - limit.window_seconds)
+        limit.held_until = max(limit.held_until, permit.at + SHORT_WINDOW_SECONDS + MARGIN_SECONDS)
+
+    def _make_way(self, urgency: Urgency, now: float) -> None:
+        """The limit may be on all methods together, so what is less urgent stands back until the next try."""
+        for other in Urgency:
+            if other > urgency:
+                self._quiet_until[other] = now + SHORT_WINDOW_SECONDS + HEAD_START_SECONDS

@@ -1,0 +1,94 @@
+"""Every call to a node waits here for its turn: within the node's limits, and the most urgent first."""
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from contextvars import ContextVar
+from functools import lru_cache
+
+from amessage.chain.endpoints import Endpoint
+from amessage.chain.limits import Limits, Permit, Urgency
+
+LOOK_AGAIN_SECONDS = 0.25
+"""Another client of this process may learn meanwhile that the node allows more."""
+
+_urgency = ContextVar("urgency", default=Urgency.ORDINARY)
+
+
+@contextmanager
+def urgency(level: Urgency) -> Iterator[None]:
+    """The calls that are made inside the block, and by the tasks that it starts, are this urgent."""
+    token = _urgency.set(level)
+    try:
+        yield
+    finally:
+        _urgency.reset(token)
+
+
+@lru_cache(maxsize=64)
+def shared_limits(endpoint: Endpoint) -> Limits:
+    """A node counts the calls of a whole process, so all its clients go by the same limits."""
+    return Limits()
+
+
+class Scheduler:
+    """The queue in front of one node."""
+
+    def __init__(self, limits: Limits) -> None:
+        self.limits = limits
+        self._queues: defaultdict[tuple[str, Urgency], asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._waiting: Counter[tuple[str, Urgency]] = Counter()
+        self._on_their_way: Counter[str] = Counter()
+        self._changed: defaultdict[str, asyncio.Event] = defaultdict(asyncio.Event)
+
+    def wait_seconds(self, method: str) -> float:
+        """How long the node's limits still hold this method back."""
+        return self.limits.wait_seconds(method, _urgency.get(), _now())
+
+    def room(self, method: str) -> int:
+        """How many calls of this method are worth preparing at once."""
+        return self.limits.room(method, _now())
+
+    @asynccontextmanager
+    async def turn(self, method: str, patient: bool = True) -> AsyncIterator[Permit | None]:
+        """Wait until a call may go. Unless `patient`, give None where the node's limits would make it wait."""
+        level = _urgency.get()
+        if not patient and self.wait_seconds(method):
+            yield None
+            return
+        self._waiting[method, level] += 1
+        try:
+            async with self._queues[method, level]:
+                permit = await self._permit(method, level, patient)
+        finally:
+            self._waiting[method, level] -= 1
+            self._changed[method].set()
+        self._on_their_way[method] += 1
+        try:
+            yield permit
+        finally:
+            self._on_their_way[method] -= 1
+            self._changed[method].set()
+
+    async def _permit(self, method: str, level: Urgency, patient: bool) -> Permit | None:
+        while True:
+            is_next = not any(self._waiting[method, other] for other in Urgency if other < level)
+            has_place = is_next and self._on_their_way[method] < self.limits.places(method)
+            if has_place and (permit := self.limits.take(method, level, _now())):
+                return permit
+            seconds = self.limits.wait_seconds(method, level, _now())
+            if seconds and not patient:
+                return None
+            self._changed[method].clear()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(min(seconds, LOOK_AGAIN_SECONDS) if seconds or has_place else None):
+                    await self._changed[method].wait()
+
+
+def current_urgency() -> Urgency:
+    return _urgency.get()
+
+
+def _now() -> float:
+    return asyncio.get_running_loop().time()
