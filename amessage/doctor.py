@@ -219,7 +219,7 @@ async def _programs(session: Session) -> AsyncIterator[Finding]:
 
 
 async def _money(session: Session, link: Link) -> AsyncIterator[Finding]:
-    features, [lamports] = await link.cluster.features(), await link.node.balances([session.identity.key.pubkey()])
+    features, [lamports] = await link.cluster.features(), await link.node.balances([session.identity.pubkey])
     messages = max(lamports - features.rent_minimum_lamports, 0) // features.signature_fee_lamports
     fund = f"Send SOL to {session.address}." if link.is_mainnet else "Run `amessage airdrop 1`."
     detail = f"{sol(lamports)}, enough for {messages:,} short messages."

@@ -1,4 +1,5 @@
 import asyncio
+import os
 from contextlib import AsyncExitStack, asynccontextmanager
 
 import pytest
@@ -34,6 +35,8 @@ def private_home(tmp_path, monkeypatch):
     monkeypatch.setenv("AMESSAGE_URL", "http://127.0.0.1:1")
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", "/dev/null")
     monkeypatch.delenv("AMESSAGE_AS", raising=False)
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
 
 
 @pytest.fixture(scope="session")

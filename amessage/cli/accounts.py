@@ -34,8 +34,8 @@ def _list(call: Invocation, listed: "list[Named]", if_empty: str) -> None:
 @command(example="address --as alice")
 def address(call: Invocation) -> None:
     """Print the address that others send to."""
-    name, key = call.home().identity(call.identity, call.keypair)
-    call.result({"name": name, "address": str(key.pubkey())}, str(key.pubkey()))
+    identity = call.home().identity(call.identity, call.keypair)
+    call.result({"name": identity.name, "address": str(identity.pubkey)}, str(identity.pubkey))
 
 
 @keys.action("new", example="keys new alice")

@@ -23,8 +23,7 @@ class AccountReader:
         self._node = node
         self._reads: Coalesced[Found] = Coalesced()
         self._wanted: defaultdict[Urgency, dict[Pubkey, None]] = defaultdict(dict)
-        self._latest: Found = {}
-        self._latest_at = 0.0
+        self._recent: dict[Pubkey, tuple[Account | None, float]] = {}
 
     async def close(self) -> None:
         await self._reads.close()
@@ -36,14 +35,24 @@ class AccountReader:
         async def read_all() -> Found:
             wanted, asked_at = list(self._wanted.pop(level)), time.time()
             _, accounts = await self._node.timed_accounts(wanted, escrow.ACCOUNT.size)
-            self._latest, self._latest_at = dict(zip(wanted, accounts, strict=True)), asked_at
-            return self._latest
+            found = dict(zip(wanted, accounts, strict=True))
+            self._recent = {address: known for address, known in self._recent.items() if _is_recent(known[1])}
+            self._recent.update((address, (account, asked_at)) for address, account in found.items())
+            return found
 
         self._wanted[level].update(dict.fromkeys(addresses))
         found = await self._reads.get(level, read_all)
         return [found[address] for address in addresses]
 
+    def recent(self, address: Pubkey) -> Account | None:
+        """The account, if it was read a moment ago and existed then."""
+        account, asked_at = self._recent.get(address, (None, 0))
+        return account if _is_recent(asked_at) else None
+
     def recent_lamports(self, address: Pubkey) -> int:
-        """A balance that was read a moment ago, or 0 if there is none."""
-        account = self._latest.get(address) if abs(time.time() - self._latest_at) < RECENT_SECONDS else None
+        account = self.recent(address)
         return account.lamports if account else 0
+
+
+def _is_recent(wall_time: float) -> bool:
+    return abs(time.time() - wall_time) < RECENT_SECONDS

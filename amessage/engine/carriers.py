@@ -49,7 +49,7 @@ async def fill(session: Session, order: Order, posting: Posting) -> Order:
     link = await session.link()
     signed = envelopes.sign(posting.envelope, session.identity.key, link.genesis)
     paid = [target for target, lamports in posting.payments.items() if lamports]
-    price = await link.cluster.priority_price(int(signed.get("priority", 3)), [session.identity.key.pubkey(), *paid])
+    price = await link.cluster.priority_price(int(signed.get("priority", 3)), [session.identity.pubkey, *paid])
     blank = await orders.blank_draft(session)
     blank = msgspec.structs.replace(blank, price_microlamports=min(price, MAX_PRICE_MICROLAMPORTS))
     if posting.wire == "json":

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from solders.hash import Hash
-from solders.keypair import Keypair
 from solders.pubkey import Pubkey
 
 from amessage.chain.endpoints import PUBLIC_GENESIS
@@ -26,6 +25,7 @@ if TYPE_CHECKING:
     from amessage.engine.outbox import Outbox
     from amessage.engine.reader import Reader
     from amessage.engine.session import Session
+    from amessage.store.home import Identity
     from amessage.store.journal import Journal
 
 
@@ -109,16 +109,16 @@ class Link:
         self._cleanup.push_async_callback(follower.close)
         return follower
 
-    def outbox(self, key: Keypair) -> Outbox:
-        if key.pubkey() not in self._outboxes:
+    def outbox(self, identity: Identity) -> Outbox:
+        if identity.pubkey not in self._outboxes:
             from amessage.engine.outbox import Outbox
 
             outbox = Outbox(
-                self.cluster, self.subscriptions, self.journal, self.index, self.reader, key, self._sent_here
+                self.cluster, self.subscriptions, self.journal, self.index, self.reader, identity.key, self._sent_here
             )
-            self._outboxes[key.pubkey()] = outbox
+            self._outboxes[identity.pubkey] = outbox
             self._cleanup.push_async_callback(outbox.close)
-        return self._outboxes[key.pubkey()]
+        return self._outboxes[identity.pubkey]
 
     async def catch_up_on_own(self, address: str) -> None:
         """Store what an address has done until now. That takes no listing if the follower has just made one."""

@@ -85,6 +85,9 @@ class Follower:
         self._first_slot = Recent(node.first_available_slot, SAFETY_SECONDS - 10)
         self._sweep_seconds: float = SAFETY_SECONDS
         self._gathered_at = self._watched_due_at = -math.inf
+        self._ticks = self._told_seq = 0
+        self._mentioned: set[str] = set()
+        """The awaited ids that a message has referred to since the last tick."""
         self._error: NodeError | None = None
         self.watched: Callable[[], Collection[str]] = tuple
         """Other people's addresses, to be followed beside those that waiters ask for."""
@@ -97,7 +100,10 @@ class Follower:
     async def changes(
         self, wanted: Callable[[], Addresses], awaited_id: str | None = None
     ) -> AsyncGenerator[None, None]:
-        """Yield at once, and then whenever the index may have changed."""
+        """Yield at once, and then whenever the index may have changed.
+
+        With `awaited_id`, only a message that refers to it is worth more than the regular tick.
+        """
         self._wanted[wanted] += 1
         awaited = Counter(filter(None, [awaited_id]))
         self._awaited.update(awaited)
@@ -108,8 +114,11 @@ class Follower:
                     if awaited_id:
                         self._expect_mail(followed)
                 while True:
+                    ticks = self._ticks
                     yield
                     await self._background.next_beat()
+                    while awaited_id and self._ticks == ticks and awaited_id not in self._mentioned:
+                        await self._background.next_beat()
         finally:
             _take_out(self._wanted, wanted)
             if awaited_id:
@@ -149,8 +158,20 @@ class Follower:
                     followed.sweep_at, followed.listed_at = 0, -math.inf
                     self._look_in(followed, 0)
             self._gather_addresses()
+            self._ticks += 1
+            self._mentioned.clear()
             self._background.beat()
             await asyncio.sleep(TICK_SECONDS)
+
+    def _tell_waiters(self) -> None:
+        """One query says which of a hundred waiters have a reply."""
+        newest = self._index.last_seq()
+        if self._awaited and self._told_seq:
+            self._mentioned.update(self._index.references(self._told_seq, self._awaited))
+        else:
+            self._ticks += 1
+        self._told_seq = newest
+        self._background.beat()
 
     def _gather_addresses(self) -> None:
         self._gathered_at = _now()
@@ -249,7 +270,7 @@ class Follower:
             followed.listed_at = started
             self._plan_next(followed, has_news)
             if has_news or is_prompted or not followed.is_watched:
-                self._background.beat()
+                self._tell_waiters()
         finally:
             followed.is_busy = False
             self._background.nudge()
@@ -302,7 +323,7 @@ class Follower:
         while True:
             try:
                 if self._wanted and await self._reader.fetch_queued(self._awaited):
-                    self._background.beat()
+                    self._tell_waiters()
                     continue
             except NodeError:
                 await asyncio.sleep(2 * TICK_SECONDS)  # The next listing reports it.

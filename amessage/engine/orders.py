@@ -32,7 +32,7 @@ def may_be_retry(given_id: str | None, earlier_id: str) -> bool:
 
 async def blank_draft(session: Session) -> Draft:
     features = await (await session.link()).cluster.features()
-    return Draft(session.identity.key.pubkey(), features.transaction_version, features.memo_program)
+    return Draft(session.identity.pubkey, features.transaction_version, features.memo_program)
 
 
 async def fees(link: Link, drafts: list[Draft]) -> int:
@@ -71,7 +71,7 @@ async def carry_out(session: Session, seq: int) -> Entry:
     if link.journal.entries([seq])[0].state == "unknown":
         link.journal.reopen(seq, "unknown")
     try:
-        return await link.outbox(session.identity.key).carry_out(seq, session.send_timeout_seconds, session.on_progress)
+        return await link.outbox(session.identity).carry_out(seq, session.send_timeout_seconds, session.on_progress)
     except OutcomeUnknown:
         with suppress(StoreError):
             link.journal.drop_waiter(seq)

@@ -78,7 +78,7 @@ class Outbox:
         self._entries: dict[int, Entry] = {}
         self._flights: dict[str, _Flight] = {}
         self._may_send, self._may_confirm = asyncio.Event(), asyncio.Event()
-        self._asked_at = self._ask_at = -math.inf
+        self._asked_at = self._ask_at = self._published_at = -math.inf
         self._trouble: NodeError | None = None
         self._refused_since = math.inf
 
@@ -157,7 +157,7 @@ class Outbox:
 
     def _publish(self) -> None:
         """Tell the waiters whose orders have moved."""
-        entries = self._journal.entries(self._active)
+        entries, self._published_at = self._journal.entries(self._active), _now()
         if changed := {entry.seq: entry for entry in entries if entry != self._entries[entry.seq]}:
             self._entries.update(changed)
             self._background.beat()
@@ -178,7 +178,8 @@ class Outbox:
             attempts = await self._to_send_again(again, room) if again else []
             attempts = attempts or (await self._signer.sign(self._active, room) if ready else [])
             await self._transmit(attempts)
-        self._publish()
+        if not attempts:  # They may have been given up as too late.
+            self._publish()
         return 0 if attempts else self._node.poll_seconds
 
     async def _to_send_again(self, signatures: set[str], most: int) -> list[Attempt]:
@@ -218,6 +219,7 @@ class Outbox:
         except RpcError as error:
             if fate.is_refusal(error):
                 self._fail(attempt, fate.transaction_error(error), error.description, landed=False)
+                self._publish()
             raise
 
     def _fail(self, attempt: Attempt, transaction_error: object, words: str, landed: bool) -> None:
@@ -257,9 +259,10 @@ class Outbox:
             self._asked_at, self._ask_at = _now(), math.inf
             undecided = await self._check_recent(attempts)
             self._publish()
-            await self._check_overdue(undecided)
             self._may_send.set()
-        self._publish()
+            await self._check_overdue(undecided)
+        if _now() - self._published_at >= TICK_SECONDS:
+            self._publish()
         return self._next_question_at() - _now()
 
     def _next_question_at(self) -> float:
@@ -284,6 +287,8 @@ class Outbox:
         await self._check_expired([attempt for attempt in attempts if attempt.signature in overdue])
         for flight in overdue.values():
             flight.is_stale = True
+        self._publish()
+        self._may_send.set()
 
     async def _check_recent(self, attempts: Sequence[Attempt]) -> list[Attempt]:
         statuses = await self._node.statuses([attempt.signature for attempt in attempts])

@@ -106,7 +106,7 @@ class Session:
     def acting_as(self, identity: Identity) -> Session:
         """Another key on the same connection and stores. Take it once linked; it lives as long as this session."""
         other = copy.copy(self)
-        other.identity, other.address = identity, str(identity.key.pubkey())
+        other.identity, other.address = identity, str(identity.pubkey)
         return other
 
     def _linked(self, link: Link) -> None:
@@ -119,7 +119,7 @@ class Session:
 
     @cached_property
     def address(self) -> str:
-        return str(self.identity.key.pubkey())
+        return str(self.identity.pubkey)
 
     async def link(self) -> Link:
         async with self._linking:

@@ -15,7 +15,7 @@ from amessage.store.journal import Order, id_taken
 
 
 def complete(session: Session, fields: Json) -> Json:
-    return envelopes.complete(fields, session.identity.key.pubkey(), orders.new_id(), int(time.time()))
+    return envelopes.complete(fields, session.identity.pubkey, orders.new_id(), int(time.time()))
 
 
 def _essence(envelope: Json) -> bytes:

@@ -51,16 +51,22 @@ async def plan_reply(
     id: str | None = None,
     price_lamports: int | None = None,
     arbiters: Collection[str] | None = None,
+    is_current: bool = False,
 ) -> Order:
     """The order for `AsyncClient.reply`.
 
     A provider gives `price_lamports`, which a rejection's fees stay within, and the `arbiters` that it accepts.
+    With `is_current` it says that it has just read the message from the index.
     """
     price = None if charge is None else Sol(charge)
     kind = _kind(type, reject, price, result, quote, rating)
     if not reject and price is None:
         compose.require_content(text, result, params, files, type, quote, rating)
-    link, request = await session.link(), await inbox.show(session, message, offline=isinstance(message, Message))
+    link = await session.link()
+    if is_current and isinstance(message, Message):
+        request = message
+    else:
+        request = await inbox.show(session, message, offline=isinstance(message, Message))
     targets, wire = _targets(session, request), _wire(request, wire, public)
     deal = request.sale_by(session.address)
     if message == request.message_id and request.sender == session.address:

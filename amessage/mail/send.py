@@ -126,7 +126,7 @@ async def _with_terms(session: Session, order: Order, draft: Posting, pricing: P
         return order, draft
 
     assert pricing.max_price is not None
-    [provider], requester, deposit = draft.payments, session.identity.key.pubkey(), pricing.max_price.lamports
+    [provider], requester, deposit = draft.payments, session.identity.pubkey, pricing.max_price.lamports
     if provider == requester or pricing.arbiter in (provider, requester):
         raise UsageError("bad_terms", "Requester, provider and arbiter must all differ.", "Name another address.")
     program = await _escrow_program(session, provider)

@@ -17,7 +17,7 @@ from amessage.store.journal import Order
 
 async def estimate_deployment(session: Session, program: str = ESCROW.name) -> Estimate:
     """What `deploy_program` still has to pay. The rent is never returned."""
-    steps = await _remaining(session, Deployer(_release(program), session.identity.key.pubkey()))
+    steps = await _remaining(session, Deployer(_release(program), session.identity.pubkey))
     fee_lamports, rent_lamports = sum(step.fee_lamports for step in steps), sum(sum(s.outlay.values()) for s in steps)
     return Estimate(
         sum(len(step.drafts) for step in steps), fee_lamports, 0, rent_lamports, fee_lamports + rent_lamports
@@ -26,7 +26,7 @@ async def estimate_deployment(session: Session, program: str = ESCROW.name) -> E
 
 async def deploy_program(session: Session, program: str = ESCROW.name) -> Verified:
     """Deploy a program, immutable, and use it. Run again, it goes on where it stopped."""
-    link, deployer = await session.link(), Deployer(_release(program), session.identity.key.pubkey())
+    link, deployer = await session.link(), Deployer(_release(program), session.identity.pubkey)
     for order in await _remaining(session, deployer):
         await gate.submit(session, order)
     verified = await use_program(session, deployer.address)

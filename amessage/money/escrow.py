@@ -1,12 +1,14 @@
 """Looking at escrows and moving them. Who may do what, and when, is the program's to say."""
 
 import asyncio
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
 import msgspec
 from solders.pubkey import Pubkey
 
+from amessage.chain import node
 from amessage.engine import orders
 from amessage.engine.session import Session
 from amessage.engine.sync import current_index
@@ -53,13 +55,24 @@ async def escrow(session: Session, which: Which, *, offline: bool = False) -> Es
     raise AMessageError("not_found", f"{quoted(wanted)} is not an escrow of yours.", "See `amessage escrow list`.")
 
 
+async def read_deposits(session: Session, known: Sequence[Escrow]) -> list[node.Account | None]:
+    """Their accounts, in one call."""
+    link = await session.link()
+    # On a node that is behind, a missing account would look like a closed one.
+    link.node.saw(max(stored.last_move_slot(link.index, each) for each in known))
+    # Our own balance is asked for next, and comes with this call for nothing.
+    addresses = [session.identity.pubkey, *(Pubkey.from_string(each.address) for each in known)]
+    return (await link.accounts.read(addresses))[1:]
+
+
 async def live_account(session: Session, known: Escrow, move: Move) -> Account:
     """The account as it is now, if that allows the move."""
     link = await session.link()
-    # On a node that is behind, a missing account would look like a closed one.
-    link.node.saw(stored.last_move_slot(link.index, known))
-    # Our own balance is asked for next, and comes with this call for nothing.
-    found, _ = await link.accounts.read([Pubkey.from_string(known.address), session.identity.key.pubkey()])
+    address = Pubkey.from_string(known.address)
+    # Before its deadline nobody but the provider can move an open deposit, so for settling a recent look will do.
+    found = link.accounts.recent(address) if (known.state, move) == (State.OPEN, Move.SETTLE) else None
+    if found is None:
+        [found] = await read_deposits(session, [known])
     account = Account.decode(found.data[0]) if found and known.live and str(found.owner) == known.program else None
     if account is None or (account.state, move) not in MOVES:
         state = account.state if account else "closed" if known.live else known.state
@@ -125,7 +138,7 @@ async def _payable(session: Session, account: Account, lamports: int) -> int:
 
 def move_call(session: Session, known: Escrow, move: Move, *arguments: int | bytes) -> Call:
     program = Pubkey.from_string(known.program)
-    return escrow_program.call(program, known.terms, move, session.identity.key.pubkey(), *arguments)
+    return escrow_program.call(program, known.terms, move, session.identity.pubkey, *arguments)
 
 
 async def _move(session: Session, known: Escrow, account: Account, move: Move, *arguments: int | bytes) -> Escrow:

@@ -13,7 +13,7 @@ async def outbox(session: Session) -> list[Entry]:
     link = await session.link()
     for seq in link.journal.unfinished(session.address):
         await orders.reconcile(session, seq)
-    await link.outbox(session.identity.key).look_up(link.journal.unfinished(session.address))
+    await link.outbox(session.identity).look_up(link.journal.unfinished(session.address))
     return link.journal.entries(link.journal.unfinished(session.address))
 
 
@@ -26,7 +26,7 @@ async def cancel(session: Session, id: str) -> Entry:
     """Give an order up. That is refused while its money may still land, or may have."""
     link, entry = await session.link(), await _entry(session, id)
     await orders.reconcile(session, entry.seq)
-    await link.outbox(session.identity.key).look_up([entry.seq])
+    await link.outbox(session.identity).look_up([entry.seq])
     if not link.journal.stop(entry.seq, "cancelled"):
         description = f"{id} cannot be cancelled: its last transaction has landed, or still may."
         raise AMessageError("cannot_cancel", description, "Look at `amessage outbox` again in two minutes.")

@@ -1,5 +1,6 @@
 """The envelope: the JSON object that agents exchange, and its signature."""
 
+from functools import lru_cache
 from hashlib import sha256
 from typing import Any
 
@@ -77,6 +78,7 @@ def is_signed(envelope: Json, genesis: Hash) -> bool:
     return signature.verify(sender, signed_bytes(envelope, genesis))
 
 
+@lru_cache(maxsize=4096)
 def local_id(sender: str, message_id: str) -> str:
     """What commands call a message. Every store derives the same one, and no sender can take another's."""
     return str(Hash(sha256(f"{sender}:{message_id}".encode()).digest()))[-20:]

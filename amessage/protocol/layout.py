@@ -102,24 +102,33 @@ def priority_fee_lamports(frame: Frame) -> int:
 
 def framed(draft: Draft, blockhash: Hash) -> tuple[Frame, list[bytes]]:
     """A draft's frame and memos, with a compute limit that holds on a real cluster."""
+    frame = Frame(draft, blockhash, _compute_units(draft, _memos(Frame(draft, blockhash, 0))))
+    return frame, _memos(frame)
+
+
+def _memos(frame: Frame) -> list[bytes]:
+    return [] if frame.draft.memo_program is None else to_memos(frame)
+
+
+def _compute_units(draft: Draft, memos: Sequence[bytes]) -> int:
     units = 1_000 + 300 * len(steps_of(draft)[0])
     units += sum(record.compute_units for record in draft.records if isinstance(record, Call))
-    if draft.memo_program is None:
-        return Frame(draft, blockhash, units), []
     units_per_byte = 360 if draft.memo_program == MEMO_V3 else 2
-    units += sum(2_000 + units_per_byte * len(memo) for memo in to_memos(Frame(draft, blockhash, 0)))
-    frame = Frame(draft, blockhash, units)
-    return frame, to_memos(frame)
+    return units + sum(2_000 + units_per_byte * len(memo) for memo in memos)
 
 
 def fits(draft: Draft) -> bool:
-    frame, memos = framed(draft, Hash.default())
-    message, steps = build(frame, memos)
+    """Whether it is within the size, the instructions and the compute units of one transaction."""
+    memos = _memos(Frame(draft, Hash.default(), 0))  # They are as long with any blockhash and any limit.
+    if sum(map(len, memos)) > TRANSACTION_BYTES[draft.version]:
+        return False
+    units = _compute_units(draft, memos)
+    message, steps = build(Frame(draft, Hash.default(), units), memos)
     signature_bytes = 65 if draft.version == 0 else 64
     return (
         len(to_bytes_versioned(message)) + signature_bytes <= TRANSACTION_BYTES[draft.version]
         and len(steps) <= MAX_INSTRUCTIONS
-        and frame.compute_units <= MAX_COMPUTE_UNITS
+        and units <= MAX_COMPUTE_UNITS
     )
 
 

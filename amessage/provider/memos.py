@@ -11,10 +11,10 @@ from amessage.chain.cluster import Features
 from amessage.engine.connection import Link
 from amessage.engine.session import Session
 from amessage.engine.supervisor import Supervisor
-from amessage.errors import UsageError, WrongEscrowState
+from amessage.errors import NodeError, UsageError, WrongEscrowState
 from amessage.mail import acks
 from amessage.money import settling
-from amessage.money.escrow import live_account
+from amessage.money.escrow import live_account, read_deposits
 from amessage.protocol import sealing, talk
 from amessage.protocol.amounts import sol
 from amessage.protocol.canonical import Json
@@ -85,6 +85,7 @@ class MemoCarrier:
                 # While it catches up, our own answers or the check of a new escrow program may be still to come.
                 while self._seen_seq < index.last_seq() and not index.is_catching_up():
                     if arrived := self._next_batch(left_alone):
+                        await self._look_at_deposits(arrived)
                         yield arrived
                     self._acknowledge_what_is_due(chores)
                     await asyncio.sleep(0)
@@ -147,6 +148,12 @@ class MemoCarrier:
         self._seen_seq = last_seq
         return arrived
 
+    async def _look_at_deposits(self, arrived: list[Arrival]) -> None:
+        """One call for all, which spares each job that starts soon a call of its own."""
+        if deposits := [each.request.escrow for each in arrived if each.request.escrow]:
+            with suppress(NodeError):
+                await read_deposits(self._session, deposits)
+
     def _is_for_us(self, message: Message) -> bool:
         deal = message.sale_by(self._me)
         is_request = message.type == "request" and message.topic is None and message.sender != self._me
@@ -181,7 +188,7 @@ class MemoCarrier:
         change_lamports = max(deal_of(request).in_sellers_hands - (self._replies.price_lamports(request) or 0), 0)
         fees = self.fee_lamports * len(self._unanswered | {request.id})
         needed_lamports = self._rent_minimum + fees + change_lamports
-        recent_lamports = self._link.accounts.recent_lamports(self._session.identity.key.pubkey())
+        recent_lamports = self._link.accounts.recent_lamports(self._session.identity.pubkey)
         if recent_lamports >= needed_lamports or await self._read_balance() >= needed_lamports:
             self._is_short = False
             self._unanswered.add(request.id)
@@ -195,7 +202,7 @@ class MemoCarrier:
         raise NotYet(UNFUNDED_RETRY_SECONDS)
 
     async def _read_balance(self) -> int:
-        [account] = await self._link.accounts.read([self._session.identity.key.pubkey()])
+        [account] = await self._link.accounts.read([self._session.identity.pubkey])
         return account.lamports if account else 0
 
 

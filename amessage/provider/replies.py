@@ -22,13 +22,11 @@ from amessage.errors import (
     UsageError,
     WrongEscrowState,
 )
-from amessage.mail.post import post
 from amessage.mail.reply import plan_reply
 from amessage.money import gate, settling
 from amessage.protocol.amounts import Sol, sol
 from amessage.protocol.canonical import Json
 from amessage.protocol.deals import Deal
-from amessage.protocol.envelope import local_id
 from amessage.protocol.talk import Offer
 from amessage.provider.admission import Policy, deal_of, too_late
 from amessage.provider.advert import Presence
@@ -84,9 +82,7 @@ class Replies:
         if request.wire == "json" and index.is_awaiting_mention(me, request.message_id):
             raise NotYet(1)
         deal = self._current(request)
-        if not deal.awaits_seller or me in conversations.answers(index, me, request):
-            return True
-        if queries.by_id(index, me, local_id(me, request.settlement_id)):
+        if not deal.awaits_seller or conversations.has_answered(index, me, request):
             return True
         if deal.in_sellers_hands and not self._jobs.is_sure(request.id) and index.has_gap_in(me, request.slot):
             self._session.notice(
@@ -98,7 +94,11 @@ class Replies:
 
     async def answer(self, request: Message, decision: Decision) -> None:
         """Returns once the job needs nothing more. Raises a `Refusal` if this answer can never be sent."""
-        async with self._turn(request):
+        turn = self._turn(request)
+        must_wait = turn.locked()
+        async with turn:
+            if must_wait:
+                request = queries.by_id(self._link.index, self._me, request.id) or request
             try:
                 words = await self._send(request, decision)
             except (IdTaken, AlreadySettled, WrongEscrowState) as error:
@@ -124,7 +124,7 @@ class Replies:
                 if room_lamports is None or room_lamports >= self._fee_lamports:
                     order = await plan_reply(self._session, request, **options)
                     if self._allows_update(request, order, room_lamports):
-                        await post(self._session, order)
+                        await gate.submit(self._session, order)
             except AMessageError as error:
                 self._session.notice(f"{request.id}: could not send its {options['type']}: {error.description}")
 
@@ -151,10 +151,10 @@ class Replies:
         if decision.error:
             if not self._allows_rejection(request, order):
                 return f"{decision.error[0]}, but left unanswered: the fee would be ours, not the stranger's"
-            await post(self._session, order)
+            await gate.submit(self._session, order)
             return f"declined as {decision.error[0]}"
         order = await self._covering_its_fees(request, decision, order)
-        await post(self._session, order)
+        await gate.submit(self._session, order)
         return "quoted" if decision.quote else f"answered for {sol(order.keeps_lamports or 0)}"
 
     async def _finish(self, request: Message, order: int) -> str:
@@ -163,7 +163,7 @@ class Replies:
             await self._presence.announce()
         self._presence.check_alone()
         if await self.is_answered(request):
-            await self._link.outbox(self._session.identity.key).look_up([order])
+            await self._link.outbox(self._session.identity).look_up([order])
             self._link.journal.stop(order, "cancelled")  # Which does nothing if it was this very order that landed.
             return "answered already"
         await gate.resume(self._session, order)
@@ -182,7 +182,7 @@ class Replies:
 
     async def _plan_in(self, wire: Wire, request: Message, decision: Decision) -> Order:
         options: Json = {"id": request.settlement_id, "wire": wire, "public": wire == "json"}
-        options["arbiters"] = self._policy.arbiters
+        options |= {"arbiters": self._policy.arbiters, "is_current": True}
         if decision.error:
             code, description, resolution = decision.error
             error = AMessageError(code, description[: ERROR_CHARACTERS[wire]], resolution)

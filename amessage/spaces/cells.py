@@ -58,7 +58,7 @@ class Found(Generic[R]):
 class Cells:
     def __init__(self, session: Session, link: Link, program: Pubkey, address: Pubkey, space: Space, now: int) -> None:
         self.session, self.link, self.now = session, link, now
-        caller = session.identity.key.pubkey() if session.has_key else Pubkey.default()
+        caller = session.identity.pubkey if session.has_key else Pubkey.default()
         self.calls = Calls(program, address, space.salt, caller)
         self.space = space
         self._keyring = PublicKeyring()

@@ -91,9 +91,7 @@ async def spaces(session: Session) -> list[SpaceInfo]:
     found = []
     try:
         program = Pubkey.from_string((await programs.verify_program(session, program=COORD.name)).address)
-        owned = await link.node.accounts_of(
-            program, coord.SPACE_DISCRIMINATOR + bytes(session.identity.key.pubkey()), 0
-        )
+        owned = await link.node.accounts_of(program, coord.SPACE_DISCRIMINATOR + bytes(session.identity.pubkey), 0)
         addresses += [str(each.pubkey) for each in owned]
     except UnverifiedProgram:  # A member needs no program of its own: a space names its own.
         pass

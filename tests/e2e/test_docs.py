@@ -1,6 +1,7 @@
 """The manual's examples run as printed, and it leaves no command out."""
 
 import os
+import random
 import re
 import shlex
 import shutil
@@ -14,10 +15,12 @@ import cli_reference
 import pytest
 import typer
 
-from amessage import Home
+from amessage import Client, Home
+from amessage.chain.releases import PROGRAMS
 from amessage.cli.main import app
+from amessage_localnet.faults.hosts import HOSTS
 from amessage_localnet.launch import running
-from tests.support import ROOT, Cli, blocks
+from tests.support import ROOT, Cli, blocks, localnet
 
 pytestmark = [pytest.mark.both_chains, pytest.mark.slow]
 
@@ -28,6 +31,8 @@ agent = Agent("bob")
 agent.service("SUM", price="0.001")(lambda numbers: sum(numbers))
 agent.service("VOTE")(lambda choices: choices[0])
 """
+
+embedded_only = pytest.mark.skipif("'validator' in config.getoption('--chain')", reason="it has a chain of its own")
 
 
 class Reader:
@@ -106,6 +111,32 @@ def test_the_readme_and_the_pages_that_go_on_from_it(reader, tmp_path):
         finally:
             serving.terminate()
     assert serving.returncode == 0 and len([line for line in seller.splitlines() if line]) <= 10
+
+
+@pytest.fixture(params=HOSTS)
+def hosted_reader(request, tmp_path):
+    with localnet(tmp_path / "node", "--faults", request.param) as url, ExitStack() as stack:
+        yield Reader(Cli(tmp_path / "home", url), tmp_path, stack)
+
+
+@embedded_only
+@pytest.mark.timeout(400)
+def test_the_readme_on_a_hosted_node(hosted_reader, tmp_path):
+    test_the_readme_and_the_pages_that_go_on_from_it(hosted_reader, tmp_path)
+
+
+@embedded_only
+@pytest.mark.timeout(400)
+def test_both_programs_and_a_large_file_get_through_a_hosted_node(hosted_reader, tmp_path):
+    (file := tmp_path / "noise").write_bytes(random.Random(0).randbytes(150_000))
+    user = hosted_reader.user
+    user("keys", "new", "alice"), user("keys", "new", "bob"), user("airdrop", 2)
+    for program in PROGRAMS:
+        assert user("programs", "deploy", program.name)["address"] != str(program.local_address)
+    sent = user("send", "bob", "--file", file)
+    assert len(sent["transactions"]) > 50
+    with Client("bob", url=user.env["AMESSAGE_URL"], home=user.home) as bob:
+        assert bob.show(sent["id"]).attachments[0].data == file.read_bytes()
 
 
 def test_the_sdk_pages(reader):

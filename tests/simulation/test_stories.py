@@ -74,3 +74,17 @@ async def test_polling_a_near_node_slows_down_once_it_throttles(world, alice, bo
         at_first = statuses[429]
         await sending
     assert 0 < at_first <= statuses[429] < 15
+
+
+@in_a_world(Fault.PRUNE)
+async def test_a_new_key_has_no_gap_on_a_pruned_node_until_it_could_have_missed_mail(world, alice, bob):
+    await asyncio.sleep(200)
+    new, unread = alice.keys.new("new").address, alice.keys.new("unread").address
+    await asyncio.sleep(5)
+    reader = (await alice.link()).reader
+    await reader.catch_up({new: 0, alice.address: 0})
+    made_slot = world.chain.slot
+    await asyncio.sleep(100)
+    await reader.catch_up({unread: 0})
+    gaps = {gap.address: gap for gap in (await alice.link()).index.backlog().gaps}
+    assert gaps.keys() == {alice.address, unread} and gaps[unread].first_slot < made_slot - 25

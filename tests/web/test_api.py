@@ -212,7 +212,7 @@ async def test_1000_addresses_within_the_budget_and_more_while_it_runs(agents, c
         configure([*idle, later.address])
         await asyncio.gather(*map(shows, (idle[-1], late.address, later.address)))
         assert await calls() - first_reading < 300, "the idle ones were left alone"
-        assert cli("watcher")("indexer", "status")["watched"] == 1002
+        await eventually(lambda: cli("watcher")("indexer", "status")["watched"] == 1002)
         assert {"backfill", "reloaded"} <= {line["event"] for line in api.stop()}
 
 

@@ -32,12 +32,15 @@ class Named(NamedTuple):
     address: str
 
 
-class Identity(NamedTuple):
-    name: str | None
-    key: Keypair
+class Identity:
+    """A key, and its name if it is one of the home's."""
+
+    def __init__(self, name: str | None, key: Keypair) -> None:
+        self.name, self.key = name, key
+        self.pubkey = key.pubkey()  # A keypair derives it anew each time.
 
     def __repr__(self) -> str:
-        return f"Identity({self.name}, {self.key.pubkey()})"  # A keypair prints as its secret.
+        return f"Identity({self.name}, {self.pubkey})"  # A keypair prints as its secret.
 
 
 class Home:

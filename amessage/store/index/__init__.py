@@ -2,7 +2,7 @@
 
 import json
 import sqlite3
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -81,6 +81,11 @@ class Index(Database):
 
     def count_between(self, after_seq: int, last_seq: int) -> int:
         return int(self.value("SELECT count(*) FROM messages WHERE seq > ? AND seq <= ?", [after_seq, last_seq]))
+
+    def references(self, after_seq: int, among: Container[str]) -> list[str]:
+        """Those of these `messageId`s that newer messages refer to."""
+        rows = self.rows("SELECT reference_id FROM messages WHERE seq > ?", [after_seq])
+        return [reference_id for (reference_id,) in rows if reference_id in among]
 
     def cursor(self, address: str) -> Cursor | None:
         text = self.value("SELECT cursor FROM cursors WHERE address = ?", [address])

@@ -44,6 +44,18 @@ def answers(index: Index, viewer: str, request: Message) -> dict[str, Message]:
     return first
 
 
+def has_answered(index: Index, seller: str, request: Message) -> bool:
+    """Whether this recipient has answered, or sent the one message that may settle the request's money."""
+    query = f"""
+        SELECT EXISTS (SELECT 1 FROM messages WHERE id = ?) OR EXISTS (
+            SELECT 1 FROM messages m WHERE m.reference_id = ? AND m.sender = ? AND m.type IN {ANSWERS} AND {_ADDRESSED}
+        )
+    """
+    return bool(
+        index.value(query, [local_id(seller, request.settlement_id), request.message_id, seller, request.sender])
+    )
+
+
 def parent(index: Index, viewer: str, message: Message) -> Message | None:
     """The message that this one refers to: one that its sender was sent, or sent itself."""
     above = _parent(index, _link(message))

@@ -7,8 +7,8 @@ import json
 import sqlite3
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 from amessage.errors import AMessageError, IdTaken
 from amessage.protocol.canonical import Json
@@ -207,7 +207,7 @@ class Journal(Database):
             """,
             [_listed(orders)],
         )
-        return [Entry(**dict(row, error=row["error"] and json.loads(row["error"]))) for row in rows]
+        return [_entry(*row) for row in rows]
 
     def find(self, signer: str, order_id: str) -> int | None:
         seq: int | None = self.value("SELECT max(seq) FROM orders WHERE signer = ? AND id = ?", [signer, order_id])
@@ -367,6 +367,11 @@ class Journal(Database):
 
     def _detach(self, signature: str) -> None:
         self.run("UPDATE parts SET signature = NULL WHERE signature = ?", [signature])
+
+
+def _entry(*columns: Any) -> Entry:
+    entry = Entry(*columns)
+    return replace(entry, error=json.loads(str(entry.error))) if entry.error else entry
 
 
 def id_taken(order_id: str) -> IdTaken:
