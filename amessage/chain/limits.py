@@ -75,7 +75,8 @@ class Limits:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._methods: defaultdict[str, _Limit] = defaultdict(_Limit)
-        self._quiet_until = dict.fromkeys(Urgency, -math.inf)
+        self._next_tries: dict[Urgency, float] = {}
+        """When a refused call of each urgency goes out again."""
 
     def wait_seconds(self, method: str, urgency: Urgency, now: float) -> float:
         """How long a call must wait. Until then, less urgent calls of the method wait too."""
@@ -84,7 +85,10 @@ class Limits:
 
     def _wait_seconds(self, limit: _Limit, urgency: Urgency, now: float) -> float:
         claims = [until for other, until in limit.wanted_until.items() if other < urgency]
-        opens_at = max(limit.opens_at(now), self._quiet_until[urgency], *claims)
+        # The limit may be on all methods together, so a more urgent call gets the window before its next try.
+        tries = (at for other, at in self._next_tries.items() if other < urgency)
+        claims += [at + HEAD_START_SECONDS for at in tries if now >= at - SHORT_WINDOW_SECONDS - HEAD_START_SECONDS]
+        opens_at = max([limit.opens_at(now), *claims])
         if opens_at <= now:
             return 0
         limit.wanted_until[urgency] = opens_at + MARGIN_SECONDS
@@ -114,6 +118,7 @@ class Limits:
             return Permit(method, urgency, now, is_trial)
 
     def accepted(self, permit: Permit, now: float) -> None:
+        """The node took the call."""
         with self._lock:
             limit = self._methods[permit.method]
             if permit.at < limit.refused_at:
@@ -123,6 +128,7 @@ class Limits:
                 limit.calls, limit.trial_at, limit.pause_seconds = count, now, 1
 
     def refused(self, permit: Permit, now: float, retry_after_seconds: float) -> None:
+        """The node said that the call came too soon."""
         with self._lock:
             limit = self._methods[permit.method]
             if permit.at in limit.taken:
@@ -134,19 +140,14 @@ class Limits:
                 # With no call allowed, only a trial can show that the node takes any again.
                 longest_seconds = LONGEST_PAUSE_SECONDS if limit.calls else LONG_WINDOW_SECONDS / 2
                 limit.pause_seconds = min(2 * limit.pause_seconds, longest_seconds)
-            limit.trial_at = now + (retry_after_seconds or limit.pause_seconds / (1 if limit.calls else 2))
+            pause_seconds = limit.pause_seconds if limit.calls else limit.pause_seconds / 2
+            limit.trial_at = now + max(retry_after_seconds, pause_seconds) + 2 * MARGIN_SECONDS
             limit.refused_at, limit.places = now, 1
             if not permit.is_trial or not limit.calls:
-                self._make_way(permit.urgency, now)
+                self._next_tries[permit.urgency] = limit.opens_at(now)
 
     def _lower(self, limit: _Limit, permit: Permit, now: float, retry_after_seconds: float) -> None:
         is_short = retry_after_seconds <= SHORT_WINDOW_SECONDS and limit.count_since(permit.at - SHORT_WINDOW_SECONDS)
         limit.window_seconds = SHORT_WINDOW_SECONDS if is_short else LONG_WINDOW_SECONDS
         limit.calls = limit.count_since(permit.at - limit.window_seconds)
         limit.held_until = max(limit.held_until, permit.at + SHORT_WINDOW_SECONDS + MARGIN_SECONDS)
-
-    def _make_way(self, urgency: Urgency, now: float) -> None:
-        """The limit may be on all methods together, so what is less urgent stands back until the next try."""
-        for other in Urgency:
-            if other > urgency:
-                self._quiet_until[other] = now + SHORT_WINDOW_SECONDS + HEAD_START_SECONDS

@@ -97,7 +97,9 @@ class Rpc:
                 return await self.call_once(endpoint, shape, method, *params, patient=patient)
             except Throttled:  # The scheduler holds the next try back.
                 first_failure_at = first_failure_at or loop.time()
-                if not patient or loop.time() - first_failure_at > THROTTLE_PATIENCE_SECONDS:
+                # A node that takes other calls of the method meanwhile is worth waiting for.
+                since = max(first_failure_at, self._throttled_since.get((endpoint, method), math.inf))
+                if not patient or loop.time() - since > THROTTLE_PATIENCE_SECONDS:
                     raise
             except (NodeError, ClusterChanged) as error:
                 number = error.number if isinstance(error, RpcError) else None

@@ -81,6 +81,7 @@ class Outbox:
         self._asked_at = self._ask_at = self._published_at = -math.inf
         self._trouble: NodeError | None = None
         self._refused_since = math.inf
+        self._landings = 0
 
     async def close(self) -> None:
         await self._background.close()
@@ -103,7 +104,10 @@ class Outbox:
                     while entry.state == "pending":
                         on_progress(entry)
                         while self._entries[order] is entry:
+                            landings = self._landings
                             await self._background.next_beat()
+                            if self._landings > landings and not entry.in_flight:  # The queue ahead of it moves.
+                                limit.reschedule(_now() + timeout_seconds)
                         if self._entries[order].confirmed > entry.confirmed:
                             limit.reschedule(_now() + timeout_seconds)
                         entry = self._entries[order]
@@ -328,6 +332,7 @@ class Outbox:
             self._reader.record_sent(landed)
             self._journal.confirm([attempt.signature for attempt, _ in landed])
             self._trouble, self._refused_since = None, math.inf
+            self._landings += 1
         return undecided
 
 

@@ -185,7 +185,7 @@ def test_a_chain_that_restarts_younger_is_noticed(tmp_path, program):
         user = Cli(tmp_path / "user", old.url)
         user("keys", "new", "me"), user("keys", "new", "other"), user("airdrop", 1)
         asked = user("send", "other", "Anyone?")["id"]
-        command = ("serve", "--exec", "cat", "--action", "ECHO") if program == "serve" else ("wait", asked)
+        command = ("serve", "--exec", "cat", "--action", "ECHO", "--free") if program == "serve" else ("wait", asked)
         with user.background(*command) as process:
             time.sleep(3)
             assert process.poll() is None
@@ -195,7 +195,9 @@ def test_a_chain_that_restarts_younger_is_noticed(tmp_path, program):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("command", [("indexer", "run"), ("serve", "--exec", "cat", "--action", "ECHO")], ids=str)
+@pytest.mark.parametrize(
+    "command", [("indexer", "run"), ("serve", "--exec", "cat", "--action", "ECHO", "--free")], ids=str
+)
 def test_a_node_that_is_down_at_the_start_or_hangs_is_waited_out_in_a_few_lines(tmp_path, command):
     with ExitStack() as stack:
         first, _ = map(stack.enter_context, listen(0))

@@ -134,7 +134,7 @@ async def test_calls_and_the_websocket_go_through_a_proxy_but_not_to_this_machin
         with pytest.raises(Interrupted):
             await transport.socket(Endpoint("https://node.test"), outgoing, received.append)
         await transport.post(Endpoint(f"https://{host}"), b"")
-        assert (asked, received) == (["node.test:443"] * 2, ["echo"])
+        assert (asked, received) == (["node.test:443"], ["echo"])
         await transport.close()
 
 

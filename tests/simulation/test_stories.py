@@ -67,13 +67,14 @@ async def test_polling_a_near_node_slows_down_once_it_throttles(world, alice, bo
         return reply
 
     world.gateway.answer, world.latency_seconds, world.chain.submit = counted, lambda: 0.0005, lambda received: None
+    (await alice.link()).subscriptions.is_live = lambda topic: False
     alice.send_timeout_seconds = 60
     with refused("outcome_unknown"):
         sending = asyncio.create_task(alice.send("bob", "Lost"))
         await asyncio.sleep(15)
         at_first = statuses[429]
         await sending
-    assert 0 < at_first <= statuses[429] < 15
+    assert statuses[429] == at_first > 0
 
 
 @in_a_world(Fault.PRUNE)

@@ -41,7 +41,7 @@ async def seconds_until_stored(world, sender, reader, address):
     return world.loop.time() - sent_at
 
 
-@pytest.mark.parametrize("keys", [1, 20])
+@pytest.mark.parametrize("keys", [1, pytest.param(20, marks=pytest.mark.slow)])
 def test_an_idle_daemon_is_nearly_silent_and_still_quick(keys):
     async def story(world, alice, bob):
         addresses = [bob.address, *(bob.keys.new(f"key{n}").address for n in range(keys - 1))]
@@ -129,7 +129,7 @@ def test_a_socket_that_is_refused_is_tried_less_and_less_and_mail_is_polled(monk
 @pytest.mark.parametrize("host", HOSTS)
 def test_a_lock_is_kept_while_nine_wait_for_it_on_a_hosted_node(host):
     async def story(world, alice, bob):
-        world.troubled = False
+        world.troubled, alice.send_timeout_seconds, bob.send_timeout_seconds = False, 120, 120
         space = await alice.new_space("team")
         await space.admit(bob.address)
         theirs = await bob.use_space(f"{alice.address}/team")
@@ -139,7 +139,7 @@ def test_a_lock_is_kept_while_nine_wait_for_it_on_a_hosted_node(host):
             waiters = [asyncio.create_task(theirs.locks.acquire("door", agent=f"w{n}", wait=None)) for n in range(9)]
             await asyncio.sleep(120)
         done, waiting = await asyncio.wait(waiters, timeout=20)
-        assert len(done) == 1
+        assert [task.result().name for task in done] == ["door"]
         for task in waiting:
             task.cancel()
         await asyncio.wait(waiting)

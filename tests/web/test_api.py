@@ -203,7 +203,9 @@ async def test_1000_addresses_within_the_budget_and_more_while_it_runs(agents, c
     started = time.monotonic()
     async with serving(cli("watcher"), "--config", tmp_path / "indexer.toml") as api:
         await api.until("/api/status", lambda status: status["watched"] == 1000 and not status["watched_unread"])
-        first_reading = await calls()
+        first_reading = None
+        while first_reading != (first_reading := await calls()):  # Some are read again once they are subscribed.
+            await asyncio.sleep(1)
         assert 1000 <= first_reading <= min(2100, budget * (time.monotonic() - started + 1))
 
         await alice.send(idle[-1], "Too far down the list for a subscription", pay="0.01")
