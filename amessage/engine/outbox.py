@@ -96,7 +96,8 @@ class Outbox:
         self._entries[order] = entry
         self._active[order] += 1
         self._may_send.set()
-        if entry.in_flight:
+        if entry.in_flight:  # It may have landed while nobody was listening.
+            self._ask_at = min(self._ask_at, _now())
             self._may_confirm.set()
         try:
             async with asyncio.timeout(timeout_seconds) as limit:

@@ -86,6 +86,21 @@ def test_it_buys_from_this_release_and_sells_to_it(old_cli, cli, tmp_path, old_s
     assert [(deal["charged"], deal["held"]) for deal in deals] == [(charge, 0) for charge in charges]
 
 
+async def test_it_reads_deposits_and_settlements_that_share_a_transaction(old_cli, agents):
+    [new], old = await agents("new"), old_cli("old")
+    address = funded(old, "old")
+    asked = await asyncio.gather(*(new.send(address, "Work", max_price=f"0.0{n}") for n in (1, 2)))
+    assert asked[0].transactions == asked[1].transactions
+    for request in asked:
+        old("reply", request.id, "Done", "--charge", "0.001")
+    assert [(await new.outcome(each)).deal.returned for each in asked] == [9_000_000, 19_000_000]
+
+    theirs = [await new.show(old("send", new.address, "Work", "--max", "0.01")["id"]) for _ in range(2)]
+    answers = await asyncio.gather(*(new.reply(each, "Done", charge=f"0.00{n}") for n, each in enumerate(theirs, 1)))
+    assert answers[0].transactions == answers[1].transactions
+    assert [old("wait", each.id)["escrow"]["charged_lamports"] for each in theirs] == [1_000_000, 2_000_000]
+
+
 async def test_its_home_opens_with_deposits_open_and_a_send_unfinished(old_cli, connect, agents):
     """On slow slots, so that the kill comes between the signing and the confirmation."""
     with running(slot_ms=400) as node:
