@@ -26,8 +26,8 @@ SLOWDOWN_ALLOWED = 1.5
 """Blocks may come this much slower than slots just did, since slots are skipped and their length varies."""
 LEAST_BLOCKS_TO_LAND = 10
 """A node refuses a blockhash that has fewer than six blocks left."""
-CLOCK_SECONDS, CLOCK_SHARE = 0.25, 1 / 50
-"""A reading of the chain's clock serves this long, or for this share of the time that is left to a deadline."""
+CLOCK_SHARE, CLOCK_SECONDS, MOST_CLOCK_SECONDS = 1 / 50, 0.25, 60
+"""A reading of the chain's clock serves for this share of the time that is left to a deadline, within these bounds."""
 USUAL_BLOCK_SECONDS = 0.2
 BLOCKHASH_SECONDS, BLOCKHASH_SHARE = 0.5, 1 / 6
 """A blockhash is used for this long, or for this share of its life once it is known how fast blocks come."""
@@ -107,8 +107,8 @@ class Cluster:
     async def _reading(self, deadline: float) -> ClockReading:
         async with self._reading_clock:
             reading = self.node.last_clock
-            serves_seconds = max(CLOCK_SHARE * (deadline - reading.chain.time), CLOCK_SECONDS) if reading else 0
-            if reading is None or _age_seconds(reading) > serves_seconds:
+            serves_seconds = CLOCK_SHARE * (deadline - reading.chain.time) if reading else 0
+            if reading is None or _age_seconds(reading) > min(max(serves_seconds, CLOCK_SECONDS), MOST_CLOCK_SECONDS):
                 reading = ClockReading(await self.node.now(), time.time())
             return reading
 

@@ -1,7 +1,7 @@
 """Node URLs. They often hold API keys, so only their host is ever shown."""
 
 from dataclasses import dataclass, field, replace
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import unquote, unquote_plus, urlsplit
 
 from amessage.errors import UsageError
 
@@ -45,6 +45,12 @@ class Endpoint:
         return urlsplit(self.url).hostname in ("127.0.0.1", "localhost", "::1")
 
     @property
+    def place(self) -> str:
+        """Its machine and port, however they are spelt."""
+        parts = urlsplit(self.url)
+        return f"{'localhost' if self.is_local else parts.hostname}:{parts.port or parts.scheme}"
+
+    @property
     def is_encrypted(self) -> bool:
         return urlsplit(self.url).scheme == "https"
 
@@ -61,10 +67,11 @@ class Endpoint:
     def scrub(self, text: str) -> str:
         """Remove this URL's secrets from words that a node may have echoed them in."""
         parts = urlsplit(self.url)
-        values = [value for _, value in parse_qsl(parts.query)]
-        for secret in (parts.query, *values, *parts.path.split("/"), parts.username, parts.password):
-            if secret and len(secret) >= _SHORTEST_SECRET:
-                text = text.replace(secret, "…")
+        values = [pair.partition("=")[2] for pair in parts.query.split("&")]
+        for written in filter(None, (parts.query, *values, *parts.path.split("/"), parts.username, parts.password)):
+            for secret in written, unquote(written), unquote_plus(written):
+                if len(secret) >= _SHORTEST_SECRET:
+                    text = text.replace(secret, "…")
         return text
 
 

@@ -58,9 +58,9 @@ def describe(error: Any) -> str:
     return one_line(error if isinstance(error, str) else json.dumps(error), 200)
 
 
-async def after_expiry(node: Node, attempts: Sequence[Signed]) -> dict[str, Status | Absence]:
+async def after_expiry(node: Node, attempts: Sequence[Signed], patient: bool) -> dict[str, Status | Absence]:
     """The fate of each attempt whose blockhash has run out. The others, and any still in doubt, are left out."""
-    finalized = await node.finalized()
+    finalized = await node.finalized(patient)
     # Strictly above: a validator still takes a transaction in the block after its last valid height.
     expired = [attempt for attempt in attempts if finalized.block_height > attempt.last_valid_height]
     fates: dict[str, Status | Absence] = {}

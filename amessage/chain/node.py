@@ -5,6 +5,7 @@ import struct
 import time
 from base64 import b64encode
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 import base58
@@ -15,8 +16,10 @@ from solders.pubkey import Pubkey
 from solders.sysvar import CLOCK, RECENT_BLOCKHASHES
 
 from amessage.chain.endpoints import Endpoint
+from amessage.chain.limits import Urgency
 from amessage.chain.replies import ANOTHER_NODE, OutOfQuota, RpcError
 from amessage.chain.rpc import PASSING_ERRORS, Rpc
+from amessage.chain.scheduler import Budget, current_urgency
 from amessage.errors import NodeError, NodeRefused
 from amessage.protocol.observing import Observed, from_bytes
 
@@ -24,6 +27,9 @@ T = TypeVar("T")
 CONFIRMED = {"commitment": "confirmed"}
 ACCOUNTS_PER_CALL = (100, 20, 5, 1)
 """What a validator allows, and then what to try with a provider that allows fewer."""
+SMALL_PAGE_SECONDS = 600
+SHARED_BUDGET, LOCAL_BUDGET = 4, 100
+"""Calls a second for watched addresses. Solana's public nodes document 40 calls of a method in 10 s."""
 FEE_DELAYS_SECONDS = (0, 0.2, 0.5, 1, 2)
 STATUSES_PER_CALL = 256
 MAX_INNER_CHARACTERS = 128  # Transfers and escrow moves are short, and base58 is slow on anything long.
@@ -148,7 +154,12 @@ class Node(Rpc):
     seen_slot = 0
     """The latest slot we know of. No answer may come from before it, so a read sees our own earlier write."""
     last_clock: ClockReading | None = None
-    _accounts_per_call = ACCOUNTS_PER_CALL[0]
+    _accounts_per_call, _page_shrunk_at = ACCOUNTS_PER_CALL[0], 0.0
+
+    @cached_property
+    def watched(self) -> Budget:
+        """For listing other people's addresses."""
+        return Budget(LOCAL_BUDGET if self.endpoint.is_local else SHARED_BUDGET)
 
     def saw(self, slot: int) -> None:
         self.seen_slot = max(self.seen_slot, slot)
@@ -171,17 +182,22 @@ class Node(Rpc):
     async def accounts(self, addresses: Sequence[Pubkey], data_bytes: int = 0) -> list[Account | None]:
         """Accounts with only the start of their data: a stranger's may hold megabytes."""
         found: list[Account | None] = []
-        most = self._accounts_per_call
+        is_remembered = abs(time.time() - self._page_shrunk_at) < SMALL_PAGE_SECONDS
+        most, refusals = self._accounts_per_call if is_remembered else ACCOUNTS_PER_CALL[0], 0
         while page := addresses[len(found) : len(found) + most]:
             try:
                 found += await self._page_of_accounts(page, data_bytes)
             except (NodeRefused, RpcError) as error:
-                # Providers word this refusal in many ways, so the test is whether a smaller page passes.
                 if len(page) == 1 or not _is_about_the_request(error):
                     raise
-                most = next(size for size in ACCOUNTS_PER_CALL if size < len(page))
+                # Providers word this in many ways. So the test is that a size fails twice, and a smaller one passes.
+                refusals += 1
+                if refusals > 1:
+                    most = next(size for size in ACCOUNTS_PER_CALL if size < len(page))
             else:
-                self._accounts_per_call = min(most, self._accounts_per_call)
+                if refusals > 1:
+                    self._accounts_per_call, self._page_shrunk_at = most, time.time()
+                refusals = 0
         return found
 
     async def _page_of_accounts(self, addresses: Sequence[Pubkey], data_bytes: int) -> list[Account | None]:
@@ -289,14 +305,16 @@ class Node(Rpc):
             found += (await self.call(AtSlot[list[Status | None]], "getSignatureStatuses", page)).value
         return found
 
-    async def finalized(self) -> Epoch:
-        return await self.call(Epoch, "getEpochInfo", {"commitment": "finalized"})
+    async def finalized(self, patient: bool = True) -> Epoch:
+        return await self.call(Epoch, "getEpochInfo", {"commitment": "finalized"}, patient=patient)
 
     async def search_history(self, endpoint: Endpoint, signatures: Sequence[str]) -> AtSlot[list[Status | None]]:
         config = {"searchTransactionHistory": True}
         return await self.call_once(endpoint, AtSlot[list[Status | None]], "getSignatureStatuses", signatures, config)
 
     async def rows(self, address: str, limit: int, before: str | None) -> list[Row]:
+        if current_urgency() is Urgency.WATCHED:
+            await self.watched.take_turn()
         config = self._config(limit=limit, **({"before": before} if before else {}))
         return await self.call(list[Row], "getSignaturesForAddress", address, config)
 

@@ -13,7 +13,7 @@ from solders.hash import Hash
 from amessage.chain.endpoints import Endpoint
 from amessage.chain.limits import Limits, Urgency
 from amessage.chain.replies import ClusterChanged, NoNode, RpcError, Throttled, Unanswered, result_of, unanswered
-from amessage.chain.scheduler import Scheduler, current_urgency
+from amessage.chain.scheduler import Scheduler, urgency
 from amessage.chain.transport import Interrupted, Reply, Transport, Unreachable
 from amessage.errors import AMessageError, NodeError, NodeRefused
 
@@ -30,8 +30,6 @@ THROTTLE_NOTICE_SECONDS = 3
 """When a method is refused for this long, another node is tried and the user is told."""
 SILENT_SECONDS = 4
 NOTICE_EVERY_SECONDS = 600
-SHARED_BUDGET, LOCAL_BUDGET = 4, 100
-"""Calls a second for watched addresses. Solana's public nodes document 40 calls of a method in 10 s."""
 LOCAL_POLL_SECONDS, SHARED_POLL_SECONDS = 0.01, 0.4
 
 
@@ -54,16 +52,13 @@ class Rpc:
         self.endpoint = endpoints[0]
         self.genesis = ""
         self.calls: Counter[str] = Counter()
-        self.watched_calls: Counter[str] = Counter()
-        """Those of `calls` that were for other people's addresses."""
-        self.watched_per_second: float = LOCAL_BUDGET if self.endpoint.is_local else SHARED_BUDGET
         self.trouble: str | None = None
         """Set while calls are out and the node answers none."""
         self._notice = notice
         self._noticed_at: dict[str, float] = {}
         self._schedulers = {endpoint: Scheduler(limits_of(endpoint)) for endpoint in endpoints}
         self._round_trip_seconds = math.inf
-        self._answered_at = self._budget_free_at = -math.inf
+        self._answered_at = -math.inf
         self._was_throttled = False
         self._throttled_since: dict[tuple[Endpoint, str], float] = {}
         self._checked: dict[Endpoint, int] = {}
@@ -150,7 +145,8 @@ class Rpc:
     async def _check_cluster(self, endpoint: Endpoint, again: bool = False) -> None:
         async with self._checking:
             if again or self._checked.get(endpoint) != self.transport.connections(endpoint):
-                found = await self._exchange(endpoint, Hash, "getGenesisHash", (), patient=True)
+                with urgency(Urgency.MONEY):  # Every other call may be waiting for it.
+                    found = await self._exchange(endpoint, Hash, "getGenesisHash", (), patient=True)
                 self.genesis = self.genesis or str(found)
                 if str(found) != self.genesis:
                     self._checked.pop(endpoint, None)
@@ -161,8 +157,6 @@ class Rpc:
         self, endpoint: Endpoint, shape: type[T], method: str, params: Sequence[object], patient: bool
     ) -> T:
         loop, scheduler = asyncio.get_running_loop(), self._schedulers[endpoint]
-        if current_urgency() is Urgency.WATCHED:
-            await self._keep_to_the_budget()
         async with scheduler.turn(method, patient) as permit:
             if permit is None:
                 raise Throttled(endpoint, method)
@@ -184,18 +178,10 @@ class Rpc:
             self._fail_over(endpoint)
             self._notice_rarely("throttled", f"{refusal.description} Going slower.")
 
-    async def _keep_to_the_budget(self) -> None:
-        """An idle second may be made up for."""
-        now = asyncio.get_running_loop().time()
-        self._budget_free_at = max(self._budget_free_at, now - 1) + 1 / self.watched_per_second
-        await asyncio.sleep(self._budget_free_at - now)
-
     async def _post(self, endpoint: Endpoint, method: str, params: Sequence[object]) -> Reply:
         loop = asyncio.get_running_loop()
         started = loop.time()
         self.calls[method] += 1
-        if current_urgency() is Urgency.WATCHED:
-            self.watched_calls[method] += 1
         try:
             with self._minding_silence(endpoint):
                 reply = await self.transport.post(endpoint, request_bytes(method, params))

@@ -86,6 +86,21 @@ class Scheduler:
                     await self._changed[method].wait()
 
 
+class Budget:
+    """A limit of the user's own choosing, on top of the node's."""
+
+    def __init__(self, calls_per_second: float) -> None:
+        self.calls_per_second = calls_per_second
+        self.calls = 0
+        self._free_at = 0.0
+
+    async def take_turn(self) -> None:
+        """An idle second may be made up for."""
+        self._free_at = max(self._free_at, _now() - 1) + 1 / self.calls_per_second
+        await asyncio.sleep(self._free_at - _now())
+        self.calls += 1
+
+
 def current_urgency() -> Urgency:
     return _urgency.get()
 

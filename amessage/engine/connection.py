@@ -71,10 +71,19 @@ class Link:
 
     @cached_property
     def journal(self) -> Journal:
+        return self._open_journal(self.store_name)
+
+    @cached_property
+    def other_journals(self) -> list[Journal]:
+        """Those of this cluster's other stores. A node that was taken for a fork may be the real thing."""
+        names = (path.parent.name for path in self._session.home.path.glob(f"clusters/{self.genesis}*/journal.db"))
+        return [self._open_journal(name) for name in names if name != self.store_name]
+
+    def _open_journal(self, store_name: str) -> Journal:
         from amessage.store.journal import Journal
 
-        folder = self._session.home.cluster_folder(self.store_name)
-        return self._cleanup.enter_context(closing(Journal(folder, self.store_name)))
+        folder = self._session.home.cluster_folder(store_name)
+        return self._cleanup.enter_context(closing(Journal(folder, store_name)))
 
     @property
     def waiters_folder(self) -> Path:

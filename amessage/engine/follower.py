@@ -24,7 +24,7 @@ from amessage.engine.background import Background
 from amessage.engine.lookout import FIRST_CHECK_SECONDS, SAFETY_SECONDS, next_pause
 from amessage.engine.reader import Addresses, Reader
 from amessage.engine.supervisor import alongside
-from amessage.errors import NodeError
+from amessage.errors import NodeError, NodeRefused
 from amessage.store.index import Index
 
 K = TypeVar("K")
@@ -38,6 +38,7 @@ ANNOUNCED_SECONDS, MAX_ANNOUNCED = 60, 1000
 """A node may announce a transaction well before it lists it, or announce one that it only simulated."""
 CURRENT_SECONDS = 2
 SLEPT_SECONDS = 5
+FETCHING, WATCHING = "fetching", "watching"
 SIMULATED = str(Signature.default())
 
 
@@ -82,20 +83,22 @@ class Follower:
         self._awaited: Counter[str] = Counter()
         self._followed: dict[str, _Followed] = {}
         self._tip = Recent(node.now, 60)
-        self._first_slot = Recent(node.first_available_slot, SAFETY_SECONDS - 10)
-        self._sweep_seconds: float = SAFETY_SECONDS
+        self._sweep_seconds = Recent(self._safe_sweep_seconds, SAFETY_SECONDS - 10)
         self._gathered_at = self._watched_due_at = -math.inf
         self._ticks = self._told_seq = 0
         self._mentioned: set[str] = set()
         """The awaited ids that a message has referred to since the last tick."""
-        self._error: NodeError | None = None
+        self._counts: Counter[bool] = Counter()
+        """Of our own addresses and of watched ones, which are polled apart."""
+        self._errors: dict[str, NodeError] = {}
+        """By the address of ours whose listing fails, or under `FETCHING` or `WATCHING`."""
         self.watched: Callable[[], Collection[str]] = tuple
         """Other people's addresses, to be followed beside those that waiters ask for."""
 
     @property
     def trouble(self) -> str | None:
         """What is wrong with the node, while something is."""
-        return self._node.trouble or (self._error.description if self._error else None)
+        return self._node.trouble or next((error.description for error in self._errors.values()), None)
 
     async def changes(
         self, wanted: Callable[[], Addresses], awaited_id: str | None = None
@@ -134,7 +137,7 @@ class Follower:
         """Whether all that is known to have happened there is stored, and the websocket will tell of more."""
         followed = self._followed.get(address)
         is_read = followed is not None and followed.listed_at > -math.inf and not followed.announced
-        return is_read and not self.trouble and self._subscriptions.is_live(transactions_of(address))
+        return is_read and not self._node.trouble and self._subscriptions.is_live(transactions_of(address))
 
     async def close(self) -> None:
         await self._background.close()
@@ -148,6 +151,7 @@ class Follower:
         finally:
             while self._followed:
                 self._followed.popitem()[1].leave()
+            self._errors.clear()
 
     async def _tick_forever(self) -> NoReturn:
         offset = time.time() - _now()
@@ -183,6 +187,10 @@ class Follower:
         for followed in list(self._followed.values()):
             if followed.wanted_at < self._gathered_at - LINGER_SECONDS:
                 self._followed.pop(followed.address).leave()
+                self._errors.pop(followed.address, None)
+        if self._counts[False]:
+            self._errors.pop(WATCHING, None)
+        self._counts = Counter(followed.is_watched for followed in self._followed.values())
         self._background.nudge()
 
     def _follow(self, address: str, from_slot: int, is_watched: bool) -> _Followed:
@@ -194,7 +202,10 @@ class Follower:
         elif from_slot < followed.from_slot:
             followed.from_slot, followed.sweep_at = from_slot, 0
             self._look_in(followed, 0)
-        if not is_watched or followed.wanted_at < self._gathered_at:
+        if followed.is_watched and not is_watched:  # Its key has come, and a sweep opens what was sealed.
+            followed.is_watched, followed.sweep_at = False, 0
+            self._look_in(followed, 0)
+        elif followed.wanted_at < self._gathered_at:
             followed.is_watched = is_watched
         followed.wanted_at = _now()
         return followed
@@ -209,7 +220,7 @@ class Follower:
         """At the latest. Watched addresses take turns, so that one with news never queues behind them all."""
         due_at = _now() + seconds
         if followed.is_watched and due_at < followed.due_at:
-            due_at = self._watched_due_at = max(due_at, self._watched_due_at + 1 / self._node.watched_per_second)
+            due_at = self._watched_due_at = max(due_at, self._watched_due_at + 1 / self._node.watched.calls_per_second)
         followed.due_at = min(followed.due_at, due_at)
         self._background.nudge()
 
@@ -258,11 +269,11 @@ class Follower:
             with urgency(self._urgency(followed)):
                 await self._list(followed)
         except NodeError as error:
-            self._report(error)
-            followed.misses, followed.sweep_at = followed.misses + 1, 0
-            followed.due_at = _now() + max(self._retry_seconds(followed), TICK_SECONDS)
+            self._report_listing(followed, error)
+            followed.misses, followed.sweep_at, followed.listed_at = followed.misses + 1, 0, -math.inf
+            followed.due_at = _now() + _pause_after(error, followed.misses, followed.is_watched)
         else:
-            self._report(None)
+            self._report_listing(followed, None)
             after = self._index.cursor(followed.address)
             has_news = bool(before and after and before.newest != after.newest)
             if has_news and not is_prompted:
@@ -288,17 +299,18 @@ class Follower:
             return
         # It is set first, since a subscription that begins or ends meanwhile calls for another sweep.
         is_live = self._subscriptions.is_live(transactions_of(followed.address))
-        followed.sweep_at = now + (self._sweep_seconds if is_live else POLLED_SWEEP_SECONDS)
+        followed.sweep_at = now + (SAFETY_SECONDS if is_live else POLLED_SWEEP_SECONDS)
         tip_slot = max((await self._tip()).slot, self._node.seen_slot)
         await self._reader.poll(addresses, sweep=True, tip_slot=tip_slot, others=len(self._followed) - 1)
-        await self._fit_sweeps_to_history()
-        followed.sweep_at = min(followed.sweep_at, now + self._sweep_seconds)
+        followed.sweep_at = min(followed.sweep_at, now + await self._sweep_seconds())
 
-    async def _fit_sweeps_to_history(self) -> None:
+    async def _safe_sweep_seconds(self) -> float:
         """A node that keeps only minutes of history must be swept before it forgets what was not announced."""
-        first_slot = await self._first_slot() or 0
+        first_slot = await self._node.first_available_slot() or 0
         kept_seconds = (self._node.seen_slot - first_slot) * USUAL_BLOCK_SECONDS if first_slot > 1 else math.inf
-        self._sweep_seconds = min(max(kept_seconds / 3, POLLED_SWEEP_SECONDS), SAFETY_SECONDS)
+        seconds = min(max(kept_seconds / 3, POLLED_SWEEP_SECONDS), SAFETY_SECONDS)
+        self._tip.seconds = seconds / 5  # A sweep settles slots only up to the tip that it was given.
+        return seconds
 
     def _plan_next(self, followed: _Followed, has_news: bool) -> None:
         now = _now()
@@ -312,7 +324,7 @@ class Follower:
         followed.misses = 0 if not is_missed else 1 if has_news else followed.misses + 1
         is_live = self._subscriptions.is_live(transactions_of(followed.address))
         last_pause = 0 if has_news and not (is_live and followed.is_watched) else followed.pause_seconds
-        followed.pause_seconds = next_pause(self._node, last_pause, is_live, among=len(self._followed))
+        followed.pause_seconds = next_pause(self._node, last_pause, is_live, among=self._counts[followed.is_watched])
         if not followed.announced:
             due_at = now + followed.pause_seconds
         else:
@@ -320,19 +332,43 @@ class Follower:
         followed.due_at = min(followed.due_at, due_at, followed.sweep_at if is_live else math.inf)
 
     async def _fetch_forever(self) -> NoReturn:
+        failures = 0
         while True:
             try:
-                if self._wanted and await self._reader.fetch_queued(self._awaited):
-                    self._tell_waiters()
-                    continue
-            except NodeError:
-                await asyncio.sleep(2 * TICK_SECONDS)  # The next listing reports it.
-            await self._background.next_beat()
+                has_fetched = bool(self._wanted and await self._reader.fetch_queued(self._awaited))
+            except NodeError as error:
+                failures += 1
+                self._report(FETCHING, error)
+                await asyncio.sleep(_pause_after(error, failures, is_watched=False))
+                continue
+            failures = 0
+            self._report(FETCHING, None)
+            if has_fetched:
+                self._tell_waiters()
+            else:
+                await self._background.next_beat()
 
-    def _report(self, error: NodeError | None) -> None:
-        if bool(error) != bool(self._error):
-            self._notice(f"{error.description} Trying again." if error else "The node answers again.")
-        self._error = error
+    def _report_listing(self, followed: _Followed, error: NodeError | None) -> None:
+        """Beside addresses of our own, a watched one that fails is no trouble with the node. It shows in its lag."""
+        if not followed.is_watched:
+            self._report(followed.address, error)
+        elif not self._counts[False]:
+            self._report(WATCHING, error)
+
+    def _report(self, subject: str, error: NodeError | None) -> None:
+        """Only the start and the end of trouble get a line."""
+        if error:
+            if not self._errors:
+                self._notice(f"{error.description} Trying again.")
+            self._errors[subject] = error
+        elif self._errors.pop(subject, None) and not self._errors:
+            self._notice("The node answers again.")
+
+
+def _pause_after(error: NodeError, failures: int, is_watched: bool) -> float:
+    """A node that is down is soon tried again. One that refuses us may be charging for it."""
+    longest_seconds = SAFETY_SECONDS if is_watched else 60 if isinstance(error, NodeRefused) else 5
+    return float(min(TICK_SECONDS * 2 ** min(failures - 1, 20), longest_seconds))
 
 
 def _take_out(counts: Counter[K], key: K) -> None:

@@ -40,6 +40,8 @@ FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS = 0.5, 4
 REFUSED_SECONDS = 3
 """A node that turns us away for this long is not waited for."""
 SEND = "sendTransaction"
+Step = Callable[[], Awaitable[float]]
+"""One round of a loop. It returns the seconds until another is worth it."""
 
 
 @dataclass
@@ -80,8 +82,8 @@ class Outbox:
         self._may_send, self._may_confirm = asyncio.Event(), asyncio.Event()
         self._asked_at = self._ask_at = self._published_at = -math.inf
         self._trouble: NodeError | None = None
-        self._refused_since = math.inf
-        self._landings = 0
+        self._refused_since: dict[Step, float] = {}
+        self._landings, self._has_sent_copies = 0, False
 
     async def close(self) -> None:
         await self._background.close()
@@ -127,10 +129,10 @@ class Outbox:
     async def look_up(self, orders: Collection[int]) -> None:
         """Learn what the chain says of these orders, and send nothing."""
         if unconfirmed := await self._check_recent(self._journal.in_flight(orders)):
-            await self._check_expired(unconfirmed)
+            await self._check_expired(unconfirmed, patient=True)
 
     async def _run(self) -> None:
-        leave, self._refused_since = self._subscriptions.watch(self._topic, self._hear), math.inf
+        leave, self._refused_since = self._subscriptions.watch(self._topic, self._hear), {}
         try:
             with urgency(Urgency.MONEY):
                 async with alongside(self._keep_at(self._confirm, self._may_confirm)):
@@ -138,27 +140,24 @@ class Outbox:
         finally:
             leave()
 
-    async def _keep_at(self, step: Callable[[], Awaitable[float]], wake: asyncio.Event) -> NoReturn:
-        """A step returns the seconds until it is worth taking again."""
+    async def _keep_at(self, step: Step, wake: asyncio.Event) -> NoReturn:
         retry_seconds = FIRST_RETRY_SECONDS
         while True:
             wake.clear()
             try:
                 pause, retry_seconds = await step(), FIRST_RETRY_SECONDS
             except NodeError as error:
-                self._bear_with(error)
+                self._bear_with(error, step)
                 await asyncio.sleep(retry_seconds)
                 pause, retry_seconds = 0, min(2 * retry_seconds, LAST_RETRY_SECONDS)
             with suppress(TimeoutError):
                 async with asyncio.timeout(min(pause, TICK_SECONDS)):
                     await wake.wait()
 
-    def _bear_with(self, error: NodeError) -> None:
+    def _bear_with(self, error: NodeError, step: Step) -> None:
         self._trouble = error
-        if isinstance(error, NodeRefused):
-            self._refused_since = min(self._refused_since, _now())
-            if _now() - self._refused_since >= REFUSED_SECONDS:
-                raise error
+        if isinstance(error, NodeRefused) and _now() - self._refused_since.setdefault(step, _now()) >= REFUSED_SECONDS:
+            raise error
 
     def _publish(self) -> None:
         """Tell the waiters whose orders have moved."""
@@ -180,7 +179,10 @@ class Outbox:
             if wait_seconds := self._node.scheduler.wait_seconds(SEND):
                 return wait_seconds
             room = self._node.scheduler.room(SEND)
-            attempts = await self._to_send_again(again, room) if again else []
+            # New transactions and copies take turns, so that neither can use up a slow node's every send.
+            is_turn_of_copies = again and not (ready and self._has_sent_copies)
+            attempts = await self._to_send_again(again, room) if is_turn_of_copies else []
+            self._has_sent_copies = bool(attempts)
             attempts = attempts or (await self._signer.sign(self._active, room) if ready else [])
             await self._transmit(attempts)
         if not attempts:  # They may have been given up as too late.
@@ -208,7 +210,7 @@ class Outbox:
             self._sent_here.popitem(last=False)
         for outcome in await asyncio.gather(*map(self._send, attempts), return_exceptions=True):
             if isinstance(outcome, NodeError):
-                self._bear_with(outcome)
+                self._bear_with(outcome, self._send_some)
             elif outcome is not None:
                 raise outcome
         if not self._subscriptions.is_live(self._topic):
@@ -217,6 +219,7 @@ class Outbox:
     async def _send(self, attempt: Attempt) -> None:
         try:
             await self._node.send(attempt.raw, patient=False)
+            self._refused_since.pop(self._send_some, None)
         except Throttled:
             if flight := self._flights.get(attempt.signature):
                 flight.is_owed = True
@@ -233,19 +236,20 @@ class Outbox:
         self._cluster.blockhash.forget()  # Under the same one, another try would be this very transaction.
 
     def _culprit(self, attempt: Attempt, transaction_error: object) -> int | None:
-        """The order whose call failed, among several that shared a transaction."""
-        position, steps = (
-            fate.failed_instruction(transaction_error),
-            from_bytes(attempt.signature, attempt.raw, 0).steps,
-        )
-        if position is None or position not in range(len(steps)):
-            return None
-        failed = steps[position].data, list(steps[position].accounts)
-        for order, draft in self._journal.drafts_in(attempt.signature).items():
-            calls = (record for record in draft.records if isinstance(record, Call))
-            if any((call.data, [address for address, _ in call.accounts]) == failed for call in calls):
-                return order
-        return None
+        """The order whose call failed, among those that shared a transaction.
+
+        If none did, it is the last: the others may well be affordable without it.
+        """
+        drafts = self._journal.drafts_in(attempt.signature)
+        position = fate.failed_instruction(transaction_error)
+        steps = from_bytes(attempt.signature, attempt.raw, 0).steps
+        if position is not None and position in range(len(steps)):
+            failed = steps[position].data, list(steps[position].accounts)
+            for order, draft in drafts.items():
+                calls = (record for record in draft.records if isinstance(record, Call))
+                if any((call.data, [address for address, _ in call.accounts]) == failed for call in calls):
+                    return order
+        return next(reversed(drafts), None)
 
     # Confirming
 
@@ -266,6 +270,7 @@ class Outbox:
             self._publish()
             self._may_send.set()
             await self._check_overdue(undecided)
+            self._refused_since.pop(self._confirm, None)
         if _now() - self._published_at >= TICK_SECONDS:
             self._publish()
         return self._next_question_at() - _now()
@@ -288,10 +293,9 @@ class Outbox:
         if not overdue:
             return
         for flight in overdue.values():
-            flight.sent_at, flight.is_announced = _now(), False
-        await self._check_expired([attempt for attempt in attempts if attempt.signature in overdue])
-        for flight in overdue.values():
-            flight.is_stale = True
+            flight.sent_at, flight.is_announced, flight.is_stale = _now(), False, True
+        self._may_send.set()
+        await self._check_expired([attempt for attempt in attempts if attempt.signature in overdue], patient=False)
         self._publish()
         self._may_send.set()
 
@@ -299,8 +303,8 @@ class Outbox:
         statuses = await self._node.statuses([attempt.signature for attempt in attempts])
         return self._record(dict(zip((attempt.signature for attempt in attempts), statuses, strict=True)), attempts)
 
-    async def _check_expired(self, attempts: Sequence[Attempt]) -> None:
-        fates = await fate.after_expiry(self._node, attempts)
+    async def _check_expired(self, attempts: Sequence[Attempt], patient: bool) -> None:
+        fates = await fate.after_expiry(self._node, attempts, patient)
         for signature, outcome in fates.items():
             if isinstance(outcome, Absence) and (row := self._index.transaction(signature)):
                 # Our own index saw it before the node forgot it.
@@ -332,7 +336,7 @@ class Outbox:
         if landed:
             self._reader.record_sent(landed)
             self._journal.confirm([attempt.signature for attempt, _ in landed])
-            self._trouble, self._refused_since = None, math.inf
+            self._trouble, self._refused_since = None, {}
             self._landings += 1
         return undecided
 

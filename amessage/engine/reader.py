@@ -232,6 +232,7 @@ class Reader:
         for outcome in outcomes:
             if outcome is not None and not isinstance(outcome, Throttled):
                 raise outcome
+        await self._verify_programs()  # Until then the index counts as catching up, and nothing is delivered.
         return rows
 
     async def _fetch(self, row: sqlite3.Row) -> None:

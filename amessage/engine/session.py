@@ -131,7 +131,7 @@ class Session:
                     self._node = Node(self.endpoints, self._transport, self.notice)
                 node = self._node = self._node or Node(self.endpoints, self._http(), self.notice, shared_limits)
                 genesis = await node.identify()
-                store_name = self._choose_store(node.endpoint, str(genesis))
+                store_name = self._choose_store(str(genesis))
                 self._link = Link(self, node, genesis, store_name, self._cleanup)
                 self._linked(self._link)
             return self._link
@@ -184,11 +184,15 @@ class Session:
             )
         return name
 
-    def _choose_store(self, endpoint: Endpoint, genesis: str) -> str:
-        """A fork reports the genesis hash of the cluster that it copies, and what is paid on it is not paid there."""
+    def _choose_store(self, genesis: str) -> str:
+        """A fork reports the genesis hash of the cluster that it copies, and what is paid on it is not paid there.
+
+        The first URL decides, whichever one answered.
+        """
+        endpoint = self.endpoints[0]
         earlier = self.home.config.clusters.get(_url_hash(endpoint))
-        may_be_fork = cluster_name(genesis) and not any(each.is_encrypted for each in self.endpoints)
-        name = f"{genesis}_{_url_hash(self.endpoints[0])[:8]}" if may_be_fork and earlier != genesis else genesis
+        may_be_fork = cluster_name(genesis) and not endpoint.is_encrypted and earlier != genesis
+        name = f"{genesis}_{sha256(endpoint.place.encode()).hexdigest()[:8]}" if may_be_fork else genesis
         if earlier == name:
             return name
         with self.home.editing() as settings:

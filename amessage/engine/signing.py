@@ -1,8 +1,10 @@
 """Signing what is ready to go out: in as few transactions as hold it, each under a blockhash that ends in time."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection
 from functools import partial
+from typing import NamedTuple
 
 from solders.keypair import Keypair
 
@@ -13,11 +15,24 @@ from amessage.protocol import layout, writing
 from amessage.store.journal import Attempt, Entry, Journal, Part
 
 PARTS_AT_ONCE = 128
-AMPLE_BLOCKS = 4 * BLOCKHASH_LIFE_BLOCKS
-"""With this many to spare, an order cannot land late and so fail those that share its transaction."""
+AMPLE_BLOCKS, AMPLE_SECONDS = 4 * BLOCKHASH_LIFE_BLOCKS, 240
+"""With this much to spare, an order cannot be late and so hold up or fail those that share its transaction."""
 
-Group = int | None
-"""Parts may share a transaction if they must land by the same time. None stands for all that have time enough."""
+
+class _Group(NamedTuple):
+    """Parts may share a transaction if they are under the same pressure of time. Infinity stands for none."""
+
+    land_by: float
+    not_after: float
+
+
+class _Choice(NamedTuple):
+    blockhash: AtSlot[Blockhash]
+    is_ample: bool
+
+
+Hashes = dict[int | None, _Choice]
+"""By the time before which something must land."""
 
 
 class Signer:
@@ -43,48 +58,44 @@ class Signer:
         fee_lamports = (await self._cluster.features()).signature_fee_lamports
         latest = await self._cluster.blockhash()
         entries = await self.timely(orders)
-        groups, hashes = await self._blockhashes(entries)
-        sign = partial(self._sign, groups, hashes | {None: latest}, fee_lamports, most)
+        hashes = await self._blockhashes(entries, latest)
+        sign = partial(self._sign, hashes, fee_lamports, most)
         return self._journal.sign_ready([entry.seq for entry in entries], PARTS_AT_ONCE, sign)
 
-    async def _blockhashes(
-        self, entries: list[Entry]
-    ) -> tuple[dict[int | None, Group], dict[Group, AtSlot[Blockhash]]]:
-        """The group for each time by which something must land, and the blockhash of those that need their own.
+    async def _blockhashes(self, entries: list[Entry], latest: AtSlot[Blockhash]) -> Hashes:
+        """The blockhash for each time by which something must land.
 
         A transaction that lands too late fails, yet still publishes its memos. So it must expire before that.
         """
-        groups: dict[int | None, Group] = {None: None}
-        hashes: dict[Group, AtSlot[Blockhash]] = {}
+        hashes: Hashes = {None: _Choice(latest, is_ample=True)}
         for entry in entries:
-            if entry.land_by is None or entry.signature is not None or entry.land_by in groups:
-                continue
-            expiring = await self._cluster.blockhash_expiring_before(entry.land_by)
-            if expiring is None:
-                self._journal.stop(entry.seq, "failed", outcomes.too_late())
+            if entry.land_by is None or entry.signature is not None or entry.land_by in hashes:
                 continue
             pace = await self._cluster.pace(entry.land_by)
-            if pace.blocks_left(entry.land_by, expiring.context.slot) >= AMPLE_BLOCKS:
-                groups[entry.land_by] = None
+            if pace.blocks_left(entry.land_by, latest.context.slot) >= AMPLE_BLOCKS:
+                hashes[entry.land_by] = hashes[None]
+            elif expiring := await self._cluster.blockhash_expiring_before(entry.land_by):
+                hashes[entry.land_by] = _Choice(expiring, is_ample=False)
             else:
-                groups[entry.land_by], hashes[entry.land_by] = entry.land_by, expiring
-        return groups, hashes
+                self._journal.stop(entry.seq, "failed", outcomes.too_late())
+        return hashes
+
+    def _group(self, part: Part, hashes: Hashes) -> _Group:
+        land_by = math.inf if hashes[part.land_by].is_ample else part.land_by or math.inf
+        not_after, now = part.not_after or math.inf, self._cluster.known_time() or math.inf
+        return _Group(land_by, math.inf if not_after >= now + AMPLE_SECONDS else not_after)
 
     def _sign(
-        self,
-        groups: dict[int | None, Group],
-        hashes: dict[Group, AtSlot[Blockhash]],
-        signature_fee_lamports: int,
-        most: int,
-        parts: dict[int, Part],
+        self, hashes: Hashes, signature_fee_lamports: int, most: int, parts: dict[int, Part]
     ) -> list[tuple[Attempt, list[int]]]:
-        members: defaultdict[Group, list[int]] = defaultdict(list)
+        members: defaultdict[_Group, list[int]] = defaultdict(list)
         for number, part in parts.items():
-            if part.land_by in groups:
-                members[groups[part.land_by]].append(number)
+            if part.land_by in hashes:
+                members[self._group(part, hashes)].append(number)
         signed: list[tuple[Attempt, list[int]]] = []
-        for group in sorted(members, key=lambda group: (group is None, group)):  # The most pressing first.
-            numbers, chosen = members[group], hashes[group]
+        for group in sorted(members):  # The most pressing first.
+            numbers = members[group]
+            chosen = hashes[parts[numbers[0]].land_by].blockhash
             for draft, positions in writing.share((parts[number].draft for number in numbers), most - len(signed)):
                 transaction = layout.sign(draft, chosen.value.blockhash, self._key)
                 attempt = Attempt(

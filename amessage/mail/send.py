@@ -117,7 +117,9 @@ async def _with_terms(session: Session, order: Order, draft: Posting, pricing: P
         return order, draft
     link = await session.link()
     # The clock shows whole seconds that have passed, so one more makes sure of the time that was asked for.
-    now = await link.cluster.clock((link.cluster.known_time() or 0) + allowed_seconds)
+    # The program refuses a deadline that is too far off, so near that limit the clock must be exact too.
+    slack_seconds = min(allowed_seconds, MAX_PERIOD_SECONDS - allowed_seconds)
+    now = await link.cluster.clock((link.cluster.known_time() or 0) + slack_seconds)
     deadline = now + min(allowed_seconds + 1, MAX_PERIOD_SECONDS)
     if isinstance(compensation := field(draft.envelope, "content", "compensation"), dict):
         compensation["deadline"] = deadline

@@ -118,6 +118,16 @@ def refuse_second_payment(link: Link, order: Order, is_same: Callable[[str, byte
                 f"The same payment was sent before, as {earlier['id']}, and its outcome is unknown. Nothing was sent.",
                 f"Finish that one with `amessage outbox resume {earlier['id']}`. To pay a second time, add --again.",
             )
+    for journal in link.other_journals:
+        for earlier in journal.unfinished_like(order):
+            if earlier["key"] == order.key or is_same(earlier["key"], earlier["fingerprint"]):
+                raise AMessageError(
+                    "may_be_paid",
+                    f"The same payment was sent through another URL, as {earlier['id']}, and its outcome is unknown. "
+                    "Nothing was sent.",
+                    f"Finish it with `amessage outbox resume {earlier['id']} --url THAT,THIS`. "
+                    "If that node was a fork, add --again.",
+                )
 
 
 def _is_placed(link: Link, order: Order) -> bool:

@@ -78,7 +78,8 @@ class Daemon:
     async def start(self) -> None:
         link = await self.session.link()
         self.link, link.follower.watched = link, self.watched_addresses
-        link.node.watched_per_second = self._budget or link.node.watched_per_second
+        if self._budget:
+            link.node.watched.calls_per_second = self._budget
         if not self.addresses() and not self.watched_addresses():
             resolution = "Make a key with `amessage keys new NAME`, follow a topic, or add --watch ADDRESS."
             raise AMessageError("nothing_to_follow", "There is nothing to follow.", resolution)

@@ -9,9 +9,9 @@ from contextlib import ExitStack
 import pytest
 
 from amessage.chain import history, node, rpc
-from amessage.chain.endpoints import NAMED_URLS, PUBLIC_GENESIS, parse_endpoints
+from amessage.chain.endpoints import NAMED_URLS, PUBLIC_GENESIS, Endpoint, parse_endpoints
 from amessage.chain.transport import Reply
-from amessage.engine import outbox
+from amessage.engine import outbox, session
 from amessage.store import backups
 from amessage.store.home import Home
 from amessage_indexer import maintenance
@@ -175,6 +175,34 @@ async def test_a_fork_that_claims_to_be_mainnet_gets_a_store_of_its_own(agents, 
     backups.back_up(alice.home, tmp_path / "backup")
     backups.restore(moved := Home(tmp_path / "moved"), tmp_path / "backup")
     assert {rehearsal.last_store(), real.last_store()} <= {folder.name for folder in moved.clusters()}
+
+
+async def test_a_real_node_that_is_taken_for_a_fork_does_not_let_a_payment_go_twice(pair, connect, spoiler, node_url):
+    alice, bob = pair
+    with alice.home.editing() as config:
+        config.allow_mainnet = True
+    spoiler.rules |= {
+        "getGenesisHash": always(result(PUBLIC_GENESIS["mainnet"])),
+        "sendTransaction": always(result("1")),
+    }
+    own, hosted = f"{node_url}/?own", f"{node_url}/?hosted"
+    with alice.home.editing() as config:  # As for an https URL.
+        config.clusters[session._url_hash(Endpoint(hosted))] = PUBLIC_GENESIS["mainnet"]
+    with refused("outcome_unknown"):
+        await (await connect("alice", url=own, transport=spoiler, send_timeout=0.5)).transfer(
+            bob.address, "0.01", id="a"
+        )
+    del spoiler.rules["sendTransaction"]
+    with refused("may_be_paid"):
+        await (await connect("alice", url=hosted, transport=spoiler)).transfer(bob.address, "0.01", id="a")
+    respelt = await connect("alice", url=f"{own.replace('127.0.0.1', 'localhost')}2,{hosted}", transport=spoiler)
+    await respelt.transfer(bob.address, "0.01", id="a")
+    assert (await lamports(respelt, bob))[1] == 2_010_000_000
+
+
+def test_a_key_is_scrubbed_however_it_is_escaped():
+    endpoint = Endpoint("https://node.test/?api-key=Ab3+Cd9%2FSECRET&x=1")
+    assert endpoint.scrub("bad Ab3+Cd9%2FSECRET, Ab3+Cd9/SECRET or Ab3 Cd9/SECRET") == "bad …, … or …"
 
 
 @pytest.mark.slow

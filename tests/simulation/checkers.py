@@ -56,9 +56,9 @@ class Evidence:
     @cached_property
     def escrows(self):
         """By the number of the operation that opened them."""
-        numbers = {post.landed.signature: post.number for post in self.oracle.posts}
+        numbers = {post.body_hash: post.number for post in self.oracle.posts}
         whole = (each for each in self.oracle.escrows if each.moves[0][1].signature not in self.oracle.torn)
-        return _grouped(whole, lambda escrow: numbers[escrow.moves[0][1].signature])
+        return _grouped(whole, lambda escrow: numbers[escrow.request_hash])
 
     def landings(self, operation):
         if operation.text:
@@ -190,13 +190,13 @@ def escrows_close(evidence):
 
 def escrow_records_match(evidence):
     for store in evidence.stores:
-        stored = {each.transactions[0]: each for each in store.escrows}
+        stored = {(each.transactions[0], each.address): each for each in store.escrows}
         for escrow in evidence.oracle.escrows:
             if store.address not in (escrow.requester, escrow.provider, escrow.arbiter):
                 continue
             signatures, paid = [landed.signature for _, landed in escrow.moves], escrow.gain(escrow.provider)
             true = escrow.state, signatures, paid, escrow.deposit_lamports - paid
-            found = stored.pop(signatures[0], None)
+            found = stored.pop((signatures[0], escrow.address), None)
             shown = found and (found.state, found.transactions, found.charged_lamports, found.refunded_lamports)
             if escrow.closed and shown != true:
                 yield f"{store.name} shows escrow {escrow.address} as {shown}, not {true}"

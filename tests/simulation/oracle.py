@@ -61,6 +61,7 @@ class Escrow:
     provider: str
     arbiter: str
     deposit_lamports: int
+    request_hash: bytes
     moves: list = field(default_factory=list)
     """Each one's name and transaction."""
 
@@ -175,7 +176,7 @@ class Oracle:
         for _, accounts, data in landed.steps:
             if name := MOVES.get(data[:8]):
                 if name == "open":
-                    self.escrows.append(Escrow(*accounts[1:5], int.from_bytes(data[40:48], "little")))
+                    self.escrows.append(Escrow(*accounts[1:5], int.from_bytes(data[40:48], "little"), data[8:40]))
                 next(each for each in self.escrows[::-1] if each.address == accounts[1]).moves.append((name, landed))
 
 

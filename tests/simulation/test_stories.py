@@ -17,7 +17,7 @@ def in_a_world(*faults):
         async def script(world):
             await story(world, *(agent.process(0).client for agent in world.agents[:2]))
 
-        return lambda: play(script, **CALM | {"faults": faults})
+        return lambda: play(script, **CALM | {"faults": faults, "v1": True})
 
     return as_test
 

@@ -62,6 +62,7 @@ class Part(NamedTuple):
 
     draft: Draft
     land_by: int | None
+    not_after: int | None
     is_last: bool
 
 
@@ -221,7 +222,7 @@ class Journal(Database):
         """The parts that may be signed now. A last part waits until no other part of its order is unconfirmed."""
         rows = self.rows(
             f"""
-            SELECT p.seq, draft, iif(last, land_by, NULL), last
+            SELECT p.seq, draft, iif(last, land_by, NULL), not_after, last
             FROM orders o JOIN parts p ON in_order = o.seq AND signature IS NULL
             WHERE o.seq IN {_THESE} AND state = 'pending' AND NOT (last AND EXISTS (
                 SELECT 1 FROM parts WHERE in_order = o.seq AND NOT last AND draft IS NOT NULL
@@ -229,7 +230,10 @@ class Journal(Database):
             """,
             [_listed(orders), limit],
         )
-        return {seq: Part(codec.load(draft, Draft), land_by, bool(last)) for seq, draft, land_by, last in rows}
+        return {
+            seq: Part(codec.load(draft, Draft), land_by, not_after, bool(last))
+            for seq, draft, land_by, not_after, last in rows
+        }
 
     def sign_ready(
         self, orders: Collection[int], limit: int, sign: Callable[[dict[int, Part]], list[tuple[Attempt, list[int]]]]
@@ -298,7 +302,9 @@ class Journal(Database):
 
     def drafts_in(self, signature: str) -> dict[int, Draft]:
         """By order, what shares a transaction that is not confirmed."""
-        rows = self.rows("SELECT in_order, draft FROM parts WHERE signature = ? AND draft IS NOT NULL", [signature])
+        rows = self.rows(
+            "SELECT in_order, draft FROM parts WHERE signature = ? AND draft IS NOT NULL ORDER BY seq", [signature]
+        )
         return {order: codec.load(draft, Draft) for order, draft in rows}
 
     def fail(self, signature: str, error: AMessageError, *, landed: bool, culprit: int | None = None) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import asdict
@@ -127,7 +128,8 @@ class Monitor:
             yield CounterMetricFamily(f"amessage_{noun}", "Since the daemon started.", count)
         calls = CounterMetricFamily("amessage_rpc_calls", "Calls to the node.", labels=["method", "purpose"])
         node = daemon.link.node
-        for purpose, counts in ("own", node.calls - node.watched_calls), ("watched", node.watched_calls):
+        watched = Counter(getSignaturesForAddress=node.watched.calls)
+        for purpose, counts in ("own", node.calls - watched), ("watched", watched):
             for method, count in counts.items():
                 calls.add_metric([method, purpose], count)
         yield calls
