@@ -56,6 +56,7 @@ async def test_lost_transactions_do_not_use_up_a_slow_nodes_every_send(world, al
 @in_a_world()
 async def test_what_is_short_of_time_shares_no_transaction_with_what_is_not(world, alice, bob):
     intercept(world, SEND, lambda params: None)
+    await alice.verify_program()
     asked = await asyncio.gather(
         *(alice.send("bob", "Work", max_price="0.01", deadline=each) for each in (20, 900, 901))
     )
