@@ -1,6 +1,7 @@
 """Asynchronous code for blocking callers, on a thread of its own so that it also works inside a running loop."""
 
 import asyncio
+import concurrent.futures
 import threading
 from collections.abc import Callable, Coroutine
 from functools import wraps
@@ -10,6 +11,7 @@ A = TypeVar("A", covariant=True)
 P = ParamSpec("P")
 S = TypeVar("S")
 T = TypeVar("T")
+SIGNAL_CHECK_SECONDS = 0.25
 
 
 class LoopThread:
@@ -25,6 +27,9 @@ class LoopThread:
     def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
         future = asyncio.run_coroutine_threadsafe(coroutine, self._loop)
         try:
+            # Python handles signals on the main thread, and one that another thread receives does not wake it.
+            while not future.done():
+                concurrent.futures.wait([future], SIGNAL_CHECK_SECONDS)
             return future.result()
         finally:
             future.cancel()

@@ -7,7 +7,7 @@ import pytest
 from amessage import AMessageError
 from amessage.chain import fate, history
 from amessage.chain.node import Node, Status
-from amessage.engine import outbox, reader
+from amessage.engine import outcomes, reader
 from amessage.money import escrow as escrow_moves
 from amessage.protocol import escrow
 from amessage.store.index import Index, escrows, ingest, queries
@@ -33,7 +33,7 @@ def caught_by(checker, *faults, **conditions):
 
 @caught_by(checkers.each_payment_once, Fault.DROP_SENDS)
 def signing_again_too_early(patch):
-    async def hasty(node, attempts):
+    async def hasty(node, attempts, patient):
         return {attempt.signature: fate.Absence.EXPIRED for attempt in attempts}
 
     patch(fate, "after_expiry", hasty)
@@ -49,12 +49,12 @@ def taking_a_queued_transaction_as_confirmed(patch):
 
 @caught_by(checkers.failed_means_unpaid, Fault.DROP_SENDS, Fault.DROP_REPLIES)
 def reporting_a_timeout_as_a_failure(patch):
-    patch(outbox, "_unknown", lambda entry, cause: AMessageError("send_failed", cause, "Try again."))
+    patch(outcomes, "unknown", lambda entry, cause: AMessageError("send_failed", cause, "Try again."))
 
 
 @caught_by(checkers.outbox_finishes, Fault.DROP_SENDS, seconds_between_suspends=10)
 def never_signing_again(patch):
-    async def undecided(node, attempts):
+    async def undecided(node, attempts, patient):
         return {}
 
     patch(fate, "after_expiry", undecided)

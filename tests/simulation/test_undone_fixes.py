@@ -5,12 +5,13 @@ import pytest
 from amessage import Answer, Deal, Message, Sol
 from amessage.chain.cluster import Cluster
 from amessage.chain.node import Account, AtSlot
-from amessage.engine.connection import Link
 from amessage.mail import reply
 from amessage.market import auction
+from amessage.money import escrow as escrow_moves
 from amessage.protocol import deals as table
 from amessage.protocol import escrow, reading
 from amessage.protocol.deals import Funding, State
+from amessage.provider import memos
 from amessage.spaces import writes
 from amessage.store.index import deals, escrows, folding, queries
 from amessage.store.journal import Journal, budgets
@@ -108,12 +109,14 @@ def an_answer_takes_the_latest_blockhash(patch):
 
 @caught_by(checkers.paid_jobs_end_once, Fault.LAG)
 def a_missing_account_is_believed_on_a_node_that_is_behind(patch):
-    async def from_any_node(link, address):
-        node = link.node
+    async def from_any_node(session, deposits):
+        node = (await session.link()).node
         config = node._account_config(escrow.ACCOUNT.size) | {"minContextSlot": 0}
-        return (await node.call(AtSlot[list[Account | None]], "getMultipleAccounts", [str(address)], config)).value[0]
+        addresses = [deposit.address for deposit in deposits]
+        return (await node.call(AtSlot[list[Account | None]], "getMultipleAccounts", addresses, config)).value
 
-    patch(Link, "escrow_account", from_any_node)
+    patch(escrow_moves, "read_deposits", from_any_node)
+    patch(memos, "read_deposits", from_any_node)
 
 
 @caught_by(checkers.stays_within_its_budgets, operations=60)
