@@ -17,11 +17,15 @@ from amessage.chain.node import Fetched, Row
 from amessage.chain.releases import ESCROW
 from amessage.chain.replies import NoNode, OutOfQuota, Throttled
 from amessage.engine.background import Coalesced
+from amessage.engine.prover import Prover
+from amessage.engine.prover_process import Request
 from amessage.errors import NodeError
 from amessage.protocol.cursor import Cursor
+from amessage.protocol.frame import PREFIX
 from amessage.protocol.limits import Malformed
-from amessage.protocol.observing import Observed, from_bytes, from_row
-from amessage.protocol.records import Call
+from amessage.protocol.observing import Observed, from_bytes
+from amessage.protocol.proving import Proof, prove
+from amessage.protocol.reading import read
 from amessage.store.home import Home
 from amessage.store.index import Gap, Index, escrows, folding
 from amessage.store.index.ingest import Ingest
@@ -31,6 +35,8 @@ Addresses = Mapping[str, int]
 """Addresses to read, each with the first slot that is wanted."""
 
 BATCH_ROWS = 1000
+PROVER_ROWS, LEAST_PROVER_ROWS = 850, 500
+"""How many of a batch go to the second core. Fewer than the least are not worth starting it for."""
 MAX_FETCHES = 16
 STALL_SECONDS = 2
 DRAIN_SECONDS = 30
@@ -52,7 +58,7 @@ class Reader:
     ) -> None:
         self._cluster, self._node, self._index = cluster, cluster.node, index
         self._home, self._key, self._notice = home, key, notice
-        self._ingest = Ingest(index, genesis)
+        self._genesis, self._ingest = genesis, Ingest(index, genesis)
         self._scans: Coalesced[None] = Coalesced()
         self._first_slots: Coalesced[int | None] = Coalesced()
         self._reading = asyncio.Lock()
@@ -174,22 +180,36 @@ class Reader:
 
     async def read_listed(self) -> None:
         """Oldest first. A row that does not prove itself joins the queue, and holds nothing up."""
-        async with self._reading:
-            while rows := self._index.listed(BATCH_ROWS):
+        async with self._reading, aclosing(Prover()) as prover:
+            while listed := self._index.listed(2 * BATCH_ROWS):
+                rows, next_rows = listed[:BATCH_ROWS], listed[BATCH_ROWS:]
                 fee_lamports = await self._signature_fee()
                 self._load_settings()
-                proofs = [from_row(row["signature"], row["memo"], fee_lamports) for row in rows]
-                trusted = await self._verified_among(called for each in proofs if each for called in _called(each))
-                with self._index.writing():
-                    for row, observed in zip(rows, proofs, strict=True):
-                        # Another program may have moved an escrow or paid someone, which no row shows.
-                        if observed is None or not trusted.issuperset(_called(observed)):
-                            self._index.enqueue(row)
-                        else:
-                            self._ingest.apply(row, observed, "row")
-                    self._ingest.finish_batch()
+                proven = await prover.collect()
+                await self._prove_ahead(prover, next_rows, fee_lamports)
+                proofs = [
+                    proven.get(row["signature"]) or prove(row["signature"], row["memo"], fee_lamports) for row in rows
+                ]
+                await self._store_proven(rows, proofs)
                 await asyncio.sleep(0)
             await self._verify_programs()
+
+    async def _prove_ahead(self, prover: Prover, rows: Sequence[sqlite3.Row], fee_lamports: int) -> None:
+        """The second core gets most of the next batch. Writing is so much quicker that this one can prove the rest."""
+        memos = {row["signature"]: row["memo"] for row in rows[:PROVER_ROWS] if PREFIX.decode() in (row["memo"] or "")}
+        if len(memos) >= LEAST_PROVER_ROWS:
+            await prover.begin(Request(memos, fee_lamports, self._ingest.secrets, bytes(self._genesis)))
+
+    async def _store_proven(self, rows: Sequence[sqlite3.Row], proofs: Sequence[Proof | None]) -> None:
+        trusted = await self._verified_among(program for proof in proofs if proof for program in proof.programs)
+        with self._index.writing():
+            for row, proof in zip(rows, proofs, strict=True):
+                # Another program may have moved an escrow or paid someone, which no row shows.
+                if proof is None or not trusted.issuperset(proof.programs):
+                    self._index.enqueue(row)
+                else:
+                    self._ingest.apply(row, proof.reading, "row", proof.opened)
+            self._ingest.finish_batch()
 
     async def open_sealed(self) -> None:
         self._load_settings()
@@ -204,10 +224,9 @@ class Reader:
         """Store our own transactions as soon as they are confirmed, each with its slot."""
         with self._index.writing():
             for attempt, slot in landed:
-                observed = from_bytes(attempt.signature, attempt.raw, attempt.fee_lamports)
-                self._ingest.apply(
-                    self._index.add_sent(str(observed.signers[0]), attempt.signature, slot), observed, "sent"
-                )
+                reading = read(from_bytes(attempt.signature, attempt.raw, attempt.fee_lamports))
+                row = self._index.add_sent(str(reading.fee_payer), attempt.signature, slot)
+                self._ingest.apply(row, reading, "sent")
             self._ingest.finish_batch()
 
     async def _drain(self, junk: bool) -> None:
@@ -257,10 +276,10 @@ class Reader:
             if fetched.meta.err is not None:
                 self._index.mark_failed(row)
             elif row["status"] in ("listed", "queued"):
-                self._ingest.apply(row, observed, "fetched")
+                self._ingest.apply(row, read(observed), "fetched")
                 self._ingest.finish_batch()
             elif row["effects"] is None:
-                self._ingest.describe(row, observed)
+                self._ingest.describe(row, read(observed))
 
     async def measure(self, address: str, rows: Sequence[sqlite3.Row]) -> None:
         """Fetch these for an address's balances around them, waiting out any rate limit. What is pruned is left."""
@@ -310,9 +329,3 @@ class Reader:
             if deployment.slot is not None:
                 folding.fold(self._index, folding.under_program(self._index, str(address)))
         return deployment
-
-
-def _called(observed: Observed) -> list[Pubkey]:
-    """The programs that a frame calls."""
-    records = observed.frame.draft.records if observed.frame else ()
-    return [record.program for record in records if isinstance(record, Call)]

@@ -60,6 +60,10 @@ class EscrowMove(Struct):
 
 
 class Reading(Struct):
+    """What one transaction did."""
+
+    fee_payer: Pubkey
+    fee_lamports: int
     posts: list[Post] = field(default_factory=list)
     chunks: list[tuple[Pubkey, Chunk]] = field(default_factory=list)
     payments: list[Payment] = field(default_factory=list)
@@ -71,7 +75,7 @@ class Reading(Struct):
 
 
 def read(observed: Observed) -> Reading:
-    reading = Reading()
+    reading = Reading(observed.signers[0], observed.fee_lamports)
     memos = [(index, step.data) for index, step in enumerate(observed.steps) if step.program in MEMO_PROGRAMS]
     try:
         _read_frame(observed, [memo for _, memo in memos], reading)

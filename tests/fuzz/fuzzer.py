@@ -27,6 +27,7 @@ from amessage.protocol import body, envelope, frame, layout, sealing
 from amessage.protocol.escrow import ARGUMENTS, DISCRIMINATORS, Move, Terms
 from amessage.protocol.limits import Malformed
 from amessage.protocol.observing import Observed, from_bytes, from_row
+from amessage.protocol.reading import read
 from amessage.protocol.records import MEMO_V1, MEMO_V3, Draft, Parcel
 from amessage.protocol.text import printable
 from amessage.provider.admission import Policy, admit
@@ -229,7 +230,7 @@ def run(seed, cases):
             try:
                 if observed := target(chance):
                     with index.writing():
-                        ingest.apply(index.add_sent("", str(number), 1 + number), observed, "row")
+                        ingest.apply(index.add_sent("", str(number), 1 + number), read(observed), "row")
                         ingest.finish_batch()
                     tally[target.__name__] += display(index, seen)
             except BaseException as error:

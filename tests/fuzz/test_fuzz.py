@@ -11,6 +11,7 @@ from solders.pubkey import Pubkey
 from amessage.protocol import body, envelope, layout
 from amessage.protocol.escrow import ARGUMENTS, DISCRIMINATORS, Move, Terms
 from amessage.protocol.limits import Malformed
+from amessage.protocol.reading import read
 from amessage.protocol.records import MEMO_V1, Draft, Transfer
 from amessage.store.index import Index
 from amessage.store.index.ingest import Ingest
@@ -29,7 +30,7 @@ def test_mutants_break_nothing_within_the_memory_and_time_limits(request):
 
 def rows_after(tmp_path, observed, table):
     with closing(Index(tmp_path, str(GENESIS))) as index:
-        Ingest(index, GENESIS).apply(index.add_sent("", "signature", 1), observed, "row")
+        Ingest(index, GENESIS).apply(index.add_sent("", "signature", 1), read(observed), "row")
         return index.value(f"SELECT count(*) FROM {table}")
 
 

@@ -8,6 +8,7 @@ import pytest
 
 from amessage.protocol import envelope, frame, layout
 from amessage.protocol.observing import from_bytes, from_row
+from amessage.protocol.reading import read
 from amessage.store.index import Index, queries
 from amessage.store.index.ingest import Ingest
 from tests.protocol import second_client
@@ -28,7 +29,7 @@ def test_we_read_it(case, road, tmp_path):
         ingest = Ingest(index, GENESIS)
         ingest.use_keys([RECIPIENT])
         for each in case["transactions"]:
-            ingest.apply(index.add_sent("", each["signature"], 1), ROADS[road](each), road)
+            ingest.apply(index.add_sent("", each["signature"], 1), read(ROADS[road](each)), road)
         message = queries.find(index, str(RECIPIENT.pubkey()), case["envelope"]["messageId"])
         assert index.value("SELECT address FROM claimed_escrows") == case["escrow_address"]
     assert (message.envelope, message.paid_lamports) == (case["envelope"], case["paid_lamports"])

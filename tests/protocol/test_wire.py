@@ -50,7 +50,7 @@ def test_a_message_of_any_size_fits_and_reassembles_in_any_order(tmp_path_factor
         ingest.use_keys([BOB])
         for signature, listed in map(row_of, drafts):
             assert index.last_seq() == 0
-            ingest.apply(index.add_sent("", signature, 1), from_row(signature, listed, 5000), "row")
+            ingest.apply(index.add_sent("", signature, 1), read(from_row(signature, listed, 5000)), "row")
         message = queries.find(index, str(BOB.pubkey()), "id")
     assert (message.text, message.paid_lamports) == (text, 5)
     assert message.fee_lamports == sum(layout.fee_lamports(draft, 5000) for draft in drafts)

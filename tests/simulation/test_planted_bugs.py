@@ -9,8 +9,8 @@ from amessage.chain import fate, history
 from amessage.chain.node import Node, Status
 from amessage.engine import outcomes, reader
 from amessage.money import escrow as escrow_moves
-from amessage.protocol import escrow
-from amessage.store.index import Index, escrows, ingest, queries
+from amessage.protocol import escrow, proving
+from amessage.store.index import Index, escrows, queries
 from amessage_localnet.faults.profiles import Fault
 from tests.simulation import checkers
 from tests.simulation.run import simulate
@@ -93,14 +93,15 @@ def a_stream_that_repeats_itself(patch):
 
 @caught_by(checkers.credits_match)
 def a_payment_credited_twice(patch):
-    read = ingest.read
+    read = proving.read
 
     def twice(observed):
         reading = read(observed)
         reading.payments.extend(list(reading.payments))
         return reading
 
-    patch(ingest, "read", twice)
+    patch(proving, "read", twice)
+    patch(reader, "read", twice)
 
 
 @caught_by(checkers.escrow_records_match)

@@ -2,7 +2,7 @@
 
 import json
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from solders.hash import Hash
 from solders.keypair import Keypair
 from solders.pubkey import Pubkey
 
-from amessage.protocol import body, limits, sealing
+from amessage.protocol import limits, sealing
 from amessage.protocol.canonical import Json
 from amessage.protocol.envelope import (
     SETTLEMENT_PREFIX,
@@ -24,9 +24,9 @@ from amessage.protocol.envelope import (
     topic_address,
 )
 from amessage.protocol.limits import Malformed
-from amessage.protocol.observing import Observed
-from amessage.protocol.reading import Post, read
-from amessage.protocol.records import JSON_ITEMS
+from amessage.protocol.proving import Opened, Unsealed, open_body, unseal
+from amessage.protocol.reading import Post, Reading
+from amessage.protocol.records import JSON_ITEMS, Parcel
 from amessage.store import codec
 from amessage.store.index import Index, chunks, escrows, filing, folding
 from amessage.store.index.screening import Screen
@@ -47,24 +47,24 @@ class Ingest:
 
     def __init__(self, index: Index, genesis: Hash) -> None:
         self._index, self._genesis = index, genesis
-        self._secrets: dict[Pubkey, bytes] = {}
+        self.secrets: dict[Pubkey, bytes] = {}
         self._kept_chunks = False
         self._to_fold: set[int] = set()
         self.screen = Screen(index)
 
     def use_keys(self, keys: Iterable[Keypair]) -> None:
-        self._secrets = {key.pubkey(): sealing.secret_key(key) for key in keys}
+        self.secrets = {key.pubkey(): sealing.secret_key(key) for key in keys}
 
-    def apply(self, row: sqlite3.Row, observed: Observed, source: str) -> None:
+    def apply(
+        self, row: sqlite3.Row, reading: Reading, source: str, opened: Mapping[int, Opened] | None = None
+    ) -> None:
+        """`opened` has, by item, any of its messages that the caller has opened already."""
         index, seq = self._index, row["seq"]
         claim = """
             UPDATE transactions SET status = 'read', source = ?, fee_lamports = ?, fee_payer = ?, effects = ?,
             note = NULL WHERE seq = ? AND status IN ('listed', 'queued')
         """
-        reading = read(observed)
-        if not index.run(
-            claim, [source, observed.fee_lamports, str(observed.signers[0]), reading.effects, seq]
-        ).rowcount:
+        if not index.run(claim, [source, reading.fee_lamports, str(reading.fee_payer), reading.effects, seq]).rowcount:
             return  # Another process, or the other road, got here first.
         for ordinal, payment in enumerate(reading.payments):
             values = seq, ordinal, str(payment.payer), str(payment.payee), payment.lamports, payment.item, payment.tag
@@ -82,14 +82,14 @@ class Ingest:
                 drop = "UPDATE transactions SET status = 'dropped', note = ?, memo = NULL WHERE seq = ?"
                 index.run(drop, [objection, seq])
             else:
-                self._accept(Arrival(post, seq, row["signature"], row["slot"], []))
+                self._accept(Arrival(post, seq, row["signature"], row["slot"], []), (opened or {}).get(post.item))
 
-    def describe(self, row: sqlite3.Row, observed: Observed) -> None:
+    def describe(self, row: sqlite3.Row, reading: Reading) -> None:
         """For a transaction that was read before the index kept who paid for it."""
         query = (
             "UPDATE transactions SET fee_payer = ?, effects = ? WHERE seq = ? AND status NOT IN ('listed', 'queued')"
         )
-        self._index.run(query, [str(observed.signers[0]), read(observed).effects, row["seq"]])
+        self._index.run(query, [str(reading.fee_payer), reading.effects, row["seq"]])
 
     def finish_batch(self) -> None:
         folding.fold(self._index, self._to_fold)
@@ -101,7 +101,7 @@ class Ingest:
 
     def openable(self, limit: int) -> list[int]:
         """Sealed messages whose key has come since."""
-        addresses = json.dumps([str(address) for address in self._secrets])
+        addresses = json.dumps([str(address) for address in self.secrets])
         query = "SELECT DISTINCT message FROM parties WHERE sealed AND address IN (SELECT value FROM json_each(?))"
         return [row[0] for row in self._index.rows(f"{query} LIMIT ?", [addresses, limit])]
 
@@ -113,9 +113,11 @@ class Ingest:
             self._credit(arrival, None)
             self._accept(arrival)
 
-    def _accept(self, arrival: Arrival) -> None:
+    def _accept(self, arrival: Arrival, opened: Opened | None = None) -> None:
         try:
-            if whole := self._completed(arrival):
+            if opened:
+                self._store_opened(arrival, opened)
+            elif whole := self._completed(arrival):
                 self._open(whole)
         except Malformed as problem:
             self._note(arrival.transaction, str(problem))
@@ -143,37 +145,25 @@ class Ingest:
             self._accept(codec.load(blob, Arrival))
 
     def _open(self, arrival: Arrival) -> None:
-        post, content_key = arrival.post, None
+        post = arrival.post
         if post.parcel is None:
             assert post.envelope is not None
             self.store(arrival, post.envelope, is_signed(post.envelope, self._genesis), None)
-            return
-        data = post.parcel.data
-        if post.parcel.wraps:
-            if (unsealed := self._unseal(post, post.parcel.wraps, data)) is None:
-                self._set_aside(arrival, None, None, self.store(arrival, None, False, None))
-                return
-            data, content_key = unsealed
-        envelope = body.unpack(data, post.sender, post.targets, self._genesis)
-        self.store(arrival, envelope, True, content_key)
-        self._take_disclosures(post, envelope)
+        elif unsealed := unseal(post, post.parcel, self.secrets) or self._as_disclosed(post, post.parcel):
+            self._store_opened(arrival, open_body(post, unsealed, self._genesis))
+        else:
+            self._set_aside(arrival, None, None, self.store(arrival, None, False, None))
 
-    def _unseal(self, post: Post, wraps: bytes, ciphertext: bytes) -> tuple[bytes, bytes] | None:
-        readers = (post.sender, *post.targets)
-        problem = None
-        for position, reader in enumerate(readers):
-            if secret := self._secrets.get(reader):
-                try:
-                    content_key = sealing.unwrap(wraps, position, secret)
-                    return sealing.unseal(ciphertext, content_key), content_key
-                except Malformed as error:
-                    problem = error
-        if problem:
-            raise problem
+    def _store_opened(self, arrival: Arrival, opened: Opened) -> None:
+        self.store(arrival, opened.envelope, True, opened.content_key)
+        self._take_disclosures(arrival.post, opened.envelope)
+
+    def _as_disclosed(self, post: Post, parcel: Parcel) -> Unsealed | None:
+        """Unsealed with a key that one of its own readers has handed over."""
         for row in self._index.rows("SELECT * FROM disclosures WHERE body_hash = ?", [post.body_hash]):
             with suppress(Malformed):
-                if row["discloser"] in map(str, readers):
-                    return sealing.unseal(ciphertext, row["content_key"]), row["content_key"]
+                if row["discloser"] in map(str, (post.sender, *post.targets)):
+                    return Unsealed(sealing.unseal(parcel.data, row["content_key"]), row["content_key"])
         return None
 
     def _take_disclosures(self, post: Post, envelope: Json) -> None:
@@ -239,7 +229,7 @@ class Ingest:
             self._to_fold.update(folding.referred_to(index, sender, recipients, reference_id))
         elif message_id.startswith(SETTLEMENT_PREFIX):
             self._to_fold.update(folding.unsettled_between(index, sender, recipients))
-        if kind == "request" and post.sender in self._secrets:
+        if kind == "request" and post.sender in self.secrets:
             index.run_many("INSERT OR IGNORE INTO correspondents VALUES (?, ?)", [(sender, to) for to in recipients])
         return seq
 
