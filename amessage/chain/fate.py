@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from enum import Enum
 from typing import Any, Protocol
 
+from amessage.chain.endpoints import Endpoint
 from amessage.chain.node import STATUSES_PER_CALL, Node, Status
-from amessage.chain.replies import RpcError
+from amessage.chain.replies import PREFLIGHT_FAILED, RpcError
 from amessage.protocol.text import one_line
 
-PREFLIGHT_FAILED = -32002
 INVALID_TRANSACTION = {-32602, -32003, -32013, -32015}
 REMEMBERED_SLOTS = 290
 """Whatever its history, a node keeps the statuses of its last 300 blocks, or it could run a transaction twice."""
@@ -25,7 +25,7 @@ class Signed(Protocol):
 
 class Absence(Enum):
     EXPIRED = "It never landed, and never will."
-    UNKNOWABLE = "It can no longer land, but this node has pruned the slots in which it may have."
+    UNKNOWABLE = "It can no longer land, but this node has pruned the slots that would show whether it did."
 
 
 def is_refusal(error: RpcError) -> bool:
@@ -71,7 +71,7 @@ async def after_expiry(node: Node, attempts: Sequence[Signed], patient: bool) ->
         searched = await node.search_history(endpoint, [attempt.signature for attempt in page])
         first_slot = await node.first_available_slot(endpoint)
         if first_slot is None:
-            first_slot = searched.context.slot - REMEMBERED_SLOTS
+            first_slot = await _proven_depth(node, endpoint, page, searched.context.slot)
         for attempt, status in zip(page, searched.value, strict=True):
             if status is not None:
                 fates[attempt.signature] = status
@@ -79,3 +79,15 @@ async def after_expiry(node: Node, attempts: Sequence[Signed], patient: bool) ->
                 reaches_back = first_slot <= attempt.signed_slot
                 fates[attempt.signature] = Absence.EXPIRED if reaches_back else Absence.UNKNOWABLE
     return fates
+
+
+async def _proven_depth(node: Node, endpoint: Endpoint, attempts: Sequence[Signed], tip_slot: int) -> int:
+    """For a node that does not say where its history begins: a slot from which it shows that it has all of it.
+
+    A node gives a block's time only while it has that block.
+    """
+    remembered_slot = tip_slot - REMEMBERED_SLOTS
+    for slot in sorted({attempt.signed_slot for attempt in attempts}):
+        if slot < remembered_slot and await node.has_block(endpoint, max(slot, 1)):  # Every node knows slot 0.
+            return slot
+    return remembered_slot

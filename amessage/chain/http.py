@@ -15,6 +15,7 @@ from weakref import WeakSet
 import httpx2
 
 from amessage.chain.endpoints import Endpoint
+from amessage.chain.replies import CHECK_THE_PROXY
 from amessage.chain.transport import Interrupted, Reply, Unreachable
 
 if TYPE_CHECKING:
@@ -28,7 +29,6 @@ POOL = httpx2.Limits(max_connections=32, max_keepalive_connections=32, keepalive
 """Solana's public nodes allow 40 connections."""
 PING_SECONDS, PONG_SECONDS = 2, 3
 """A ping is not an RPC call, so it is how an idle program learns that its node hangs."""
-CHECK_THE_PROXY = "Check HTTPS_PROXY, HTTP_PROXY and ALL_PROXY, or name the node's host in NO_PROXY."
 
 # httpx2 logs the URL of every request, and a node's may hold an API key.
 _is_calling_a_node = ContextVar("is_calling_a_node", default=False)
@@ -112,7 +112,9 @@ class Http:
                 )
             except OSError:
                 raise Unreachable("the certificates cannot be loaded", "Check SSL_CERT_FILE.") from None
-            except (ValueError, ImportError, httpx2.InvalidURL):
+            except ImportError:
+                raise Unreachable("a SOCKS proxy needs another package", "Run `pip install socksio`.") from None
+            except (ValueError, httpx2.InvalidURL):
                 raise Unreachable("the proxy's URL is not one that can be used", CHECK_THE_PROXY) from None
         return self._clients[endpoint]
 

@@ -275,13 +275,19 @@ class Node(Rpc):
         """Where the history of any node, or of this one, begins. None if it does not tell."""
         return await self._if_served(int, "getFirstAvailableBlock", endpoint=endpoint)
 
+    async def has_block(self, endpoint: Endpoint, slot: int) -> bool:
+        try:
+            return await self.call_at(endpoint, int | None, "getBlockTime", slot) is not None  # type: ignore[arg-type]
+        except RpcError:
+            return False
+
     async def _if_served(
         self, shape: type[T], method: str, *params: object, endpoint: Endpoint | None = None
     ) -> T | None:
         """For the methods that we can do without."""
         try:
             if endpoint:
-                return await self.call_once(endpoint, shape, method, *params)
+                return await self.call_at(endpoint, shape, method, *params)
             return await self.call(shape, method, *params)
         except (NodeRefused, RpcError) as error:
             if not _is_about_the_request(error):
@@ -310,7 +316,7 @@ class Node(Rpc):
 
     async def search_history(self, endpoint: Endpoint, signatures: Sequence[str]) -> AtSlot[list[Status | None]]:
         config = {"searchTransactionHistory": True}
-        return await self.call_once(endpoint, AtSlot[list[Status | None]], "getSignatureStatuses", signatures, config)
+        return await self.call_at(endpoint, AtSlot[list[Status | None]], "getSignatureStatuses", signatures, config)
 
     async def rows(self, address: str, limit: int, before: str | None) -> list[Row]:
         if current_urgency() is Urgency.WATCHED:

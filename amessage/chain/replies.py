@@ -22,10 +22,11 @@ from amessage.protocol.text import one_line
 
 T = TypeVar("T")
 
-METHOD_NOT_FOUND = -32601
+METHOD_NOT_FOUND, PREFLIGHT_FAILED = -32601, -32002
 THROTTLED = {429, -32429}
 LONGEST_RETRY_AFTER_SECONDS = 60
 """A node that asks for a longer wait is out of quota, and not just busy."""
+CHECK_THE_PROXY = "Check HTTPS_PROXY, HTTP_PROXY and ALL_PROXY, or name the node's host in NO_PROXY."
 ANOTHER_NODE = "Try again, or choose another node with --url."
 _QUOTA_WORDS = re.compile(r"quota|credits|max usage|daily|monthly", re.IGNORECASE)
 _RATE_WORDS = re.compile(r"second|minute|rate.limit", re.IGNORECASE)
@@ -102,6 +103,11 @@ def _failure(reply: Reply, endpoint: Endpoint, method: str, error: _Error | None
     words = one_line(" ".join(_TAG.sub(" ", text[:10_000]).split()), 300).removesuffix(".")
     if status == HTTPStatus.TOO_MANY_REQUESTS or (error and error.code in THROTTLED):
         return _too_many(endpoint, method, words, reply.retry_after)
+    # Some providers give their own refusals a status of 200, and a number that means something else to Solana.
+    if error and error.data is None and error.code != PREFLIGHT_FAILED and _is_about_quota(words):
+        return _too_many(endpoint, method, words, reply.retry_after)
+    if status == HTTPStatus.PROXY_AUTHENTICATION_REQUIRED:
+        return NoNode("node_unreachable", f"The proxy asks for a password to reach {endpoint}.", CHECK_THE_PROXY)
     if status == HTTPStatus.REQUEST_TIMEOUT or (status >= 500 and status != HTTPStatus.NOT_IMPLEMENTED):
         return unanswered(endpoint, method, f"HTTP status {status}" + (f", {words}" if words else ""))
     if reply.location and status // 100 == 3:
@@ -119,11 +125,15 @@ def _failure(reply: Reply, endpoint: Endpoint, method: str, error: _Error | None
 def _too_many(endpoint: Endpoint, method: str, words: str, retry_after: str) -> NodeError:
     """Providers answer a used-up quota as they do a rate limit, and only their words tell the two apart."""
     seconds = int(retry_after) if retry_after.isdecimal() and len(retry_after) < 12 else 0
-    if seconds > LONGEST_RETRY_AFTER_SECONDS or (_QUOTA_WORDS.search(words) and not _RATE_WORDS.search(words)):
+    if seconds > LONGEST_RETRY_AFTER_SECONDS or _is_about_quota(words):
         wait = f" It asks for a wait of {seconds:,} s." if seconds else ""
         description = f"The node at {endpoint} has no quota left for {method}: {words or 'it gives no reason'}.{wait}"
         return OutOfQuota(description, "Check its plan, or choose another node with --url.")
     return Throttled(endpoint, method, words, seconds)
+
+
+def _is_about_quota(words: str) -> bool:
+    return bool(_QUOTA_WORDS.search(words)) and not _RATE_WORDS.search(words)
 
 
 def _redirected(endpoint: Endpoint, location: str) -> NodeRefused:

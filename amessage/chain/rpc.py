@@ -101,6 +101,8 @@ class Rpc:
                 if number in VERDICTS:
                     raise
                 self._fail_over(endpoint)
+                if isinstance(error, NodeRefused) and self.endpoint != endpoint:
+                    self.notice_rarely(f"refused by {endpoint}", f"{error.description} Trying {self.endpoint}.")
                 if not repeatable and not isinstance(error, NoNode | NodeRefused | ClusterChanged):
                     raise
                 if isinstance(error, Unanswered) or number in PASSING_ERRORS:
@@ -113,6 +115,16 @@ class Rpc:
                 if len(unusable) >= len(self.endpoints):
                     # While some node is merely down, our cluster may still come back.
                     raise next((each for each in unusable if isinstance(each, NodeError)), error) from None
+
+    async def call_at(self, endpoint: Endpoint, shape: type[T], method: str, *params: object) -> T:
+        """For answers that must all come from one node. Its rate limit is waited out, unless another takes over."""
+        give_up_at = asyncio.get_running_loop().time() + THROTTLE_PATIENCE_SECONDS
+        while True:
+            try:
+                return await self.call_once(endpoint, shape, method, *params)
+            except Throttled:  # The scheduler holds the next try back.
+                if self.endpoint != endpoint or asyncio.get_running_loop().time() > give_up_at:
+                    raise
 
     async def call_once(
         self, endpoint: Endpoint, shape: type[T], method: str, *params: object, patient: bool = True
@@ -176,7 +188,7 @@ class Rpc:
         since = self._throttled_since.setdefault((endpoint, method), now)
         if now - since + refusal.retry_after_seconds >= THROTTLE_NOTICE_SECONDS:
             self._fail_over(endpoint)
-            self._notice_rarely("throttled", f"{refusal.description} Going slower.")
+            self.notice_rarely("throttled", f"{refusal.description} Going slower.")
 
     async def _post(self, endpoint: Endpoint, method: str, params: Sequence[object]) -> Reply:
         loop = asyncio.get_running_loop()
@@ -202,7 +214,7 @@ class Rpc:
         def check() -> None:
             if self._answered_at < started and self.trouble is None:
                 self.trouble = f"The node at {endpoint} does not answer."
-                self._notice_rarely("silent", f"{self.trouble} Still waiting.")
+                self.notice_rarely("silent", f"{self.trouble} Still waiting.")
 
         timer = loop.call_later(SILENT_SECONDS, check)
         try:
@@ -210,7 +222,8 @@ class Rpc:
         finally:
             timer.cancel()
 
-    def _notice_rarely(self, subject: str, words: str) -> None:
+    def notice_rarely(self, subject: str, words: str) -> None:
+        """Tell the user, unless that was done on this subject in the last ten minutes."""
         now = asyncio.get_running_loop().time()
         if now - self._noticed_at.get(subject, -math.inf) > NOTICE_EVERY_SECONDS:
             self._noticed_at[subject] = now

@@ -18,7 +18,7 @@ from amessage.chain.cluster import Cluster
 from amessage.chain.fate import Absence
 from amessage.chain.limits import Urgency
 from amessage.chain.node import Status
-from amessage.chain.replies import RpcError, Throttled
+from amessage.chain.replies import NoNode, RpcError, Throttled
 from amessage.chain.scheduler import urgency
 from amessage.chain.subscriptions import Announcement, Subscriptions, transactions_of
 from amessage.engine import outcomes
@@ -156,6 +156,8 @@ class Outbox:
 
     def _bear_with(self, error: NodeError, step: Step) -> None:
         self._trouble = error
+        if isinstance(error, NoNode):
+            self._node.notice_rarely("down", f"{error.description} The send waits for it to come back.")
         if isinstance(error, NodeRefused) and _now() - self._refused_since.setdefault(step, _now()) >= REFUSED_SECONDS:
             raise error
 

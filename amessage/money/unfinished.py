@@ -28,6 +28,9 @@ async def cancel(session: Session, id: str) -> Entry:
     await orders.reconcile(session, entry.seq)
     await link.outbox(session.identity).look_up([entry.seq])
     if not link.journal.stop(entry.seq, "cancelled"):
+        if link.journal.entries([entry.seq])[0].state == "unknown":
+            description = f"{id} cannot be cancelled: this node has pruned the slots that would show whether it landed."
+            raise AMessageError("cannot_cancel", description, "Use --url with a node that has more history.")
         description = f"{id} cannot be cancelled: its last transaction has landed, or still may."
         raise AMessageError("cannot_cancel", description, "Look at `amessage outbox` again in two minutes.")
     return link.journal.entries([entry.seq])[0]
@@ -35,6 +38,7 @@ async def cancel(session: Session, id: str) -> Entry:
 
 async def _entry(session: Session, id: str) -> Entry:
     journal = (await session.link()).journal
-    if (seq := journal.find(session.address, id)) is None:
+    seq = journal.find(session.address, id) or journal.find_by_key(session.address, id)
+    if seq is None:
         raise AMessageError("not_found", f"{quoted(id)} is not in the outbox.", "See `amessage outbox`.")
     return journal.entries([seq])[0]

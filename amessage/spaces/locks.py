@@ -13,7 +13,7 @@ from amessage.chain.limits import Urgency
 from amessage.chain.scheduler import urgency
 from amessage.chain.subscriptions import Announcement
 from amessage.engine.lookout import Lookout
-from amessage.engine.supervisor import alongside
+from amessage.engine.supervisor import alongside, unhurried
 from amessage.errors import AMessageError, NodeError, OutcomeUnknown
 from amessage.protocol.amounts import Duration, seconds
 from amessage.protocol.canonical import Json
@@ -24,6 +24,8 @@ from amessage.store.home import quoted
 DEFAULT_LEASE_SECONDS = 300
 HOLDING_LEASE_SECONDS = 30  # Shorter, since it is renewed: the lock of a crashed holder is free sooner.
 LONG_AGO = 1
+MOST_TRIES, RENEWAL_GRACE_SECONDS = 3, 10
+_LEASE_ENDED = "not_holder", "lock_lost"
 
 
 class _Hold(Record):
@@ -137,8 +139,22 @@ class AsyncLocks:
         wait: Duration | None = None,
     ) -> AsyncIterator[Lock]:
         """Wait for the lock, and keep it for as long as the block runs."""
-        async with self.keeping(await self.acquire(name, agent=agent, lease=lease, wait=wait), lease) as lock:
+        async with self.keeping(await self._acquire_with_time_left(name, agent, lease, wait), lease) as lock:
             yield lock
+
+    async def _acquire_with_time_left(
+        self, name: str, agent: str | None, lease: Duration, wait: Duration | None
+    ) -> Lock:
+        """On a busy node, taking a lock can use up most of its lease. No work may begin on what is left."""
+        for _ in range(MOST_TRIES):
+            try:
+                lock = await self.acquire(name, agent=agent, lease=lease, wait=wait)
+                is_fresh = lock.seconds_left >= lease_seconds(lease) // 2
+                return lock if is_fresh else await self.renew(lock, lease=lease)
+            except AMessageError as error:
+                if error.code not in _LEASE_ENDED:
+                    raise
+        raise _lost(name)
 
     @asynccontextmanager
     async def keeping(self, lock: Lock, lease: Duration) -> AsyncIterator[Lock]:
@@ -155,16 +171,19 @@ class AsyncLocks:
             raise
         finally:
             if not limit.expired():
-                await self._let_go(lock)
+                await self._let_go(lock, limit.when() or 0)
 
-    async def _let_go(self, lock: Lock) -> None:
-        """The work is done, so a node that is down only means that the lease runs out by itself."""
+    async def _let_go(self, lock: Lock, held_until: float) -> None:
+        """The work is done, so a node that is down or slow only means that the lease runs out by itself."""
         try:
             await self.release(lock)
         except (NodeError, OutcomeUnknown) as error:
             self._cells.session.notice(f"The lock {quoted(lock.name)} stays until its lease ends. {error.description}")
         except AMessageError as error:
-            raise _lost(lock.name) if error.code == "not_holder" else error from None
+            if error.code not in _LEASE_ENDED:
+                raise
+            if asyncio.get_running_loop().time() < held_until - 1:  # So it did not just run out: it was taken away.
+                raise _lost(lock.name) from None
 
     async def _renew_forever(self, lock: Lock, lease: Duration, limit: asyncio.Timeout) -> None:
         loop, pause_seconds = asyncio.get_running_loop(), min(lock.seconds_left, seconds(lease)) / 3
@@ -173,7 +192,8 @@ class AsyncLocks:
                 await asyncio.sleep(pause_seconds)
                 asked_at, pause_seconds = loop.time(), min(pause_seconds, 1)
                 with suppress(NodeError, OutcomeUnknown):
-                    lock = await self.renew(lock, lease=lease)
+                    # One that is cut short would be left in the outbox.
+                    lock = await unhurried(self.renew(lock, lease=lease), RENEWAL_GRACE_SECONDS)
                     limit.reschedule(min(asked_at + lease_seconds(lease), loop.time() + (lock.seconds_left or 1)))
                     pause_seconds = asked_at + seconds(lease) / 3 - loop.time()
         limit.reschedule(0)

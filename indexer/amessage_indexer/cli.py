@@ -12,7 +12,7 @@ from typer import Argument, Option
 from amessage.cli.base import App, Invocation
 from amessage.cli.inputs import Offline
 from amessage.cli.render import facts
-from amessage.errors import AMessageError
+from amessage.errors import AMessageError, UsageError
 
 Watch = Annotated[list[str] | None, Option(metavar="ADDRESS", help="Another address to follow. May be repeated.")]
 Addresses = Annotated[list[str] | None, Argument(metavar="ADDRESS")]
@@ -97,6 +97,9 @@ def _show_watched(call: Invocation, watched: list[str]) -> None:
 @app.action(example="indexer unit > ~/.config/systemd/user/amessage-indexer.service")
 def unit(call: Invocation) -> None:
     """Print a systemd unit that runs the indexer from this installation, on this home."""
+    if call.url:  # It may hold an API key, and a unit's file is not private.
+        resolution = "Set it with `amessage config set url URL`, and run this without --url."
+        raise UsageError("usage", "The unit takes its node from the home's settings.", resolution)
     text = Path(__file__).with_name("amessage-indexer.service").read_text()
     for mark, words in ("@PYTHON@", sys.executable), ("@HOME@", f"AMESSAGE_HOME={call.home().path}"):
         text = text.replace(mark, json.dumps(words, ensure_ascii=False).replace("%", "%%"))

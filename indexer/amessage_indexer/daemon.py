@@ -4,7 +4,7 @@ import asyncio
 import json
 import time
 from collections.abc import Callable, Coroutine, Iterator, Sequence
-from contextlib import aclosing, contextmanager, suppress
+from contextlib import AbstractContextManager, aclosing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
@@ -100,10 +100,20 @@ class Daemon:
         while sending := self._after_pass(running=False):
             await asyncio.gather(*sending)
 
+    def alone_on_last_cluster(self) -> AbstractContextManager[None]:
+        """For the time before the node answers, so that a daemon which waits for it counts as running."""
+        try:
+            return self.alone()
+        except AMessageError:  # This home has never reached the node.
+            return nullcontext()
+
+    def alone(self) -> AbstractContextManager[None]:
+        """Keeps other daemons off this cluster's store."""
+        return self._holding(self.session.home.cluster_folder(self.session.last_store()) / LOCK_NAME)
+
     @contextmanager
-    def alone(self) -> Iterator[None]:
-        """Call it once started. `indexer status` tries the lock for a moment, hence the wait."""
-        with exclusive(self.link.index.path.with_name(LOCK_NAME), wait_seconds=0.5) as is_alone:
+    def _holding(self, lock: Path) -> Iterator[None]:
+        with exclusive(lock, wait_seconds=0.5) as is_alone:  # `indexer status` tries it for a moment.
             if not is_alone:
                 description = f"An indexer is already running on {self.session.home.path} for this cluster."
                 resolution = "Give it more addresses with `amessage indexer watch`, or stop it first."

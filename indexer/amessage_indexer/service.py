@@ -32,7 +32,8 @@ async def serve(
     daemon: Daemon, port: int | None, announce: Callable[[str], None], config: Path | None, load: Callable[[], Settings]
 ) -> None:
     """Until it is cancelled."""
-    await patiently(daemon.start, daemon.session.notice)
+    with daemon.alone_on_last_cluster():
+        await patiently(daemon.start, daemon.session.notice)
     async with AsyncExitStack() as stack:
         if config:
             await stack.enter_async_context(alongside(_reload(daemon, config, load)))

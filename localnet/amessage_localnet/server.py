@@ -110,7 +110,10 @@ class Server:
             raise web.HTTPServiceUnavailable
         subscriber = Subscriber(self._gateway.session(), request.transport, self._one_way_seconds)
         websocket = web.WebSocketResponse(max_msg_size=MAX_BODY_BYTES, compress=False)
-        await websocket.prepare(request)
+        try:
+            await websocket.prepare(request)
+        except ConnectionResetError:  # It gave up waiting for us.
+            raise web.HTTPServiceUnavailable from None
         self._subscribers.add(subscriber)
         writer = asyncio.create_task(subscriber.write_to(websocket))
         try:

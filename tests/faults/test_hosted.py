@@ -18,7 +18,7 @@ from amessage_indexer import maintenance
 from amessage_localnet.launch import running
 from amessage_localnet.node import listen
 from tests.faults.test_reading import LIST, numbers, spaced
-from tests.support import Cli, always, changing, error, lamports, refused, result, texts
+from tests.support import Cli, always, changing, error, lamports, localnet, refused, result, texts
 
 
 def http(status, code, words, retry_after=""):
@@ -68,6 +68,8 @@ REFUSALS = {
     "410": http(410, 410, "The method is disabled"),
     "413": http(413, -32615, "Too large"),
     "a used-up quota": http(429, -32429, "max usage reached"),
+    "a quota with a verdict's number": http(200, -32003, "daily request limit reached - upgrade your account"),
+    "407 from a proxy": Reply(407, b""),
     "429 for good": Reply(429, b""),
     "no such method": http(200, -32601, "Method not found"),
     "a code of its own": http(200, -32001, "Must be authenticated"),
@@ -101,6 +103,7 @@ async def test_the_second_url_is_used_whatever_form_a_refusal_takes(
         Reply(429, b"<p>Monthly capacity limit exceeded</p>"),
         http(429, 429, "Come back tomorrow", "86400"),
         Reply(402, b"Out of credits"),
+        http(200, -32003, "daily request limit reached"),
     ],
 )
 async def test_a_used_up_quota_is_reported_at_once_in_the_nodes_words(spoiled_sender, spoiler, answer):
@@ -244,6 +247,17 @@ def test_a_node_that_is_down_at_the_start_or_hangs_is_waited_out_in_a_few_lines(
                 lines.append(process.stderr.readline())
             chain.send_signal(signal.SIGCONT)
         assert len(lines) < 8 and process.poll() is None
+
+
+def test_a_daemon_that_waits_for_its_node_counts_as_running(tmp_path):
+    with localnet(tmp_path / "node") as url:
+        user = Cli(tmp_path / "user", url)
+        user("keys", "new", "me")
+        user("inbox")
+    with user.background("indexer", "run") as daemon:
+        assert "Waiting for it" in daemon.stderr.readline()
+        assert user("indexer", "status")["running"]
+        assert user.error("indexer", "run")["code"] == "already_running"
 
 
 async def test_a_websocket_at_another_url_is_used(connect, node_url, cli):

@@ -13,7 +13,7 @@ from amessage.money import gate
 from amessage_localnet.faults.profiles import Fault
 from tests.simulation.test_stories import in_a_world
 from tests.simulation.test_thrift import seconds_until_stored
-from tests.support import error, follow_forever, quiet_daemon, result
+from tests.support import error, follow_forever, quiet_daemon, refused, result
 
 SEND = "sendTransaction"
 TAKEN_AND_LOST = Reply(200, json.dumps(result("1")).encode())
@@ -132,3 +132,37 @@ async def test_an_idle_daemon_keeps_ahead_of_a_node_that_prunes_within_a_minute(
     async with alongside(follow_forever(bob)):
         await asyncio.sleep(400)
     assert (await bob.link()).index.backlog().gaps == []
+
+
+def without_its_depth(world):
+    """The node withholds `getFirstAvailableBlock`, as a free plan may."""
+    withheld = Reply(200, json.dumps(error(-32601, "Method not found")).encode())
+    intercept(world, "getFirstAvailableBlock", lambda params: withheld)
+
+
+async def left_unknown_for_five_minutes(world, alice):
+    answer = world.gateway.answer
+    intercept(world, SEND, lambda params: TAKEN_AND_LOST)
+    alice.send_timeout_seconds = 3
+    with refused("outcome_unknown"):
+        await alice.send("bob", "Once", pay="0.01", id="invoice")
+    world.gateway.answer = answer
+    without_its_depth(world)
+    await asyncio.sleep(300)
+
+
+@in_a_world()
+async def test_an_old_send_is_finished_on_a_node_that_does_not_tell_its_depth(world, alice, bob):
+    await left_unknown_for_five_minutes(world, alice)
+    assert (await alice.resume("invoice")).state == "sent"
+    assert [message.paid_lamports for message in await bob.inbox()] == [10**7]
+
+
+@in_a_world(Fault.PRUNE)
+async def test_an_old_send_stays_unknown_if_such_a_node_has_pruned_it(world, alice, bob):
+    await left_unknown_for_five_minutes(world, alice)
+    with refused("outcome_unknown"):
+        await alice.resume("invoice")
+    with refused("cannot_cancel") as caught:
+        await alice.cancel("invoice")
+    assert "pruned" in caught.value.description

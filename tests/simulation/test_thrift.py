@@ -145,3 +145,23 @@ def test_a_lock_is_kept_while_nine_wait_for_it_on_a_hosted_node(host):
         await asyncio.wait(waiting)
 
     in_a_world()(story)()
+
+
+@pytest.mark.parametrize("host", HOSTS)
+def test_short_leases_go_round_on_a_hosted_node_and_leave_nothing_in_the_outbox(host):
+    async def story(world, alice, bob):
+        world.troubled, alice.send_timeout_seconds = False, 120
+        space, inside = await alice.new_space("team"), []
+        doorman, answer = Doorman(HOSTS[host], world.loop.time), world.gateway.answer
+        world.gateway._doorman, world.gateway.answer = doorman, lambda body, caller: answer(body, "one machine")
+
+        async def take_a_turn(number):
+            async with space.locks.holding("door", agent=f"w{number}", lease=12):
+                inside.append(number)
+                await asyncio.sleep(3.5 + number / 4)  # Some end in the middle of a renewal.
+                assert inside.pop() == number and not inside
+
+        await asyncio.gather(*map(take_a_turn, range(8)))
+        assert (await alice.link()).journal.unfinished(alice.address) == []
+
+    in_a_world()(story)()

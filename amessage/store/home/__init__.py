@@ -124,6 +124,8 @@ def checked_name(name: str) -> str:
 
 def quoted(text: str) -> str:
     """Anything longer than an address may be a secret key, pasted in the wrong place."""
+    if "://" in text:
+        return "A URL"  # It may hold an API key.
     return f"'{one_line(text, 60)}'" if len(text) <= 60 else f"A text of {len(text)} characters"
 
 

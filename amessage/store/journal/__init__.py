@@ -214,6 +214,12 @@ class Journal(Database):
         seq: int | None = self.value("SELECT max(seq) FROM orders WHERE signer = ? AND id = ?", [signer, order_id])
         return seq
 
+    def find_by_key(self, signer: str, key: str) -> int | None:
+        """The latest message or transfer that was given this id by its sender."""
+        query = "SELECT max(seq) FROM orders WHERE signer = :signer AND key IN (:key, 'transfer:' || :key)"
+        seq: int | None = self.value(query, {"signer": signer, "key": key})
+        return seq
+
     def unfinished(self, signer: str) -> list[int]:
         query = "SELECT seq FROM orders WHERE signer = ? AND state IN ('pending', 'unknown', 'failed') ORDER BY seq"
         return [row[0] for row in self.rows(query, [signer])]
