@@ -27,31 +27,19 @@ class Prover:
         self._is_usable = _has_second_core() and _is_plain_python()
         self._is_busy = False
 
-    async def begin(self, request: Request) -> None:
-        """Hand over a batch. Call `collect` before the next."""
-        if not self._is_usable:
-            return
-        try:
-            self._process = self._process or await _start()
-            assert self._process.stdin is not None
-            data = codec.dump(request)
-            self._process.stdin.write(LENGTH.pack(len(data)) + data)
-            await asyncio.wait_for(self._process.stdin.drain(), PATIENCE_SECONDS)
-            self._is_busy = True
-        except (OSError, TimeoutError):
-            self._is_usable = False
-
-    async def collect(self) -> dict[str, Proof]:
-        """The last batch's proofs, by signature."""
-        if not self._is_busy:
+    async def exchange(self, request: Request | None) -> dict[str, Proof]:
+        """Hand over the next batch, and get the last one's proofs by signature."""
+        if not self._is_usable or not (request or self._is_busy):
             return {}
-        self._is_busy = False
-        assert self._process is not None and self._process.stdout is not None
         try:
             async with asyncio.timeout(PATIENCE_SECONDS):
-                [length] = LENGTH.unpack(await self._process.stdout.readexactly(LENGTH.size))
-                return codec.load(await self._process.stdout.readexactly(length), dict[str, Proof])
-        except (asyncio.IncompleteReadError, TimeoutError, ValueError):
+                process = self._process = self._process or await _start()
+                reply = await _receive(process) if self._is_busy else None
+                self._is_busy = request is not None
+                if request:  # First, so that it works while the reply is decoded.
+                    await _send(process, codec.dump(request))
+            return codec.load(reply, dict[str, Proof]) if reply else {}
+        except (OSError, asyncio.IncompleteReadError, TimeoutError, ValueError):
             self._is_usable = False
             return {}
 
@@ -75,6 +63,18 @@ async def _start() -> asyncio.subprocess.Process:
     assert process.stdin is not None
     process.stdin.transport.set_write_buffer_limits(0)  # Nothing is flushed while the caller writes to the index.
     return process
+
+
+async def _send(process: asyncio.subprocess.Process, data: bytes) -> None:
+    assert process.stdin is not None
+    process.stdin.write(LENGTH.pack(len(data)) + data)
+    await process.stdin.drain()
+
+
+async def _receive(process: asyncio.subprocess.Process) -> bytes:
+    assert process.stdout is not None
+    [length] = LENGTH.unpack(await process.stdout.readexactly(LENGTH.size))
+    return await process.stdout.readexactly(length)
 
 
 def _has_second_core() -> bool:

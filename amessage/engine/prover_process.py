@@ -1,5 +1,6 @@
 """The process behind a `Prover`. It reads batches of rows and writes their proofs, until its input ends."""
 
+import gc
 import struct
 import sys
 from contextlib import suppress
@@ -43,6 +44,7 @@ def proofs_for(request: Request) -> dict[str, msgspec.Raw]:
 
 
 def main() -> None:
+    gc.disable()  # Proofs hold no cycles, and this process ends with the catch-up.
     requests, replies = sys.stdin.buffer, sys.stdout.buffer
     while header := requests.read(LENGTH.size):
         [length] = LENGTH.unpack(header)

@@ -35,7 +35,7 @@ Addresses = Mapping[str, int]
 """Addresses to read, each with the first slot that is wanted."""
 
 BATCH_ROWS = 1000
-PROVER_ROWS, LEAST_PROVER_ROWS = 850, 500
+PROVER_ROWS, LEAST_PROVER_ROWS = 750, 500
 """How many of a batch go to the second core. Fewer than the least are not worth starting it for."""
 MAX_FETCHES = 16
 STALL_SECONDS = 2
@@ -185,8 +185,7 @@ class Reader:
                 rows, next_rows = listed[:BATCH_ROWS], listed[BATCH_ROWS:]
                 fee_lamports = await self._signature_fee()
                 self._load_settings()
-                proven = await prover.collect()
-                await self._prove_ahead(prover, next_rows, fee_lamports)
+                proven = await prover.exchange(self._share_for_prover(next_rows, fee_lamports))
                 proofs = [
                     proven.get(row["signature"]) or prove(row["signature"], row["memo"], fee_lamports) for row in rows
                 ]
@@ -194,11 +193,12 @@ class Reader:
                 await asyncio.sleep(0)
             await self._verify_programs()
 
-    async def _prove_ahead(self, prover: Prover, rows: Sequence[sqlite3.Row], fee_lamports: int) -> None:
-        """The second core gets most of the next batch. Writing is so much quicker that this one can prove the rest."""
+    def _share_for_prover(self, rows: Sequence[sqlite3.Row], fee_lamports: int) -> Request | None:
+        """Writing is quicker than proving, so this core proves some of each batch too."""
         memos = {row["signature"]: row["memo"] for row in rows[:PROVER_ROWS] if PREFIX.decode() in (row["memo"] or "")}
-        if len(memos) >= LEAST_PROVER_ROWS:
-            await prover.begin(Request(memos, fee_lamports, self._ingest.secrets, bytes(self._genesis)))
+        if len(memos) < LEAST_PROVER_ROWS:
+            return None
+        return Request(memos, fee_lamports, self._ingest.secrets, bytes(self._genesis))
 
     async def _store_proven(self, rows: Sequence[sqlite3.Row], proofs: Sequence[Proof | None]) -> None:
         trusted = await self._verified_among(program for proof in proofs if proof for program in proof.programs)

@@ -2,11 +2,14 @@
 
 import asyncio
 import itertools
+import math
 import statistics
 from base64 import b64encode
 from contextlib import suppress
+from unittest.mock import patch
 
 from amessage import AsyncClient
+from amessage.engine import reader
 from amessage.mail.send import plan_send
 from amessage.protocol import layout
 from amessage_localnet.faults.hosts import Host
@@ -35,6 +38,10 @@ async def measure(stage: Stage) -> None:
         assert (await fresh.link()).index.value("SELECT sum(lamports) FROM money") == count * PRICE_LAMPORTS
         return seconds, (await fresh.link()).node.calls.total()
 
+    async def on_one_core() -> tuple[float, int]:
+        with patch.object(reader, "LEAST_PROVER_ROWS", math.inf):
+            return await ours()
+
     def crawler(url: str = stage.url) -> Crawler:
         made = Crawler(url, bob.identity.key, link.genesis, stage.folder / f"crawler{next(numbers)}.db")
         stage.cleanup.callback(made.database.close)
@@ -50,6 +57,7 @@ async def measure(stage: Stage) -> None:
         "baseline: solana-py, 16 getTransaction at a time": lambda: theirs("one_by_one"),
         "baseline: raw batches of 100, 4 at a time": lambda: theirs("in_batches"),
         "floor: the listing, signatures and decryption alone": lambda: theirs("bare", link.node),
+        "ours again, with no second process to verify in": on_one_core,
     }
     runs: dict[str, list[tuple[float, int]]] = {label: [] for label in ways}
     for turn, (label, way) in itertools.product(range(RUNS), ways.items()):

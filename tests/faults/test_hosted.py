@@ -111,7 +111,7 @@ async def test_a_used_up_quota_is_reported_at_once_in_the_nodes_words(spoiled_se
     spoiler.rules["getMultipleAccounts"], spoiler.calls["getMultipleAccounts"] = always(answer), 0
     with refused("node_refused") as caught:
         await alice.balance()
-    assert any(words in caught.value.description for words in ("max usage", "Monthly", "tomorrow", "credits"))
+    assert any(words in caught.value.description for words in ("max usage", "Monthly", "tomorrow", "credits", "daily"))
     assert spoiler.calls["getMultipleAccounts"] == 1
 
 

@@ -21,14 +21,14 @@ def collected(monkeypatch):
     """Makes batches small, and gathers the proofs that the second process gives."""
     monkeypatch.setattr(reader, "BATCH_ROWS", 2)
     monkeypatch.setattr(reader, "LEAST_PROVER_ROWS", 1)
-    proofs, collect = [], Prover.collect
+    proofs, exchange = [], Prover.exchange
 
-    async def counting(self):
-        batch = await collect(self)
+    async def counting(self, request):
+        batch = await exchange(self, request)
         proofs.extend(batch.values())
         return batch
 
-    monkeypatch.setattr(Prover, "collect", counting)
+    monkeypatch.setattr(Prover, "exchange", counting)
     return proofs
 
 
@@ -82,13 +82,14 @@ async def test_it_stores_what_one_core_does(read_afresh, collected, monkeypatch,
 
 @pytest.mark.parametrize("mishap", [psutil.Process.kill, psutil.Process.suspend])
 async def test_nothing_is_lost_with_the_second_process(read_afresh, collected, monkeypatch, mishap):
-    undisturbed, begin, met = await read_afresh("undisturbed"), Prover.begin, []
+    undisturbed, exchange, met = await read_afresh("undisturbed"), Prover.exchange, []
 
     async def disturbing(self, request):
-        await begin(self, request)
+        proofs = await exchange(self, request)
         met.extend(map(mishap, provers()))
+        return proofs
 
-    monkeypatch.setattr(Prover, "begin", disturbing)
+    monkeypatch.setattr(Prover, "exchange", disturbing)
     monkeypatch.setattr(prover, "PATIENCE_SECONDS", 0.5)
     assert await read_afresh("disturbed") == undisturbed
     assert met and not provers()

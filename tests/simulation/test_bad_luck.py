@@ -8,7 +8,9 @@ from solders.keypair import Keypair
 
 from amessage.chain.transport import Reply
 from amessage.engine.supervisor import alongside
+from amessage.mail.post import post
 from amessage.mail.reply import plan_reply
+from amessage.mail.send import plan_send
 from amessage.money import gate
 from amessage_localnet.faults.profiles import Fault
 from tests.simulation.test_stories import in_a_world
@@ -56,10 +58,8 @@ async def test_lost_transactions_do_not_use_up_a_slow_nodes_every_send(world, al
 @in_a_world()
 async def test_what_is_short_of_time_shares_no_transaction_with_what_is_not(world, alice, bob):
     intercept(world, SEND, lambda params: None)
-    await alice.verify_program()
-    asked = await asyncio.gather(
-        *(alice.send("bob", "Work", max_price="0.01", deadline=each) for each in (20, 900, 901))
-    )
+    planned = [await plan_send(alice, "bob", "Work", max_price="0.01", deadline=each) for each in (20, 900, 901)]
+    asked = await asyncio.gather(*(post(alice, order) for order in planned))
     assert asked[0].transactions != asked[1].transactions == asked[2].transactions
     orders = [
         await plan_reply(bob, asked[0].id, reject=True),
