@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from enum import Enum
 from typing import Any, Protocol
 
+from solders.transaction import VersionedTransaction
+
 from amessage.chain.endpoints import Endpoint
 from amessage.chain.node import STATUSES_PER_CALL, Node, Status
 from amessage.chain.replies import PREFLIGHT_FAILED, RpcError
@@ -13,6 +15,7 @@ from amessage.protocol.text import one_line
 INVALID_TRANSACTION = {-32602, -32003, -32013, -32015}
 REMEMBERED_SLOTS = 290
 """Whatever its history, a node keeps the statuses of its last 300 blocks, or it could run a transaction twice."""
+WITNESS_PAGE_ROWS, MOST_WITNESS_PAGES = 1000, 20
 # The first may mean success, and the second only that the node is behind.
 _NOT_A_VERDICT = ("AlreadyProcessed", "already been processed", "BlockhashNotFound", "Blockhash not found")
 
@@ -21,6 +24,7 @@ class Signed(Protocol):
     signature: str
     last_valid_height: int
     signed_slot: int
+    raw: bytes
 
 
 class Absence(Enum):
@@ -70,24 +74,42 @@ async def after_expiry(node: Node, attempts: Sequence[Signed], patient: bool) ->
         endpoint = node.endpoint
         searched = await node.search_history(endpoint, [attempt.signature for attempt in page])
         first_slot = await node.first_available_slot(endpoint)
+        tells_its_depth = first_slot is not None
         if first_slot is None:
-            first_slot = await _proven_depth(node, endpoint, page, searched.context.slot)
+            first_slot = searched.context.slot - REMEMBERED_SLOTS
         for attempt, status in zip(page, searched.value, strict=True):
             if status is not None:
                 fates[attempt.signature] = status
-            elif searched.context.slot >= finalized.absolute_slot:  # A node that is behind proves nothing.
-                reaches_back = first_slot <= attempt.signed_slot
-                fates[attempt.signature] = Absence.EXPIRED if reaches_back else Absence.UNKNOWABLE
+            elif searched.context.slot < finalized.absolute_slot:
+                continue  # A node that is behind proves nothing.
+            elif first_slot <= attempt.signed_slot:
+                fates[attempt.signature] = Absence.EXPIRED
+            elif tells_its_depth:
+                fates[attempt.signature] = Absence.UNKNOWABLE
+            else:
+                fates[attempt.signature] = await _beside_a_witness(node, endpoint, attempt, finalized.absolute_slot)
     return fates
 
 
-async def _proven_depth(node: Node, endpoint: Endpoint, attempts: Sequence[Signed], tip_slot: int) -> int:
-    """For a node that does not say where its history begins: a slot from which it shows that it has all of it.
+async def _beside_a_witness(node: Node, endpoint: Endpoint, attempt: Signed, finalized_slot: int) -> Status | Absence:
+    """For a node that does not say where its history begins.
 
-    A node gives a block's time only while it has that block.
+    The witness is the signer's last transaction before this one was signed. A search that finds it reaches far enough.
     """
-    remembered_slot = tip_slot - REMEMBERED_SLOTS
-    for slot in sorted({attempt.signed_slot for attempt in attempts}):
-        if slot < remembered_slot and await node.has_block(endpoint, max(slot, 1)):  # Every node knows slot 0.
-            return slot
-    return remembered_slot
+    signer = str(VersionedTransaction.from_bytes(attempt.raw).message.account_keys[0])
+    before = witness = None
+    for _ in range(MOST_WITNESS_PAGES):
+        rows = await node.rows(signer, WITNESS_PAGE_ROWS, before)
+        for row in rows:
+            if row.signature == attempt.signature:
+                return Status(row.slot, row.err, "confirmed")
+        witness = next((row.signature for row in rows if row.slot <= attempt.signed_slot), None)
+        if witness or not rows:
+            break
+        before = rows[-1].signature
+    if witness is None:
+        return Absence.UNKNOWABLE
+    searched = await node.search_history(endpoint, [attempt.signature, witness])
+    status, witness_status = searched.value
+    is_proven = witness_status is not None and searched.context.slot >= finalized_slot
+    return status or (Absence.EXPIRED if is_proven else Absence.UNKNOWABLE)

@@ -275,12 +275,6 @@ class Node(Rpc):
         """Where the history of any node, or of this one, begins. None if it does not tell."""
         return await self._if_served(int, "getFirstAvailableBlock", endpoint=endpoint)
 
-    async def has_block(self, endpoint: Endpoint, slot: int) -> bool:
-        try:
-            return await self.call_at(endpoint, int | None, "getBlockTime", slot) is not None  # type: ignore[arg-type]
-        except RpcError:
-            return False
-
     async def _if_served(
         self, shape: type[T], method: str, *params: object, endpoint: Endpoint | None = None
     ) -> T | None:

@@ -17,6 +17,7 @@ from amessage.store import codec
 
 PATIENCE_SECONDS = 20
 """A batch takes well under a second."""
+_ROOT = str(Path(__file__).parents[2])
 
 
 class Prover:
@@ -55,7 +56,7 @@ async def _start() -> asyncio.subprocess.Process:
     process = await asyncio.create_subprocess_exec(
         sys.executable,
         *("-P", "-m", prover_process.__name__),
-        env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, [_ROOT, *sys.path[1:]]))},
         stdin=asyncio.subprocess.PIPE,
         stdout=asyncio.subprocess.PIPE,
         stderr=asyncio.subprocess.DEVNULL,

@@ -125,8 +125,8 @@ def refuse_second_payment(link: Link, order: Order, is_same: Callable[[str, byte
                     "may_be_paid",
                     f"The same payment was sent through another URL, as {earlier['id']}, and its outcome is unknown. "
                     "Nothing was sent.",
-                    f"Finish it with `amessage outbox resume {earlier['id']} --url THAT,THIS`. "
-                    "If that node was a fork, add --again.",
+                    "If that node was a fork, add --again. "
+                    f"If it was a real one, finish it with `amessage outbox resume {earlier['id']} --url THAT,THIS`.",
                 )
 
 

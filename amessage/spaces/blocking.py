@@ -68,7 +68,7 @@ class Locks(Blocking[AsyncLocks]):
         wait: Duration | None = None,
     ) -> Iterator[Lock]:
         """Wait for the lock, and keep it while the block runs. Nothing stops a thread, so a loss is raised after."""
-        lock, done = self.acquire(name, agent=agent, lease=lease, wait=wait), asyncio.Event()
+        lock, done = self.run(self.asynchronous.acquire_with_time_left(name, agent, lease, wait)), asyncio.Event()
 
         async def keep() -> None:
             async with self.asynchronous.keeping(lock, lease):

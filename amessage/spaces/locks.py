@@ -139,10 +139,10 @@ class AsyncLocks:
         wait: Duration | None = None,
     ) -> AsyncIterator[Lock]:
         """Wait for the lock, and keep it for as long as the block runs."""
-        async with self.keeping(await self._acquire_with_time_left(name, agent, lease, wait), lease) as lock:
+        async with self.keeping(await self.acquire_with_time_left(name, agent, lease, wait), lease) as lock:
             yield lock
 
-    async def _acquire_with_time_left(
+    async def acquire_with_time_left(
         self, name: str, agent: str | None, lease: Duration, wait: Duration | None
     ) -> Lock:
         """On a busy node, taking a lock can use up most of its lease. No work may begin on what is left."""
@@ -159,19 +159,26 @@ class AsyncLocks:
     @asynccontextmanager
     async def keeping(self, lock: Lock, lease: Duration) -> AsyncIterator[Lock]:
         """Renew it meanwhile, and release it afterwards. If its lease may end, the block is cancelled first."""
+        has_ended, held_until = asyncio.Event(), 0.0
         try:
             async with (
                 asyncio.timeout(lock.seconds_left or 1) as limit,
-                alongside(self._renew_forever(lock, lease, limit)),
+                alongside(self._renew_until(has_ended, lock, lease, limit)),
             ):
-                yield lock
+                try:
+                    yield lock
+                finally:  # From here on the lease may end, while a last renewal is waited for.
+                    has_ended.set()
+                    held_until = limit.when() or 0
+                    if not limit.expired():
+                        limit.reschedule(None)
         except TimeoutError:
             if limit.expired():
                 raise _lost(lock.name) from None
             raise
         finally:
             if not limit.expired():
-                await self._let_go(lock, limit.when() or 0)
+                await self._let_go(lock, held_until)
 
     async def _let_go(self, lock: Lock, held_until: float) -> None:
         """The work is done, so a node that is down or slow only means that the lease runs out by itself."""
@@ -184,8 +191,9 @@ class AsyncLocks:
                 raise
             if asyncio.get_running_loop().time() < held_until - 1:  # So it did not just run out: it was taken away.
                 raise _lost(lock.name) from None
+            self._cells.session.notice(f"The lease on {quoted(lock.name)} ended after the work, before its release.")
 
-    async def _renew_forever(self, lock: Lock, lease: Duration, limit: asyncio.Timeout) -> None:
+    async def _renew_until(self, has_ended: asyncio.Event, lock: Lock, lease: Duration, limit: asyncio.Timeout) -> None:
         loop, pause_seconds = asyncio.get_running_loop(), min(lock.seconds_left, seconds(lease)) / 3
         with suppress(AMessageError):
             while True:
@@ -194,9 +202,12 @@ class AsyncLocks:
                 with suppress(NodeError, OutcomeUnknown):
                     # One that is cut short would be left in the outbox.
                     lock = await unhurried(self.renew(lock, lease=lease), RENEWAL_GRACE_SECONDS)
+                    if has_ended.is_set():
+                        return
                     limit.reschedule(min(asked_at + lease_seconds(lease), loop.time() + (lock.seconds_left or 1)))
                     pause_seconds = asked_at + seconds(lease) / 3 - loop.time()
-        limit.reschedule(0)
+        if not has_ended.is_set():
+            limit.reschedule(0)
 
     async def _find(self, name: str) -> Found[_Hold] | None:
         return await self._cells.get(_Hold, checked(name, "a lock's name", LONG_NAME_BYTES))

@@ -166,3 +166,28 @@ async def test_an_old_send_stays_unknown_if_such_a_node_has_pruned_it(world, ali
     with refused("cannot_cancel") as caught:
         await alice.cancel("invoice")
     assert "pruned" in caught.value.description
+
+
+@in_a_world()
+async def test_an_old_send_that_landed_is_not_repeated_on_a_node_that_finds_no_old_status(world, alice, bob):
+    def no_status(params):
+        found = {"context": {"slot": 2**40}, "value": [None] * len(params[0])}
+        return Reply(200, json.dumps(result(found)).encode())
+
+    intercept(world, "getSignatureStatuses", no_status)
+    alice.send_timeout_seconds = 3
+    with refused("outcome_unknown"):
+        await alice.transfer("bob", "0.01", id="rent")
+    without_its_depth(world)
+    before = await bob.balance()
+    await asyncio.sleep(300)
+    assert (await alice.resume("rent")).state == "sent" and await bob.balance() == before
+
+
+@in_a_world()
+async def test_work_that_ends_within_its_lease_is_not_failed_by_a_renewal_that_is_stuck(world, alice, bob):
+    space, is_stuck = await alice.new_space("team"), False
+    intercept(world, SEND, lambda params: is_stuck and TAKEN_AND_LOST)
+    async with space.locks.holding("door", lease=30):
+        is_stuck = True
+        await asyncio.sleep(23)
