@@ -11,8 +11,10 @@ if TYPE_CHECKING:
     from amessage.protocol.amounts import Sol
     from amessage.protocol.attachments import Attachment
     from amessage.protocol.deals import Deal
+    from amessage.protocol.feed import Restart
     from amessage.provider.agent import Agent
-    from amessage.provider.service import Job, Quote, Refusal, Result
+    from amessage.provider.job import Job, Quote, Result
+    from amessage.provider.refusals import Refusal
     from amessage.spaces.blocking import Space
     from amessage.spaces.locks import Lock
     from amessage.spaces.notes import Note
@@ -41,6 +43,7 @@ __all__ = [
     "OutcomeUnknown",
     "Quote",
     "Refusal",
+    "Restart",
     "Result",
     "Sol",
     "Space",
@@ -60,7 +63,9 @@ _MODULES = (
     "spaces.locks",
     "spaces.notes",
     "spaces.tasks",
-    "provider.service",
+    "protocol.feed",
+    "provider.refusals",
+    "provider.job",
     "provider.agent",
 )
 

@@ -2,18 +2,53 @@
 
 from collections.abc import Callable, Generator
 from contextlib import suppress
-from typing import Self, Unpack
+from typing import Any, Self, Unpack
 
 from amessage.chain.transport import Transport
 from amessage.client import AsyncClient
 from amessage.engine.filters import Filters
 from amessage.engine.loop_thread import Blocking, LoopThread, blocking
 from amessage.engine.session import LOG
+from amessage.mail.answers import Answer
+from amessage.market.streams import AsyncStream
 from amessage.protocol.amounts import Duration
+from amessage.protocol.canonical import Json
 from amessage.spaces.blocking import Space
 from amessage.store.home import StrPath
 from amessage.store.index.models import Message
 from amessage.store.journal import Entry
+
+
+class Stream:
+    """The pieces of an answer, for a `for` loop. Leaving the loop early cancels the job."""
+
+    def __init__(self, pieces: AsyncStream, loop: LoopThread) -> None:
+        self._pieces, self._loop = pieces, loop
+
+    @property
+    def request(self) -> Message | None:
+        """The request, once it is sent."""
+        return self._pieces.request
+
+    @property
+    def answer(self) -> Answer | None:
+        """The whole answer and its price, once the stream has ended."""
+        return self._pieces.answer
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        try:
+            return self._loop.run(self._pieces.__anext__())
+        except StopAsyncIteration:
+            raise StopIteration from None
+
+    def close(self) -> None:
+        """Cancel the job, unless it has ended."""
+        if not self._loop.is_closed:
+            with suppress(RuntimeError):  # After Ctrl-C it is still being cancelled, which also closes it.
+                self._loop.run(self._pieces.aclose())
 
 
 class Client(Blocking[AsyncClient]):
@@ -69,9 +104,17 @@ class Client(Blocking[AsyncClient]):
                 with suppress(RuntimeError):  # After Ctrl-C it is still being cancelled, which also closes it.
                     self.run(stream.aclose())
 
+    def stream(self, action: str, params: Json | None = None, **options: Any) -> Stream:
+        """Like `call`, but gives the answer's pieces as they come. `options` are those of `call`."""
+        return Stream(self.asynchronous.stream(action, params, **options), self._loop)
+
     def close(self) -> None:
-        """Stop the background work, and close the connection and the stores."""
-        self._loop.close(self.asynchronous.close)
+        """Cancel the calls that were left unfinished, and close the connection and the stores."""
+        try:
+            if not self._loop.is_closed:  # While the tasks that send are still running.
+                self.run(self.asynchronous.open_calls.cancel_all())
+        finally:
+            self._loop.close(self.asynchronous.close)
 
     def space(self, which: str | None = None) -> Space:
         """Open a space by its address, `OWNER/NAME` or `NAME`. By default `AMESSAGE_SPACE`, or the one last used."""
@@ -86,6 +129,12 @@ class Client(Blocking[AsyncClient]):
         return Space(self.run(self.asynchronous.use_space(which)), self._loop)
 
     spaces = blocking(AsyncClient.spaces)
+
+    call = blocking(AsyncClient.call)
+    estimate_call = blocking(AsyncClient.estimate_call)
+    cancel_request = blocking(AsyncClient.cancel_request)
+    status = blocking(AsyncClient.status)
+    remove_key = blocking(AsyncClient.remove_key)
 
     send = blocking(AsyncClient.send)
     reply = blocking(AsyncClient.reply)

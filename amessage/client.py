@@ -1,9 +1,11 @@
 """The asynchronous client. Each method's work is done in the module that its subject belongs to."""
 
 from collections.abc import AsyncGenerator, Sequence
+from functools import cached_property
+from pathlib import Path
 from typing import Any, Unpack
 
-from amessage import doctor
+from amessage import doctor, status
 from amessage.doctor import Finding
 from amessage.engine import programs, sync
 from amessage.engine.carriers import Wire
@@ -12,17 +14,20 @@ from amessage.engine.filters import Filters
 from amessage.engine.programs import Verified
 from amessage.engine.session import Session
 from amessage.errors import AMessageError
-from amessage.mail import answers, dispute, inbox, signing
-from amessage.mail.answers import Answer, OnUpdate, plan_accept
+from amessage.mail import answers, cancel, dispute, inbox, signing
+from amessage.mail.answers import Answer, plan_accept
 from amessage.mail.compose import Files
 from amessage.mail.post import post
 from amessage.mail.reply import plan_reply, plan_return
 from amessage.mail.send import plan_broadcast, plan_send
+from amessage.mail.waiting import OnUpdate
 from amessage.market import auction, directory, vote
 from amessage.market.auction import Award
+from amessage.market.call import Call
 from amessage.market.directory import Service
+from amessage.market.streams import AsyncStream, OpenCalls
 from amessage.market.vote import Tally
-from amessage.money import budget, deals, deployment, expiry, gate, statement, unfinished, wallet
+from amessage.money import budget, deals, deployment, expiry, gate, retiring, statement, unfinished, wallet
 from amessage.money import escrow as deposits
 from amessage.money.budget import Budget
 from amessage.money.deals import Debt
@@ -35,6 +40,7 @@ from amessage.protocol.canonical import Json
 from amessage.protocol.deals import Deal
 from amessage.spaces import opening
 from amessage.spaces.space import AsyncSpace, SpaceInfo
+from amessage.status import Todo
 from amessage.store.home import Who
 from amessage.store.index import Backlog
 from amessage.store.index.models import Escrow, Message, Unallocated
@@ -50,6 +56,79 @@ class AsyncClient(Session):
     def _linked(self, link: Link) -> None:
         if self.auto_settle:
             link.chores.start(expiry.look_after(link, lambda: [self] if self.has_key else []))
+
+    @cached_property
+    def open_calls(self) -> OpenCalls:
+        """Those that `call` and `stream` have begun and not finished."""
+        return OpenCalls(self)
+
+    async def close(self) -> None:
+        """Cancel the calls that were left unfinished, and close the connection and the stores."""
+        try:
+            await self.open_calls.cancel_all()
+        finally:
+            await super().close()
+
+    # Buying
+
+    async def call(
+        self,
+        action: str,
+        params: Json | None = None,
+        *,
+        seller: Who | None = None,
+        max_price: Amount | None = None,
+        files: Files = (),
+        deadline: Duration | None = None,
+        timeout: Duration | None = None,
+        id: str | None = None,
+        again: bool = False,
+        on_update: OnUpdate | None = None,
+    ) -> Answer:
+        """Buy a service, and return its answer. It raises `Declined` if the job fails.
+
+        The parameters and the price are checked against the seller's advert first, and the money goes into escrow.
+
+        seller: If not given, the cheapest contact or local key that sells it, or else one that has answered before.
+        max_price: The most to pay, also for a quote. If not given, the advertised price, unless that has gone up.
+        deadline: How long the seller has, after which the deposit comes back. 10 minutes, or more for a slow service.
+        timeout: How long to wait, if not until the deadline. The job goes on.
+        id: A second call with the same one pays nothing, and gives the same answer.
+        again: As for `send`.
+        on_update: Gets each of the seller's notes on its progress.
+        """
+        stream = self.stream(
+            action,
+            params,
+            seller=seller,
+            max_price=max_price,
+            files=files,
+            deadline=deadline,
+            timeout=timeout,
+            id=id,
+            again=again,
+            on_update=on_update,
+        )
+        async for _ in stream:
+            pass
+        assert stream.answer is not None
+        return stream.answer
+
+    def stream(self, action: str, params: Json | None = None, **options: Any) -> AsyncStream:
+        """Like `call`, but gives the answer's pieces as they come. `options` are those of `call`.
+
+        Each piece comes once and in order. If the seller crashes and then says something else, a `Restart` comes first.
+        """
+        call = Call(self, action, params, **options)
+        return AsyncStream(call, self.open_calls.pieces(call))
+
+    async def estimate_call(self, /, action: str, params: Json | None = None, **options: Any) -> Estimate:
+        """What `call` would deposit with these arguments. It makes every check, and sends nothing."""
+        return await Call(self, action, params, **options).estimate()
+
+    async def cancel_request(self, request: str | Message, *, timeout: Duration = "10s") -> Message:
+        """Ask the seller to stop, and wait this long for it to close the deal. Returns the request as it stands."""
+        return await cancel.cancel_request(self, request, timeout)
 
     # Sending
 
@@ -97,7 +176,7 @@ class AsyncClient(Session):
         reference: The `messageId` that it follows up.
         id: Its `messageId`. A second call with the same one sends nothing, so it is safe to repeat.
         again: Pay even though the same payment, with no `id`, has an unknown outcome.
-        force: Pay even a recipient that looks like a mistake.
+        force: Send even to a recipient that looks like a mistake, or whose advert shows that it will decline.
         """
         order = await plan_send(
             self,
@@ -123,6 +202,7 @@ class AsyncClient(Session):
             id=id,
             again=again,
             force=force,
+            check_adverts=True,
         )
         return await post(self, order)
 
@@ -225,7 +305,7 @@ class AsyncClient(Session):
 
     async def estimate_send(self, /, to: Who | Sequence[Who], text: str | None = None, **options: Any) -> Estimate:
         """What `send` would cost with these arguments. It makes every check, and sends nothing."""
-        return await gate.estimate(self, await plan_send(self, to, text, **options))
+        return await gate.estimate(self, await plan_send(self, to, text, check_adverts=True, **options))
 
     async def estimate_reply(self, /, message: str | Message, text: str | None = None, **options: Any) -> Estimate:
         """What `reply` would cost with these arguments."""
@@ -311,6 +391,10 @@ class AsyncClient(Session):
 
     # Accounts
 
+    async def status(self) -> list[Todo]:
+        """What needs this key's owner, and what is under way, each with its command. It sends nothing."""
+        return await status.status(self)
+
     async def deals(
         self, *, offline: bool = False, genesis: str | None = None, **filters: Unpack[Filters]
     ) -> list[Deal]:
@@ -372,6 +456,13 @@ class AsyncClient(Session):
     async def estimate_transfer(self, /, to: Who, amount: Amount | None = None, **options: Any) -> Estimate:
         """What `transfer` would cost with these arguments."""
         return await gate.estimate(self, await wallet.plan_transfer(self, to, amount, **options))
+
+    async def remove_key(self, name: str, *, force: bool = False) -> Path:
+        """Stop using a local key. Its file is moved aside, and its new path returned.
+
+        force: Also if it holds SOL or has open deals on this cluster, or if the node cannot say.
+        """
+        return await retiring.remove_key(self, name, force)
 
     # Escrows. `which` is an escrow, its address, or a message that opened or moved it.
 

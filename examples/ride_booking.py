@@ -35,6 +35,6 @@ if __name__ == "__main__":
             "taxi", "RIDE", {"pickup": [0, 0], "destination": [3, 4]}, terms="dynamic:distance"
         ).response
         print(f"Quoted {offer.quote.price} SOL.")
-        trip = alice.outcome(alice.accept(offer), on_update=lambda update: print(update.text or "The taxi has it."))
+        trip = alice.outcome(alice.accept(offer), on_update=lambda update: print(update.text))
         print(f"{trip.result} Charged {trip.charged} SOL, and {trip.refunded} SOL came back.")
         alice.reply(trip.response, "Smooth ride.", rating=5)

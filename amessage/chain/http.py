@@ -6,10 +6,11 @@ import os
 import socket
 import ssl
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 from weakref import WeakSet
 
 import httpx2
@@ -30,11 +31,39 @@ POOL = httpx2.Limits(max_connections=32, max_keepalive_connections=32, keepalive
 PING_SECONDS, PONG_SECONDS = 2, 3
 """A ping is not an RPC call, so it is how an idle program learns that its node hangs."""
 
-# httpx2 logs the URL of every request, and a node's may hold an API key.
-_is_calling_a_node = ContextVar("is_calling_a_node", default=False)
-logging.getLogger("httpx2").addFilter(lambda record: not _is_calling_a_node.get())
+_hides_urls = ContextVar("hides_urls", default=False)
+logging.getLogger("httpx2").addFilter(lambda record: not _hides_urls.get())
 
 _certificates = cache(httpx2.create_ssl_context)
+_no_certificates = cache(lambda: ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
+
+
+@contextmanager
+def without_logging_urls() -> Iterator[None]:
+    """httpx2 logs the URL of every request, and ours may hold an API key."""
+    earlier = _hides_urls.set(True)
+    try:
+        yield
+    finally:
+        _hides_urls.reset(earlier)
+
+
+def client_for(endpoint: Endpoint, **settings: Any) -> httpx2.AsyncClient:
+    """One that posts JSON, with the proxies and the certificates that this URL calls for."""
+    try:
+        return httpx2.AsyncClient(
+            headers={"User-Agent": "amessage", "Content-Type": "application/json"},
+            # Loading the certificates takes 30 ms, which a node without TLS is spared.
+            verify=_certificates() if endpoint.is_encrypted else _no_certificates(),
+            trust_env=not endpoint.is_local,  # To a proxy, 127.0.0.1 is its own machine.
+            **settings,
+        )
+    except OSError:
+        raise Unreachable("the certificates cannot be loaded", "Check SSL_CERT_FILE.") from None
+    except ImportError:
+        raise Unreachable("a SOCKS proxy needs another package", "Run `pip install socksio`.") from None
+    except (ValueError, httpx2.InvalidURL):
+        raise Unreachable("the proxy's URL is not one that can be used", CHECK_THE_PROXY) from None
 
 
 class Http:
@@ -49,18 +78,16 @@ class Http:
         return self._opened[endpoint]
 
     async def post(self, endpoint: Endpoint, body: bytes) -> Reply:
-        quiet = _is_calling_a_node.set(True)
         try:
-            async with asyncio.timeout(REPLY_SECONDS):
-                return await self._post(endpoint, body)
+            with without_logging_urls():
+                async with asyncio.timeout(REPLY_SECONDS):
+                    return await self._post(endpoint, body)
         except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError, httpx2.InvalidURL) as error:
             raise _unreachable(endpoint, error) from None
         except (httpx2.TimeoutException, TimeoutError):
             raise Interrupted("it timed out") from None
         except (httpx2.HTTPError, OSError):
             raise Interrupted("the connection broke") from None
-        finally:
-            _is_calling_a_node.reset(quiet)
 
     async def _post(self, endpoint: Endpoint, body: bytes) -> Reply:
         received = bytearray()
@@ -79,10 +106,10 @@ class Http:
     async def socket(
         self, endpoint: Endpoint, outgoing: asyncio.Queue[bytes], receive: Callable[[str], None]
     ) -> NoReturn:
-        quiet = _is_calling_a_node.set(True)
         # A websocket begins as an HTTP request, and it is by that scheme that a proxy is chosen.
         target = Endpoint(endpoint.socket_url.replace("ws", "http", 1))
-        try:
+        # Three libraries take part, each with errors of its own. All mean the same to us.
+        with without_logging_urls(), suppress(Exception):
             opening = self._client(target).websocket(
                 target.url,
                 max_message_size_bytes=MAX_NOTIFICATION_BYTES,
@@ -93,29 +120,11 @@ class Http:
                 group.create_task(_send_all(websocket, outgoing))
                 while True:
                     receive(await websocket.receive_text())
-        except Exception:  # Three libraries take part, each with errors of its own. All mean the same to us.
-            pass
-        finally:
-            _is_calling_a_node.reset(quiet)
         raise Interrupted("the websocket broke")
 
     def _client(self, endpoint: Endpoint) -> httpx2.AsyncClient:
         if endpoint not in self._clients:
-            try:
-                self._clients[endpoint] = httpx2.AsyncClient(
-                    headers={"User-Agent": "amessage", "Content-Type": "application/json"},
-                    # Loading the certificates takes 30 ms, which a node without TLS is spared.
-                    verify=_certificates() if endpoint.is_encrypted else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
-                    trust_env=not endpoint.is_local,  # To a proxy, 127.0.0.1 is its own machine.
-                    timeout=TIMEOUTS,
-                    limits=POOL,
-                )
-            except OSError:
-                raise Unreachable("the certificates cannot be loaded", "Check SSL_CERT_FILE.") from None
-            except ImportError:
-                raise Unreachable("a SOCKS proxy needs another package", "Run `pip install socksio`.") from None
-            except (ValueError, httpx2.InvalidURL):
-                raise Unreachable("the proxy's URL is not one that can be used", CHECK_THE_PROXY) from None
+            self._clients[endpoint] = client_for(endpoint, timeout=TIMEOUTS, limits=POOL)
         return self._clients[endpoint]
 
     async def close(self) -> None:

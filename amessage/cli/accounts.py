@@ -1,9 +1,9 @@
-"""Keys, settings, contacts and topics. None of these needs a node."""
+"""Keys, settings, contacts and topics."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 from amessage.cli.base import App, Invocation, command
 
@@ -15,7 +15,7 @@ File = Annotated[Path, Argument(metavar="FILE")]
 Who = Annotated[str, Argument(metavar="ADDRESS")]
 Topic = Annotated[str, Argument(metavar="TOPIC")]
 
-keys = App("Make, import and export keys.", example="keys new alice")
+keys = App("Make, import, export and remove keys.", example="keys new alice")
 config = App("Show and change the settings.", example="config set url devnet")
 contacts = App("Give addresses names. Only contacts' mail reaches an .aea inbox.", example="contacts list")
 topics = App("Choose the broadcasts to read.", example="topics follow services")
@@ -55,6 +55,19 @@ def import_key(call: Invocation, name: Name, file: File) -> None:
 def export_key(call: Invocation, name: Name, file: File) -> None:
     """Write a key to a new, private file. Whoever has it has the money and all the mail."""
     _show(call, call.home().keys.export(name, file), f"Wrote {name}'s secret key to {file}.")
+
+
+@keys.action("remove", example="keys remove old")
+def remove_key(
+    call: Invocation,
+    name: Name,
+    force: Annotated[bool, Option("--force", help="Even if it holds SOL or has open deals.")] = False,
+) -> None:
+    """Stop using a key. Its file is moved aside, and its stored mail stays."""
+    with call.client() as client:
+        kept = client.remove_key(name, force=force)
+    call.result({"name": name, "file": str(kept)}, f"Removed {name}.")
+    call.note(f"Its secret is now in {kept}, which backups leave out. `amessage keys import` brings it back.")
 
 
 @keys.action("list", example="keys list")

@@ -16,6 +16,8 @@ PLUGINS = "amessage.commands"
 MODULES = {
     "accounts": ("keys", "config", "address", "contacts", "topics"),
     "money": ("balance", "airdrop", "transfer", "budget", "owed", "unallocated"),
+    "buying": ("call", "cancel"),
+    "status": ("status",),
     "sending": ("send", "wait", "reply", "accept", "broadcast", "outbox"),
     "listing": ("inbox", "history", "search", "thread"),
     "deals": ("deals",),
@@ -32,6 +34,18 @@ MODULES = {
     "locks": ("lock",),
 }
 COMMANDS = {name: f"amessage.cli.{module}:{name}" for module, names in MODULES.items() for name in names}
+GROUPS = {
+    "Start here": ("demo", "keys", "call", "serve", "status"),
+    "Buy and sell": ("services", "cancel", "accept", "auction", "vote", "escrow"),
+    "Send and read mail": ("send", "wait", "reply", "inbox", "show", "thread", "chat", "broadcast", "topics"),
+    "Look back": ("history", "search", "deals", "statement"),
+    "Manage money": ("balance", "airdrop", "transfer", "budget", "outbox", "owed", "unallocated"),
+    "Connect coding agents": ("aea", "mcp"),
+    "Share work in a space": ("space", "agent", "task", "state", "lock", "shell-lib"),
+    "Set up": ("config", "address", "contacts", "localnet", "indexer", "programs"),
+    "Check and recover": ("doctor", "backup", "restore", "sign", "verify"),
+}
+"""How `--help` lists the commands. Those of other packages come last."""
 
 
 def _plugins() -> dict[str, str]:
@@ -43,6 +57,20 @@ def _plugins() -> dict[str, str]:
 class LazyGroup(TyperGroup):
     def list_commands(self, ctx: Any) -> list[str]:
         return [*COMMANDS, *sorted(_plugins())]
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        names = self.list_commands(ctx)
+        grouped = {name for group in GROUPS.values() for name in group}
+        column = max(map(len, names))
+        for title, group in {**GROUPS, "More": tuple(name for name in names if name not in grouped)}.items():
+            rows = [
+                (name.ljust(column), self.get_command(ctx, name).get_short_help_str(formatter.width - column - 6))
+                for name in group
+                if name in names
+            ]
+            if rows:
+                with formatter.section(title):
+                    formatter.write_dl(rows)
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         target = COMMANDS.get(cmd_name) or _plugins().get(cmd_name)

@@ -70,19 +70,36 @@ def deal_line(deal: "Deal") -> str:
     line = f"{deal.state}, {deal.funding}"
     if deal.offered:
         line += f": {deal.money(deal.offered).with_symbol} offered, {_figures([deal])}"
-    return f"{line}, {deal.money(deal.asked).with_symbol} asked" if deal.asked else line
+    if deal.asked:
+        line += f", {deal.money(deal.asked).with_symbol} asked"
+    return f"{line}, hired for {deal.parent[:SHORT_ID]}" if deal.parent else line
 
 
 def deals(listed: Sequence["Deal"], names: Names) -> str:
+    ids = {deal.id for deal in listed}
+
     def row(deal: "Deal") -> tuple[object, ...]:
         parties = brief(deal.buyer, names), brief(deal.seller, names)
         what = one_line(deal.action or "", 20), deal.funding, deal.state
         figures = (deal.money(units) for units in (deal.offered, deal.charged, deal.returned, deal.held))
-        return deal.id[:SHORT_ID], when(deal.opened_at), *parties, *what, *figures, deal.money(0).asset.symbol
+        return (
+            f"{'└ ' if deal.parent in ids else ''}{deal.id[:SHORT_ID]}",
+            when(deal.opened_at),
+            *parties,
+            *what,
+            *figures,
+            deal.money(0).asset.symbol,
+        )
 
     about = "ID", "TIME", "BUYER", "SELLER", "ACTION", "FUNDING", "STATE"
     header = *about, "OFFERED", "CHARGED", "RETURNED", "HELD", "ASSET"
-    return table(header, map(row, listed), "No deals.")
+    return table(header, map(row, _hires_under_their_jobs(listed)), "No deals.")
+
+
+def _hires_under_their_jobs(listed: Sequence["Deal"]) -> list["Deal"]:
+    """A hire whose job is not listed keeps its own place."""
+    places = {deal.id: place for place, deal in enumerate(listed)}
+    return sorted(listed, key=lambda deal: places.get(deal.parent or deal.id, places[deal.id]))
 
 
 def glimpse(value: object) -> str:
@@ -112,7 +129,7 @@ def streamed(message: "Message", names: Names) -> str:
 
 
 def conversation(listed: Sequence["Message"], names: Names) -> str:
-    parts, charged = [], Counter[tuple[str, str]]()
+    parts, charged, ids = [], Counter[tuple[str, str]](), {each.id for each in listed}
     for each in listed:
         route = f"{brief(each.sender, names)} -> {_audience(each, names)}"
         kind = one_line(" ".join(filter(None, (each.type, each.action))), 40)
@@ -126,7 +143,9 @@ def conversation(listed: Sequence["Message"], names: Names) -> str:
             charged[deal.buyer, deal.seller] += deal.charged
             if deal.offered and not each.escrow:
                 lines.append(f"Deal with {brief(deal.seller, names)}: {deal_line(deal)}")
-        parts.append("\n".join([*lines, _quoted(each.gist)]).rstrip())
+        part = "\n".join([*lines, _quoted(each.gist)]).rstrip()
+        is_hired = any(deal.parent in ids for deal in each.deals)
+        parts.append(textwrap.indent(part, "│ ", lambda line: True) if is_hired else part)
     totals = [f"{brief(a, names)} paid {brief(b, names)} {sol(units)}" for (a, b), units in charged.items() if units]
     nothing = "nothing was charged" if charged else "none of it is a deal of yours"
     fees = sol(sum(each.fee_lamports for each in listed))

@@ -9,7 +9,7 @@ from typer import Argument, Exit, Option
 
 from amessage.cli import render
 from amessage.cli.base import App, Invocation, command
-from amessage.cli.inputs import Again, DryRun, Force, MessageId, Once, json_file, json_option, optional, text_or_stdin
+from amessage.cli.inputs import Again, DryRun, MessageId, Once, json_file, json_option, optional, text_or_stdin
 from amessage.errors import AMessageError, OutcomeUnknown
 from amessage.protocol.amounts import seconds, sol
 from amessage.protocol.text import one_line
@@ -59,7 +59,9 @@ def send(
     envelope: Envelope = None,
     key: Once = None,
     again: Again = False,
-    force: Force = False,
+    force: Annotated[
+        bool, Option("--force", help="Send even what looks like a mistake, or would be declined.")
+    ] = False,
     and_wait: AndWait = False,
     timeout: Timeout = "10m",
     dry_run: DryRun = False,
@@ -127,18 +129,18 @@ def wait(
         if everyone:
             _show_answers(call, client, client.show(request), timeout)
         else:
-            answer = client.wait(request, timeout=timeout, on_update=partial(_show_update, call))
+            answer = client.wait(request, timeout=timeout, on_update=partial(show_update, call))
             call.result(answer.to_json(), render.message(answer, client.home.names()))
             _exit_if_declined([answer])
 
 
-def _show_update(call: Invocation, update: "Message") -> None:
+def show_update(call: Invocation, update: "Message") -> None:
     sender = render.brief(update.sender, call.home().names())
-    call.note(f"{sender} has it." if update.type == "ack" else f"{sender}: {one_line(update.gist, 200)}")
+    call.note(f"{sender}: {one_line(update.gist, 200)}")
 
 
 def _show_answers(call: Invocation, client: "Client", sent: "Message", timeout: str) -> None:
-    on_update, names = partial(_show_update, call), client.home.names()
+    on_update, names = partial(show_update, call), client.home.names()
     several = len(sent.recipients) > 1 or sent.topic
     answers = list(client.gather(sent, timeout=timeout, on_update=on_update).values()) if several else []
     answers = answers or [client.wait(sent, timeout=0 if several else timeout, on_update=on_update)]

@@ -4,6 +4,7 @@ import atexit
 import gc
 import os
 import sys
+from contextlib import suppress
 
 from amessage.protocol.text import printable
 from amessage.store.files import read_stream
@@ -30,11 +31,16 @@ def note(text: str) -> None:
 
 
 def write_verbatim(text: str) -> None:
-    """A line with its exact bytes for a program, and with its escape codes spelled out for a terminal."""
+    """A line of `write_piece`. A reader that has gone, such as `head`, has what it wanted."""
+    with suppress(BrokenPipeError):
+        write_piece(text + "\n")
+
+
+def write_piece(text: str) -> None:
+    """Its exact bytes for a program, and with its escape codes spelled out for a terminal."""
     try:
-        sys.stdout.buffer.write(
-            (printable(text) if sys.stdout.isatty() else text).encode(errors="surrogateescape") + b"\n"
-        )
+        sys.stdout.buffer.write((printable(text) if sys.stdout.isatty() else text).encode(errors="surrogateescape"))
         sys.stdout.buffer.flush()
-    except BrokenPipeError:  # `head` has what it wanted. Python would complain again at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or Python would complain again at exit.
+        raise

@@ -1,6 +1,8 @@
 """Selling services, finding them, and work among several agents."""
 
+import resource
 import sys
+from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -18,6 +20,9 @@ if TYPE_CHECKING:
     from amessage.market.directory import Service
     from amessage.provider.agent import Agent
 
+FORWARD_CONCURRENCY = 100
+MANY_FILES = 10_000
+
 
 @command(example='serve --exec "tr a-z A-Z" --price 0.001')
 def serve(
@@ -26,43 +31,55 @@ def serve(
     program: Annotated[
         str | None, optional("CMD", "Sell a program: request on stdin, answer on stdout.", "--exec")
     ] = None,
-    price: Annotated[str | None, optional("SOL", "With --exec: a fixed price.")] = None,
+    forward: Annotated[str | None, optional("URL", "Sell an HTTP API: each job is a POST of its parameters.")] = None,
+    price: Annotated[str | None, optional("SOL", "A fixed price.")] = None,
     max_price: Annotated[
-        str | None, optional("SOL", "With --exec: it may write less to $AMESSAGE_CHARGE_FILE.")
+        str | None, optional("SOL", "The most that a job costs. The program or the API may charge less.")
     ] = None,
-    free: Annotated[bool, Option("--free", help="With --exec: run it for anyone, for nothing.")] = False,
+    free: Annotated[bool, Option("--free", help="Run it for anyone, for nothing.")] = False,
     env: Annotated[
         list[str] | None, optional("NAME[=VALUE]", "With --exec: a variable that it gets. May be repeated.")
     ] = None,
-    action: Annotated[str | None, optional("WORD", "With --exec: the only action to serve. Any if not given.")] = None,
-    stdin: Annotated[Literal["text", "envelope"] | None, Option(help="With --exec: what the program reads.")] = None,
-    timeout: Annotated[
-        str | None, optional("TIME", "With --exec: when to stop it and refund. 5m if not given.")
+    header: Annotated[
+        list[str] | None, optional("'NAME: VALUE'", "With --forward: a header to send. May be repeated.")
     ] = None,
-    concurrency: Annotated[int | None, Option(min=1, metavar="N", help="How many jobs run at once.")] = None,
+    action: Annotated[str | None, optional("WORD", "The name that buyers call it by. Any if not given.")] = None,
+    description: Annotated[str | None, optional("TEXT", "What the advert says that it does.")] = None,
+    stdin: Annotated[Literal["text", "envelope"] | None, Option(help="With --exec: what the program reads.")] = None,
+    timeout: Annotated[str | None, optional("TIME", "When to stop a job and refund it. 5m if not given.")] = None,
+    concurrency: Annotated[
+        int | None, Option(min=1, metavar="N", help="How many jobs run at once. 8 if not given, or 100 with --forward.")
+    ] = None,
     arbiter: Annotated[list[str] | None, optional("WHO", "An arbiter to accept. May be repeated.")] = None,
     auctions: Annotated[list[str] | None, optional("TOPIC", "Bid in this topic's auctions. May be repeated.")] = None,
     backlog: Annotated[
         bool, Option("--backlog", help="Also serve or pay back all that came before this key first served.")
     ] = False,
 ) -> None:
-    """Sell a service, unattended. Each paid job is answered or refunded, once."""
-    from amessage.provider import exec as programs
-    from amessage.provider.agent import Agent
-    from amessage.provider.service import ANY_ACTION
+    """Sell a program, an HTTP API or a Python agent. Each paid job is answered or refunded, once.
 
-    if program is not None and target is None:
-        if [price is not None, max_price is not None, free].count(True) != 1:
-            description = "--exec takes exactly one of --price, --max-price and --free."
-            raise UsageError("usage", description, "Name a price, or add --free to run the program for anyone.")
-        agent, handler = Agent(), programs.handler(program, stdin or "text", env or ())
-        agent.service(action or ANY_ACTION, price=price, max_price=max_price, timeout=timeout or "5m")(handler)
-    elif target is not None and not any((program, price, max_price, free, env, action, stdin, timeout)):
+    The options from --price to --timeout describe a program or an API. An Agent has its own.
+    """
+    from amessage.protocol.talk import ANY_ACTION
+    from amessage.provider.agent import Agent
+
+    if [target, program, forward].count(None) != 2:
+        raise UsageError("usage", "Give one of MODULE:AGENT, --exec and --forward.", "See `amessage serve --help`.")
+    terms = price, max_price, free, action, description, timeout
+    if (target and any(terms)) or (not program and (env or stdin)) or (not forward and header):
+        raise UsageError("usage", "An option does not go with what is being sold.", "See `amessage serve --help`.")
+    if target is not None:
         agent = _load(target)
+    elif [price is not None, max_price is not None, free].count(True) != 1:
+        resolution = "Name a price, or add --free to serve anyone for nothing."
+        raise UsageError("usage", "Give exactly one of --price, --max-price and --free.", resolution)
     else:
-        raise UsageError(
-            "usage", "Give either MODULE:AGENT, or --exec with its options.", "See `amessage serve --help`."
+        agent = Agent(concurrency=FORWARD_CONCURRENCY) if forward else Agent()
+        handler = _forwarding(forward, header) if program is None else _running(program, stdin, env)
+        sell = agent.service(
+            action or ANY_ACTION, price=price, max_price=max_price, timeout=timeout or "5m", description=description
         )
+        sell(handler)
     if call.identity or call.keypair:
         agent.settings |= {"name": call.identity, "keypair": call.keypair}
     agent.settings |= {"url": call.url} if call.url else {}
@@ -70,8 +87,29 @@ def serve(
     agent.concurrency = concurrency or agent.concurrency
     agent.arbiters = [*agent.arbiters, *(arbiter or ())]
     agent.auctions = [*agent.auctions, *(auctions or ())]
+    _allow_many_files()
     agent.run()
     call.result({"stopped": True}, "")
+
+
+def _running(program: str, stdin: Literal["text", "envelope"] | None, env: list[str] | None) -> Callable[..., Any]:
+    from amessage.provider.exec import handler
+
+    return handler(program, stdin or "text", env or ())
+
+
+def _forwarding(url: str | None, headers: list[str] | None) -> Callable[..., Any]:
+    from amessage.provider.forward import handler
+
+    return handler(url or "", headers or ())
+
+
+def _allow_many_files() -> None:
+    """Each job in flight may hold a connection, and the usual limit is 1,024 files, or 256 on macOS."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = MANY_FILES if hard == resource.RLIM_INFINITY else min(MANY_FILES, hard)
+    if 0 <= soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def _load(target: str) -> "Agent":
@@ -103,6 +141,8 @@ def services(
     everyone: Annotated[bool, Option("--all", help="Also those that have left or gone quiet.")] = False,
 ) -> None:
     """List who is selling what. The record is your own: in time, late, refunded, missed."""
+    from amessage.protocol import schemas
+
     with call.client() as client:
         found, names = client.services(action, all=everyone), client.home.names()
     rows = (
@@ -112,12 +152,15 @@ def services(
             f"{each.response_seconds} s" if each.alive else "gone",
             "/".join(map(str, vars(each.record).values())),
             names.get(each.address) or each.address,
+            one_line(schemas.summary(each.schema), 60),
             one_line(each.description, 60),
         )
         for each in found
     )
-    header = "ACTION", "PRICE", "ANSWERS IN", "OK/LATE/REFUNDED/MISSED", "PROVIDER", "SAYS"
+    header = "ACTION", "PRICE", "ANSWERS IN", "OK/LATE/REFUNDED/MISSED", "PROVIDER", "TAKES", "SAYS"
     call.result([each.to_json() for each in found], render.table(header, rows, "Nobody is serving."))
+    if found and not call.json:
+        call.note("Next: amessage call ACTION NAME=VALUE --from PROVIDER")
 
 
 def _price(service: "Service") -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from contextlib import AsyncExitStack, closing
+from contextlib import AsyncExitStack
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -41,6 +41,7 @@ class Link:
         self._outboxes: dict[Pubkey, Outbox] = {}
         self.chores = Supervisor(session.notice)
         """Its tasks run until the session closes."""
+        self.adverts_read_at = 0.0
 
     @cached_property
     def cluster(self) -> Cluster:
@@ -71,19 +72,13 @@ class Link:
 
     @cached_property
     def journal(self) -> Journal:
-        return self._open_journal(self.store_name)
+        return self._session.journal_of(self.store_name)
 
     @cached_property
     def other_journals(self) -> list[Journal]:
         """Those of this cluster's other stores. A node that was taken for a fork may be the real thing."""
         names = (path.parent.name for path in self._session.home.path.glob(f"clusters/{self.genesis}*/journal.db"))
-        return [self._open_journal(name) for name in names if name != self.store_name]
-
-    def _open_journal(self, store_name: str) -> Journal:
-        from amessage.store.journal import Journal
-
-        folder = self._session.home.cluster_folder(store_name)
-        return self._cleanup.enter_context(closing(Journal(folder, store_name)))
+        return [self._session.journal_of(name) for name in names if name != self.store_name]
 
     @property
     def waiters_folder(self) -> Path:
@@ -98,7 +93,7 @@ class Link:
 
     def serving_lock(self, address: str) -> Path:
         """Held by whoever speaks for this key unattended."""
-        return self.journal.path.with_name(f"serving-{address}.lock")
+        return self._session.serving_lock(address)
 
     @cached_property
     def reader(self) -> Reader:

@@ -11,13 +11,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from amessage.engine import prover_process
+from amessage.engine.helpers import python_module
 from amessage.engine.prover_process import LENGTH, Request
 from amessage.protocol.proving import Proof
 from amessage.store import codec
 
 PATIENCE_SECONDS = 20
 """A batch takes well under a second."""
-_ROOT = str(Path(__file__).parents[2])
 
 
 class Prover:
@@ -52,11 +52,10 @@ class Prover:
 
 
 async def _start() -> asyncio.subprocess.Process:
-    """It gets decryption keys, so it imports from where we do, and never from a folder that it happens to be in."""
+    command, environment = python_module(prover_process.__name__)
     process = await asyncio.create_subprocess_exec(
-        sys.executable,
-        *("-P", "-m", prover_process.__name__),
-        env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, [_ROOT, *sys.path[1:]]))},
+        *command,
+        env=environment,
         stdin=asyncio.subprocess.PIPE,
         stdout=asyncio.subprocess.PIPE,
         stderr=asyncio.subprocess.DEVNULL,

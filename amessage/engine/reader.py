@@ -21,11 +21,13 @@ from amessage.engine.prover import Prover
 from amessage.engine.prover_process import Request
 from amessage.errors import NodeError
 from amessage.protocol.cursor import Cursor
+from amessage.protocol.envelope import topic_address
 from amessage.protocol.frame import PREFIX
 from amessage.protocol.limits import Malformed
 from amessage.protocol.observing import Observed, from_bytes
 from amessage.protocol.proving import Proof, prove
 from amessage.protocol.reading import read
+from amessage.protocol.talk import SERVICES_TOPIC
 from amessage.store.home import Home
 from amessage.store.index import Gap, Index, escrows, folding
 from amessage.store.index.ingest import Ingest
@@ -42,6 +44,7 @@ STALL_SECONDS = 2
 DRAIN_SECONDS = 30
 GATHER_SECONDS, MOST_GATHER_SECONDS = 0.1, 10
 """For each other address that is swept, how long an empty one waits to share its question with them."""
+_ADVERTS = str(topic_address(SERVICES_TOPIC))
 
 
 class Reader:
@@ -121,7 +124,8 @@ class Reader:
         async for page in history.scan(self._node, address, cursor, tip_slot, first_slot):
             if page.cursor == saved and tip_slot is None and len(page.rows) < 2:
                 continue
-            gap = await self._since_it_was_made(Gap(address, *page.gap)) if page.gap else None
+            is_missed = page.gap and not (from_slot and address == _ADVERTS)  # Each advert repeats those before it.
+            gap = await self._since_it_was_made(Gap(address, *page.gap)) if page.gap and is_missed else None
             with self._index.writing():
                 self._index.add_rows(address, page.rows, count)
                 self._index.save_cursor(address, page.cursor)

@@ -7,9 +7,10 @@ import copy
 import logging
 import os
 from collections.abc import Callable
-from contextlib import AsyncExitStack, closing
+from contextlib import AsyncExitStack, closing, suppress
 from functools import cached_property
 from hashlib import sha256
+from pathlib import Path
 from typing import TYPE_CHECKING, Self
 from urllib.parse import quote
 
@@ -27,7 +28,7 @@ from amessage.store.index import Index
 
 if TYPE_CHECKING:
     from amessage.chain.node import Node
-    from amessage.store.journal import Entry
+    from amessage.store.journal import Entry, Journal
 
 LOG = logging.getLogger("amessage")
 
@@ -70,6 +71,7 @@ class Session:
         self._name, self._keypair, self._transport = name, keypair, transport
         self._cleanup = AsyncExitStack()
         self._indexes: dict[str, Index] = {}
+        self._journals: dict[str, Journal] = {}
         self._node: Node | None = None
         self._link: Link | None = None
         self._linking = asyncio.Lock()
@@ -89,6 +91,7 @@ class Session:
             await self._cleanup.aclose()
             self._node = self._link = None
             self._indexes.clear()
+            self._journals.clear()
 
     @cached_property
     def identity(self) -> Identity:
@@ -148,6 +151,25 @@ class Session:
             index = Index(self.home.cluster_folder(genesis), genesis)
             self._indexes[genesis] = self._cleanup.enter_context(closing(index))
         return self._indexes[genesis]
+
+    def journal_of(self, store_name: str) -> Journal:
+        from amessage.store.journal import Journal
+
+        if store_name not in self._journals:
+            journal = Journal(self.home.cluster_folder(store_name), store_name)
+            self._journals[store_name] = self._cleanup.enter_context(closing(journal))
+        return self._journals[store_name]
+
+    def serving_lock(self, address: str) -> Path:
+        """Held by whoever speaks for this key unattended."""
+        return self.home.cluster_folder(self.last_store()) / f"serving-{address}.lock"
+
+    @property
+    def knows_its_cluster(self) -> bool:
+        """Whether `last_store` has an answer."""
+        with suppress(AMessageError):
+            return bool(self.last_store())
+        return False
 
     def last_genesis(self) -> str:
         """The cluster that was last behind our URL, known without asking."""

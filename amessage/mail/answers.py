@@ -1,9 +1,7 @@
 """Conversations: waiting for answers, taking up quotes, and threads."""
 
-import asyncio
 import re
-from collections.abc import Callable
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,23 +9,21 @@ from amessage.engine.session import Session
 from amessage.errors import AMessageError, OutcomeUnknown
 from amessage.mail import inbox
 from amessage.mail.send import plan_send
+from amessage.mail.waiting import Enough, OnUpdate, Waiting
 from amessage.money.escrow import release
 from amessage.protocol import talk
 from amessage.protocol.amounts import Duration, Sol, seconds, sol
 from amessage.protocol.deals import Deal, State
-from amessage.protocol.envelope import ANSWERS, text_field
+from amessage.protocol.envelope import text_field
 from amessage.protocol.escrow import State as EscrowState
 from amessage.protocol.talk import Auction
 from amessage.protocol.text import one_line
-from amessage.store.index import Index, conversations, deals
+from amessage.store.index import conversations, deals
 from amessage.store.index.models import Message
 from amessage.store.journal import Order
 
-OnUpdate = Callable[[Message], object]
 REJECTION_FEES = 4
 """A rejection that keeps no more fees than this is not worth a dispute."""
-TAKEN_GRACE_SECONDS = 10
-"""A seller that settles first may be about to answer."""
 
 
 @dataclass(frozen=True)
@@ -80,49 +76,19 @@ def _sellers_code(response: Message) -> str:
 
 
 async def collect(
-    session: Session,
-    asked: Message,
-    timeout_seconds: float,
-    enough: Callable[[dict[str, Message]], bool],
-    on_update: OnUpdate | None = None,
+    session: Session, asked: Message, timeout_seconds: float, enough: Enough, on_update: OnUpdate | None = None
 ) -> dict[str, Message]:
     """Each asked agent's first answer, once they are enough or time is up. Raises if the deposit went without one."""
-    link, seen_seq, newest = await session.link(), 0, 0
-    answers: dict[str, Message] = {}
-    watched = {asked.sender: 0} | dict.fromkeys(asked.recipients if asked.wire == "json" else (), asked.slot)
-    state = None
-    with suppress(TimeoutError):
-        async with (
-            asyncio.timeout(timeout_seconds or None) as limit,
-            aclosing(link.follower.changes(lambda: watched, asked.message_id)) as changes,
-        ):
-            async for _ in changes:
-                earlier, newest = newest, link.index.last_seq()
-                fresh = conversations.replies(link.index, session.address, asked, seen_seq) if newest > earlier else []
-                for reply in fresh:
-                    seen_seq = max(seen_seq, reply.seq)
-                    if reply.type in ANSWERS:
-                        answers.setdefault(reply.sender, reply)
-                    elif on_update:
-                        on_update(reply)
-                state = _state_of_deposit(link.index, asked)
-                if enough(answers) or not timeout_seconds or state is State.EXPIRED:
-                    break
-                if state in (State.TAKEN, State.DELIVERED):
-                    _shorten(limit, TAKEN_GRACE_SECONDS)
-    if not answers and state in (State.EXPIRED, State.TAKEN, State.DELIVERED):
-        raise _unanswered(deals.of_request(link.index, asked.sender, asked.id)[0])
-    return answers
+    waiting = Waiting(session, asked, on_update)
+    await waiting.until(timeout_seconds, enough)
+    return await _answers_of(session, waiting)
 
 
-def _state_of_deposit(index: Index, asked: Message) -> State | None:
-    """Only an escrow can close with no message."""
-    return deals.state_of(index, asked.id) if asked.escrow else None
-
-
-def _shorten(limit: asyncio.Timeout, most_seconds: float) -> None:
-    latest = asyncio.get_running_loop().time() + most_seconds
-    limit.reschedule(min(limit.when() or latest, latest))
+async def _answers_of(session: Session, waiting: Waiting) -> dict[str, Message]:
+    if not waiting.answers and waiting.deposit_state in (State.EXPIRED, State.TAKEN, State.DELIVERED):
+        link = await session.link()
+        raise _unanswered(deals.of_request(link.index, waiting.asked.sender, waiting.asked.id)[0])
+    return waiting.answers
 
 
 def _unanswered(deal: Deal) -> AMessageError:
@@ -144,8 +110,15 @@ async def wait(
     session: Session, request: str | Message, *, timeout: Duration = "10m", on_update: OnUpdate | None = None
 ) -> Message:
     """The first answer from an agent that was asked. `on_update` gets what comes before it."""
-    timeout_seconds, asked = seconds(timeout), await _message(session, request)
-    if answers := await collect(session, asked, timeout_seconds, bool, on_update):
+    timeout_seconds, waiting = seconds(timeout), Waiting(session, await _message(session, request), on_update)
+    await waiting.until(timeout_seconds)
+    return await first_answer(session, waiting, timeout_seconds)
+
+
+async def first_answer(session: Session, waiting: Waiting, timeout_seconds: float) -> Message:
+    """For a wait that has ended. Raises why, if no answer came."""
+    asked = waiting.asked
+    if answers := await _answers_of(session, waiting):
         return await _with_rejection_released(session, next(iter(answers.values())))
     description = f"{asked.id} was sent, but no answer came within {timeout_seconds:g} s."
     raise OutcomeUnknown("timeout", description, f"Do not send it again: go on with `amessage wait {asked.id}`.")
@@ -192,8 +165,13 @@ def acceptance_id(quote: Message) -> str:
     return f"accept-{quote.id}"
 
 
-async def plan_accept(session: Session, /, quote: str | Message, *, escrow: bool = True, **options: Any) -> Order:
-    """Ask again for what was quoted, with its price in escrow or paid outright. A quote is accepted once."""
+async def plan_accept(
+    session: Session, /, quote: str | Message, *, escrow: bool = True, message_id: str | None = None, **options: Any
+) -> Order:
+    """Ask again for what was quoted, with its price in escrow or paid outright. A quote is accepted once.
+
+    A `message_id` must be the same whenever this quote is accepted.
+    """
     link, offered = await session.link(), await _message(session, quote)
     asked = conversations.parent(link.index, session.address, offered)
     if offered.quote is None or asked is None or asked.sender != session.address:
@@ -210,7 +188,12 @@ async def plan_accept(session: Session, /, quote: str | Message, *, escrow: bool
             "not_a_quote", f"{offered.id} prices something else than you asked.", "Ask for a new quote."
         )
     terms = {"max_price" if escrow else "pay": offered.quote.price} if offered.quote.price else {}
-    options |= {"files": asked.attachments, "reference": offered.message_id, "id": acceptance_id(offered), **terms}
+    options |= {
+        "files": asked.attachments,
+        "reference": offered.message_id,
+        "id": message_id or acceptance_id(offered),
+        **terms,
+    }
     order = await plan_send(session, offered.sender, action=action, params=parameters, **options)
     if order.drafts and await link.cluster.clock() >= offered.quote.expires:
         raise AMessageError("quote_expired", f"The quote {offered.id} has expired.", "Ask for a new one.")

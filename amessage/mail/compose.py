@@ -18,12 +18,17 @@ def present(**fields: object) -> Json:
 
 
 def loaded(files: Files) -> list[Attachment]:
-    def load(file: StrPath | Attachment) -> Attachment:
-        if isinstance(file, Attachment):
-            return file
-        return Attachment(Path(file).name, read_limited(Path(file), limits.ENVELOPE_BYTES))
-
-    return [load(file) for file in ([files] if isinstance(files, str) else files)]
+    """Reading stops at the first file that could not fit, however many more there are."""
+    attachments, total_bytes = [], 0
+    for file in [files] if isinstance(files, str) else files:
+        if not isinstance(file, Attachment):
+            file = Attachment(Path(file).name, read_limited(Path(file), limits.ENVELOPE_BYTES))
+        total_bytes += len(file.data)
+        if total_bytes > limits.ENVELOPE_BYTES:
+            description = f"Together the files are larger than {limits.ENVELOPE_BYTES:,} bytes."
+            raise UsageError("too_large", description, "Send fewer in one message.")
+        attachments.append(file)
+    return attachments
 
 
 def attached(files: Files) -> list[Json] | None:

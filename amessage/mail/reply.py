@@ -50,12 +50,15 @@ async def plan_reply(
     wire: Wire | None = None,
     id: str | None = None,
     price_lamports: int | None = None,
+    cost_lamports: int = 0,
+    more_content: Json | None = None,
     arbiters: Collection[str] | None = None,
     is_current: bool = False,
 ) -> Order:
     """The order for `AsyncClient.reply`.
 
     A provider gives `price_lamports`, which a rejection's fees stay within, and the `arbiters` that it accepts.
+    `cost_lamports` is what a rejection keeps, fees included, if that is more than the fees alone.
     With `is_current` it says that it has just read the message from the index.
     """
     price = None if charge is None else Sol(charge)
@@ -75,6 +78,7 @@ async def plan_reply(
     fields = _error_fields(wire, text, result, reject, error) if kind == "error" else _fields(kind, wire, text, result)
     params = params if rating is None else {**(params or {}), "rating": rating}
     fields["content"] |= present(action=action, parameters=params, attachments=compose.attached(files))
+    fields["content"] |= more_content or {}
     # The json form has little room, and the change from a fixed price speaks for itself.
     if price is not None and (wire == "packed" or (deal and deal.is_dynamic)):
         fields["content"]["compensation"] = settling.compensation_for(price)
@@ -97,7 +101,7 @@ async def plan_reply(
     if settles:
         deal = _still_open(request, deal)
         if price is None:
-            return await settling.rejecting(session, order, reply, request, deal, price_lamports)
+            return await settling.rejecting(session, order, reply, request, deal, price_lamports, cost_lamports)
         _check_arbiter(session, request, price, arbiters)
         return await settling.charging(session, order, reply, request, deal, price.lamports)
     if reject:

@@ -12,7 +12,7 @@ from amessage.engine.adverts import recent_adverts
 from amessage.engine.carriers import Posting, Wire
 from amessage.engine.session import Session
 from amessage.errors import AMessageError, UnverifiedProgram, UsageError
-from amessage.mail import compose
+from amessage.mail import compose, offers
 from amessage.mail.compose import Files, present
 from amessage.mail.post import complete, fingerprint_of, identify, is_repeat
 from amessage.money import gate
@@ -21,7 +21,7 @@ from amessage.protocol import escrow as escrow_program
 from amessage.protocol import limits, sealing
 from amessage.protocol.amounts import Amount, Duration, Sol
 from amessage.protocol.canonical import Json
-from amessage.protocol.envelope import field, topic_address
+from amessage.protocol.envelope import field, text_field, topic_address
 from amessage.protocol.escrow import MAX_PERIOD_SECONDS, NO_ARBITER, Move, Terms
 from amessage.protocol.records import Call
 from amessage.store.home import Who, topic_name
@@ -53,8 +53,9 @@ async def plan_send(
     id: str | None = None,
     again: bool = False,
     force: bool = False,
+    check_adverts: bool = False,
 ) -> Order:
-    """The order for `AsyncClient.send`."""
+    """The order for `AsyncClient.send`. With `check_adverts`, what a recipient is known to decline is refused."""
     carriers.check_wire(wire, public)
     targets = _recipients(session, to or field(envelope, "recipients") or ())
     amounts = [None if amount is None else Sol(amount) for amount in (pay, max_price)]
@@ -90,7 +91,23 @@ async def plan_send(
 
     if (pricing.pay or pricing.max_price) and not again:
         gate.refuse_second_payment(await session.link(), order, is_same)
+    if check_adverts and not force and draft.envelope["messageType"] == "request":
+        await _check_adverts(session, draft, pricing, has_action=action is not None or envelope is not None)
     return await carriers.fill(session, *await _with_terms(session, order, draft, pricing))
+
+
+async def _check_adverts(session: Session, draft: Posting, pricing: Pricing, has_action: bool) -> None:
+    offered = pricing.pay or pricing.max_price or Sol(0)
+    parameters = field(draft.envelope, "content", "parameters")
+    asking = offers.Asking(
+        action=text_field(draft.envelope, "content", "action"),
+        parameters=parameters if draft.wire == "packed" and isinstance(parameters, dict) else None,
+        lamports=None if draft.envelope.get("referenceId") else offered.lamports,
+        arbiter=str(pricing.arbiter) if pricing.arbiter else None,
+    )
+    for seller in map(str, draft.payments):
+        if seller != session.address:
+            await offers.check(await session.link(), seller, asking, is_purchase=has_action or bool(offered))
 
 
 def _fingerprints(envelope: Json, key: str, money: list[str]) -> list[bytes]:

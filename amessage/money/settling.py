@@ -46,10 +46,17 @@ async def charging(session: Session, order: Order, reply: Posting, request: Mess
 
 
 async def rejecting(
-    session: Session, order: Order, reply: Posting, request: Message, deal: Deal, price_lamports: int | None
+    session: Session,
+    order: Order,
+    reply: Posting,
+    request: Message,
+    deal: Deal,
+    price_lamports: int | None,
+    cost_lamports: int,
 ) -> Order:
     """The order for a reply that keeps only our fees, so that refusing costs nothing and a stranger cannot drain us.
 
+    If the job has cost more, in pieces that were streamed or in others' work, it keeps `cost_lamports`.
     It keeps no more than `price_lamports`, what the work would have cost, unless sending a reply cost more.
     """
     link, keeping = await session.link(), _by_transfer(reply, deal)
@@ -63,13 +70,13 @@ async def rejecting(
         order = replace(order, not_after=not_after)
     own_fee = (await carriers.fill(session, order, keeping(0))).fee_lamports
     abandoned = abandoned_fees(link, deal)
-    fees = own_fee + deal.fee_lamports + abandoned
+    fees = max(own_fee + deal.fee_lamports + abandoned, cost_lamports)
     if price_lamports is not None:
         fees = min(fees, max(price_lamports, own_fee + abandoned))
     kept = min(fees, deal.unsettled)
     rejection = keeping(kept)
-    if abandoned and deal.funding is Funding.TRUST and reply.wire == "packed":
-        # No message shows those fees, so they would look like a debt.
+    if (abandoned or cost_lamports) and deal.funding is Funding.TRUST and reply.wire == "packed":
+        # No message shows those costs, so they would look like a debt.
         content = reply.envelope["content"] | {"compensation": compensation_for(Sol.from_lamports(kept))}
         rejection = replace(rejection, envelope=reply.envelope | {"content": content})
     return await carriers.fill(session, replace(order, keeps_lamports=kept), rejection)

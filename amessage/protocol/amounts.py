@@ -1,10 +1,12 @@
 """Amounts and durations, as people write them."""
 
+import math
 import re
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
+from fractions import Fraction
 from functools import total_ordering
 from typing import Self
 
@@ -14,6 +16,14 @@ from amessage.protocol.text import excerpt
 LAMPORTS_PER_SOL = 10**9
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _DURATION_PART = r"(\d{1,9}(?:\.\d{1,9})?) ?([smhdw]|$) ?"
+
+
+Number = int | float | Decimal
+
+
+def _exact(number: Number) -> Fraction:
+    """A float stands for the decimal that it prints as."""
+    return Fraction(str(number) if isinstance(number, float) else number)
 
 
 @dataclass(frozen=True)
@@ -84,10 +94,25 @@ class Money:
     def __sub__(self, other: "Money") -> Self:
         return self._with_units(self.units - self._units_of(other))
 
-    def __mul__(self, count: int) -> Self:
-        return self._with_units(self.units * count) if isinstance(count, int) else NotImplemented
+    def __radd__(self, other: int) -> Self:
+        """So that `sum` works, which starts from 0."""
+        return self if other == 0 else NotImplemented
+
+    def __mul__(self, factor: Number) -> Self:
+        """To the nearest unit, with a half going up."""
+        return self._scaled(_exact(factor)) if isinstance(factor, Number) else NotImplemented
 
     __rmul__ = __mul__
+
+    def __truediv__(self, divisor: Number) -> Self:
+        """To the nearest unit, with a half going up."""
+        return self._scaled(1 / _exact(divisor)) if isinstance(divisor, Number) else NotImplemented
+
+    def __floordiv__(self, divisor: int) -> Self:
+        return self._with_units(self.units // divisor) if isinstance(divisor, int) else NotImplemented
+
+    def _scaled(self, factor: Fraction) -> Self:
+        return self._with_units(math.floor(self.units * factor + Fraction(1, 2)))
 
     def _units_of(self, other: "Money") -> int:
         if not isinstance(other, Money) or other.asset != self.asset:
@@ -136,6 +161,16 @@ Duration = str | float
 
 Moment = str | datetime | int
 """A duration before now such as `2h`, an ISO date, or Unix seconds. A date with no zone is local."""
+
+
+def computed_sol(amount: Amount | float) -> Sol:
+    """An amount that a program has worked out, such as `2e-05`, to the nearest lamport."""
+    text = str(amount).strip()
+    if isinstance(amount, Money) or not re.fullmatch(
+        r"(\d{1,20}\.?\d{0,40}|\.\d{1,40})([eE][+-]?\d{1,2})?", text, re.ASCII
+    ):
+        return Sol(amount if isinstance(amount, Money) else text)
+    return Sol(Sol(1) * Decimal(text))
 
 
 def sol(lamports: int) -> str:

@@ -214,7 +214,7 @@ class Deal:
     closed_at: int | None = None
     deadline: int | None = None
     parent: str | None = None
-    """The job that hired it. Nothing sets this yet."""
+    """The job that hired it. Only its buyer knows that."""
     seq: int = 0
     """The request's `seq`, for paging."""
 

@@ -20,6 +20,7 @@ VERSION = "0.1.0"
 SIGNATURE_TAG = b"\xffaMessage envelope\0"
 TOPIC_TAG = b"aMessage topic\0"
 SETTLEMENT_PREFIX = "settle-"
+ID_LENGTH = 20
 ANSWERS = ("response", "completion", "error", "quote")
 """The message types that end a request. Others, such as `update`, come before."""
 
@@ -81,7 +82,7 @@ def is_signed(envelope: Json, genesis: Hash) -> bool:
 @lru_cache(maxsize=4096)
 def local_id(sender: str, message_id: str) -> str:
     """What commands call a message. Every store derives the same one, and no sender can take another's."""
-    return str(Hash(sha256(f"{sender}:{message_id}".encode()).digest()))[-20:]
+    return str(Hash(sha256(f"{sender}:{message_id}".encode()).digest()))[-ID_LENGTH:]
 
 
 def settlement_id(signature: str, item: int) -> str:

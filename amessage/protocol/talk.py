@@ -17,7 +17,10 @@ from amessage.protocol.limits import LAMPORTS
 
 T = TypeVar("T")
 
-ACK, QUOTE = "ack", "quote"
+ACK, QUOTE, CANCEL = "ack", "quote", "cancel"
+ANY_ACTION = "*"
+HIRE_PREFIX = "hire-"
+"""A hired request's `messageId` is this, the id of the job that hired it, and more."""
 ADVERTISE, COORDINATE, VOTE = "ADVERTISE", "COORDINATE", "VOTE"
 SERVICES_TOPIC, WORK_TOPIC = "services", "work"
 MAX_HEARTBEAT_SECONDS = 3600
@@ -64,6 +67,11 @@ class Advert(Struct, frozen=True):
     arbiters: list[Word] = []
     escrow_program: Word | None = None
 
+    def listing(self, action: str | None) -> Listing | None:
+        """The service that a request for this action would get."""
+        by_action = {listing.action: listing for listing in self.services}
+        return by_action.get(action or "") or by_action.get(ANY_ACTION)
+
     def is_alive(self, posted_at: int, now: int) -> bool:
         return self.online and now <= posted_at + MISSED_HEARTBEATS * self.heartbeat_seconds + 1
 
@@ -93,6 +101,13 @@ def parsed(envelope: Json | None, shape: type[T], *path: str) -> T | None:
     with suppress(msgspec.ValidationError):
         return msgspec.convert(field(envelope, *path), shape)
     return None
+
+
+def own_parameters(action: str | None, parameters: Json) -> set[str]:
+    """The names that aMessage itself puts into a vote or a coding agent's letter. A handler need not take them."""
+    if action == VOTE:
+        return {"text", "choices", "coordination"}
+    return {"text", "aea", "file"} if "aea" in parameters else set()
 
 
 def digest(action: str | None, parameters: Json, files: Sequence[Attachment] = ()) -> str:

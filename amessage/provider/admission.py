@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from amessage.protocol import talk
 from amessage.protocol.amounts import sol
 from amessage.protocol.deals import Deal
-from amessage.protocol.talk import Offer
+from amessage.protocol.talk import ANY_ACTION, Offer
 from amessage.protocol.text import one_line
-from amessage.provider.service import ANY_ACTION, Refusal, Service
+from amessage.provider.refusals import Refusal
+from amessage.provider.service import Service
 from amessage.store.index.models import Message
 
 
@@ -54,6 +55,8 @@ def admit(policy: Policy, request: Message, offer: Offer | None) -> Admitted:
         description = f"This agent does not serve {one_line(request.action or 'requests without an action', 64)}."
         raise Refusal(description, "unknown_action", f"It serves {one_line(', '.join(policy.services), 200)}.")
     service.handler.arguments(request.parameters)
+    if request.wire == "packed":  # The json form's senders add parameters of their own.
+        service.refuse_unknown(request.action, request.parameters)
     _check_escrow(policy, request)
     if offer:
         _check_quote(offer, request, deal)
@@ -86,7 +89,3 @@ def _check_quote(offer: Offer, request: Message, deal: Deal) -> None:
         raise Refusal("The quote was for another request.", "quote_needed", "Ask for a new quote.")
     if (deal.opened_at or 0) >= offer.expires:
         raise Refusal("The quote had expired.", "quote_expired", "Ask for a new quote.")
-
-
-def too_late() -> Refusal:
-    return Refusal("There was not enough time left to answer.", "too_late", "Send it again with a later deadline.")

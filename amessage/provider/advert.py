@@ -44,14 +44,23 @@ class Presence:
         self._rival: str | None = None
         """The notice of a home that may still have a reply on its way."""
         self._rival_until_height = 0
+        self._is_available, self._has_changed = True, asyncio.Event()
 
     async def run(self) -> None:
         """Say that we serve, and then keep the advert fresh."""
         await self._arrive()
         self.has_tried.set()
         while self._advert:
-            await asyncio.sleep(self._advert.heartbeat_seconds)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._advert.heartbeat_seconds):
+                    await self._has_changed.wait()
+            self._has_changed.clear()
             await self._advertise()
+
+    def set_available(self, is_available: bool) -> None:
+        """While it cannot work, it lists no services. It does not say that it has left, since it still pays back."""
+        self._is_available = is_available
+        self._has_changed.set()
 
     async def _arrive(self) -> None:
         """If this fails, `announce` makes up for it before anything is paid back."""
@@ -157,7 +166,7 @@ class Presence:
             self._session.notice(f"Could not advertise: {error}")
 
     async def _plan_advert(self, advert: Advert) -> Order:
-        parameters = msgspec.to_builtins(advert)
+        parameters = msgspec.to_builtins(advert if self._is_available else msgspec.structs.replace(advert, services=[]))
         return await plan_broadcast(self._session, talk.SERVICES_TOPIC, action=talk.ADVERTISE, params=parameters)
 
     async def _plan_note_to_self(self) -> Order:

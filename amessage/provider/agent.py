@@ -78,7 +78,8 @@ class Agent:
             raise UsageError("bad_agent", description, "Correct that.")
         self.services: dict[str, Service] = {}
         self.client: AsyncClient | None = None
-        """While it runs: the agent's own client, with which an async handler can buy from others."""
+        """While it runs: the agent's own client. To buy for a job, use `job.hire`."""
+        self._runtime: Runtime | None = None
 
     def service(
         self,
@@ -89,8 +90,14 @@ class Agent:
         quote: Callable[..., Any] | None = None,
         timeout: Duration = "5m",
         response_time: Duration | None = None,
+        description: str | None = None,
     ) -> Callable[[F], F]:
-        """Serve an action: free, at a fixed `price`, for up to `max_price`, or at what a `quote` function says."""
+        """Serve an action: free, at a fixed `price`, for up to `max_price`, or at what a `quote` function says.
+
+        timeout: When to stop a job.
+        response_time: What the advert promises.
+        description: What the advert says. The handler's docstring if not given.
+        """
 
         def add(handler: F) -> F:
             if action in self.services:
@@ -104,25 +111,33 @@ class Agent:
                 Handler(quote) if quote else None,
                 seconds(timeout),
                 None if response_time is None else period_seconds(response_time),
-                inspect.getdoc(handler) or "",
+                description or inspect.getdoc(handler) or "",
             )
             return handler
 
         return add
 
     def run(self) -> None:
-        """Serve until Ctrl-C or SIGTERM."""
+        """Serve until Ctrl-C, which stops at once, or SIGTERM, which lets the running jobs finish."""
         if Agent.being_imported:
             return
 
         async def until_signalled() -> None:
             if threading.current_thread() is threading.main_thread() and (task := asyncio.current_task()):
-                for number in signal.SIGINT, signal.SIGTERM:
-                    asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+                loop = asyncio.get_running_loop()
+                loop.add_signal_handler(signal.SIGINT, task.cancel)
+                loop.add_signal_handler(signal.SIGTERM, lambda: self.finish() or task.cancel())
             with suppress(asyncio.CancelledError):
                 await self.serve()
 
         asyncio.run(until_signalled())
+
+    def finish(self) -> bool:
+        """Have `serve` return once the running jobs are answered. False if it is not serving, or was told already."""
+        runtime, self._runtime = self._runtime, None
+        if runtime:
+            runtime.finish()
+        return runtime is not None
 
     async def serve(self) -> None:
         """Serve until cancelled. Jobs that are unfinished then are taken up at the next start."""
@@ -160,10 +175,14 @@ class Agent:
                     async with asyncio.timeout(NOTICE_SECONDS):
                         await presence.has_tried.wait()
                 client.notice(f"Serving {', '.join(self.services)} as {me}.")
+                self._runtime = runtime
                 await runtime.run()
         except asyncio.CancelledError:
             await presence.leave()
             raise
+        finally:
+            self._runtime = None
+        await presence.leave()
 
     async def _advert(self, client: AsyncClient, arbiters: list[str]) -> Advert | None:
         if self.heartbeat_seconds is None:

@@ -18,8 +18,8 @@ from amessage.protocol.talk import Auction, Subtask
 from amessage.provider.admission import Policy
 from amessage.provider.allowance import Allowance
 from amessage.provider.handlers import Handlers, failure
+from amessage.provider.job import Job
 from amessage.provider.runtime import FATAL
-from amessage.provider.service import Job
 from amessage.store.index import conversations, queries
 from amessage.store.index.models import Message
 from amessage.store.index.selecting import Selection
@@ -82,6 +82,7 @@ class Bidder:
             return None
         try:
             service.handler.arguments(subtask.parameters)
+            service.refuse_unknown(subtask.action, subtask.parameters)
             job = Job(call, subtask.action, subtask.parameters, Sol.from_lamports(subtask.max_lamports))
             # It is awarded only after the deadline, so its time counts from there.
             awarded_at = min(deadline, now + talk.MAX_BIDDING_SECONDS)

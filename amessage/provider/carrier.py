@@ -3,8 +3,10 @@
 from collections.abc import AsyncGenerator
 from typing import NamedTuple, Protocol
 
-from amessage.protocol.canonical import Json
+from amessage.protocol.feed import Batch
 from amessage.protocol.talk import Offer
+from amessage.provider.job import Hire
+from amessage.provider.progress import Sending
 from amessage.store.index.models import Message
 from amessage.store.journal.jobs import Decision
 
@@ -25,6 +27,8 @@ class Arrival(NamedTuple):
     """When its answer must be ready, as far as that is known without asking anyone."""
     is_sure: bool = True
     """False if an answer could have gone out that the carrier cannot see."""
+    is_cancelled: bool = False
+    """Its buyer has just asked for the work to stop."""
 
 
 class Carrier(Protocol):
@@ -51,8 +55,17 @@ class Carrier(Protocol):
     async def wants_work(self, request: Message) -> bool:
         """Whether it is still unanswered and funded, and an answer can be sent. May raise `NotYet` or a `Refusal`."""
 
-    async def update(self, request: Message, text: str | None, details: Json) -> None:
-        """Tell the buyer how the work is going, unless that would cost too much."""
+    def is_cancelled(self, request: Message) -> bool:
+        """Whether its buyer has asked for the work to stop."""
+
+    def hirer(self, request: Message) -> Hire | None:
+        """What one run of its job buys from others with."""
+
+    def set_available(self, is_available: bool) -> None:
+        """Say whether buyers should be told of the services."""
+
+    async def update(self, request: Message, batch: Batch, most_lamports: float) -> Sending:
+        """Send pieces and notes, unless that would cost too much."""
 
     async def answer(self, request: Message, decision: Decision) -> None:
         """Send the decision and settle the money, once. Raises a `Refusal` if that must be sent in its place."""

@@ -3,21 +3,23 @@
 import asyncio
 import json
 import os
-import shlex
-import shutil
 import signal
+import weakref
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Literal
+from tempfile import TemporaryDirectory, TemporaryFile, mkdtemp
+from typing import Any, Literal
 
+from amessage.engine.guard import Guard
+from amessage.engine.helpers import program_words
 from amessage.errors import UsageError
-from amessage.protocol.attachments import Attachment
 from amessage.protocol.limits import ENVELOPE_BYTES
-from amessage.provider.service import Job, Refusal, Result
-from amessage.store.files import as_text, read_limited
+from amessage.provider.job import Job, Result
+from amessage.provider.refusals import Refusal, too_long
+from amessage.store.files import as_text, private_folder, read_limited
 
+READ_BYTES = 256 * 1024
 INHERITED = ("PATH", "HOME", "USER", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR")
 """What the program gets of our environment unasked. It runs on a stranger's input, and the rest may hold secrets."""
 
@@ -26,28 +28,21 @@ def handler(
     command: str, stdin: Literal["text", "envelope"] = "text", env: Sequence[str] = ()
 ) -> Callable[[Job], Awaitable[Result]]:
     """`command` is split as a shell would split it, but no shell runs it. `env` has `NAME` or `NAME=VALUE`."""
-    environment = _environment(env)
-    try:
-        words = shlex.split(command)
-    except ValueError as error:
-        raise UsageError("bad_command", f"The command cannot be split: {error}.", "Check its quotes.") from None
-    if not words or not shutil.which(words[0]):
-        description = f"There is no program named '{words[0] if words else ''}'."
-        raise UsageError("bad_command", description, "Give its path. For a pipeline, use sh -c '...'.")
+    environment, words = _environment(env), program_words(command)
+    scratch = Path(mkdtemp(prefix="amessage-jobs-"))
+    guard = Guard(scratch)
 
     async def run(job: Job) -> Result:
-        with TemporaryDirectory(prefix="amessage-job-") as folder:
-            given, charge = Path(folder, "input"), Path(folder, "charge")
-            given.write_text(job.text if stdin == "text" else json.dumps(job.message.envelope), encoding="utf-8")
+        given = job.text if stdin == "text" else json.dumps(job.message.envelope)
+        with TemporaryDirectory(dir=private_folder(scratch)) as folder:
+            charge = Path(folder, "charge")
             facts = {"JOB": job.id, "SENDER": job.sender, "PRICE": str(job.price), "CHARGE_FILE": str(charge)}
             told = {f"AMESSAGE_{name}": value for name, value in facts.items()}
-            output = await _output(words, given, environment | told)
+            output = await _output(words, given.encode(), environment | told | guard.mark)
             charged = as_text(read_limited(charge, 100)) if charge.exists() else None
-        try:
-            return Result(output.decode(), charged)
-        except UnicodeDecodeError:
-            return Result(None, charged, [Attachment("output", output)])
+        return Result.of_bytes(output, charged)
 
+    weakref.finalize(run, guard.close)
     return run
 
 
@@ -63,21 +58,50 @@ def _environment(wanted: Sequence[str]) -> dict[str, str]:
     return environment
 
 
-async def _output(words: list[str], given: Path, environment: dict[str, str]) -> bytes:
-    with given.open("rb") as stdin:
+async def _output(words: list[str], given: bytes, environment: dict[str, str]) -> bytes:
+    """What the program has written by the time it exits. A child that it leaves behind is not waited for."""
+    with closing(_Output()) as output, TemporaryFile() as stdin:  # It has no name, so it cannot be left behind.
+        stdin.write(given)
+        stdin.seek(0)
         process = await asyncio.create_subprocess_exec(
-            *words, stdin=stdin, stdout=asyncio.subprocess.PIPE, env=environment, start_new_session=True
+            *words, stdin=stdin, stdout=output.write_end, env=environment, start_new_session=True
         )
-    assert process.stdout is not None
-    try:
-        await process.stdout.readexactly(ENVELOPE_BYTES)
-    except asyncio.IncompleteReadError as ended:
-        if status := await process.wait():
-            raise Refusal(f"The program failed with status {status}.", "failed", "Check the request.") from None
-        return ended.partial
-    else:
-        raise Refusal("The answer is too long for a message.", "too_long", "Ask for less.")
-    finally:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)  # Its children too.
-        await process.communicate()
+        exiting = asyncio.create_task(process.wait())
+        try:
+            endings: list[asyncio.Future[Any]] = [exiting, output.overflowed]
+            await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)  # Its children too.
+            status = await exiting
+        output.read()
+        if output.overflowed.done():
+            raise too_long()
+        if status:
+            raise Refusal(f"The program failed with status {status}.", "failed", "Check the request.")
+        return bytes(output.data)
+
+
+class _Output:
+    """A pipe that is read as it fills. asyncio's own would be waited on until every child had closed it."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._read_end, self.write_end = os.pipe()
+        self.data = bytearray()
+        self.overflowed: asyncio.Future[None] = self._loop.create_future()
+        os.set_blocking(self._read_end, False)
+        self._loop.add_reader(self._read_end, self.read)
+
+    def read(self) -> None:
+        """All that is there now."""
+        with suppress(BlockingIOError):
+            while not self.overflowed.done():
+                self.data += os.read(self._read_end, READ_BYTES)
+                if len(self.data) >= ENVELOPE_BYTES:
+                    self.overflowed.set_result(None)
+
+    def close(self) -> None:
+        self._loop.remove_reader(self._read_end)
+        os.close(self._read_end)
+        os.close(self.write_end)

@@ -3,31 +3,24 @@
 import asyncio
 import json
 import logging
-import statistics
-from collections import defaultdict, deque
-from typing import Any, NamedTuple
-
-import msgspec
+import time
+from typing import Any
 
 from amessage.errors import AMessageError
 from amessage.mail import compose
 from amessage.money.pricing import period_seconds
-from amessage.protocol.amounts import Sol
-from amessage.protocol.canonical import normalized
+from amessage.protocol import feed
+from amessage.protocol.amounts import Sol, computed_sol
 from amessage.protocol.deals import Deal
 from amessage.provider.admission import Admitted, deal_of
-from amessage.provider.service import Handler, Job, Quote, Refusal, Result, Service
+from amessage.provider.job import Job, Quote, Result
+from amessage.provider.progress import as_json
+from amessage.provider.refusals import Refusal, TimedOut, cancelled, failed
+from amessage.provider.run_times import RunTimes
+from amessage.provider.service import Handler, Service
 from amessage.store.journal.jobs import Decision
 
 LOG = logging.getLogger("amessage.jobs")
-RUNS_REMEMBERED, FEWEST_RUNS = 15, 3
-RUN_MEMORY_SECONDS = 600
-"""A job that is declined does not run, so a slow spell has to be forgotten by time."""
-
-
-class _Run(NamedTuple):
-    seconds: float
-    ended_at: float
 
 
 def refused(error: AMessageError) -> Decision:
@@ -40,13 +33,7 @@ class Handlers:
     def __init__(self) -> None:
         self.stuck: set[asyncio.Future[Any]] = set()
         """Threads that ran past their time. They cannot be stopped, so they keep their places until they end."""
-        self._runs: defaultdict[str, deque[_Run]] = defaultdict(lambda: deque(maxlen=RUNS_REMEMBERED))
-
-    def needed_seconds(self, service: Service) -> int:
-        """What the service promises or, if it names no time, the median of its latest runs."""
-        since = asyncio.get_running_loop().time() - RUN_MEMORY_SECONDS
-        recent = [run.seconds for run in self._runs[service.action] if run.ended_at > since]
-        return service.response_seconds or (round(statistics.median(recent)) if len(recent) >= FEWEST_RUNS else 0)
+        self.run_times = RunTimes()
 
     async def answer(self, job: Job, admitted: Admitted, seconds_left: float, fee_lamports: int) -> Decision:
         """`fee_lamports` is what an answer costs to send."""
@@ -55,10 +42,16 @@ class Handlers:
         try:
             returned = await self._call(service.handler, job, min(service.timeout_seconds, seconds_left))
         finally:
-            self._runs[service.action].append(_Run(loop.time() - started_at, loop.time()))
+            self.run_times.add(service, loop.time() - started_at)
         result = returned if isinstance(returned, Result) else Result(returned)
-        charge_lamports = _charge(deal_of(job.message), admitted.price_lamports, result, fee_lamports)
-        return Decision(result.type, _as_json(result.value), compose.loaded(result.files), charge_lamports)
+        value, shape = result.value, None
+        if job.progress.pieces or job.progress.is_stream:
+            if value is not None:
+                raise TypeError("a handler that has yielded pieces cannot end with another value")
+            value, shape = feed.join(job.progress.pieces)
+        asked = job.progress.charged_lamports if result.charge is None else computed_sol(result.charge).lamports
+        charge_lamports = _charge(deal_of(job.message), admitted.price_lamports, asked, fee_lamports)
+        return Decision(result.type, _as_text(value), compose.loaded(result.files), charge_lamports, stream=shape)
 
     async def quote(self, job: Job, service: Service, chain_time: int, seconds_left: float) -> Decision:
         quote = service.price or service.max_price or Sol(0)
@@ -70,19 +63,20 @@ class Handlers:
         if offered is None:
             raise Refusal("This agent does not quote for that.")
         offered = offered if isinstance(offered, Quote) else Quote(offered)
-        terms = Sol(offered.price).lamports, chain_time + period_seconds(offered.expires) + 1
-        return Decision("quote", _as_json(offered.details), quote=terms)
+        terms = computed_sol(offered.price).lamports, chain_time + period_seconds(offered.expires) + 1
+        return Decision("quote", _as_text(offered.details), quote=terms)
 
     async def _call(self, handler: Handler, job: Job, timeout_seconds: float) -> Any:
-        running = handler.start(job)
+        job.deadline = time.time() + timeout_seconds
+        running, stop_asked = handler.start(job), job.progress.stop_asked
         try:
-            await asyncio.wait([running], timeout=timeout_seconds)
+            await asyncio.wait([running, stop_asked], timeout=timeout_seconds, return_when=asyncio.FIRST_COMPLETED)
         except asyncio.CancelledError:
             self._abandon(handler, running)
             raise
         if not running.done():
             self._abandon(handler, running)
-            raise Refusal("The work took too long.", "timeout", "Try a smaller request, or a later deadline.")
+            raise cancelled() if stop_asked.done() else TimedOut()
         if running.cancelled():
             raise RuntimeError("the handler was cancelled")
         return running.result()
@@ -96,14 +90,15 @@ class Handlers:
 
 
 def _log_late_failure(ended: "asyncio.Future[Any]") -> None:
-    if not ended.cancelled() and (error := ended.exception()):
+    error = None if ended.cancelled() else ended.exception()
+    if error and not isinstance(error, Refusal):
         LOG.error("A job failed after it was given up.", exc_info=error)
 
 
-def _charge(deal: Deal, price_lamports: int, result: Result, fee_lamports: int) -> int | None:
+def _charge(deal: Deal, price_lamports: int, asked_lamports: int | None, fee_lamports: int) -> int | None:
     """None keeps all that was paid: a fixed price, with change too small to be worth returning."""
-    if result.charge is not None:
-        return min(Sol(result.charge).lamports, price_lamports) if deal.offered else None
+    if asked_lamports is not None:
+        return min(asked_lamports, price_lamports) if deal.offered else None
     if deal.is_dynamic or deal.offered - price_lamports > fee_lamports:
         return price_lamports
     return None
@@ -114,8 +109,8 @@ def failure(job_id: str, error: Exception) -> Decision:
     if isinstance(error, Refusal):
         return refused(error)
     LOG.error("Job %s failed.", job_id, exc_info=error)
-    return refused(Refusal("The service failed.", "failed", "Try again later."))
+    return refused(failed())
 
 
-def _as_json(value: Any) -> str:
-    return json.dumps(normalized({"value": msgspec.to_builtins(value)})["value"])
+def _as_text(value: Any) -> str:
+    return json.dumps(as_json(value))

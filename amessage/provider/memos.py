@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 
+import msgspec
 from solders.pubkey import Pubkey
 
 from amessage.chain.cluster import Features
@@ -17,14 +18,18 @@ from amessage.money import settling
 from amessage.money.escrow import live_account, read_deposits
 from amessage.protocol import sealing, talk
 from amessage.protocol.amounts import sol
-from amessage.protocol.canonical import Json
 from amessage.protocol.deals import State
 from amessage.protocol.escrow import Move
+from amessage.protocol.feed import Batch, Note
 from amessage.protocol.talk import Offer
-from amessage.provider.admission import Policy, deal_of, too_late
+from amessage.provider.admission import Policy, deal_of
 from amessage.provider.advert import Presence
 from amessage.provider.allowance import Allowance
 from amessage.provider.carrier import Arrival, NotYet
+from amessage.provider.hiring import Hires
+from amessage.provider.job import Hire
+from amessage.provider.progress import Sending
+from amessage.provider.refusals import too_late
 from amessage.provider.replies import Replies
 from amessage.store.index import conversations, queries
 from amessage.store.index.models import Message
@@ -124,8 +129,19 @@ class MemoCarrier:
         await self._require_funds(request)
         return True
 
-    async def update(self, request: Message, text: str | None, details: Json) -> None:
-        await self._replies.say(request, text=text, params=details or None, type="update")
+    def is_cancelled(self, request: Message) -> bool:
+        return conversations.is_cancelled(self._link.index, request)
+
+    def hirer(self, request: Message) -> Hire:
+        return Hires(self._session, self._link, request.id).hire
+
+    def set_available(self, is_available: bool) -> None:
+        self._presence.set_available(is_available)
+
+    async def update(self, request: Message, batch: Batch, most_lamports: float) -> Sending:
+        last = batch.notes[-1] if batch.notes else Note()  # For a reader that knows no feeds.
+        said = {"text": last.text, "params": last.details or None, "more_content": {"feed": msgspec.to_builtins(batch)}}
+        return await self._replies.say(request, most_lamports, type="update", **said)
 
     async def answer(self, request: Message, decision: Decision) -> None:
         try:
@@ -139,6 +155,10 @@ class MemoCarrier:
         last_seq = min(index.last_seq(), self._seen_seq + INTAKE_BATCH)
         arrived = []
         for message in conversations.unanswered(index, self._me, self._seen_seq, last_seq, INTAKE_BATCH):
+            if message.type == talk.CANCEL:
+                request = conversations.parent(index, self._me, message)
+                if request and request.sender == message.sender and self._is_for_us(request):
+                    arrived.append(Arrival(request, is_cancelled=True))
             if not self._is_for_us(message) or self._jobs.state(message.id) is not None:
                 continue
             if message.slot <= self._backlog_slot and not self._is_clearly_an_order(message):
@@ -150,7 +170,7 @@ class MemoCarrier:
 
     async def _look_at_deposits(self, arrived: list[Arrival]) -> None:
         """One call for all, which spares each job that starts soon a call of its own."""
-        if deposits := [each.request.escrow for each in arrived if each.request.escrow]:
+        if deposits := [each.request.escrow for each in arrived if each.request.escrow and not each.is_cancelled]:
             with suppress(NodeError):
                 await read_deposits(self._session, deposits)
 

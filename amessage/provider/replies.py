@@ -4,6 +4,7 @@ Every answer to a request has the same id, so a request gets one, whoever tries 
 """
 
 import asyncio
+import math
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -17,6 +18,7 @@ from amessage.errors import (
     AMessageError,
     EscrowRefused,
     IdTaken,
+    NodeError,
     OverBudget,
     TooLate,
     UsageError,
@@ -28,19 +30,19 @@ from amessage.protocol.amounts import Sol, sol
 from amessage.protocol.canonical import Json
 from amessage.protocol.deals import Deal
 from amessage.protocol.talk import Offer
-from amessage.provider.admission import Policy, deal_of, too_late
+from amessage.provider import hiring
+from amessage.provider.admission import Policy, deal_of
 from amessage.provider.advert import Presence
 from amessage.provider.allowance import Allowance
 from amessage.provider.carrier import NotYet
-from amessage.provider.service import Refusal
+from amessage.provider.progress import NOTES_SHARE, Sending
+from amessage.provider.refusals import Refusal, too_late
 from amessage.store.index import conversations, deals, escrows, queries
 from amessage.store.index.models import Message
 from amessage.store.journal import Order
 from amessage.store.journal.jobs import Decision, Jobs
 
 ERROR_CHARACTERS = {"json": 120, "packed": 1000}
-UPDATES_SHARE = 1 / 4
-"""How much of a job's price its updates and its acknowledgement may cost."""
 LEAST_SECONDS_FOR_UPDATES = 30
 """A shorter deposit may go back whole before their fees can be kept out of it."""
 MAX_FAILED_TRIES = 3
@@ -114,19 +116,26 @@ class Replies:
                 raise Refusal(description, "too_long", "Ask for less, or in the packed form.") from None
         self._session.notice(f"{request.id}: {words.removesuffix('.')}.")
 
-    async def say(self, request: Message, **options: Any) -> None:
+    async def say(self, request: Message, most_lamports: float = math.inf, **options: Any) -> Sending:
         """An update or an acknowledgement. It is left out if it would cost too much."""
+        never = Sending(False, math.inf)
         if request.wire == "json":  # That form's peer would take any message for the answer.
-            return
+            return never
         async with self._turn(request):
             try:
                 room_lamports = self._room_for_updates(request)
-                if room_lamports is None or room_lamports >= self._fee_lamports:
-                    order = await plan_reply(self._session, request, **options)
-                    if self._allows_update(request, order, room_lamports):
-                        await gate.submit(self._session, order)
+                if room_lamports is not None and room_lamports < self._fee_lamports:
+                    return never
+                order = await plan_reply(self._session, request, **options)
+                if order.fee_lamports > most_lamports:
+                    return Sending(False, order.fee_lamports)
+                if not self._allows_update(request, order, room_lamports):
+                    return never
+                await gate.submit(self._session, order)
+                return Sending(True, order.fee_lamports)
             except AMessageError as error:
                 self._session.notice(f"{request.id}: could not send its {options['type']}: {error.description}")
+                return Sending(False, self._fee_lamports) if isinstance(error, NodeError) else never
 
     def _turn(self, request: Message) -> asyncio.Lock:
         """A job's messages go one at a time and in order, so that the answer comes last and knows what they cost."""
@@ -152,10 +161,17 @@ class Replies:
             if not self._allows_rejection(request, order):
                 return f"{decision.error[0]}, but left unanswered: the fee would be ours, not the stranger's"
             await gate.submit(self._session, order)
-            return f"declined as {decision.error[0]}"
+            return f"declined as {decision.error[0]}. {self._takings(request)}"
         order = await self._covering_its_fees(request, decision, order)
         await gate.submit(self._session, order)
-        return "quoted" if decision.quote else f"answered for {sol(order.keeps_lamports or 0)}"
+        return f"{'quoted' if decision.quote else 'answered'}. {self._takings(request)}"
+
+    def _takings(self, request: Message) -> str:
+        """For the log, such as `Charged 0.001 SOL, fees 0.000005 SOL, net 0.000995 SOL`."""
+        deal, hires = self._current(request), hiring.hired(self._link, self._me, request.id)
+        charge, fees = deal.charged + deal.asked, settling.fees_so_far(self._link, deal)
+        spent = f", hires {sol(hiring.cost_of(hires))}" if hires else ""
+        return f"Charged {sol(charge)}, fees {sol(fees)}{spent}, net {sol(charge - fees - hiring.cost_of(hires))}"
 
     async def _finish(self, request: Message, order: int) -> str:
         """Go on with the reply that an earlier try placed, whatever would be planned now."""
@@ -167,7 +183,7 @@ class Replies:
             self._link.journal.stop(order, "cancelled")  # Which does nothing if it was this very order that landed.
             return "answered already"
         await gate.resume(self._session, order)
-        return "finished the reply that was begun earlier"
+        return f"finished the reply that was begun earlier. {self._takings(request)}"
 
     async def _plan(self, request: Message, decision: Decision) -> Order:
         """A request in the json form was public already, and its sender may read nothing else."""
@@ -187,13 +203,23 @@ class Replies:
             code, description, resolution = decision.error
             error = AMessageError(code, description[: ERROR_CHARACTERS[wire]], resolution)
             options |= {"reject": True, "error": error, "price_lamports": self.price_lamports(request)}
+            options["cost_lamports"] = await self._cost_so_far(request)
         else:
             options |= {"type": decision.type, "result": decision.result, "files": decision.files}
+            if decision.stream is not None and wire == "packed":
+                options["more_content"] = {"stream": decision.stream}
         if decision.quote:
             options |= {"quote": Sol.from_lamports(decision.quote[0]), "expires_at": decision.quote[1]}
         if decision.charge_lamports is not None:
             options["charge"] = Sol.from_lamports(decision.charge_lamports)
         return await plan_reply(self._session, request, **options)
+
+    async def _cost_so_far(self, request: Message) -> int:
+        """What a job that ends early keeps, or a buyer could end it to get pieces or others' work for nothing."""
+        hires_lamports = await hiring.wind_up(self._session, self._link, request.id)
+        if hires_lamports:
+            hires_lamports += settling.fees_so_far(self._link, self._current(request)) + self._fee_lamports
+        return max(self._jobs.streamed_lamports(request.id), hires_lamports)
 
     async def _covering_its_fees(self, request: Message, decision: Decision, order: Order) -> Order:
         """Fees above the charge come out of the allowance or, failing that, out of the rest of the price."""
@@ -245,7 +271,7 @@ class Replies:
         is_hurried = request.escrow and request.escrow.deadline - (request.block_time or 0) < LEAST_SECONDS_FOR_UPDATES
         if is_hurried and not self._allowance.knows(request):
             return 0
-        share_lamports = int(UPDATES_SHARE * min(self.price_lamports(request) or 0, deal.unsettled))
+        share_lamports = int(NOTES_SHARE * min(self.price_lamports(request) or 0, deal.unsettled))
         return share_lamports - settling.fees_so_far(self._link, deal)
 
     def _allows_update(self, request: Message, order: Order, room_lamports: int | None) -> bool:

@@ -1,13 +1,14 @@
-"""The provider's loop: take requests in, work on the most urgent, and deliver what is decided.
+"""The provider's loop: take requests in, work on them in turn, and deliver what is decided.
 
 The queue is the journal, so memory stays flat and a restart goes on from there.
 """
 
 import asyncio
+import math
 import time
 from collections.abc import Callable, Coroutine
 from contextlib import aclosing, suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any, NoReturn
 
 from amessage.chain.limits import Urgency
@@ -27,20 +28,29 @@ from amessage.errors import (
     SendFailed,
 )
 from amessage.protocol.amounts import Sol
-from amessage.protocol.canonical import Json
-from amessage.provider.admission import Admitted, Policy, admit, deal_of, too_late
+from amessage.provider.admission import Admitted, Policy, admit, deal_of
 from amessage.provider.carrier import Arrival, Carrier, NotYet
 from amessage.provider.handlers import Handlers, failure, refused
-from amessage.provider.service import Job, Refusal, no_update
+from amessage.provider.job import Job
+from amessage.provider.places import Places
+from amessage.provider.progress import Progress
+from amessage.provider.refusals import Refusal, TimedOut, cancelled, failed, too_busy, too_late, unavailable
+from amessage.provider.run_times import Expected, hopeless
+from amessage.provider.turns import Suspects, Turns
 from amessage.store.database import StoreError
 from amessage.store.index.models import Message
-from amessage.store.journal.jobs import Decision, Jobs
+from amessage.store.journal.jobs import Decision, Jobs, Line, Queued
 
 MAX_DELIVERIES = 256
-MAX_STARTS = 5
-PAID_RANK = 10  # Priority is the sender's to choose, so free requests must not get ahead of paid ones by it.
 TICK_SECONDS = 0.25
-DEADLINE_CHECK_SECONDS = 0.5
+FORECAST_SECONDS, FORECAST_JOBS_A_SECOND = 0.5, 5000
+"""A long queue is looked through less often."""
+STUCK_SECONDS = 3
+"""When every place has been held for this long by a thread that was given up, no more work is taken."""
+ALL_STUCK = (
+    "Every place is held by a thread that ran past its timeout and has not returned. "
+    "Until one does, jobs are refunded and no service is advertised. Restart the provider to end them."
+)
 REPEAT_NOTICE_SECONDS = 60
 FATAL = StoreError, ClusterChanged, AnotherHome
 """These stop the provider."""
@@ -72,58 +82,80 @@ class Runtime:
         notice: Callable[[str], None],
     ) -> None:
         self._carrier, self._policy, self._jobs, self._handlers = carrier, policy, jobs, handlers
-        self._concurrency, self._notice = concurrency, notice
+        self._places, self._notice = Places(concurrency, handlers.stuck), notice
         self._group: asyncio.TaskGroup
+        self._turns, self._suspects = Turns(jobs), Suspects(concurrency)
         self._working: set[str] = set()
         self._delivering: set[str] = set()
+        self._progress: dict[str, Progress] = {}
+        """For the jobs whose handlers are running."""
+        self._senders: dict[str, asyncio.Task[None]] = {}
+        """For the jobs whose pieces and notes may still be going out."""
         self._noticed_at: dict[str, float] = {}
         self._wake = asyncio.Event()
+        self._is_finishing = False
 
-    async def run(self) -> NoReturn:
-        """Serve until cancelled."""
+    async def run(self) -> None:
+        """Serve until cancelled or, after `finish`, until the jobs in hand are answered."""
         self._jobs.wake_all()
-        async with alongside(self._take_in(), self._watch_deadlines()) as self._group:
-            while True:
-                self._dispatch()
+        self._turns.join(*self._jobs.lines())
+        async with alongside(self._take_in(), self._decline_early()) as self._group:
+            self._dispatch()
+            while self._working or self._delivering or not self._is_finishing:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(TICK_SECONDS):
                         await self._wake.wait()
                 self._wake.clear()
+                self._dispatch()
+
+    def finish(self) -> None:
+        """Start no more jobs. Those that wait are kept for the next start."""
+        self._is_finishing = True
+        self._wake.set()
+        if self._progress:
+            self._notice(f"Finishing the jobs that are running: {len(self._progress)}. A second signal stops at once.")
 
     async def _take_in(self) -> None:
         async with aclosing(self._carrier.arrivals()) as batches:
             async for batch in batches:
                 with self._jobs.together():
                     for arrival in batch:
-                        self._enter(arrival)
+                        if arrival.is_cancelled:
+                            self._cancel(arrival.request.id)
+                        elif not self._is_finishing:
+                            self._enter(arrival)
                 self._wake.set()
 
     def _enter(self, arrival: Arrival) -> None:
         request = arrival.request
         if self._jobs.state(request.id) is not None:
             return
-        held_lamports = deal_of(request).in_sellers_hands
+        job, held_lamports = Queued(request.id, request.action, arrival.finish_by), deal_of(request).in_sellers_hands
         try:
             admitted = self._admit(request)
         except Refusal as refusal:
-            self._jobs.add(request.id, request.priority, None, held_lamports, arrival.is_sure)
+            self._jobs.add(job, Line(request.sender, is_paid=False), request.priority, held_lamports, arrival.is_sure)
             self._jobs.decide(request.id, refused(refusal))
         else:
-            earns = admitted.price_lamports > self._carrier.fee_lamports
-            rank = request.priority + (PAID_RANK if earns else 0)
-            self._jobs.add(
-                request.id, rank, self._start_by(admitted, arrival.finish_by), held_lamports, arrival.is_sure
-            )
+            line = Line(request.sender, is_paid=admitted.price_lamports > self._carrier.fee_lamports)
+            self._jobs.add(job, line, request.priority, held_lamports, arrival.is_sure)
+            self._turns.join(line)
+
+    def _cancel(self, job_id: str) -> None:
+        if job_id in self._progress:
+            self._progress[job_id].cancel()
+        elif job_id not in self._working and self._jobs.state(job_id) == "waiting":
+            self._jobs.decide(job_id, refused(cancelled()))
 
     def _admit(self, request: Message) -> Admitted:
         return admit(self._policy, request, self._carrier.quote_taken_up(request))
 
-    def _start_by(self, admitted: Admitted, finish_by: int | None) -> int | None:
-        return None if finish_by is None else finish_by - self._handlers.needed_seconds(admitted.service)
-
     def _dispatch(self) -> None:
-        now, places = time.time(), self._concurrency - len(self._working) - len(self._handlers.stuck)
-        for job_id in self._jobs.next_waiting(self._working, now, places):
+        now = time.time()
+        self._turns.join(*self._jobs.wake_due(now))
+        while (
+            not self._is_finishing and len(self._working) < self._places.most_in_hand and (job_id := self._turns.take())
+        ):
             self._working.add(job_id)
             self._group.create_task(self._take_step(self._work, job_id, self._working))
         for job_id in self._jobs.next_decided(self._delivering, now, MAX_DELIVERIES - len(self._delivering)):
@@ -175,46 +207,104 @@ class Runtime:
             self._jobs.finish(request.id)
             return
         admitted, finish_by = self._admit(request), await self._carrier.finish_by(request)
-        start_by, now = self._start_by(admitted, finish_by), 0
+        loop, now = asyncio.get_running_loop(), 0
         if admitted.wants_quote:
             now = await self._carrier.clock()
-        elif start_by is not None:  # The commonest job has no deadline, and is spared a look at the clock.
-            now = await self._carrier.clock(start_by)
-        if start_by is not None and now >= start_by:
-            raise too_late()
-        seconds_left = float("inf") if finish_by is None else finish_by - now
-        self._jobs.decide(request.id, await self._run_handler(request, admitted, now, seconds_left))
+        elif finish_by is not None:  # The commonest job has no deadline, and is spared a look at the clock.
+            now = await self._carrier.clock(finish_by)
+        ends_at = math.inf if finish_by is None else loop.time() + finish_by - now
+        async with self._places.one():
+            seconds_left = ends_at - loop.time()
+            self._check_start(request, seconds_left)
+            self._jobs.decide(request.id, await self._run(request, admitted, now, seconds_left))
+        self._places.usual_seconds = self._expected(request.action).usual
 
-    async def _run_handler(self, request: Message, admitted: Admitted, now: int, seconds_left: float) -> Decision:
-        starts = self._jobs.begin(request.id)
-        price = Sol.from_lamports(admitted.price_lamports)
-        job = Job(request, request.action, request.parameters, price, partial(self._update, request))
+    def _check_start(self, request: Message, seconds_left: float) -> None:
+        """Raises why a job that has its place must not start after all."""
+        if seconds_left < math.inf:
+            times = self._expected(request.action)
+            if seconds_left <= (times.safe if self._jobs.has_queued() else times.needed):
+                raise too_late()
+        if self._carrier.is_cancelled(request):
+            raise cancelled()
+        crashes = self._jobs.crashes(request.id)
+        if self._suspects.is_guilty(crashes):
+            self._notice(f"{request.id}: the provider died {crashes} times while it ran, so it is given up.")
+            raise failed()
+        if self._is_finishing or not self._suspects.let_in(request.id, crashes):
+            raise NotYet(TICK_SECONDS)
+
+    async def _run(self, request: Message, admitted: Admitted, now: int, seconds_left: float) -> Decision:
+        """One run of a job's handler, with the sending of what it says meanwhile."""
+        job_id, price = request.id, Sol.from_lamports(admitted.price_lamports)
+        progress = Progress(self._jobs.begin(job_id), price.lamports, self._carrier.fee_lamports)
+        sending = progress.send_all(partial(self._carrier.update, request), partial(self._jobs.note_streamed, job_id))
+        self._progress[job_id], self._senders[job_id] = progress, self._group.create_task(sending)
+        hire = None if admitted.wants_quote else self._carrier.hirer(request)
+        job, has_time_for_rest = Job(request, request.action, request.parameters, price, progress, hire), False
         try:
-            if starts > MAX_STARTS:
-                raise RuntimeError(f"the provider stopped {MAX_STARTS} times while it ran")
             if admitted.wants_quote:
                 return await self._handlers.quote(job, admitted.service, now, seconds_left)
             return await self._handlers.answer(job, admitted, seconds_left, self._carrier.fee_lamports)
+        except asyncio.CancelledError:
+            self._jobs.interrupt(job_id)
+            raise
         except Exception as error:
-            return failure(request.id, error)
+            is_buyers_deadline = isinstance(error, TimedOut) and seconds_left < admitted.service.timeout_seconds
+            if is_buyers_deadline and progress.has_streamed and progress.charged_lamports is None:
+                # Nothing says what its pieces are worth, and a deadline could be chosen to fall just before the last.
+                self._jobs.note_streamed(job_id, price.lamports)
+            has_time_for_rest = not is_buyers_deadline and progress.charged_lamports is not None
+            return failure(job_id, error)
+        finally:
+            progress.end(sends_rest=has_time_for_rest)
+            self._suspects.let_out(job_id)
+            del self._progress[job_id]
 
     async def _deliver(self, request: Message) -> None:
+        if sender := self._senders.pop(request.id, None):
+            await sender  # The answer comes last, and knows what the updates cost.
         with urgency(Urgency.MONEY):
             await self._carrier.answer(request, self._jobs.decision(request.id))
         self._jobs.finish(request.id)
 
-    def _update(self, request: Message, text: str | None, details: Json) -> "asyncio.Future[None]":
-        if self._jobs.state(request.id) != "waiting":  # A thread may go on after its job was given up.
-            return no_update()
-        return self._group.create_task(self._carrier.update(request, text, details))
+    def _expected(self, action: str | None) -> Expected:
+        return self._handlers.run_times.expected(self._policy.service(action))
 
-    async def _watch_deadlines(self) -> NoReturn:
-        """Decline what has queued for too long, while that can still be paid for out of its deposit."""
+    async def _decline_early(self) -> NoReturn:
+        """Give buyers their money back as soon as it is plain that their jobs will not be done."""
+        loop, queue = asyncio.get_running_loop(), list[Queued]()
+        working_at, is_available = loop.time(), True
         while True:
-            await asyncio.sleep(DEADLINE_CHECK_SECONDS)
+            await asyncio.sleep(FORECAST_SECONDS + len(queue) / FORECAST_JOBS_A_SECOND)
+            if self._places.usable > 0:
+                working_at = loop.time()
+            if is_available != (loop.time() - working_at < STUCK_SECONDS):
+                is_available = not is_available
+                self._carrier.set_available(is_available)
+                self._notice("A place is free again, so work goes on." if is_available else ALL_STUCK)
+            queue = [] if self._is_finishing else self._jobs.queued()
+            if not is_available:
+                self._decline([job.id for job in queue], unavailable())
+                continue
             with suppress(NodeError):
-                if (soonest := self._jobs.soonest_start(self._working)) is not None:
-                    now = await self._carrier.clock(soonest)
-                    for job_id in self._jobs.overdue(self._working, now, MAX_DELIVERIES):
-                        self._jobs.decide(job_id, refused(too_late()))
-                        self._wake.set()
+                self._decline(await self._hopeless(queue), too_busy())
+
+    async def _hopeless(self, queue: list[Queued]) -> list[str]:
+        deadlines = [job.finish_by for job in queue if job.finish_by is not None]
+        if not deadlines:
+            return []
+        now, expected = await self._carrier.clock(min(deadlines)), cache(self._expected)
+        # The jobs that are running are taken to be like the next, and to end at even intervals.
+        usual_seconds, count = expected(queue[0].action).usual, max(self._places.usable, 1)
+        busy, ahead = min(len(self._working), count), max(len(self._working) - count, 0)
+        free_in = [usual_seconds * (place + 1) / busy if place < busy else 0 for place in range(count)]
+        return hopeless([queue[0]._replace(finish_by=None)] * ahead + queue, free_in, now, expected)
+
+    def _decline(self, job_ids: list[str], refusal: Refusal) -> None:
+        if job_ids:
+            with self._jobs.together():
+                for job_id in job_ids:  # Some may have started while the clock was read.
+                    if job_id not in self._working and self._jobs.state(job_id) == "waiting":
+                        self._jobs.decide(job_id, refused(refusal))
+            self._wake.set()

@@ -1,101 +1,28 @@
-"""What a service's author works with."""
+"""A service, and the function behind it."""
 
 import asyncio
 import inspect
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from contextlib import aclosing, closing
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, get_type_hints
 
 import msgspec
 
-from amessage.errors import AMessageError, UsageError
-from amessage.mail.compose import Files
-from amessage.protocol.amounts import Amount, Duration, Sol
-from amessage.protocol.attachments import Attachment
+from amessage.errors import UsageError
+from amessage.protocol.amounts import Sol
 from amessage.protocol.canonical import Json
-from amessage.protocol.talk import Listing
+from amessage.protocol.schemas import word
+from amessage.protocol.talk import Listing, own_parameters
 from amessage.protocol.text import one_line
-from amessage.store.index.models import Message
+from amessage.provider.job import Job, Result
+from amessage.provider.refusals import Refusal
 
-ANY_ACTION = "*"
 DEFAULT_RESPONSE_SECONDS = 60
-
-
-@dataclass(frozen=True)
-class Result:
-    """A handler may also return a plain value, which charges the full price."""
-
-    value: Any = None
-    charge: Amount | None = None
-    """For a dynamic or quoted price. It is capped at that price and at the deposit."""
-    files: Files = ()
-    type: Literal["response", "completion"] = "response"
-
-
-@dataclass(frozen=True)
-class Quote:
-    """A quoting function may also return a plain amount, or None to decline."""
-
-    price: Amount
-    expires: Duration = "5m"
-    details: Any = None
-
-
-class Refusal(AMessageError):
-    """Raise it to decline a job. The requester gets these words, and its money back."""
-
-    def __init__(self, description: str, code: str = "rejected", resolution: str = "Change the request.") -> None:
-        super().__init__(code, description, resolution)
-
-
-def no_update(*_: object) -> "asyncio.Future[None]":
-    done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-    done.set_result(None)
-    return done
-
-
-@dataclass(frozen=True)
-class Job:
-    """One request, whose payment is proven. Its text and parameters are still a stranger's."""
-
-    message: Message
-    action: str | None
-    parameters: Json
-    price: Sol
-    """The most that it can be charged."""
-    _send_update: Callable[[str | None, Json], "asyncio.Future[None]"] = field(default=no_update, repr=False)
-    _loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop, repr=False)
-    _thread: int = field(default_factory=threading.get_ident, repr=False)
-
-    @property
-    def id(self) -> str:
-        """The same when a job is run again after a crash, so a handler can keep its own effects from repeating."""
-        return self.message.id
-
-    @property
-    def sender(self) -> str:
-        return self.message.sender
-
-    @property
-    def text(self) -> str:
-        texts = (self.parameters.get(name) for name in ("text", "query"))
-        return next((text for text in texts if isinstance(text, str)), "")
-
-    @property
-    def attachments(self) -> list[Attachment]:
-        return self.message.attachments
-
-    def update(self, text: str | None = None, **details: Any) -> Any:
-        """Tell the requester how it is going. A plain handler blocks until it is sent; an async one may await it."""
-        if threading.get_ident() == self._thread:
-            return self._send_update(text, details)
-
-        async def send() -> None:
-            await self._send_update(text, details)
-
-        return asyncio.run_coroutine_threadsafe(send(), self._loop).result()
+SEE_SCHEMA = "See the service's schema in `amessage services --json`."
 
 
 class Handler:
@@ -106,11 +33,14 @@ class Handler:
         parameters = inspect.signature(function).parameters.values()
         declared = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
         self._job_names = [each.name for each in declared if hints.get(each.name, each.name) in (Job, "job")]
+        self.takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
+        self.takes_job = bool(self._job_names)
         fields: list[Any] = [
             (each.name, hints.get(each.name, Any), *([] if each.default is each.empty else [each.default]))
             for each in declared
             if each.name not in self._job_names
         ]
+        self.names = {name for name, *_ in fields}
         try:
             self._shape = msgspec.defstruct("Parameters", fields, kw_only=True) if fields else None
             self.schema = self._schema()
@@ -135,18 +65,20 @@ class Handler:
         except Exception as error:  # A dataclass's own checks may raise anything.
             cause = one_line(str(error), 200) if isinstance(error, msgspec.ValidationError) else "a value is invalid"
             description = f"The parameters do not fit: {cause}."
-            raise Refusal(description, "bad_parameters", "See the service's schema in `amessage services`.") from None
+            raise Refusal(description, "bad_parameters", SEE_SCHEMA) from None
 
     def start(self, job: Job) -> "asyncio.Future[Any]":
-        arguments = self.arguments(job.parameters) | dict.fromkeys(self._job_names, job)
-        if inspect.iscoroutinefunction(self._function):
-            return asyncio.create_task(self._function(**arguments))
+        """Run it on the loop if it is async, and otherwise in a thread of its own."""
+        others = job.parameters if self.takes_any else {}
+        arguments = others | self.arguments(job.parameters) | dict.fromkeys(self._job_names, job)
+        if self.can_be_stopped:
+            return asyncio.create_task(self._run_async(job, arguments))
         outcome: Future[Any] = Future()
         outcome.set_running_or_notify_cancel()
 
         def run() -> None:
             try:
-                outcome.set_result(self._function(**arguments))
+                outcome.set_result(self._run_plain(job, arguments))
             except BaseException as error:
                 outcome.set_exception(error if isinstance(error, Exception) else RuntimeError(repr(error)))
 
@@ -156,11 +88,38 @@ class Handler:
 
     @property
     def can_be_stopped(self) -> bool:
-        return inspect.iscoroutinefunction(self._function)
+        return inspect.iscoroutinefunction(self._function) or inspect.isasyncgenfunction(self._function)
+
+    async def _run_async(self, job: Job, arguments: Json) -> Any:
+        returned = self._function(**arguments)
+        if not inspect.isasyncgen(returned):
+            return await returned
+        async with aclosing(returned):
+            async for piece in returned:
+                if isinstance(piece, Result):
+                    return piece
+                job.progress.add_piece(piece)
+                await asyncio.sleep(0)  # One that never waits must not hold up the other jobs.
+        job.progress.is_stream = True
+        return None
+
+    def _run_plain(self, job: Job, arguments: Json) -> Any:
+        returned = self._function(**arguments)
+        if not inspect.isgenerator(returned):
+            return returned
+        with closing(returned):
+            for piece in returned:
+                if isinstance(piece, Result):
+                    return piece
+                job.progress.add_piece(piece)
+        job.progress.is_stream = True
+        return None
 
 
 @dataclass(frozen=True)
 class Service:
+    """An action that is sold, with its handler and its terms."""
+
     action: str
     handler: Handler
     price: Sol | None
@@ -177,7 +136,34 @@ class Service:
         if not 1 <= len(self.action) <= 64:
             raise UsageError("bad_service", "An action has 1 to 64 characters.", "Shorten it.")
 
-    @property
+    def refuse_unknown(self, action: str | None, parameters: Json) -> None:
+        """A misspelt parameter would otherwise be passed over, and the wrong answer paid for."""
+        if self._known_names is None:
+            return
+        unknown = parameters.keys() - self._known_names - own_parameters(action, parameters)
+        if "text" in self._known_names:
+            unknown.discard("query")  # Its other name.
+        if unknown:
+            raise Refusal(f"There is no parameter {word(min(unknown))}.", "bad_parameters", SEE_SCHEMA)
+
+    @cached_property
+    def _known_names(self) -> set[str] | None:
+        """None if any parameter will do."""
+        handlers = [self.handler, *filter(None, [self.quoter])]
+        if not self.handler.names or any(handler.takes_any for handler in handlers):
+            return None
+        read_from_job = {"text"} if any(handler.takes_job for handler in handlers) else set()
+        return read_from_job.union(*(handler.names for handler in handlers))
+
+    @cached_property
+    def _schema(self) -> Json | None:
+        schema = self.handler.schema
+        if schema is None or self._known_names is None:
+            return schema
+        others: Json = {name: {} for name in sorted(self._known_names - self.handler.names)}
+        return schema | {"properties": schema["properties"] | others, "additionalProperties": False}
+
+    @cached_property
     def listing(self) -> Listing:
         terms: Literal["free", "fixed", "dynamic", "quoted"]
         terms = "quoted" if self.quoter else "dynamic" if self.max_price else "fixed" if self.price else "free"
@@ -187,5 +173,5 @@ class Service:
             (self.price or self.max_price or Sol(0)).lamports,
             self.response_seconds or DEFAULT_RESPONSE_SECONDS,
             one_line(self.description, 500),
-            self.handler.schema,
+            self._schema,
         )

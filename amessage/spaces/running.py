@@ -10,6 +10,7 @@ from typing import Any
 
 import psutil
 
+from amessage.engine.guard import Guard
 from amessage.errors import UsageError
 from amessage.spaces.locks import AsyncLocks
 from amessage.store.home import quoted
@@ -28,20 +29,26 @@ class LockedProgram:
         """Returns its status as a shell would. `terms` are those of `holding`."""
         async with locks.holding(name, **terms) as lock:
             self._has_lock = True
-            settings = {**os.environ, "AMESSAGE_FENCE": str(lock.fence)}
+            guard = Guard()  # If we are killed, the lease ends, and the program must not go on beside the next holder.
             try:
-                self._process = await asyncio.create_subprocess_exec(*self._command, env=settings)
-            except OSError as error:
-                raise _unusable(self._command[0], error.strerror) from None
-            if self._last_signal:  # It came while the program was starting.
-                self.send_signal(self._last_signal)
-            try:
-                status = await self._process.wait()
-            except asyncio.CancelledError:
-                self.send_signal(signal.SIGKILL)  # The next holder may be about to start, so there is no time to ask.
-                await self._process.wait()
-                raise
+                status = await self._run({**os.environ, **guard.mark, "AMESSAGE_FENCE": str(lock.fence)})
+            finally:
+                guard.dismiss()
         return status if status >= 0 else 128 - status
+
+    async def _run(self, environment: dict[str, str]) -> int:
+        try:
+            self._process = await asyncio.create_subprocess_exec(*self._command, env=environment)
+        except OSError as error:
+            raise _unusable(self._command[0], error.strerror) from None
+        if self._last_signal:  # It came while the program was starting.
+            self.send_signal(self._last_signal)
+        try:
+            return await self._process.wait()
+        except asyncio.CancelledError:
+            self.send_signal(signal.SIGKILL)  # The next holder may be about to start, so there is no time to ask.
+            await self._process.wait()
+            raise
 
     def send_signal(self, number: int) -> bool:
         """Returns whether it has started. To keep the terminal it has no group of its own, so each child is sought."""

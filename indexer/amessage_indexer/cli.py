@@ -27,6 +27,11 @@ def run(
     once: Annotated[bool, Option("--once", help="Catch up, then stop.")] = False,
     aea: Annotated[list[Path] | None, Option(metavar="DIR", help="Serve only this inbox. May be repeated.")] = None,
     http: Annotated[int | None, Option(metavar="PORT", help="Serve the API and the explorer. 0 picks a port.")] = None,
+    on_mail: Annotated[
+        str | None,
+        Option(metavar="COMMAND", help="Run this for each message from a contact, with it as JSON on stdin."),
+    ] = None,
+    on_mail_strangers: Annotated[bool, Option("--on-mail-strangers", help="Run it for anyone's mail.")] = False,
     config: Annotated[Path | None, Option(metavar="FILE", help="By default indexer.toml in the home.")] = None,
     rpc_budget: Annotated[float | None, Option(metavar="N", help="Calls a second for watched addresses.")] = None,
     log: Annotated[
@@ -46,6 +51,7 @@ def run(
     load = partial(
         settings.load, config, url=call.url, watch=watch, aea=folders, http=http, rpc_budget=rpc_budget, log=log
     )
+    load = partial(load, on_mail=on_mail, on_mail_strangers=on_mail_strangers or None)
     chosen = load()
     logger = Log(chosen.log == "json" if chosen.log else not once and not sys.stderr.isatty())
     daemon = Daemon(

@@ -26,6 +26,7 @@ from amessage_indexer.aea import setup
 from amessage_indexer.aea.bridge import Bridge
 from amessage_indexer.aea.folder import Folder
 from amessage_indexer.log import Log
+from amessage_indexer.on_mail import MailCommand
 from amessage_indexer.settings import Settings
 
 CURRENT_SECONDS = 5
@@ -53,6 +54,7 @@ class Daemon:
         for folder in self._folders:
             setup.prepare(folder)
         self.watch(settings.watch)
+        self._on_mail = settings.on_mail and MailCommand(session, settings.on_mail, settings.on_mail_strangers, log)
         self.also_follow: dict[str, int] = {}
         self.on_pass: Callable[[], None] = lambda: None
         self.is_restarting = False
@@ -84,6 +86,8 @@ class Daemon:
             resolution = "Make a key with `amessage keys new NAME`, follow a topic, or add --watch ADDRESS."
             raise AMessageError("nothing_to_follow", "There is nothing to follow.", resolution)
         self._seen_seq = link.index.last_seq()
+        if self._on_mail:
+            self._on_mail.start(link, await link.node.slot() + 1)
 
     async def catch_up(self) -> None:
         await self.start()
@@ -99,6 +103,8 @@ class Daemon:
         await self.catch_up()
         while sending := self._after_pass(running=False):
             await asyncio.gather(*sending)
+        if self._on_mail:
+            await self._on_mail.run_what_is_due(self.link, self._owners)
 
     def alone_on_last_cluster(self) -> AbstractContextManager[None]:
         """For the time before the node answers, so that a daemon which waits for it counts as running."""
@@ -128,6 +134,8 @@ class Daemon:
         link.chores.start(expiry.look_after(link, self._identities))
         link.chores.start(self._report_progress())
         link.chores.start(self._note_what_is_current())
+        if self._on_mail:
+            link.chores.start(self._on_mail.run_forever(link, self._owners))
         acknowledgers: dict[str, Acknowledger] = {}
         noted = None
         try:
@@ -199,7 +207,7 @@ class Daemon:
             arrived, self._seen_seq = link.index.count_between(self._seen_seq, newest), newest
         # Mail is not delivered until its escrow's program is checked, or its file would show no price.
         bridges = [] if running and link.index.is_catching_up() else self._current_bridges()
-        owners = [self.session.address] if self.session.was_named else self.own_addresses()
+        owners = self._owners()
         steps = [bridge.step(link, owners, running) for bridge in bridges]
         delivered = sum(written for written, _ in steps)
         self.tally.messages += arrived
@@ -209,6 +217,10 @@ class Daemon:
             words = f"{arrived} stored{f', {delivered} delivered as files' * bool(delivered)}."
             self.log("stored", words, messages=arrived, delivered=delivered)
         return [sending for _, sending in steps if sending]
+
+    def _owners(self) -> list[str]:
+        """The keys whose mail is delivered."""
+        return [self.session.address] if self.session.was_named else self.own_addresses()
 
     def _current_bridges(self) -> list[Bridge]:
         registered = (Folder(Path(path)) for path in self.session.home.config.inboxes)

@@ -21,6 +21,8 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     http: Annotated[int, Meta(ge=0, le=65535)] | None = None
     rpc_budget: Annotated[float, Meta(ge=0.1, le=100_000)] | None = None
     log: Literal["text", "json"] | None = None
+    on_mail: str | None = None
+    on_mail_strangers: bool = False
 
 
 def load(path: Path | None, **options: Any) -> Settings:

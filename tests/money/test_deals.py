@@ -227,7 +227,9 @@ async def test_a_declined_request_shows_its_deal_everywhere(pair, provider, star
     agent.service("OTHER", price="0.001")(lambda: None)
     await start(agent)
     options = {"fixed": ["--pay", "0.01"], "trust": ["--max", "0.01", "--no-escrow"], "escrow": ["--max", "0.01"]}
-    shown = await asyncio.to_thread(cli("alice"), "send", bob.address, "Hello", *options[funding], "--wait", code=1)
+    shown = await asyncio.to_thread(
+        cli("alice"), "send", bob.address, "Hello", *options[funding], "--force", "--wait", code=1
+    )
     assert (shown["status"], shown["deal"]["state"], shown["deal"]["returned"]) == ("declined", "declined", OFFER - FEE)
     cli("alice").run("wait", shown["id"], code=1)
     assert "0.009995 SOL returned" in cli("alice").run("history", "--status", "refunded").stdout
@@ -239,7 +241,7 @@ async def test_a_declined_request_shows_its_deal_everywhere(pair, provider, star
 
 async def test_a_deposit_that_is_settled_apart_counts_as_charged(pair, monkeypatch):
     alice, bob = pair
-    monkeypatch.setattr("amessage.mail.answers.TAKEN_GRACE_SECONDS", 0.2)
+    monkeypatch.setattr("amessage.mail.waiting.TAKEN_GRACE_SECONDS", 0.2)
     sent = await alice.send(bob.address, "Work", max_price="0.01")
     await bob.settle((await received(bob, 1))[0], "0.01")
     with refused("taken"):

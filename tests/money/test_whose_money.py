@@ -10,7 +10,7 @@ from solders.transaction import VersionedTransaction
 from amessage import AMessageError, Quote
 from amessage.chain.releases import ESCROW
 from amessage.engine import settings
-from amessage.mail import answers
+from amessage.mail import waiting
 from amessage.mail.reply import plan_return
 from amessage.protocol import escrow
 from amessage.protocol.envelope import topic_address
@@ -196,7 +196,7 @@ async def test_a_seller_cannot_undo_a_payment_by_saying_that_it_returned_it(pair
 @pytest.mark.parametrize("words", [None, "Busy, so I have refunded you."])
 async def test_a_claim_with_no_work_behind_it_points_the_buyer_to_a_dispute(agents, monkeypatch, words):
     alice, bob, judge = await agents("alice", "bob", "judge")
-    monkeypatch.setattr(answers, "TAKEN_GRACE_SECONDS", 1)
+    monkeypatch.setattr(waiting, "TAKEN_GRACE_SECONDS", 1)
     sent = await alice.send(bob.address, "Work", max_price="0.5", arbiter=judge.address)
     [request] = await received(bob, 1)
     await bob.settle(request, "0.5")

@@ -9,6 +9,7 @@ from amessage.protocol.deals import Facts, Reply, standing
 from amessage.provider.admission import Policy
 from amessage.provider.carrier import Arrival
 from amessage.provider.handlers import Handlers
+from amessage.provider.progress import Sending
 from amessage.provider.runtime import Runtime
 from amessage.store.journal import Journal
 from amessage.store.journal.jobs import Jobs
@@ -53,8 +54,15 @@ class InMemory:
     async def wants_work(self, request):
         return request.deal.awaits_seller
 
-    async def update(self, request, text, details):
-        self.updates.append(text)
+    def is_cancelled(self, request):
+        return False
+
+    def hirer(self, request):
+        return None
+
+    async def update(self, request, batch, most_lamports):
+        self.updates += [note.text for note in batch.notes]
+        return Sending(True, 0)
 
     async def answer(self, request, decision):
         charge = decision.charge_lamports or 0

@@ -24,7 +24,7 @@ def user(connect, cli):
 def run(user, example):
     done = subprocess.run([sys.executable, EXAMPLES / example], env=user.env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    return [line for line in done.stdout.splitlines() if line != "The taxi has it."]
+    return done.stdout.splitlines()
 
 
 async def test_paid_chat(user):

@@ -82,7 +82,36 @@ async def test_the_program_gets_only_the_variables_that_it_is_given(pair, cli):
     with user.background("serve", "--exec", "env", "--free", "--env", "MODEL", "--env", "MODE=a=b"):
         seen = dict(line.split("=", 1) for line in (await alice.request(bob.address, "RUN")).result.splitlines())
     told = {"AMESSAGE_JOB", "AMESSAGE_SENDER", "AMESSAGE_PRICE", "AMESSAGE_CHARGE_FILE"}
+    told |= {name for name in seen if name.startswith("AMESSAGE_GUARD_")}
     assert seen.keys() - {*exec.INHERITED, *told} == {"MODEL", "MODE"} and (seen["MODEL"], seen["MODE"]) == (
         "small",
         "a=b",
     )
+
+
+@pytest.mark.parametrize(
+    ("script", "outcome"),
+    [
+        ("echo done; sleep 600 &", "done\n"),
+        ("echo done; setsid sleep 5 &", "done\n"),
+        ("head -c 2097100 /dev/zero | tr -c a a", "too_long"),
+        ("head -c 2000000 /dev/zero | tr -c a '\\\\n'", "too_long"),
+        ("yes", "too_long"),
+    ],
+    ids=["a child stays", "one leaves the group", "just under the limit", "over it once escaped", "without end"],
+)
+async def test_output_ends_with_the_program_and_within_the_limit(pair, provider, start, script, outcome):
+    alice, bob = pair
+    agent = provider()
+    agent.service("RUN", max_price="0.01", timeout=4)(exec.handler(shlex.join(["sh", "-c", script])))
+    await start(agent)
+    answer = await alice.wait(await alice.send(bob.address, action="RUN", max_price="0.01"))
+    assert (answer.result or answer.status) == outcome
+
+
+async def test_a_charge_may_be_written_as_a_float_prints(pair, provider, start):
+    alice, bob = pair
+    agent = provider()
+    agent.service("RUN", max_price="0.01")(exec.handler("sh -c 'echo 2e-05 > $AMESSAGE_CHARGE_FILE'"))
+    await start(agent)
+    assert (await alice.call("RUN", seller=bob.address)).charged.lamports == 20_000

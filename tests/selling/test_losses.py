@@ -224,7 +224,7 @@ async def test_two_homes_refund_once(pair, shop, start, connect, tmp_path, silen
     tasks = [await start(shop(home, **options)) for home in ("bob", "other")]
     for task in tasks:
         task.may_fail = True
-    sent = [await alice.send(bob.address, f"Number {n}", action="OTHER", pay="0.1") for n in range(3)]
+    sent = [await alice.send(bob.address, f"Number {n}", action="OTHER", pay="0.1", force=True) for n in range(3)]
     for each in sent:
         await alice.wait(each)
     await eventually(lambda: any(task.done() for task in tasks))

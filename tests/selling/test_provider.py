@@ -104,7 +104,7 @@ REFUSED = {
     "bad_parameters by a class's own check": ("DYNAMIC", {"count": 1, "at": {"x": 0}}, {"max_price": "0.01"}),
     "failed": ("FIXED", {"text": "crash"}, {"pay": "0.001"}),
     "failed to make JSON": ("FIXED", {"text": "odd"}, {"pay": "0.001"}),
-    "failed by size": ("FIXED", {"text": "huge"}, {"pay": "0.001"}),
+    "too_long": ("FIXED", {"text": "huge"}, {"pay": "0.001"}),
     "closed": ("FIXED", {"text": "refuse"}, {"pay": "0.001", "priority": 5}),
     "timeout": ("DYNAMIC", {"count": -1}, {"max_price": "0.01", "escrow": False}),
 }
@@ -117,7 +117,7 @@ async def test_a_job_that_is_not_done_gets_an_error_and_its_money_back(pair, sho
     before, (action, params, terms) = await lamports(alice, bob), REFUSED[case]
     code, answer = await declined(alice.request(bob.address, action, params, **terms))
     assert code == case.split()[0] and "hunter2" not in str(answer.response.envelope)
-    assert bool(agent.calls) == (code in ("failed", "closed", "timeout"))
+    assert bool(agent.calls) == (code in ("failed", "too_long", "closed", "timeout"))
     kept = FEE * (2 if terms.get("priority") else 1)  # An urgent one is acknowledged first.
     assert await lamports(alice, bob) == [before[0] - answer.request.fee_lamports - kept, before[1]]
 
@@ -258,7 +258,7 @@ async def test_updates_come_in_order_before_the_answer(pair, provider, start, bl
     await start(agent)
     answer = await alice.request(bob.address, "WORK", pay="0.001", on_update=seen.append)
     assert [(update.text, update.parameters["percent"]) for update in seen] == [(f"step {n}", n * 50) for n in range(3)]
-    assert [message.type for message in await alice.thread(answer.response)] == ["request", *["update"] * 3, "response"]
+    assert [message.type for message in await alice.thread(answer.response)] == ["request", "update", "response"]
 
 
 async def test_slow_work_is_acknowledged_and_quick_work_is_not(pair, provider, start, monkeypatch):
@@ -272,7 +272,11 @@ async def test_slow_work_is_acknowledged_and_quick_work_is_not(pair, provider, s
 
     await start(agent)
     quick = await alice.request(bob.address, "WORK", {"slow": False}, pay="0.001")
-    slow = await alice.request(bob.address, "WORK", {"slow": True}, pay="0.001", on_update=lambda ack: gate.set())
+    updates, asked = [], await alice.send(bob.address, action="WORK", params={"slow": True}, pay="0.001")
+    await eventually(lambda: alice.history(type="ack"))
+    gate.set()
+    slow = await alice.outcome(asked, on_update=updates.append)
+    assert updates == []
     assert [message.type for message in await alice.thread(slow.request)] == ["request", "ack", "response"]
     assert [message.type for message in await alice.thread(quick.request)] == ["request", "response"]
     assert [message.type for message in await alice.inbox()] == ["response", "response"]

@@ -6,6 +6,7 @@ import time
 import unicodedata
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, suppress
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from solders.pubkey import Pubkey
 from amessage.errors import AMessageError, UsageError
 from amessage.protocol.envelope import topic_address
 from amessage.protocol.text import one_line
-from amessage.store.files import create_private, private_folder
+from amessage.store.files import create_private, file_errors, private_folder, sync_folder
 from amessage.store.home import config
 from amessage.store.home.config import Config
 from amessage.store.home.keyfile import read_key, write_key
@@ -75,7 +76,8 @@ class Home:
         if keypair:
             return Identity(None, read_key(Path(keypair)))
         if not (name := name or os.environ.get("AMESSAGE_AS") or self.config.identity):
-            raise AMessageError("no_key", "There is no key to act as.", "Make one with `amessage keys new NAME`.")
+            choose, make = "Choose one with `amessage config set as NAME`.", "Make one with `amessage keys new NAME`."
+            raise AMessageError("no_key", "There is no key to act as.", choose if self.keys.names() else make)
         return Identity(name, self.keys.load(name))
 
     def resolve(self, who: Who) -> Pubkey:
@@ -138,10 +140,24 @@ class Keys:
         return sorted(path.stem for path in self._folder.glob("*.json") if _NAME.fullmatch(path.stem))
 
     def load(self, name: str) -> Keypair:
+        return read_key(self._file(name))
+
+    def _file(self, name: str) -> Path:
         if name not in self.names():
             resolution = "See `amessage keys list`, or make it with `amessage keys new NAME`."
             raise AMessageError("no_key", f"{quoted(name)} is not a local key.", resolution)
-        return read_key(self._folder / f"{name}.json")
+        return self._folder / f"{name}.json"
+
+    def remove(self, name: str) -> Path:
+        """Move a key's file aside, and give its new path. It may hold money on any cluster, so it is never deleted."""
+        with self._home.editing() as settings, file_errors("move", self._file(name)):
+            folder = self._home.folder("removed-keys")
+            kept = next(path for number in count(1) if not (path := folder / f"{name}-{number}.json").exists())
+            self._file(name).rename(kept)
+            sync_folder(folder)
+            if settings.identity == name:
+                settings.identity = None  # Another key must not start paying unasked.
+        return kept
 
     def readable(self) -> dict[str, Keypair]:
         """One damaged file must not stop the other keys. Acting as that key shows what is wrong with it."""

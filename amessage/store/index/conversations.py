@@ -6,7 +6,7 @@ from typing import NamedTuple
 from amessage.protocol import talk
 from amessage.protocol.envelope import ANSWERS, SETTLEMENT_PREFIX, local_id, text_field
 from amessage.protocol.talk import Advert
-from amessage.store.index import Index, queries
+from amessage.store.index import Index, deals, queries
 from amessage.store.index.models import Message
 from amessage.store.index.selecting import Selection
 
@@ -54,6 +54,12 @@ def has_answered(index: Index, seller: str, request: Message) -> bool:
     return bool(
         index.value(query, [local_id(seller, request.settlement_id), request.message_id, seller, request.sender])
     )
+
+
+def is_cancelled(index: Index, request: Message) -> bool:
+    """Whether its sender has asked for the work to stop."""
+    query = f"SELECT 1 FROM messages WHERE reference_id = ? AND sender = ? AND type = '{talk.CANCEL}'"
+    return bool(index.value(query, [request.message_id, request.sender]))
 
 
 def parent(index: Index, viewer: str, message: Message) -> Message | None:
@@ -123,7 +129,19 @@ def thread_seqs(index: Index, message: Message) -> list[int]:
 
 
 def thread(index: Index, viewer: str, message: Message) -> list[Message]:
-    return list(queries.load(index, [viewer], thread_seqs(index, message)))
+    """Each job of the viewer's is followed by its conversations with those whom it hired."""
+    shown = []
+    for each in queries.load(index, [viewer], thread_seqs(index, message)):
+        shown.append(each)
+        hires = deals.hired_by(index, viewer, each.id) if each.sale_by(viewer) else []
+        # A quote and its acceptance are two deals in one conversation.
+        seqs = (
+            seq
+            for hire in queries.load(index, [viewer], [deal.seq for deal in hires])
+            for seq in thread_seqs(index, hire)
+        )
+        shown += queries.load(index, [viewer], list(dict.fromkeys(seqs)))
+    return list({each.id: each for each in shown}.values())
 
 
 def sent_about(index: Index, provider: str, request: Message) -> list[Message]:
@@ -156,6 +174,12 @@ def requests_to(index: Index, requester: str, provider: str, limit: int) -> list
     """The latest that one agent made of another."""
     selection = Selection([provider], senders=[requester], type="request", limit=limit)
     return queries.select(index, selection)
+
+
+def last_answered(index: Index, requester: str, provider: str, action: str | None = None) -> Message | None:
+    """The latest request that one agent made of another, and that was answered."""
+    selection = Selection([provider], senders=[requester], type="request", action=action, status="answered", limit=1)
+    return next(iter(queries.select(index, selection)), None)
 
 
 def first_notice_slot(index: Index, provider: str) -> int | None:

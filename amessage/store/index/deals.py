@@ -8,8 +8,9 @@ from typing import Any
 
 from amessage.errors import UsageError
 from amessage.protocol.deals import Deal, Funding, State
-from amessage.protocol.envelope import local_id
+from amessage.protocol.envelope import ID_LENGTH, local_id
 from amessage.protocol.limits import LAMPORTS
+from amessage.protocol.talk import HIRE_PREFIX
 from amessage.store.index import Index, filing, selecting
 from amessage.store.index.selecting import BY_SLOT, Condition, Selection
 
@@ -19,13 +20,19 @@ ARRIVED_AT = """
     )))
 """
 """When the last of the message `m` landed. Its sender can hold a chunk back until long after its money."""
+_PARENT = f"""
+    iif(:viewer = d.buyer AND m.message_id GLOB '{HIRE_PREFIX}*', (
+        SELECT job.id FROM messages job CROSS JOIN deals sale ON sale.request = job.seq AND sale.seller = d.buyer
+        WHERE job.id = substr(m.message_id, {len(HIRE_PREFIX) + 1}, {ID_LENGTH})
+    ), NULL)
+"""
 _UNFINISHED = "(held > 0 OR unsettled > 0)"
 _FUNDINGS_MEANT = {"dynamic": [Funding.TRUST, Funding.ESCROW]}
 
 
 def _where(index: Index, viewer: str, condition: str, **parameters: Any) -> list[Deal]:
     query = f"""
-        SELECT d.*, m.id, m.action, {ARRIVED_AT} AS opened_at, closing.block_time AS closed_at
+        SELECT d.*, m.id, m.action, {ARRIVED_AT} AS opened_at, closing.block_time AS closed_at, {_PARENT} AS parent
         FROM deals d CROSS JOIN messages m ON m.seq = d.request CROSS JOIN transactions t ON t.seq = m.last_transaction
         LEFT JOIN transactions closing ON closing.seq = d.closed_in
         WHERE :viewer IN (d.buyer, d.seller) AND {condition}
@@ -52,6 +59,7 @@ def _deal(row: sqlite3.Row, viewer: str) -> Deal:
         opened_at=row["opened_at"],
         closed_at=row["closed_at"],
         deadline=row["deadline"],
+        parent=row["parent"],
         seq=row["request"],
     )
 
@@ -59,6 +67,12 @@ def _deal(row: sqlite3.Row, viewer: str) -> Deal:
 def of_request(index: Index, viewer: str, request_id: str) -> list[Deal]:
     """The buyer has one for each seller."""
     return _where(index, viewer, "d.request = (SELECT seq FROM messages WHERE id = :id)", id=request_id)
+
+
+def hired_by(index: Index, seller: str, job_id: str) -> list[Deal]:
+    """What a seller has bought from others for one of its jobs."""
+    requests = "SELECT seq FROM messages WHERE message_id BETWEEN :start AND :start || '~' AND sender = :viewer"
+    return _where(index, seller, f"d.request IN ({requests}) ORDER BY d.request", start=f"{HIRE_PREFIX}{job_id}-")
 
 
 def state_of(index: Index, request_id: str) -> State | None:

@@ -10,7 +10,7 @@ from msgspec import structs
 from solders.pubkey import Pubkey
 
 from amessage.protocol import envelope as envelopes
-from amessage.protocol import talk
+from amessage.protocol import feed, talk
 from amessage.protocol.amounts import Sol
 from amessage.protocol.attachments import Attachment, attachments_of
 from amessage.protocol.canonical import Json
@@ -195,6 +195,10 @@ class Message:
         """Its text or, with none, its data, and the names of its files."""
         if self.envelope is None:
             return "(sealed for other keys)"
+        batch = feed.batch_in(self.envelope)
+        if batch and batch.pieces:
+            streamed = feed.join(batch.pieces).result
+            return streamed if isinstance(streamed, str) else json.dumps(streamed, ensure_ascii=False)
         content = self.result if self.result is not None else self.parameters
         text = self.text or (json.dumps(content, ensure_ascii=False) if content else self.action or "")
         return text + "".join(f" [{file.name}]" for file in self.attachments)

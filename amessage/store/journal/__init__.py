@@ -99,7 +99,7 @@ class Attempt:
 
 class Journal(Database):
     name = "journal"
-    version = 2
+    version = 3
     synchronous = "FULL"
     if_damaged = "Bring back a backup with `amessage restore FILE`: it records what was paid, so do not just delete it."
 
@@ -223,6 +223,14 @@ class Journal(Database):
     def unfinished(self, signer: str) -> list[int]:
         query = "SELECT seq FROM orders WHERE signer = ? AND state IN ('pending', 'unknown', 'failed') ORDER BY seq"
         return [row[0] for row in self.rows(query, [signer])]
+
+    def unfinished_under(self, signer: str, key_prefix: str) -> list[int]:
+        """The orders that may still land, among those whose keys begin so."""
+        query = """
+            SELECT seq FROM orders WHERE signer = :signer AND key BETWEEN :start AND :start || char(1114111)
+            AND state != 'cancelled' AND state IN ('pending', 'unknown')
+        """
+        return [row[0] for row in self.rows(query, {"signer": signer, "start": key_prefix})]
 
     def ready(self, orders: Collection[int], limit: int) -> dict[int, Part]:
         """The parts that may be signed now. A last part waits until no other part of its order is unconfirmed."""

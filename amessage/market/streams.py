@@ -1,0 +1,79 @@
+"""Calls as the SDK hands them out: a buyer who walks away from one tells its seller to stop."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+from typing import Any, Self
+
+from amessage.engine.session import Session
+from amessage.errors import AMessageError
+from amessage.mail.answers import Answer
+from amessage.mail.cancel import ask_to_stop
+from amessage.market.call import Call
+from amessage.store.index.models import Message
+
+CANCEL_SECONDS = 10
+
+
+class OpenCalls:
+    """A client's calls whose sellers may still be working."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._calls: set[Call] = set()
+
+    async def pieces(self, call: Call) -> AsyncGenerator[Any, None]:
+        """An error ends the call without cancelling it. After a timeout, for one, the answer may still be wanted."""
+        self._calls.add(call)
+        try:
+            async with aclosing(call.pieces()) as pieces:
+                async for piece in pieces:
+                    yield piece
+        except (asyncio.CancelledError, GeneratorExit):
+            await self._cancel(call)
+            raise
+        except Exception:
+            self._calls.discard(call)
+            raise
+        self._calls.discard(call)
+
+    async def cancel_all(self) -> None:
+        """For a client that is closing. A loop that was left with `break` may not have been cleaned up yet."""
+        try:
+            await asyncio.gather(*map(self._cancel, list(self._calls)))
+        finally:
+            self._calls.clear()
+
+    async def _cancel(self, call: Call) -> None:
+        if call in self._calls and call.request and not call.answer:
+            with suppress(AMessageError, TimeoutError):  # The deposit caps the loss.
+                async with asyncio.timeout(CANCEL_SECONDS):
+                    await ask_to_stop(self._session, call.request)
+        self._calls.discard(call)
+
+
+class AsyncStream:
+    """The pieces of an answer, for `async for`. Leaving the loop early cancels the job."""
+
+    def __init__(self, call: Call, pieces: AsyncGenerator[Any, None]) -> None:
+        self._call, self._pieces = call, pieces
+
+    @property
+    def request(self) -> Message | None:
+        """The request, once it is sent."""
+        return self._call.request
+
+    @property
+    def answer(self) -> Answer | None:
+        """The whole answer and its price, once the stream has ended."""
+        return self._call.answer
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Any:
+        return await anext(self._pieces)
+
+    async def aclose(self) -> None:
+        """Cancel the job, unless it has ended."""
+        await self._pieces.aclose()

@@ -1,0 +1,115 @@
+"""An HTTP API as a handler. Each job is one POST, and server-sent events are streamed to the buyer."""
+
+import json
+import re
+from collections.abc import AsyncGenerator, Callable, Sequence
+from contextlib import aclosing
+from typing import Any
+from urllib.parse import quote
+
+import httpx2
+
+from amessage.chain.endpoints import Endpoint
+from amessage.chain.http import client_for, without_logging_urls
+from amessage.chain.transport import Unreachable
+from amessage.errors import UsageError
+from amessage.protocol.limits import ENVELOPE_BYTES
+from amessage.protocol.text import one_line
+from amessage.provider.job import Job, Result
+from amessage.provider.refusals import Refusal, too_long
+
+CHARGE_HEADER, CHARGE_EVENT, ERROR_EVENT = "AMessage-Charge", "charge", "error"
+BUYERS_MISTAKES = 400, 413, 422
+"""What an API says with these is meant for its caller. Any other error may show its insides."""
+TIMEOUTS = httpx2.Timeout(None, connect=10)
+"""The job's own timeout covers the rest."""
+
+
+class ApiFailure(Exception):
+    """For the provider's log. It never holds the URL, which may have a key in it."""
+
+
+def handler(url: str, headers: Sequence[str] = ()) -> Callable[[Job], AsyncGenerator[Any, None]]:
+    """`headers` has lines such as `Authorization: Bearer TOKEN`."""
+    endpoint, own_headers = _endpoint(url), dict(map(_header, headers))
+
+    async def forward(job: Job) -> AsyncGenerator[Any, None]:
+        if job.attachments:
+            raise Refusal("This service takes no files.", "bad_parameters", "Send parameters alone.")
+        try:
+            # A client for each job: one pool would look through all its connections at every request.
+            async with client_for(endpoint, timeout=TIMEOUTS) as client:
+                request = client.build_request("POST", url, json=job.parameters, headers=own_headers | _about(job))
+                with without_logging_urls():
+                    response = await client.send(request, stream=True)
+                async with aclosing(response), aclosing(_answer(job, response)) as pieces:
+                    async for piece in pieces:
+                        yield piece
+        except (httpx2.HTTPError, Unreachable) as error:
+            raise ApiFailure(f"{endpoint} did not answer: {type(error).__name__}") from None
+
+    return forward
+
+
+def _endpoint(url: str) -> Endpoint:
+    try:
+        parsed = httpx2.URL(url)
+        if parsed.scheme in ("http", "https") and parsed.host:
+            return Endpoint(url)
+    except httpx2.InvalidURL:
+        pass
+    raise UsageError("bad_url", "That is not a URL to forward to.", "Write it like http://127.0.0.1:8000/translate.")
+
+
+def _header(line: str) -> tuple[str, str]:
+    match = re.fullmatch(r"([\w-]+): *([ -~]*?) *", line, re.ASCII)
+    if match is None:  # It is not quoted, since it may be a secret.
+        raise UsageError("bad_header", "A header is not of the form NAME: VALUE.", "Quote it whole, on one line.")
+    return match[1], match[2]
+
+
+def _about(job: Job) -> dict[str, str]:
+    return {
+        "Idempotency-Key": job.id,
+        "AMessage-Sender": job.sender,
+        "AMessage-Action": quote(job.action or "", safe=""),  # It is the buyer's text.
+        "AMessage-Price": str(job.price),
+    }
+
+
+async def _answer(job: Job, response: httpx2.Response) -> AsyncGenerator[Any, None]:
+    if response.status_code in BUYERS_MISTAKES:
+        words = one_line((await _body(response)).decode(errors="replace"), 300)
+        raise Refusal(f"The service refuses the request: {words}", "bad_parameters")
+    if not response.is_success:
+        raise ApiFailure(f"the API answered with status {response.status_code}")
+    media_type = response.headers.get("Content-Type", "").partition(";")[0].strip().lower()
+    if media_type != "text/event-stream":
+        yield _result(await _body(response), media_type, response.headers.get(CHARGE_HEADER))
+        return
+    is_first = True
+    async for event in httpx2.EventSource(response):
+        if event.event == CHARGE_EVENT:
+            job.charge(event.data)
+        elif event.event == ERROR_EVENT:
+            raise ApiFailure(f"the API's stream ended with an error: {one_line(event.data, 300)}")
+        elif event.event == "message":
+            if is_first and CHARGE_HEADER in response.headers:
+                job.charge(response.headers[CHARGE_HEADER])
+            is_first = False
+            yield event.data
+
+
+async def _body(response: httpx2.Response) -> bytes:
+    body = bytearray()
+    async for piece in response.aiter_bytes():
+        body += piece
+        if len(body) >= ENVELOPE_BYTES:
+            raise too_long()
+    return bytes(body)
+
+
+def _result(body: bytes, media_type: str, charge: str | None) -> Result:
+    if body and media_type.endswith(("/json", "+json")):
+        return Result(json.loads(body), charge)
+    return Result.of_bytes(body, charge)

@@ -1,0 +1,172 @@
+"""What needs a key's owner, and the command for each thing. It sends nothing."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from typing import Literal
+
+from amessage.engine.session import Session
+from amessage.engine.sync import sync
+from amessage.errors import NodeError
+from amessage.money import unfinished
+from amessage.protocol.amounts import sol
+from amessage.protocol.canonical import Json
+from amessage.protocol.deals import Deal, State
+from amessage.protocol.escrow import State as EscrowState
+from amessage.store.files import exclusive
+from amessage.store.index import Index, deals, escrows, queries
+from amessage.store.journal import Entry
+from amessage.store.journal.jobs import Jobs
+
+NODE_SECONDS = 20
+LOW_FUNDS_FEES = 100
+Kind = Literal[
+    "node",
+    "send",
+    "answer",
+    "serve",
+    "debt",
+    "review",
+    "ruling",
+    "refund",
+    "unallocated",
+    "gap",
+    "funds",
+    "waiting",
+    "working",
+]
+UNDER_WAY: tuple[Kind, ...] = "waiting", "working"
+"""These go on by themselves."""
+
+
+@dataclass(frozen=True)
+class Todo:
+    """One thing that needs attention, or that is under way."""
+
+    kind: Kind
+    summary: str
+    """In our own words, with none of a counterparty's."""
+    command: str
+    id: str | None = None
+    """The request, send or payment that it is about."""
+    due: int | None = None
+    """When it becomes too late, in Unix seconds."""
+
+    @property
+    def needs_you(self) -> bool:
+        return self.kind not in UNDER_WAY
+
+    def to_json(self) -> Json:
+        return {**asdict(self), "needs_you": self.needs_you}
+
+
+async def status(session: Session) -> list[Todo]:
+    """What needs the owner comes first, the soonest due at the top. If the node is down, the store still answers."""
+    try:
+        async with asyncio.timeout(NODE_SECONDS):
+            todos, now = await _from_the_node(session)
+    except (NodeError, TimeoutError) as error:
+        if not session.knows_its_cluster:
+            raise
+        cause = error.description if isinstance(error, NodeError) else "The node is too slow."
+        todos, now = [Todo("node", f"{cause} What follows is from the store alone.", "amessage doctor")], time.time()
+    store = session.last_store()
+    index, journal, me = session.index_of(store), session.journal_of(store), session.address
+    with exclusive(session.serving_lock(me)) as is_idle:
+        jobs = set(Jobs(journal, me).unfinished())
+    todos += map(_unfinished_send, journal.entries(journal.unfinished(me)))
+    names = session.home.names()
+    for deal in deals.unfinished(index, me):
+        peer = deal.seller if deal.buyer == me else deal.buyer
+        name = names.get(peer, peer)
+        if deal.buyer == me:
+            todos += _as_buyer(deal, name, now)
+        else:
+            todos += _as_seller(deal, name, now, is_serving=not is_idle, is_a_job=deal.id in jobs)
+    todos += _from_the_index(index, me)
+    return sorted(todos, key=lambda todo: (not todo.needs_you, todo.kind != "node", todo.due or float("inf")))
+
+
+async def _from_the_node(session: Session) -> tuple[list[Todo], float]:
+    """Brings the stores up to date. Gives what only the node knows, and the chain's time."""
+    link = await session.link()
+    await sync(session)
+    await unfinished.outbox(session)
+    features, [account] = await link.cluster.features(), await link.accounts.read([session.identity.pubkey])
+    lamports, todos = account.lamports if account else 0, []
+    if lamports < features.rent_minimum_lamports + LOW_FUNDS_FEES * features.signature_fee_lamports:
+        summary = f"This key holds {sol(lamports)}, which pays for fewer than {LOW_FUNDS_FEES} messages."
+        todos.append(Todo("funds", summary, "amessage address" if link.is_mainnet else "amessage airdrop 1"))
+    return todos, link.cluster.known_time() or time.time()
+
+
+def _unfinished_send(entry: Entry) -> Todo:
+    if entry.state == "failed":
+        return Todo("send", "A send failed, and no money went with it.", f"amessage outbox cancel {entry.id}", entry.id)
+    summary = "A send is not confirmed, and may still land. Do not send it again."
+    return Todo("send", summary, f"amessage outbox resume {entry.id}", entry.id, entry.not_after)
+
+
+def _as_buyer(deal: Deal, seller: str, now: float) -> Iterator[Todo]:
+    offered, is_overdue = deal.money(deal.offered).with_symbol, deal.deadline is not None and now >= deal.deadline
+    if deal.state is State.DISPUTED:
+        yield Todo(
+            "waiting", f"The arbiter is to rule on {seller}'s answer.", f"amessage escrow show {deal.id}", deal.id
+        )
+    elif deal.asked or (deal.held and not deal.unsettled and not deal.owed):
+        summary = f"{seller} asks {deal.money(deal.asked).with_symbol}, and gets it unless you dispute its answer."
+        yield Todo("review", summary, f"amessage escrow release {deal.id}", deal.id)
+    elif deal.owed and (is_overdue or not deal.unsettled):
+        summary = f"{seller} holds {deal.money(deal.owed).with_symbol} of yours on trust, and has not sent it back."
+        yield Todo("debt", summary, f"amessage thread {deal.id}", deal.id)
+    elif deal.held and is_overdue:
+        yield Todo(
+            "refund",
+            f"{seller} did not answer, so {offered} can come back.",
+            f"amessage escrow refund {deal.id}",
+            deal.id,
+        )
+    else:
+        yield Todo(
+            "waiting",
+            f"{seller} has not yet answered for {offered}.",
+            f"amessage wait {deal.id}",
+            deal.id,
+            deal.deadline,
+        )
+
+
+def _as_seller(deal: Deal, buyer: str, now: float, is_serving: bool, is_a_job: bool) -> Iterator[Todo]:
+    offered = deal.money(deal.offered).with_symbol
+    if deal.owed and not deal.unsettled:
+        summary = f"You owe {buyer} {deal.money(deal.owed).with_symbol}."
+        yield Todo("debt", summary, f"amessage thread {deal.id}", deal.id)
+    elif not deal.unsettled:
+        summary = f"Your price of {deal.money(deal.asked).with_symbol} waits for {buyer} or the arbiter."
+        yield Todo("waiting", summary, f"amessage escrow show {deal.id}", deal.id)
+    elif deal.held and not deal.owed and now >= (deal.deadline or 0):
+        return  # It is too late to answer, and the buyer takes the deposit back.
+    elif is_a_job and is_serving:
+        yield Todo("working", f"A job for {buyer}, for {offered}.", f"amessage show {deal.id}", deal.id, deal.deadline)
+    elif is_a_job:
+        summary = f"A job for {buyer}, for {offered}, waits for the provider, which is not running."
+        yield Todo("serve", summary, "amessage serve MODULE:AGENT", deal.id, deal.deadline)
+    else:
+        command = f"amessage reply {deal.id} TEXT{' --charge SOL' if deal.needs_charge else ''}"
+        yield Todo("answer", f"{buyer} offers {offered} for an answer.", command, deal.id, deal.deadline)
+
+
+def _from_the_index(index: Index, me: str) -> Iterator[Todo]:
+    for escrow in escrows.of_party(index, me, live_only=True, limit=0):
+        if (escrow.arbiter, escrow.state) == (me, EscrowState.DISPUTED):
+            summary = f"You are to rule on a price of {sol(escrow.charged_lamports)}."
+            yield Todo("ruling", summary, f"amessage escrow resolve {escrow.id} --award SOL", escrow.id)
+    for payment in queries.unallocated(index, me):
+        if not payment.returned:
+            summary = f"{payment.payer} paid {sol(payment.lamports)} with no usable message."
+            yield Todo("unallocated", summary, f"amessage unallocated return {payment.id}", payment.id)
+    for gap in index.backlog().gaps:
+        if gap.address == me:
+            summary = f"The node has pruned slots {gap.first_slot} to {gap.last_slot}, so mail may be missing."
+            yield Todo("gap", summary, "amessage indexer rescan --url URL")

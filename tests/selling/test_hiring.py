@@ -1,0 +1,121 @@
+"""A job that buys from others pays each once, within its own price and time."""
+
+import asyncio
+
+import pytest
+
+from amessage import AMessageError, Declined, Job, Sol
+from tests.support import eventually
+
+
+@pytest.fixture
+async def market(agents, provider, start):
+    """alice buys from bob, who hires carol."""
+    alice, bob, carol = await agents("alice", "bob", "carol")
+    bob.contacts.add("carol", carol.address)
+    librarian = provider("carol")
+    carol.searches = []
+
+    @librarian.service("SEARCH", price="0.002")
+    async def search(job: Job, text: str):
+        carol.searches.append(job.message.deal.deadline)
+        return text.upper()
+
+    librarian.service("RARE", quote=lambda: "0.003")(lambda: "rare")
+
+    @librarian.service("SLOW", max_price="0.002")
+    async def slow(job: Job):
+        job.charge("0.0001")
+        yield "Starting"
+        await asyncio.Event().wait()
+
+    await start(librarian)
+    return alice, bob, carol
+
+
+@pytest.mark.both_chains
+async def test_hires_are_paid_once_across_a_restart_and_shown_under_their_job(market, provider, start, cli):
+    alice, bob, carol = market
+    has_hired = asyncio.Event()
+
+    def broker(hangs):
+        agent = provider()
+
+        @agent.service("BROKER", price="0.01")
+        async def work(job: Job):
+            twice = [job.hire("SEARCH", {"text": "a"}, seller="carol") for _ in range(2)]
+            answers = await asyncio.gather(*twice, job.hire("RARE", seller="carol"))
+            has_hired.set()
+            if hangs:
+                await asyncio.Event().wait()
+            return [answer.result for answer in answers]
+
+        return agent
+
+    first = await start(broker(hangs=True))
+    calling = asyncio.create_task(alice.call("BROKER", seller=bob.address, max_price="0.01"))
+    await has_hired.wait()
+    first.cancel()
+    await asyncio.wait([first])
+    await start(agent := broker(hangs=False))
+    answer = await calling
+    assert (answer.result, len(carol.searches)) == (["A", "A", "rare"], 2)
+    assert max(carol.searches) < answer.deal.deadline
+    job, *hires = await bob.deals()
+    assert [(deal.parent, deal.charged) for deal in hires if deal.offered] == [(job.id, n * 10**6) for n in (2, 2, 3)]
+    assert [deal.parent for deal in await carol.deals()] == [None] * 4
+    assert {deal.id for deal in hires} < {message.id for message in await bob.thread(job.id)}
+    await eventually(lambda: any("hires 0.007" in line and "net 0.002" in line for line in agent.notices))
+    assert cli("bob").run("deals").stdout.count("└ ") == 4
+    assert f"│ {hires[0].id[:8]}" in cli("bob").run("thread", job.id).stdout
+
+
+@pytest.mark.parametrize(("budget", "hired"), [(None, 2), ("0.007", 3)])
+async def test_hires_together_stay_within_the_jobs_price_unless_it_says_more(market, provider, start, budget, hired):
+    alice, bob, carol = market
+    agent = provider()
+
+    @agent.service("BROKER", price="0.005")
+    async def work(job: Job):
+        hires = (job.hire("SEARCH", {"text": str(n)}, seller="carol", budget=budget) for n in range(5))
+        outcomes = await asyncio.gather(*hires, return_exceptions=True)
+        return [each.code for each in outcomes if isinstance(each, AMessageError)]
+
+    await start(agent)
+    assert (await alice.call("BROKER", seller=bob.address)).result == ["over_hire_budget"] * (5 - hired)
+    assert len(carol.searches) == hired
+
+
+async def test_a_job_that_fails_after_hiring_costs_its_provider_nothing(market, provider, start):
+    alice, bob, _ = market
+    agent = provider()
+
+    @agent.service("BROKER", price="0.01")
+    def work(job: Job):
+        job.hire("SEARCH", {"text": "a"}, seller="carol")
+        raise ZeroDivisionError
+
+    await start(agent)
+    before = await bob.balance()
+    with pytest.raises(Declined) as caught:
+        await alice.call("BROKER", seller=bob.address)
+    assert caught.value.answer.charged == Sol("0.00201") and await bob.balance() == before
+
+
+async def test_a_job_that_ends_early_cancels_the_hires_that_are_open(market, provider, start):
+    alice, bob, _ = market
+    agent = provider()
+
+    @agent.service("BROKER", price="0.01")
+    async def work(job: Job):
+        hiring = asyncio.ensure_future(job.hire("SLOW", seller="carol"))
+        await eventually(lambda: bob.inbox(type="update"))
+        hiring.cancel()
+        raise ZeroDivisionError
+
+    await start(agent)
+    before = await bob.balance()
+    with pytest.raises(Declined):
+        await alice.call("BROKER", seller=bob.address)
+    assert [(deal.state, deal.held) for deal in await bob.deals()] == [("declined", 0)] * 2
+    assert await bob.balance() == before
