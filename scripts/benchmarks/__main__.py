@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from amessage_localnet.launch import find_validator, running
-from benchmarks import catch_up, commands, hosted, inbox, large_store, paid_calls, scaling, sending, spaces
+from benchmarks import catch_up, commands, hosted, inbox, large_store, paid_calls, scaling, selling, sending, spaces
 from benchmarks.stage import MISSES, Sizes, Stage
 
 SLOT_MS = 200
@@ -17,6 +17,9 @@ SECTIONS = {
     "commands": commands.measure,
     "round-trip": paid_calls.round_trip,
     "serving": paid_calls.sustained,
+    "overload": selling.overload,
+    "forward": selling.forward,
+    "streams": selling.streams,
     "idle": hosted.idle,
     "rpc-calls": hosted.calls,
     "devnet-limits": hosted.limited,
