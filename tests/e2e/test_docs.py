@@ -168,7 +168,17 @@ def test_conversations_and_selling(settled, tmp_path):
     assert "yes" in settled.type(vote.replace("--quorum 2 --timeout 1m", "--quorum 1 --timeout 2s"))
     (tmp_path / "render.py").write_text("#!/bin/cat")
     (tmp_path / "render.py").chmod(0o755)
-    assert settled.type(blocks("docs/selling.md", "sh")[0]).count("\n") == 2
+    assert settled.type("".join(blocks("docs/selling.md", "sh"))).count("\n") == 3
+
+
+def test_buying(settled):
+    (serving, *buying), status = blocks("docs/buying.md", "sh")[0].splitlines(), blocks("docs/buying.md", "sh")[1]
+    settled.type(serving, keep_running=True)
+    while "SHOUT" not in settled.type(buying[0]):
+        pass
+    assert settled.type(buying[1]) == blocks("docs/buying.md", "text")[0]
+    settled.run_python(blocks("docs/buying.md", "python")[0])
+    assert settled.type(status) == "Nothing needs you.\n"
 
 
 def test_inboxes_and_the_indexer(settled, tmp_path):
@@ -180,6 +190,9 @@ def test_inboxes_and_the_indexer(settled, tmp_path):
     [file] = repository.glob(".aea/message-*.json")
     assert file.name in settled.type(working.replace("aea check ", "aea check || [ $? = 1 ] "), FILE=file.name)
     assert "not running" in settled.type(blocks("docs/indexer.md", "sh")[0], ADDRESS=bob)
+    (handler := repository / "handle.py").write_text("#!/bin/cat")
+    handler.chmod(0o755)
+    assert "Following" in settled.type(blocks("docs/indexer.md", "sh")[1])
 
 
 def test_going_to_devnet_on_a_chain_without_the_programs(tmp_path):
