@@ -164,3 +164,44 @@ async def test_what_a_locked_program_leaves_running_outlives_it(pair, cli):
     await asyncio.sleep(0.5)
     assert not is_gone(pid)
     subprocess.run(["kill", str(pid)], check=True)
+
+
+async def test_no_query_of_a_provider_or_its_buyer_reads_a_whole_table(pair, provider, start):
+    alice, bob = pair
+    agent = provider()
+    agent.service("WORK", price="0.001")(lambda: "Done")
+    await start(agent)
+    await alice.call("WORK", seller=bob.address)
+    links, asked = [await alice.link(), await agent.client.link()], set()
+    stores = [store for link in links for store in (link.index, link.journal)]
+    for store in stores:
+        store._connection.set_trace_callback(lambda query, store=store: asked.add((store, query)))
+    await alice.call("WORK", seller=bob.address)
+    await alice.request(bob.address, "WORK", pay="0.001")
+    await asyncio.sleep(1.2)  # Idle, for a round of each of its timers.
+    for store in stores:
+        store._connection.set_trace_callback(None)
+    queries = [(store, query) for store, query in asked if query.split()[0] in ("SELECT", "UPDATE", "DELETE")]
+    steps = {(step["detail"], query) for store, query in queries for step in store.rows(f"EXPLAIN QUERY PLAN {query}")}
+    growing = (
+        "orders",
+        "jobs",
+        "parts",
+        "attempts",
+        "messages",
+        "transactions",
+        "deals",
+        "parties",
+        "m",
+        "o",
+        "d",
+        "e",
+        "t",
+    )
+    assert len(queries) > 50
+    assert [
+        step
+        for step in steps
+        if step[0] in [f"{way} {table}" for table in growing for way in ("SCAN", "SEARCH")]
+        and "max(seq)" not in step[1]
+    ] == []

@@ -6,3 +6,5 @@ ALTER TABLE jobs ADD COLUMN runs INTEGER NOT NULL DEFAULT 0; -- All its starts. 
 ALTER TABLE jobs ADD COLUMN streamed_lamports INTEGER NOT NULL DEFAULT 0; -- What the pieces that were sent are worth.
 CREATE INDEX jobs_in_line ON jobs (provider, buyer, rank DESC, seq) WHERE state = 'waiting' AND NOT running AND retry_at = 0;
 CREATE INDEX jobs_postponed ON jobs (provider, retry_at) WHERE state = 'waiting' AND retry_at > 0;
+
+CREATE INDEX orders_given_up ON orders (signer, key) WHERE state IN ('cancelled', 'failed');
