@@ -47,8 +47,7 @@ class Stream:
     def close(self) -> None:
         """Cancel the job, unless it has ended."""
         if not self._loop.is_closed:
-            with suppress(RuntimeError):  # After Ctrl-C it is still being cancelled, which also closes it.
-                self._loop.run(self._pieces.aclose())
+            self._loop.run(self._pieces.aclose())
 
 
 class Client(Blocking[AsyncClient]):

@@ -119,8 +119,7 @@ class AsyncClient(Session):
 
         Each piece comes once and in order. If the seller crashes and then says something else, a `Restart` comes first.
         """
-        call = Call(self, action, params, **options)
-        return AsyncStream(call, self.open_calls.pieces(call))
+        return AsyncStream(Call(self, action, params, **options), self.open_calls)
 
     async def estimate_call(self, /, action: str, params: Json | None = None, **options: Any) -> Estimate:
         """What `call` would deposit with these arguments. It makes every check, and sends nothing."""

@@ -25,6 +25,8 @@ async def main() -> None:
     serving = [asyncio.create_task(worker(name, *map(Sol, prices)).serve()) for name, prices in WORKERS.items()]
     subtasks = [{"action": "SUM", "parameters": {"numbers": list(range(count))}} for count in (5, 50, 500)]
     async with AsyncClient("alice") as alice:
+        while not {"ant", "bee", "cow"} <= {each.name for each in await alice.services("SUM")}:
+            await asyncio.sleep(0.2)
         awards = await alice.auction("Three sums", subtasks, max_price="0.01", bidding="4s", topic="sums")
         for award in awards:
             winner = alice.home.names()[award.winner]

@@ -67,7 +67,8 @@ def call(
         try:
             is_whole = _print_pieces(invocation, stream)
         except (KeyboardInterrupt, BrokenPipeError):
-            if stream.request and not stream.answer:
+            stream.close()
+            if stream.request:
                 invocation.note(_after_cancelling(invocation, client.cancel_request(stream.request)))
             raise Exit(INTERRUPTED) from None
         assert stream.answer is not None

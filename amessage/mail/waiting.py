@@ -74,7 +74,7 @@ class Waiting:
                 self._on_update(reply)
         self.deposit_state = deals.state_of(index, self.asked.id) if self.asked.escrow else None
         # An answer has all the pieces of the run that counts, so those of earlier runs need not be shown.
-        is_complete = any(answer.type != "error" for answer in self.answers.values())
+        is_complete = any(each.type != "error" or feed.was_streamed(each.envelope) for each in self.answers.values())
         return [] if is_complete else batches
 
     def _pass_on_notes(self, reply: Message, batch: Batch) -> None:

@@ -1,5 +1,6 @@
 """One purchase, from the advert to the result."""
 
+import asyncio
 import math
 from collections.abc import AsyncGenerator
 from contextlib import AbstractContextManager, aclosing, nullcontext
@@ -7,6 +8,7 @@ from typing import Any
 
 from amessage.engine import orders
 from amessage.engine.session import Session
+from amessage.engine.supervisor import unhurried
 from amessage.errors import AMessageError, UnverifiedProgram
 from amessage.mail import compose
 from amessage.mail.answers import Answer, Declined, acceptance_id, first_answer, plan_accept
@@ -18,7 +20,7 @@ from amessage.market.choosing import Choice, Wanted, as_sent, choose
 from amessage.money import gate
 from amessage.money.gate import Estimate
 from amessage.money.pricing import DEFAULT_DEADLINE, period_seconds
-from amessage.protocol import feed
+from amessage.protocol import feed, talk
 from amessage.protocol.amounts import Amount, Duration, Sol, seconds
 from amessage.protocol.canonical import Json
 from amessage.protocol.envelope import local_id
@@ -32,6 +34,7 @@ from amessage.store.journal import Order, id_taken
 
 LONGEST_DEFAULT_DEADLINE_SECONDS = 3600
 """A seller's own word for how slow it is can hold a deposit for this long."""
+FINISH_SENDING_SECONDS = 10
 REFUND_SECONDS = 60
 """How long after its deadline a call goes on waiting, to see its deposit come back."""
 
@@ -77,6 +80,8 @@ class Call:
         self._timeout_seconds = None if timeout is None else seconds(timeout)
         self.request: Message | None = None
         """The one that is being waited for, once it is sent."""
+        self.sending = asyncio.Lock()
+        """Held while a request is on its way."""
         self.answer: Answer | None = None
         """The seller's last word, also if that is an error."""
 
@@ -105,18 +110,20 @@ class Call:
                     for piece in in_order.add(batch.run, batch.first_piece, batch.pieces):
                         yield piece
             response = await first_answer(self._session, waiting, timeout_seconds)
-            if response.quote is None:
+            if response.type != talk.QUOTE:
                 break
-            if not may_be_quoted or (request.deal and request.deal.offered):
-                description = f"The seller answered {request.id}, which was paid for, with a quote."
-                raise AMessageError("bad_answer", description, "Its deposit comes back at the deadline.")
+            if response.quote is None or not may_be_quoted or (request.deal and request.deal.offered):
+                description = f"The seller answered {request.id} with a quote that cannot be taken up."
+                raise AMessageError("bad_answer", description, "Any deposit comes back at the deadline.")
             request = self.request = await self._accept(response, response.quote)
         self.answer = Answer(request, response)
-        if response.type not in ("response", "completion"):
+        is_declined = response.type == "error"
+        if not is_declined or feed.was_streamed(response.envelope):
+            for piece in in_order.finish(feed.split(response.result, response.envelope)):
+                yield piece
+        if is_declined:
             (await self._session.link()).adverts_read_at = 0  # Its terms may have changed.
             raise Declined(self.answer)
-        for piece in in_order.finish(feed.split(response.result, response.envelope)):
-            yield piece
 
     def paying(self, order: Order) -> AbstractContextManager[None]:
         """Stands around each send, for a subclass that has limits of its own."""
@@ -131,8 +138,15 @@ class Call:
         return self._deadline_seconds or max(period_seconds(DEFAULT_DEADLINE), stated_seconds)
 
     async def _send(self, order: Order) -> Message:
-        with self.paying(order):
-            return await post(self._session, order)
+        """A send that has begun is seen through, so that a call which is cancelled knows what to cancel."""
+
+        async def send() -> Message:
+            async with self.sending:
+                with self.paying(order):
+                    self.request = await post(self._session, order)
+            return self.request
+
+        return await unhurried(send(), FINISH_SENDING_SECONDS)
 
     async def _sent_before(self) -> Message | None:
         """The request with this id. It is taken up whatever the adverts say by now."""

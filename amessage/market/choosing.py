@@ -1,11 +1,13 @@
 """Choosing whom to buy from, by the adverts. Anyone can advertise, so a stranger is never chosen unasked."""
 
+import asyncio
 from difflib import get_close_matches
 from typing import NamedTuple
 
 from amessage.engine.adverts import live_adverts, read_adverts
 from amessage.engine.connection import Link
 from amessage.engine.session import Session
+from amessage.engine.sync import LISTING_DELAYS_SECONDS
 from amessage.errors import AMessageError, UsageError
 from amessage.mail import offers
 from amessage.protocol import schemas
@@ -18,6 +20,7 @@ from amessage.store.index import conversations
 
 FRESH_SECONDS = 5
 MOST_OFFERS_NAMED = 5
+_NOT_THERE = "no_seller", "not_advertised", "seller_gone"
 
 
 class Wanted(NamedTuple):
@@ -44,13 +47,18 @@ async def choose(session: Session, wanted: Wanted) -> Choice:
     link = await session.link()
     was_read_at = link.adverts_read_at
     await read_adverts(link, FRESH_SECONDS)
-    try:
-        return await _choose(session, link, wanted)
-    except AMessageError:
-        if link.adverts_read_at != was_read_at:
-            raise
-    await read_adverts(link)  # Nothing is refused on an old advert.
-    return await _choose(session, link, wanted)
+    is_fresh, delays = link.adverts_read_at != was_read_at, iter(LISTING_DELAYS_SECONDS[1:])
+    while True:
+        try:
+            return await _choose(session, link, wanted)
+        except AMessageError as error:
+            if is_fresh:  # Nothing is refused on an old advert, and a seller that has just started is listed late.
+                delay_seconds = next(delays, None) if error.code in _NOT_THERE else None
+                if delay_seconds is None:
+                    raise
+                await asyncio.sleep(delay_seconds)
+        await read_adverts(link)
+        is_fresh = True
 
 
 async def _choose(session: Session, link: Link, wanted: Wanted) -> Choice:

@@ -30,7 +30,7 @@ class OpenCalls:
                 async for piece in pieces:
                     yield piece
         except (asyncio.CancelledError, GeneratorExit):
-            await self._cancel(call)
+            await self.cancel(call)
             raise
         except Exception:
             self._calls.discard(call)
@@ -40,23 +40,25 @@ class OpenCalls:
     async def cancel_all(self) -> None:
         """For a client that is closing. A loop that was left with `break` may not have been cleaned up yet."""
         try:
-            await asyncio.gather(*map(self._cancel, list(self._calls)))
+            await asyncio.gather(*map(self.cancel, list(self._calls)))
         finally:
             self._calls.clear()
 
-    async def _cancel(self, call: Call) -> None:
-        if call in self._calls and call.request and not call.answer:
+    async def cancel(self, call: Call) -> None:
+        """Unless it has ended."""
+        if call in self._calls:
             with suppress(AMessageError, TimeoutError):  # The deposit caps the loss.
-                async with asyncio.timeout(CANCEL_SECONDS):
-                    await ask_to_stop(self._session, call.request)
+                async with asyncio.timeout(CANCEL_SECONDS), call.sending:
+                    if call.request and not call.answer:
+                        await ask_to_stop(self._session, call.request)
         self._calls.discard(call)
 
 
 class AsyncStream:
     """The pieces of an answer, for `async for`. Leaving the loop early cancels the job."""
 
-    def __init__(self, call: Call, pieces: AsyncGenerator[Any, None]) -> None:
-        self._call, self._pieces = call, pieces
+    def __init__(self, call: Call, calls: OpenCalls) -> None:
+        self._call, self._calls, self._pieces = call, calls, calls.pieces(call)
 
     @property
     def request(self) -> Message | None:
@@ -76,4 +78,6 @@ class AsyncStream:
 
     async def aclose(self) -> None:
         """Cancel the job, unless it has ended."""
-        await self._pieces.aclose()
+        await self._calls.cancel(self._call)
+        with suppress(RuntimeError):  # After Ctrl-C it is still being cancelled, which also closes it.
+            await self._pieces.aclose()

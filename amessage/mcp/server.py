@@ -43,7 +43,7 @@ class StrictServer(MCPServer):
 def build(client: AsyncClient) -> MCPServer:
     server = StrictServer("amessage", instructions=INSTRUCTIONS, log_level="WARNING")
     tools = Tools(client)
-    reading = tools.find_services, tools.wait, tools.status, tools.budget
+    reading = tools.find_services, tools.wait, tools.status, tools.budget, tools.read_deals
     for reads in *reading, tools.read_inbox, tools.read_thread, tools.read_message, tools.read_file:
         server.add_tool(_explained(reads), annotations=ToolAnnotations(read_only_hint=True))
     for spends in tools.call, tools.accept_quote, tools.cancel, tools.send, tools.pay, tools.reply:

@@ -10,6 +10,7 @@ from typing import Annotated
 from pydantic import Field
 
 from amessage.client import AsyncClient
+from amessage.engine.filters import Filters
 from amessage.errors import AMessageError, OutcomeUnknown, UsageError
 from amessage.mail.answers import Answer, Declined
 from amessage.market.call import Call, QuoteNotTaken
@@ -18,6 +19,7 @@ from amessage.mcp.views import WITHHELD, Messages, as_many_as_fit, deal_view, in
 from amessage.protocol import schemas
 from amessage.protocol.amounts import Sol
 from amessage.protocol.canonical import Json
+from amessage.protocol.deals import Deal
 from amessage.protocol.text import one_line
 from amessage.status import Todo
 from amessage.store.index.models import Message
@@ -33,7 +35,7 @@ KEY = "Any new word for this purchase or payment. Repeating the call with the sa
 Id = Annotated[str, Field(description="A message's `id`, as another tool gave it.")]
 Key = Annotated[str, Field(description=KEY, min_length=1)]
 OptionalKey = Annotated[str | None, Field(description=f"{KEY} Needed with money.")]
-Offset = Annotated[int, Field(ge=0, le=2**62, description="0 at first, and then the `next_offset` of the last reply.")]
+Offset = Annotated[int, Field(ge=0, le=2**62, description="How many characters or items to skip, as in `next_offset`.")]
 Limit = Annotated[int, Field(ge=1, le=MOST_LISTED, description="The most to list. Fewer come if they are long.")]
 Deadline = Annotated[
     int | None, Field(ge=1, description="How long the seller has before the money comes back. 600 if not given.")
@@ -81,7 +83,10 @@ class Tools:
             Json | None, Field(description='As its schema says. With no schema, {"text": "..."}.')
         ] = None,
         to: Annotated[
-            str | None, Field(description=f"The seller. {WHO} If not given, the cheapest that is known.")
+            str | None,
+            Field(
+                description=f"The seller. {WHO} If not given, the cheapest contact, or else one that has answered before."
+            ),
         ] = None,
         deadline_seconds: Deadline = None,
     ) -> Json:
@@ -89,7 +94,7 @@ class Tools:
 
         `status` is one of:
         answered: `answer` has the result, and names any files, which read_file reads.
-        declined: the job failed, `answer` says why, and `deal` shows what came back.
+        declined: the job failed, `answer` says why, and `deal` shows what it still cost.
         waiting: it is paid for and under way. Use wait with its `id`. Do not buy it again.
         quoted: the seller asks more than `max_price`, and nothing was paid. accept_quote takes that price.
         """
@@ -101,7 +106,8 @@ class Tools:
         except Declined as declined:
             return self._ended(declined.answer)
         except QuoteNotTaken as offer:
-            return {"status": "quoted", "answer": self._messages.view(offer.quote)}
+            assert call.request is not None
+            return self._ended(Answer(call.request, offer.quote))
         except OutcomeUnknown:
             if call.request is None:
                 raise
@@ -210,18 +216,41 @@ class Tools:
     async def read_inbox(
         self,
         limit: Limit = 20,
-        before: Annotated[str | None, Field(description="A message's `id`: list older ones than that.")] = None,
-        after: Annotated[str | None, Field(description="A message's `id`: list what has come since.")] = None,
+        sender: Annotated[str | None, Field(description=f"Only from this agent. {WHO}")] = None,
+        words: Annotated[str | None, Field(description="Only messages that hold all these words.")] = None,
+        before: Annotated[str | None, Field(description="For older ones: the last reply's `next_before`.")] = None,
+        after: Annotated[str | None, Field(description="A message's `id`, for what has come since.")] = None,
     ) -> Json:
-        """List the latest messages received, oldest first. If `has_more`, go on from the first or the last of them.
+        """List the latest messages received, oldest first. There are more if it gives `next_before` or `next_after`.
 
-        A long message is cut short and has a `next_offset`: read_message gives all of it.
+        A long message is cut short and has a `next_offset`: read_message gives all of it. Any message that is not a
+        reply has the type request. status lists those that are paid for.
         """
         seqs = [None if edge is None else (await self._client.show(edge)).seq for edge in (before, after)]
-        found = await self._client.inbox(limit=limit + 1, before=seqs[0], after=seqs[1])
+        filters: Filters = {"limit": limit + 1, "before": seqs[0], "after": seqs[1], "peer": sender}
+        if words is None:
+            found = await self._client.inbox(**filters)
+        else:
+            found = await self._client.search(words, **filters | {"direction": "received"})
         step = -1 if after is None else 1  # What does not fit is left out at the end that the next page goes on from.
-        listed = as_many_as_fit(found[::step][:limit], self._messages.glimpse)[::step]
-        return {"messages": listed, "has_more": len(listed) < len(found)}
+        listed = as_many_as_fit(found[::step][:limit], self._messages.glimpse)
+        onward = (
+            {"next_before" if after is None else "next_after": listed[-1]["id"]} if len(listed) < len(found) else {}
+        )
+        return {"messages": listed[::step]} | onward
+
+    async def read_deals(self, limit: Limit = 20, offset: Offset = 0) -> Json:
+        """List what the user has bought and sold, newest first. `own_fees` are the network's, beside `charged`."""
+        me, names = self._client.address, self._client.home.names()
+
+        def view(deal: Deal) -> Json:
+            role, peer = ("seller", deal.seller) if deal.buyer == me else ("buyer", deal.buyer)
+            bought = one_line(deal.action or "", 64) if deal.buyer == me else None
+            return deal_view(deal) | {role: names.get(peer, peer)} | present(action=bought, time=deal.opened_at)
+
+        found = (await self._client.deals(min_amount=Sol.from_lamports(1), limit=offset + limit + 1))[::-1]
+        listed = as_many_as_fit(found[offset : offset + limit], view)
+        return {"deals": listed} | _onward(offset + len(listed), len(found))
 
     async def read_thread(self, id: Id, limit: Limit = 50, offset: Offset = 0) -> Json:
         """List the conversation that a message belongs to, oldest first. Long messages are cut as in read_inbox."""
@@ -250,13 +279,20 @@ class Tools:
         with suppress(UnicodeDecodeError):
             text, encoding = data.decode(), "text"
         page, next_offset = page_of_text(text, offset)
-        return {"encoding": encoding, "bytes": len(data), **present(next_offset=next_offset), **untrusted(page=page)}
+        return {
+            "encoding": encoding,
+            "characters": len(text),
+            **present(next_offset=next_offset),
+            **untrusted(page=page),
+        }
 
     def _ended(self, answer: Answer) -> Json:
         response = answer.response
         status = "declined" if response.type == "error" else "quoted" if response.quote else "answered"
         shown = self._messages.view(response)
-        return {"status": status, "id": answer.request.id, **present(deal=shown.pop("deal", None)), "answer": shown}
+        next_step = f"To pay it, use accept_quote with the id {response.id}." if response.quote else None
+        about = present(deal=shown.pop("deal", None), next_step=next_step)
+        return {"status": status, "id": answer.request.id, **about, "answer": shown}
 
     async def _still_waiting(self, request: Message, is_call: bool = False) -> Json:
         deal = (await self._client.show(request, offline=True)).deal

@@ -75,6 +75,11 @@ def split(result: Any, envelope: Json | None) -> list[Any]:
     return [] if result is None else [result]
 
 
+def was_streamed(envelope: Json | None) -> bool:
+    """Whether an answer, or the error that ended a stream, holds all its pieces."""
+    return talk.parsed(envelope, _Shape, "content", "stream") is not None
+
+
 def batch_in(envelope: Json | None) -> Batch | None:
     return talk.parsed(envelope, Batch, "content", "feed")
 

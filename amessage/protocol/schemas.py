@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from amessage.protocol.canonical import Json
+from amessage.protocol.canonical import Json, canonical
 
-MOST_STEPS, MOST_DEPTH = 50_000, 100
+MOST_SCHEMA_BYTES, MOST_STEPS, MOST_DEPTH = 64 * 1024, 20_000, 100
 MOST_NAMED = 20
 _TYPES: dict[str, tuple[type, ...]] = {
     "string": (str,),
@@ -39,11 +39,15 @@ class Typed(str):
 
 def word(text: object) -> str:
     """A name from an advert, fit for an error. Anything more could be a message to whoever reads that."""
+    if isinstance(text, float) or (isinstance(text, int) and text.bit_length() <= 64):
+        return str(text)
     return text if isinstance(text, str) and re.fullmatch(r"[\w.*+/-]{1,40}", text) else "…"
 
 
 def objection(schema: Json | None, parameters: Json) -> str | None:
     """Why the seller would decline these parameters, if that is sure."""
+    if len(canonical(schema)) > MOST_SCHEMA_BYTES:
+        return None
     return _Check(schema or {}).objection(schema, parameters, "", 0)
 
 
@@ -106,7 +110,7 @@ class _Check:
 
     def _resolved(self, schema: Any) -> Any:
         link = _part(schema, "$ref", str)
-        return self._definitions.get(link.removeprefix("#/$defs/")) if link else schema
+        return self._definitions.get(link[:200].removeprefix("#/$defs/")) if link else schema
 
     def _objections(self, schema: Any, value: Any, place: str, depth: int) -> Iterator[str]:
         options = _part(schema, "anyOf", list)
@@ -119,7 +123,7 @@ class _Check:
         choices = _part(schema, "enum", list)
         self._steps += len(choices) // 100
         if choices and value not in choices:
-            yield f"{place} must be one of {', '.join(word(str(choice)) for choice in choices[:MOST_NAMED])}"
+            yield f"{place} must be one of {', '.join(word(choice) for choice in choices[:MOST_NAMED])}"
         yield from _out_of_bounds(schema, value, place)
         if isinstance(value, dict):
             yield from self._members(schema, value, place, depth)
@@ -151,7 +155,7 @@ def _out_of_bounds(schema: Any, value: Any, place: str) -> Iterator[str]:
         for keyword, (holds, words) in _NUMBER_BOUNDS.items():
             bound = schema.get(keyword)
             if isinstance(bound, int | float) and not holds(value, bound):
-                yield f"{place} must be {words} {word(str(bound))}"
+                yield f"{place} must be {words} {word(bound)}"
     elif type(value) in _LENGTH_BOUNDS:
         least, most = map(schema.get, _LENGTH_BOUNDS[type(value)])
         if isinstance(least, int) and len(value) < least:

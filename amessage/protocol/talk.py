@@ -56,6 +56,10 @@ class Listing(Struct, frozen=True):
     description: Annotated[str, Meta(max_length=500)] = ""
     schema: Json | None = None
 
+    def __post_init__(self) -> None:
+        if self.price_lamports and self.terms in ("free", "quoted"):
+            raise ValueError("it would be shown as free, and cost money")
+
 
 class Advert(Struct, frozen=True):
     """Each heartbeat repeats all of it, so the latest is enough."""
@@ -66,6 +70,10 @@ class Advert(Struct, frozen=True):
     online: bool = True
     arbiters: list[Word] = []
     escrow_program: Word | None = None
+
+    def __post_init__(self) -> None:
+        if len({listing.action for listing in self.services}) < len(self.services):
+            raise ValueError("it would show one price for an action, and take another")
 
     def listing(self, action: str | None) -> Listing | None:
         """The service that a request for this action would get."""

@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 from amessage.protocol.feed import Batch
 from amessage.protocol.talk import Offer
-from amessage.provider.job import Hire
+from amessage.provider.job import Hirer
 from amessage.provider.progress import Sending
 from amessage.store.index.models import Message
 from amessage.store.journal.jobs import Decision
@@ -58,7 +58,7 @@ class Carrier(Protocol):
     def is_cancelled(self, request: Message) -> bool:
         """Whether its buyer has asked for the work to stop."""
 
-    def hirer(self, request: Message) -> Hire | None:
+    def hirer(self, request: Message) -> Hirer | None:
         """What one run of its job buys from others with."""
 
     def set_available(self, is_available: bool) -> None:

@@ -87,17 +87,16 @@ async def _answer(job: Job, response: httpx2.Response) -> AsyncGenerator[Any, No
     if media_type != "text/event-stream":
         yield _result(await _body(response), media_type, response.headers.get(CHARGE_HEADER))
         return
-    is_first = True
     async for event in httpx2.EventSource(response):
         if event.event == CHARGE_EVENT:
             job.charge(event.data)
         elif event.event == ERROR_EVENT:
             raise ApiFailure(f"the API's stream ended with an error: {one_line(event.data, 300)}")
         elif event.event == "message":
-            if is_first and CHARGE_HEADER in response.headers:
-                job.charge(response.headers[CHARGE_HEADER])
-            is_first = False
             yield event.data
+    if job.progress.charged_lamports is None:  # The header is the price of the whole, so it counts only now.
+        job.progress.is_stream = True
+        yield Result(charge=response.headers.get(CHARGE_HEADER))
 
 
 async def _body(response: httpx2.Response) -> bytes:

@@ -6,6 +6,8 @@ import logging
 import time
 from typing import Any
 
+from msgspec.structs import replace
+
 from amessage.errors import AMessageError
 from amessage.mail import compose
 from amessage.money.pricing import period_seconds
@@ -31,18 +33,18 @@ class Handlers:
     """Runs handlers within their time limits, and remembers how long each service takes."""
 
     def __init__(self) -> None:
-        self.stuck: set[asyncio.Future[Any]] = set()
-        """Threads that ran past their time. They cannot be stopped, so they keep their places until they end."""
+        self.stuck: dict[asyncio.Future[Any], float] = {}
+        """Threads that were given up, each with the end of its service's timeout. They keep their places meanwhile."""
         self.run_times = RunTimes()
+
+    def count_hung(self) -> int:
+        """One that only outlasted its buyer's deadline is still working as it should."""
+        now = asyncio.get_running_loop().time()
+        return sum(timeout_at <= now for timeout_at in self.stuck.values())
 
     async def answer(self, job: Job, admitted: Admitted, seconds_left: float, fee_lamports: int) -> Decision:
         """`fee_lamports` is what an answer costs to send."""
-        service, loop = admitted.service, asyncio.get_running_loop()
-        started_at = loop.time()
-        try:
-            returned = await self._call(service.handler, job, min(service.timeout_seconds, seconds_left))
-        finally:
-            self.run_times.add(service, loop.time() - started_at)
+        returned = await self._call(admitted.service, admitted.service.handler, job, seconds_left)
         result = returned if isinstance(returned, Result) else Result(returned)
         value, shape = result.value, None
         if job.progress.pieces or job.progress.is_stream:
@@ -55,37 +57,37 @@ class Handlers:
 
     async def quote(self, job: Job, service: Service, chain_time: int, seconds_left: float) -> Decision:
         quote = service.price or service.max_price or Sol(0)
-        offered = (
-            await self._call(service.quoter, job, min(service.timeout_seconds, seconds_left))
-            if service.quoter
-            else quote
-        )
+        offered = await self._call(service, service.quoter, job, seconds_left) if service.quoter else quote
         if offered is None:
             raise Refusal("This agent does not quote for that.")
         offered = offered if isinstance(offered, Quote) else Quote(offered)
         terms = computed_sol(offered.price).lamports, chain_time + period_seconds(offered.expires) + 1
         return Decision("quote", _as_text(offered.details), quote=terms)
 
-    async def _call(self, handler: Handler, job: Job, timeout_seconds: float) -> Any:
-        job.deadline = time.time() + timeout_seconds
+    async def _call(self, service: Service, handler: Handler, job: Job, seconds_left: float) -> Any:
+        loop, timeout_seconds = asyncio.get_running_loop(), min(service.timeout_seconds, seconds_left)
+        started_at, job.deadline = loop.time(), time.time() + timeout_seconds
         running, stop_asked = handler.start(job), job.progress.stop_asked
+        if handler is service.handler:  # A thread that was given up still shows how long the work takes.
+            running.add_done_callback(
+                lambda _: self.run_times.add(service, loop.time() - started_at, running.cancelled())
+            )
         try:
             await asyncio.wait([running, stop_asked], timeout=timeout_seconds, return_when=asyncio.FIRST_COMPLETED)
-        except asyncio.CancelledError:
-            self._abandon(handler, running)
-            raise
-        if not running.done():
-            self._abandon(handler, running)
+        finally:
+            if not running.done():
+                self._abandon(handler, running, started_at + service.timeout_seconds)
+        if running in self.stuck:
             raise cancelled() if stop_asked.done() else TimedOut()
         if running.cancelled():
             raise RuntimeError("the handler was cancelled")
         return running.result()
 
-    def _abandon(self, handler: Handler, running: "asyncio.Future[Any]") -> None:
+    def _abandon(self, handler: Handler, running: "asyncio.Future[Any]", timeout_at: float) -> None:
         if handler.can_be_stopped:
             running.cancel()
-        self.stuck.add(running)
-        running.add_done_callback(self.stuck.discard)
+        self.stuck[running] = timeout_at
+        running.add_done_callback(self.stuck.pop)
         running.add_done_callback(_log_late_failure)
 
 
@@ -110,6 +112,17 @@ def failure(job_id: str, error: Exception) -> Decision:
         return refused(error)
     LOG.error("Job %s failed.", job_id, exc_info=error)
     return refused(failed())
+
+
+def cut_short(job: Job, error: Exception) -> Decision:
+    """Like `failure`, but a stream that charges as it goes hands over what it has, and is paid for that."""
+    decision, so_far = failure(job.id, error), job.progress.metered_so_far()
+    if so_far is None or not deal_of(job.message).offered or job.message.wire == "json":
+        return decision
+    value, shape = feed.join(so_far[0])
+    return replace(
+        decision, result_json=json.dumps(value), stream=shape, charge_lamports=min(so_far[1], job.price.lamports)
+    )
 
 
 def _as_text(value: Any) -> str:

@@ -4,6 +4,7 @@ A hire's `messageId` is made from its job's id and from what it asks. So a job t
 chain, and any store can tell which job each belongs to.
 """
 
+import asyncio
 import math
 import time
 from collections import Counter
@@ -44,6 +45,16 @@ class Hires:
         self._asked: Counter[str] = Counter()
         self._on_their_way: dict[str, int] = {}
         """What each request offers that the index may not have yet."""
+        self._tasks: set[asyncio.Task[Answer]] = set()
+        self._starting = asyncio.Lock()
+        self._has_started = self._has_ended = False
+
+    async def aclose(self) -> None:
+        """When this returns, the job starts no more hires, and all that it has sent is in the stores."""
+        self._has_ended = True
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
 
     async def hire(
         self,
@@ -59,17 +70,25 @@ class Hires:
     ) -> Answer:
         """`limit` is for all the job's hires together."""
         attachments, most_seconds = compose.loaded(files), seconds_left - SPARE_SECONDS
-        if most_seconds < 1:
+        if most_seconds < 1 or self._has_ended:
             raise TimedOut
-        is_first, key = (
-            not self._asked,
-            self._key(f"{seller} {talk.digest(action, as_sent(params or {}), attachments)}"),
+        key = self._key(f"{seller} {talk.digest(action, as_sent(params or {}), attachments)}")
+        call = _Hire(
+            self._session, action, params, seller=seller, max_price=max_price, files=attachments, id=key, **terms
         )
-        if is_first:
-            await finish_sending(self._session, self._link, self._job_id)
-        most = limit if max_price is None else max_price
-        call = _Hire(self._session, action, params, seller=seller, max_price=most, files=attachments, id=key, **terms)
         call.bind(self, key, limit, most_seconds)
+        task = asyncio.create_task(self._carry_out(call))
+        self._tasks.add(task)
+        await asyncio.wait([task])  # If the handler stops waiting, `aclose` ends it.
+        if task.cancelled():
+            raise TimedOut
+        return task.result()
+
+    async def _carry_out(self, call: Call) -> Answer:
+        async with self._starting:
+            if not self._has_started:
+                await finish_sending(self._session, self._link, self._job_id)
+                self._has_started = True
         return await call.outcome()
 
     @contextmanager

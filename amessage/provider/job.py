@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Generator
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 from amessage.errors import UsageError
 from amessage.mail.answers import Answer
@@ -14,11 +14,18 @@ from amessage.protocol.amounts import Amount, Duration, Sol, computed_sol
 from amessage.protocol.attachments import Attachment
 from amessage.protocol.canonical import Json
 from amessage.provider.progress import Progress
-from amessage.provider.refusals import TimedOut
 from amessage.store.home import Who
 from amessage.store.index.models import Message
 
-Hire = Callable[..., Awaitable[Answer]]
+
+class Hirer(Protocol):
+    """What one run of a job buys from others with."""
+
+    @property
+    def hire(self) -> Callable[..., Awaitable[Answer]]: ...
+
+    async def aclose(self) -> None:
+        """Stop the hires that are under way."""
 
 
 @dataclass(frozen=True)
@@ -66,14 +73,14 @@ class Job:
         parameters: Json,
         price: Sol,
         progress: Progress | None = None,
-        hire: Hire | None = None,
+        hirer: Hirer | None = None,
     ) -> None:
         self.message, self.action, self.parameters = message, action, parameters
         self.price = price
         """The most that it can be charged."""
         self.deadline = float("inf")
         """When it will be stopped, by its timeout or by its buyer's deadline, in the seconds of `time.time()`."""
-        self.progress, self._hire = progress or Progress(0, price.lamports, 0), hire
+        self.progress, self._hirer = progress or Progress(0, price.lamports, 0), hirer
         self._loop, self._loop_thread = asyncio.get_running_loop(), threading.get_ident()
 
     @property
@@ -121,16 +128,14 @@ class Job:
         deadline: It ends by the job's own deadline in any case.
         budget: The most that all of this job's hires may cost together. The job's price if not given.
         """
-        hire = self._hire
-        if hire is None:
+        hirer = self._hirer
+        if hirer is None:
             raise UsageError("cannot_hire", "A quote is not paid for, so it cannot hire.", "Hire in the handler.")
         limit = self.price if budget is None else Sol(budget)
         terms = {"seller": seller, "max_price": max_price, "files": files, "deadline": deadline}
 
         async def buy() -> Answer:
-            if self.progress.has_ended:  # A thread may go on after its job was given up.
-                raise TimedOut
-            return await hire(action, params, limit, self.deadline - time.time(), **terms)
+            return await hirer.hire(action, params, limit, self.deadline - time.time(), **terms)
 
         if threading.get_ident() == self._loop_thread:
             return buy()

@@ -27,7 +27,6 @@ from amessage.provider.advert import Presence
 from amessage.provider.allowance import Allowance
 from amessage.provider.carrier import Arrival, NotYet
 from amessage.provider.hiring import Hires
-from amessage.provider.job import Hire
 from amessage.provider.progress import Sending
 from amessage.provider.refusals import too_late
 from amessage.provider.replies import Replies
@@ -132,8 +131,8 @@ class MemoCarrier:
     def is_cancelled(self, request: Message) -> bool:
         return conversations.is_cancelled(self._link.index, request)
 
-    def hirer(self, request: Message) -> Hire:
-        return Hires(self._session, self._link, request.id).hire
+    def hirer(self, request: Message) -> Hires:
+        return Hires(self._session, self._link, request.id)
 
     def set_available(self, is_available: bool) -> None:
         self._presence.set_available(is_available)

@@ -66,7 +66,7 @@ class Progress:
         self._stream_bytes = self._waiting_note_bytes = 0
         self._sent_pieces = self._sent_notes = 0
         self._spent_lamports: float = 0
-        self._is_cancelled = self._sends_rest = False
+        self._is_cancelled = False
         self._ended = asyncio.Event()
 
     @property
@@ -80,6 +80,13 @@ class Progress:
     @property
     def has_streamed(self) -> bool:
         return self._sent_pieces > 0
+
+    def metered_so_far(self) -> tuple[list[Any], int] | None:
+        """For a stream that charges as it goes: its pieces, and what they are worth."""
+        pieces = list(self._pieces)
+        if not pieces or self.charged_lamports is None:
+            return None
+        return [piece.value for piece in pieces], pieces[-1].worth_lamports
 
     def charge(self, lamports: int) -> None:
         with self._lock:
@@ -118,9 +125,8 @@ class Progress:
         if self._can_stop() and not self.stop_asked.done():
             self.stop_asked.set_result(None)
 
-    def end(self, sends_rest: bool) -> None:
-        """With `sends_rest` no answer will carry the pieces that are left, so they go in updates if there is room."""
-        self._sends_rest = sends_rest
+    def end(self) -> None:
+        """The notes that wait still go out. The pieces go with the answer."""
         self._ended.set()
         self._has_news.set()
 
@@ -131,14 +137,14 @@ class Progress:
             await self._has_news.wait()
             await self._rest(GATHER_SECONDS)
             self._has_news.clear()
-            if self.has_ended or not self._has_unsent(with_pieces=True) or self._room() < needed_lamports:
+            if self.has_ended or not self._has_unsent() or self._room() < needed_lamports:
                 continue
             sending = await self._send_batch(send, note_worth, self._room(), with_pieces=True)
             needed_lamports = self._fee_lamports if sending.is_sent else sending.fee_lamports
             await self._rest(self._pause_seconds() if sending.is_sent else RETRY_SECONDS)
             self._has_news.set()
-        while needed_lamports < float("inf") and self._has_unsent(self._sends_rest):
-            if not (await self._send_batch(send, note_worth, float("inf"), self._sends_rest)).is_sent:
+        while needed_lamports < float("inf") and self._notes:
+            if not (await self._send_batch(send, note_worth, float("inf"), with_pieces=False)).is_sent:
                 return
 
     def _can_stop(self) -> bool:
@@ -149,8 +155,8 @@ class Progress:
         if not self._has_news.is_set():
             self._loop.call_soon_threadsafe(self._has_news.set)
 
-    def _has_unsent(self, with_pieces: bool) -> bool:
-        return bool(self._notes) or (with_pieces and self._sent_pieces < len(self._pieces))
+    def _has_unsent(self) -> bool:
+        return bool(self._notes) or self._sent_pieces < len(self._pieces)
 
     def _allowance(self) -> float:
         """What all of this run's messages may cost, as things stand."""

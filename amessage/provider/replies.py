@@ -106,11 +106,11 @@ class Replies:
             except (IdTaken, AlreadySettled, WrongEscrowState) as error:
                 words = f"settled in another way. {error.description}"
             except (TooLate, EscrowRefused):
-                if decision.error:
+                if decision.is_rejection:
                     raise NotYet(1) from None  # By then the deposit goes back whole, or is gone.
                 raise too_late() from None
             except UsageError:
-                if decision.error:
+                if decision.is_rejection:
                     raise
                 description = "The answer does not fit in a message of this form."
                 raise Refusal(description, "too_long", "Ask for less, or in the packed form.") from None
@@ -148,7 +148,7 @@ class Replies:
         """Returns what was done, for the log."""
         if (begun := self._link.journal.under_key(self._me, request.settlement_id)) is not None:
             return await self._finish(request, begun)
-        most_tries = MAX_FAILED_TRIES * (2 if decision.error else 1)
+        most_tries = MAX_FAILED_TRIES * (2 if decision.is_rejection else 1)
         if self._link.journal.failed_tries(self._me, request.settlement_id) >= most_tries:
             raise Refusal("The chain refused the reply several times.", "undeliverable", "Try again later.")
         order = await self._plan(request, decision)
@@ -157,14 +157,13 @@ class Replies:
         self._presence.check_alone()
         if not order.drafts or await self.is_answered(request):
             return "answered already"
-        if decision.error:
-            if not self._allows_rejection(request, order):
-                return f"{decision.error[0]}, but left unanswered: the fee would be ours, not the stranger's"
-            await gate.submit(self._session, order)
-            return f"declined as {decision.error[0]}. {self._takings(request)}"
-        order = await self._covering_its_fees(request, decision, order)
+        outcome = f"declined as {decision.error[0]}" if decision.error else "quoted" if decision.quote else "answered"
+        if not decision.is_rejection:
+            order = await self._covering_its_fees(request, decision, order)
+        elif not self._allows_rejection(request, order):
+            return f"{outcome}, but left unanswered: the fee would be ours, not the stranger's"
         await gate.submit(self._session, order)
-        return f"{'quoted' if decision.quote else 'answered'}. {self._takings(request)}"
+        return f"{outcome}. {self._takings(request)}"
 
     def _takings(self, request: Message) -> str:
         """For the log, such as `Charged 0.001 SOL, fees 0.000005 SOL, net 0.000995 SOL`."""
@@ -191,7 +190,7 @@ class Replies:
             try:
                 return await self._plan_in("json", request, decision)
             except UsageError:
-                if not decision.error:
+                if not decision.is_rejection:
                     raise
                 # The money must go back, even if the words do not fit in a form that the buyer is sure to read.
         return await self._plan_in("packed", request, decision)
@@ -199,19 +198,23 @@ class Replies:
     async def _plan_in(self, wire: Wire, request: Message, decision: Decision) -> Order:
         options: Json = {"id": request.settlement_id, "wire": wire, "public": wire == "json"}
         options |= {"arbiters": self._policy.arbiters, "is_current": True}
+        charge_lamports = decision.charge_lamports
         if decision.error:
             code, description, resolution = decision.error
-            error = AMessageError(code, description[: ERROR_CHARACTERS[wire]], resolution)
-            options |= {"reject": True, "error": error, "price_lamports": self.price_lamports(request)}
-            options["cost_lamports"] = await self._cost_so_far(request)
-        else:
+            options["error"] = AMessageError(code, description[: ERROR_CHARACTERS[wire]], resolution)
+            cost_lamports, price_lamports = await self._cost_so_far(request), self.price_lamports(request)
+            if decision.is_rejection:
+                options |= {"reject": True, "cost_lamports": cost_lamports, "price_lamports": price_lamports}
+            else:
+                charge_lamports = max(charge_lamports or 0, min(cost_lamports, price_lamports or 0))
+        if not decision.is_rejection:
             options |= {"type": decision.type, "result": decision.result, "files": decision.files}
-            if decision.stream is not None and wire == "packed":
-                options["more_content"] = {"stream": decision.stream}
+        if decision.stream is not None and wire == "packed":
+            options["more_content"] = {"stream": decision.stream}
         if decision.quote:
             options |= {"quote": Sol.from_lamports(decision.quote[0]), "expires_at": decision.quote[1]}
-        if decision.charge_lamports is not None:
-            options["charge"] = Sol.from_lamports(decision.charge_lamports)
+        if charge_lamports is not None:
+            options["charge"] = Sol.from_lamports(charge_lamports)
         return await plan_reply(self._session, request, **options)
 
     async def _cost_so_far(self, request: Message) -> int:

@@ -39,7 +39,10 @@ class RunTimes:
     def __init__(self) -> None:
         self._runs: defaultdict[str, deque[_Run]] = defaultdict(lambda: deque(maxlen=RUNS_REMEMBERED))
 
-    def add(self, service: Service, seconds: float) -> None:
+    def add(self, service: Service, seconds: float, was_cut_short: bool) -> None:
+        """A run that was cut short shows only that the work can take longer than that."""
+        if was_cut_short and seconds < self.expected(service).usual:
+            return
         self._runs[service.action].append(_Run(seconds, asyncio.get_running_loop().time()))
 
     def expected(self, service: Service | None) -> Expected:

@@ -30,7 +30,7 @@ from amessage.errors import (
 from amessage.protocol.amounts import Sol
 from amessage.provider.admission import Admitted, Policy, admit, deal_of
 from amessage.provider.carrier import Arrival, Carrier, NotYet
-from amessage.provider.handlers import Handlers, failure, refused
+from amessage.provider.handlers import Handlers, cut_short, failure, refused
 from amessage.provider.job import Job
 from amessage.provider.places import Places
 from amessage.provider.progress import Progress
@@ -187,7 +187,7 @@ class Runtime:
         if wait_seconds is not None:
             self._notice_once(error.description, f"{job_id} will be tried again: {error.description}")
             self._jobs.postpone(job_id, time.time() + wait_seconds)
-        elif self._jobs.state(job_id) == "decided" and self._jobs.decision(job_id).error:
+        elif self._jobs.state(job_id) == "decided" and self._jobs.decision(job_id).is_rejection:
             self._notice(f"{job_id} cannot be answered, and is given up: {error.description}")
             self._jobs.finish(job_id)
         else:
@@ -240,8 +240,8 @@ class Runtime:
         progress = Progress(self._jobs.begin(job_id), price.lamports, self._carrier.fee_lamports)
         sending = progress.send_all(partial(self._carrier.update, request), partial(self._jobs.note_streamed, job_id))
         self._progress[job_id], self._senders[job_id] = progress, self._group.create_task(sending)
-        hire = None if admitted.wants_quote else self._carrier.hirer(request)
-        job, has_time_for_rest = Job(request, request.action, request.parameters, price, progress, hire), False
+        hirer = None if admitted.wants_quote else self._carrier.hirer(request)
+        job = Job(request, request.action, request.parameters, price, progress, hirer)
         try:
             if admitted.wants_quote:
                 return await self._handlers.quote(job, admitted.service, now, seconds_left)
@@ -251,15 +251,18 @@ class Runtime:
             raise
         except Exception as error:
             is_buyers_deadline = isinstance(error, TimedOut) and seconds_left < admitted.service.timeout_seconds
-            if is_buyers_deadline and progress.has_streamed and progress.charged_lamports is None:
+            if not is_buyers_deadline:
+                return cut_short(job, error)
+            if progress.has_streamed and progress.charged_lamports is None:
                 # Nothing says what its pieces are worth, and a deadline could be chosen to fall just before the last.
                 self._jobs.note_streamed(job_id, price.lamports)
-            has_time_for_rest = not is_buyers_deadline and progress.charged_lamports is not None
-            return failure(job_id, error)
+            return failure(job_id, error)  # There is time only for a rejection, which keeps what was sent.
         finally:
-            progress.end(sends_rest=has_time_for_rest)
+            progress.end()
             self._suspects.let_out(job_id)
             del self._progress[job_id]
+            if hirer:
+                await hirer.aclose()
 
     async def _deliver(self, request: Message) -> None:
         if sender := self._senders.pop(request.id, None):
@@ -277,7 +280,7 @@ class Runtime:
         working_at, is_available = loop.time(), True
         while True:
             await asyncio.sleep(FORECAST_SECONDS + len(queue) / FORECAST_JOBS_A_SECOND)
-            if self._places.usable > 0:
+            if self._handlers.count_hung() < self._places.count:
                 working_at = loop.time()
             if is_available != (loop.time() - working_at < STUCK_SECONDS):
                 is_available = not is_available

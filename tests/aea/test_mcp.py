@@ -50,7 +50,7 @@ async def test_an_agent_finds_pays_waits_reads_and_replies_within_its_limits(age
         listed = {tool.name: tool for tool in (await client.list_tools()).tools}
         assert listed.keys() == {
             *("find_services", "call", "accept_quote", "wait", "cancel", "send", "pay", "reply", "status", "budget"),
-            *("read_inbox", "read_thread", "read_message", "read_file"),
+            *("read_inbox", "read_thread", "read_message", "read_file", "read_deals"),
         }
         assert listed["budget"].input_schema["properties"] == {}
         [service] = await eventually(our_seller)
@@ -174,6 +174,8 @@ async def test_a_model_buys_takes_a_quote_and_reads_all_that_it_bought(pair, pro
         assert [item["id"] for item in (await use("status"))["items"]] == [waiting["id"]]
         gate.set()
         assert (await use("wait", id=waiting["id"]))["answer"]["untrusted"]["result"] is True
+        spent = [(each["action"], each["charged"]) for each in (await use("read_deals"))["deals"]]
+        assert spent == [("SLOW", "0.001"), ("REPORT", "0.003")]
 
 
 async def test_a_long_inbox_is_paged_in_both_directions(pair):
@@ -182,10 +184,13 @@ async def test_a_long_inbox_is_paged_in_both_directions(pair):
     await asyncio.gather(*(bob.send(alice.address, f"{n} " + "long " * 2000) for n in range(60)))
     ids = [message.id for message in await received(alice, 60)]
     async with model_of(alice) as use:
-        for edge, place, seen in ("before", 0, []), ("after", -1, ids[:1]):
-            page = {"has_more": True}
-            while page["has_more"]:
-                page = await use("read_inbox", limit=100, **({edge: seen[place]} if seen else {}))
+        for edge, start, seen in ("before", None, []), ("after", ids[0], ids[:1]):
+            while True:
+                page = await use("read_inbox", limit=100, **{edge: start})
                 listed = [each["id"] for each in page["messages"]]
-                seen = seen + listed if place else listed + seen
-            assert seen == ids
+                seen = seen + listed if edge == "after" else listed + seen
+                if not (start := page.get(f"next_{edge}")):
+                    break
+            assert seen == ids and len(listed) < 59
+        [found] = (await use("read_inbox", words="17", sender="bob"))["messages"]
+        assert found["untrusted"]["page"].startswith("17 long")

@@ -9,7 +9,7 @@ from typing import Literal
 import pytest
 
 from amessage import Attachment, Declined, Job, Refusal, Result, Sol
-from tests.support import eventually, lamports, refused
+from tests.support import lamports, refused
 
 
 @pytest.fixture
@@ -44,7 +44,7 @@ def adder(provider, start, action):
 async def test_a_fixed_price_is_paid_through_escrow_and_a_repeat_pays_nothing(pair, adder, action):
     alice, bob = pair
     agent = await adder(price="0.001")
-    answer = await eventually(lambda: attempt(alice.call(action, {"numbers": [1, 2]}, seller=bob.address, id="sum")))
+    answer = await alice.call(action, {"numbers": [1, 2]}, seller=bob.address, id="sum")
     assert (answer.result["total"], answer.charged, answer.deal.funding) == (3, Sol("0.001"), "escrow")
     agent.task.cancel()
     await asyncio.wait([agent.task])
@@ -53,15 +53,6 @@ async def test_a_fixed_price_is_paid_through_escrow_and_a_repeat_pays_nothing(pa
     assert again.response.id == answer.response.id and await lamports(alice) == before
     with refused("id_taken"):
         await alice.call(action, {"numbers": [5]}, id="sum")
-
-
-async def attempt(calling):
-    """A real node lists an advert a moment after it confirms it."""
-    try:
-        return await calling
-    except Exception as error:
-        if getattr(error, "code", "") not in ("not_advertised", "no_seller"):
-            raise
 
 
 @pytest.mark.parametrize(
@@ -209,3 +200,15 @@ async def test_many_large_files_are_refused_at_once(pair, tmp_path):
     (tmp_path / "large").write_bytes(bytes(1_500_000))
     with refused("too_large"):
         await alice.send(bob.address, files=[tmp_path / "large", tmp_path / "large", tmp_path / "never read"])
+
+
+@pytest.mark.parametrize("listings", [[("free", 10**7)], [("quoted", 10**7)], [("free", 0), ("fixed", 10**7)]], ids=str)
+async def test_an_advert_that_would_cost_more_than_it_shows_is_ignored(pair, action, listings):
+    alice, bob = pair
+    services = [
+        {"action": action, "terms": terms, "price_lamports": price, "response_seconds": 1} for terms, price in listings
+    ]
+    await bob.broadcast(
+        "services", action="ADVERTISE", params={"name": "", "services": services, "heartbeat_seconds": 60}
+    )
+    assert await alice.services(action) == []

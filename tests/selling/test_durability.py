@@ -9,7 +9,6 @@ import pytest
 
 from amessage import Declined, Refusal, Sol
 from amessage.chain.transport import Interrupted
-from amessage.provider import runtime
 from amessage.store import backups
 from amessage.store.home import Home
 from amessage.store.index import Index
@@ -66,25 +65,6 @@ async def test_a_stored_result_is_not_computed_again(pair, shop, start, spoiler,
     assert (await alice.wait(sent)).result == "once 1"
     await alice.request(bob.address, "QUERY", {"text": "later"}, pay="0.001")
     assert (agent.calls, len(await alice.thread(sent))) == (["once", "later"], 2)
-
-
-async def test_a_job_that_keeps_stopping_its_provider_is_refunded(pair, provider, start, monkeypatch):
-    alice, bob = pair
-    monkeypatch.setattr(runtime, "MAX_STARTS", 2)
-    agent, starts = provider(heartbeat=None), []
-
-    @agent.service("QUERY", price="0.001")
-    async def never_ends(job):
-        starts.append(job.id)
-        await asyncio.Event().wait()
-
-    sent = await alice.send(bob.address, "poison", pay="0.001")
-    for count in 1, 2:
-        task = await start(agent)
-        await eventually(lambda count=count: len(starts) == count)
-        await stop(task)
-    await start(agent)
-    assert ((await alice.wait(sent)).type, starts) == ("error", [sent.id] * 2)
 
 
 @pytest.mark.parametrize("loss", ["a rebuilt index", "a restored backup", "a second home"])

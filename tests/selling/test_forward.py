@@ -117,6 +117,16 @@ async def test_events_are_streamed_and_a_cancel_hangs_up(pair, selling):
     await eventually(hung_up.is_set)
 
 
+@pytest.mark.parametrize(("last", "charged"), [("data: two", "0.008"), ("event: error\ndata: Oh", "0.000005")])
+async def test_a_streams_header_is_charged_only_for_the_whole(selling, call, last, charged):
+    await selling(lambda request: events(request, f"data: one\n\n{last}", **{"AMessage-Charge": "0.008"}), *FORWARD)
+    try:
+        answer = await call({})
+    except Declined as declined:
+        answer = declined.answer
+    assert Sol(charged) <= answer.charged <= Sol(charged) + Sol("0.000005")  # One update may have gone out.
+
+
 @pytest.mark.both_chains
 async def test_the_example_sells_a_model_by_the_token(pair, selling, cli):
     _, bob = pair

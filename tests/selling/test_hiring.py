@@ -44,7 +44,7 @@ async def test_hires_are_paid_once_across_a_restart_and_shown_under_their_job(ma
         @agent.service("BROKER", price="0.01")
         async def work(job: Job):
             twice = [job.hire("SEARCH", {"text": "a"}, seller="carol") for _ in range(2)]
-            answers = await asyncio.gather(*twice, job.hire("RARE", seller="carol"))
+            answers = await asyncio.gather(*twice, job.hire("RARE", seller="carol", max_price="0.003"))
             has_hired.set()
             if hangs:
                 await asyncio.Event().wait()
@@ -118,4 +118,27 @@ async def test_a_job_that_ends_early_cancels_the_hires_that_are_open(market, pro
     with pytest.raises(Declined):
         await alice.call("BROKER", seller=bob.address)
     assert [(deal.state, deal.held) for deal in await bob.deals()] == [("declined", 0)] * 2
+    assert await bob.balance() == before
+
+
+@pytest.mark.parametrize("pause_seconds", [0, 0.002, 0.01, 0.03])
+async def test_a_hire_that_is_under_way_when_its_job_fails_is_stopped_or_charged(
+    market, provider, start, pause_seconds
+):
+    alice, bob, _ = market
+    agent = provider()
+
+    async def failing():
+        await asyncio.sleep(pause_seconds)
+        raise ZeroDivisionError
+
+    @agent.service("BROKER", price="0.01")
+    async def work(job: Job):
+        await asyncio.gather(job.hire("SEARCH", {"text": "a"}, seller="carol"), failing())
+
+    await start(agent)
+    before = await bob.balance()
+    with pytest.raises(Declined):
+        await alice.call("BROKER", seller=bob.address)
+    await asyncio.sleep(0.3)
     assert await bob.balance() == before

@@ -205,3 +205,17 @@ async def test_no_query_of_a_provider_or_its_buyer_reads_a_whole_table(pair, pro
         if step[0] in [f"{way} {table}" for table in growing for way in ("SCAN", "SEARCH")]
         and "max(seq)" not in step[1]
     ] == []
+
+
+async def test_a_thread_that_only_outlasts_its_buyers_deadline_is_not_taken_to_hang(pair, provider, start, monkeypatch):
+    alice, bob = pair
+    monkeypatch.setattr(runtime, "STUCK_SECONDS", 0.1)
+    agent, gate = provider(concurrency=1), threading.Event()
+    agent.service("WORK", price="0.001")(lambda: gate.wait())
+    await start(agent)
+    hurried = await alice.send(bob.address, action="WORK", pay="0.001", deadline="2s")
+    assert (await alice.wait(hurried)).status == "timeout"
+    patient = await alice.send(bob.address, action="WORK", pay="0.001")
+    await asyncio.sleep(1.5)
+    gate.set()
+    assert (await alice.outcome(patient)).result is True

@@ -252,3 +252,32 @@ async def test_the_cancel_command_says_what_it_cost(pair, writer, cli):
         assert "0.0002 SOL charged" in (await asyncio.to_thread(cli("alice").run, "cancel", asked.id)).stdout
     assert len(await alice.history(type="cancel")) == 1
     assert cli("bob").error("cancel", asked.id)["code"] == "not_a_request"
+
+
+async def test_pieces_that_could_not_go_ahead_come_with_the_error_that_ends_them(pair, writer):
+    alice, bob = pair
+    await writer()
+    stream, seen = alice.stream("WRITE", {"count": 500}, seller=bob.address, deadline="25s"), []
+    with pytest.raises(Declined, match="cut short"):
+        async for piece in stream:
+            seen.append(piece)
+    assert (seen, stream.answer.charged, await alice.inbox(type="update")) == (words(100), Sol("0.01"), [])
+
+
+async def test_a_call_that_is_cancelled_while_its_request_lands_still_cancels_the_job(pair, writer, connect, spoiler):
+    _, bob = pair
+    await writer()
+    alice, is_sent = await connect("alice", transport=spoiler), asyncio.Event()
+
+    async def noting(params, forward):
+        reply = await forward()
+        is_sent.set()
+        return reply
+
+    spoiler.rules["sendTransaction"] = noting
+    calling = asyncio.create_task(alice.call("WRITE", {"count": 2, "pauses": True}, seller=bob.address))
+    await is_sent.wait()
+    calling.cancel()
+    await asyncio.wait([calling])
+    [deal] = await alice.deals()
+    assert (await alice.wait(deal.id, timeout=20)).status == "cancelled"

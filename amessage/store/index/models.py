@@ -187,7 +187,8 @@ class Message:
 
     @property
     def text(self) -> str | None:
-        texts = (envelopes.text_field(self.envelope, *path) for path in _TEXT_PATHS)
+        paths = (("error", "description"), *_TEXT_PATHS) if self.type == "error" else _TEXT_PATHS
+        texts = (envelopes.text_field(self.envelope, *path) for path in paths)
         return next((text for text in texts if text is not None), None)
 
     @property

@@ -47,6 +47,11 @@ class Decision(Struct, frozen=True):
     """How the result splits into the pieces that were streamed."""
 
     @property
+    def is_rejection(self) -> bool:
+        """An error that gives nothing. One that ends a stream carries its pieces, and is charged as an answer is."""
+        return self.error is not None and self.stream is None
+
+    @property
     def result(self) -> Any:
         return json.loads(self.result_json)
 
@@ -147,7 +152,7 @@ class Jobs:
     def decide(self, message: str, decision: Decision) -> None:
         """Answers go out before refusals, since an answer that is late loses its work."""
         changes = "state = 'decided', running = 0, retry_at = 0, decision = ?, rank = iif(?, 0, rank)"
-        self._update(changes, message, codec.dump(decision), decision.error is not None)
+        self._update(changes, message, codec.dump(decision), decision.is_rejection)
 
     def decision(self, message: str) -> Decision:
         return codec.load(self._column("decision", message), Decision)
