@@ -18,6 +18,8 @@ from amessage.store.home import StrPath
 from amessage.store.index.models import Message
 from amessage.store.journal import Entry
 
+_NEVER = object()
+
 
 class Stream:
     """The pieces of an answer, for a `for` loop. Leaving the loop early cancels the job."""
@@ -35,8 +37,12 @@ class Stream:
         """The whole answer and its price, once the stream has ended."""
         return self._pieces.answer
 
-    def __iter__(self) -> Self:
-        return self
+    def __iter__(self) -> Generator[Any, None, None]:
+        """One for each loop, so that Python closes it when the loop is left, though the stream itself is kept."""
+        try:
+            yield from iter(self.__next__, _NEVER)
+        finally:
+            self.close()
 
     def __next__(self) -> Any:
         try:
@@ -46,7 +52,7 @@ class Stream:
 
     def close(self) -> None:
         """Cancel the job, unless it has ended."""
-        if not self._loop.is_closed:
+        if self._loop.can_run:
             self._loop.run(self._pieces.aclose())
 
 

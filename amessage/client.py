@@ -390,9 +390,9 @@ class AsyncClient(Session):
 
     # Accounts
 
-    async def status(self) -> list[Todo]:
+    async def status(self, *, of_every_key: bool = False) -> list[Todo]:
         """What needs this key's owner, and what is under way, each with its command. It sends nothing."""
-        return await status.status(self)
+        return await status.status(self, of_every_key)
 
     async def deals(
         self, *, offline: bool = False, genesis: str | None = None, **filters: Unpack[Filters]

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Literal
 
 from amessage.engine.session import Session
@@ -15,6 +15,7 @@ from amessage.protocol.canonical import Json
 from amessage.protocol.deals import Deal, State
 from amessage.protocol.escrow import State as EscrowState
 from amessage.store.files import exclusive
+from amessage.store.home import Identity
 from amessage.store.index import Index, deals, escrows, queries
 from amessage.store.journal import Entry
 from amessage.store.journal.jobs import Jobs
@@ -52,6 +53,8 @@ class Todo:
     """The request, send or payment that it is about."""
     due: int | None = None
     """When it becomes too late, in Unix seconds."""
+    address: str = ""
+    """The key that it concerns."""
 
     @property
     def needs_you(self) -> bool:
@@ -61,21 +64,40 @@ class Todo:
         return {**asdict(self), "needs_you": self.needs_you}
 
 
-async def status(session: Session) -> list[Todo]:
+async def status(session: Session, of_every_key: bool = False) -> list[Todo]:
     """What needs the owner comes first, the soonest due at the top. If the node is down, the store still answers."""
+    others = session.keys.readable().items() if of_every_key else ()
+    identities = [Identity(name, key) for name, key in others] or [session.identity]
+    todos: list[Todo] = []
     try:
         async with asyncio.timeout(NODE_SECONDS):
-            todos, now = await _from_the_node(session)
+            link = await session.link()
+            for funds in await asyncio.gather(*(_from_the_node(session.acting_as(each)) for each in identities)):
+                todos += funds
+            now = link.cluster.known_time() or time.time()
     except (NodeError, TimeoutError) as error:
         if not session.knows_its_cluster:
             raise
         cause = error.description if isinstance(error, NodeError) else "The node is too slow."
         todos, now = [Todo("node", f"{cause} What follows is from the store alone.", "amessage doctor")], time.time()
+    for identity in identities:
+        todos += _of_key(session.acting_as(identity), _from_the_stores(session.acting_as(identity), now))
+    return sorted(todos, key=lambda todo: (not todo.needs_you, todo.kind != "node", todo.due or float("inf")))
+
+
+def _of_key(session: Session, todos: list[Todo]) -> list[Todo]:
+    """Each command has to act as that key."""
+    name = session.identity.name
+    option = f" --as {name}" if name and name != session.home.config.identity else ""
+    return [replace(todo, command=todo.command + option, address=session.address) for todo in todos]
+
+
+def _from_the_stores(session: Session, now: float) -> list[Todo]:
     store = session.last_store()
     index, journal, me = session.index_of(store), session.journal_of(store), session.address
     with exclusive(session.serving_lock(me)) as is_idle:
         jobs = set(Jobs(journal, me).unfinished())
-    todos += map(_unfinished_send, journal.entries(journal.unfinished(me)))
+    todos = [_unfinished_send(entry) for entry in journal.entries(journal.unfinished(me))]
     names = session.home.names()
     for deal in deals.unfinished(index, me):
         peer = deal.seller if deal.buyer == me else deal.buyer
@@ -84,27 +106,27 @@ async def status(session: Session) -> list[Todo]:
             todos += _as_buyer(deal, name, now)
         else:
             todos += _as_seller(deal, name, now, is_serving=not is_idle, is_a_job=deal.id in jobs)
-    todos += _from_the_index(index, me)
-    return sorted(todos, key=lambda todo: (not todo.needs_you, todo.kind != "node", todo.due or float("inf")))
+    return [*todos, *_from_the_index(index, me)]
 
 
-async def _from_the_node(session: Session) -> tuple[list[Todo], float]:
-    """Brings the stores up to date. Gives what only the node knows, and the chain's time."""
+async def _from_the_node(session: Session) -> list[Todo]:
+    """Brings the stores up to date, and gives what only the node knows."""
     link = await session.link()
     await sync(session)
     await unfinished.outbox(session)
     features, [account] = await link.cluster.features(), await link.accounts.read([session.identity.pubkey])
     lamports, todos = account.lamports if account else 0, []
     if lamports < features.rent_minimum_lamports + LOW_FUNDS_FEES * features.signature_fee_lamports:
-        summary = f"This key holds {sol(lamports)}, which pays for fewer than {LOW_FUNDS_FEES} messages."
+        name = session.identity.name or "This key"
+        summary = f"{name} holds {sol(lamports)}, which pays for fewer than {LOW_FUNDS_FEES} messages."
         todos.append(Todo("funds", summary, "amessage address" if link.is_mainnet else "amessage airdrop 1"))
-    return todos, link.cluster.known_time() or time.time()
+    return _of_key(session, todos)
 
 
 def _unfinished_send(entry: Entry) -> Todo:
     if entry.state == "failed":
         return Todo("send", "A send failed, and no money went with it.", f"amessage outbox cancel {entry.id}", entry.id)
-    summary = "A send is not confirmed, and may still land. Do not send it again."
+    summary = f"A {entry.summary} may still land. Finish it, or use `outbox cancel`."
     return Todo("send", summary, f"amessage outbox resume {entry.id}", entry.id, entry.not_after)
 
 
@@ -151,7 +173,7 @@ def _as_seller(deal: Deal, buyer: str, now: float, is_serving: bool, is_a_job: b
         yield Todo("working", f"A job for {buyer}, for {offered}.", f"amessage show {deal.id}", deal.id, deal.deadline)
     elif is_a_job:
         summary = f"A job for {buyer}, for {offered}, waits for the provider, which is not running."
-        yield Todo("serve", summary, "amessage serve MODULE:AGENT", deal.id, deal.deadline)
+        yield Todo("serve", summary, "amessage serve ...", deal.id, deal.deadline)
     else:
         command = f"amessage reply {deal.id} TEXT{' --charge SOL' if deal.needs_charge else ''}"
         yield Todo("answer", f"{buyer} offers {offered} for an answer.", command, deal.id, deal.deadline)

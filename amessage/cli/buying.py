@@ -33,7 +33,8 @@ def call(
     pairs: Annotated[
         list[str] | None,
         Argument(
-            metavar="NAME=VALUE", help="A parameter. With no NAME it is the text, and a VALUE of - is standard input."
+            metavar="NAME=VALUE",
+            help="A parameter. A first one with no NAME is the text, and a VALUE of - is standard input.",
         ),
     ] = None,
     seller: Annotated[
@@ -56,6 +57,8 @@ def call(
     The money goes into escrow, and what is not charged comes back. If the job fails, the exit code is 1.
     Ctrl-C cancels it.
     """
+    from amessage.mail.answers import Declined
+
     options: dict[str, Any] = {"seller": seller, "max_price": max_price, "files": files or (), "deadline": deadline}
     options |= {"params": _parameters(pairs or []), "id": key, "again": again}
     with invocation.client(auto_settle=not dry_run) as client:
@@ -64,6 +67,7 @@ def call(
             invocation.result(cost.to_json(), render.estimate(cost))
             return
         stream = client.stream(action, on_update=partial(show_update, invocation), **options)
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # As from `timeout`: the job is no longer wanted.
         try:
             is_whole = _print_pieces(invocation, stream)
         except (KeyboardInterrupt, BrokenPipeError):
@@ -71,6 +75,11 @@ def call(
             if stream.request:
                 invocation.note(_after_cancelling(invocation, client.cancel_request(stream.request)))
             raise Exit(INTERRUPTED) from None
+        except Declined as declined:
+            invocation.note(f"{declined.answer.request.id} was declined as {declined.code}.")
+            invocation.note(f"error: {declined}")
+            invocation.result(_as_json(declined.answer, []) | {"error": declined.to_json()}, "")
+            raise Exit(declined.exit_code) from None
         assert stream.answer is not None
         _conclude(invocation, stream.answer, save)
     if not is_whole:
@@ -87,9 +96,11 @@ def _parameters(pairs: list[str]) -> dict[str, Any]:
     for pair in pairs:
         match = _PAIR.fullmatch(pair)
         name, value = match.groups() if match else ("text", pair)
+        quoting = 'Quote a value that has spaces, as in text="Good morning".'
+        if parameters and not match:
+            raise UsageError("bad_params", f"{excerpt(pair)} has no NAME=.", quoting)
         if name in parameters:
-            resolution = 'Give each parameter once, and quote a value with spaces, as in text="Good morning".'
-            raise UsageError("bad_params", f"The parameter {excerpt(name)} is given twice.", resolution)
+            raise UsageError("bad_params", f"The parameter {excerpt(name)} is given twice.", "Give each once.")
         parameters[name] = Typed(text_or_stdin(value))
     return parameters
 
@@ -128,8 +139,18 @@ def _conclude(invocation: Invocation, answer: "Answer", folder: Path | None) -> 
     if response.attachments and not folder:
         names = ", ".join(one_line(file.name, 60) for file in response.attachments)
         invocation.note(f"It came with files: {names}. Save them with {saving}.")
-    shown = {"id": request.id, "seller": response.sender, "result": answer.result, "saved": list(map(str, saved))}
-    invocation.result(shown | {"deal": answer.deal and answer.deal.to_json(), "response": response.to_json()}, "")
+    invocation.result(_as_json(answer, saved), "")
+
+
+def _as_json(answer: "Answer", saved: list[Path]) -> dict[str, Any]:
+    return {
+        "id": answer.request.id,
+        "seller": answer.response.sender,
+        "result": answer.result,
+        "deal": answer.deal and answer.deal.to_json(),
+        "response": answer.response.to_json(),
+        "saved": list(map(str, saved)),
+    }
 
 
 @command(example="cancel ID")
@@ -155,6 +176,8 @@ def _after_cancelling(invocation: Invocation, asked: "Message") -> str:
         seller = render.brief(deal.seller, names)
         if deal.state != "open":
             lines.append(f"{asked.id} with {seller} is {render.deal_line(deal)}.")
+            if deal.state == "answered":
+                lines.append(f"`amessage wait {asked.id}` shows the answer.")
             continue
         refund = f" If none comes, the deposit is yours again at {render.when(deal.deadline)}." if asked.escrow else ""
         lines.append(

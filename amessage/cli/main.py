@@ -64,7 +64,7 @@ class LazyGroup(TyperGroup):
         column = max(map(len, names))
         for title, group in {**GROUPS, "More": tuple(name for name in names if name not in grouped)}.items():
             rows = [
-                (name.ljust(column), self.get_command(ctx, name).get_short_help_str(formatter.width - column - 6))
+                (name.ljust(column), self.get_command(ctx, name).get_short_help_str(2 * formatter.width))
                 for name in group
                 if name in names
             ]

@@ -245,7 +245,10 @@ def estimate(cost: "Estimate") -> str:
         [
             ("Fees", f"{sol(cost.fee_lamports)} in {count(cost.transactions, 'transaction')}"),
             ("Payment", cost.paid_lamports and sol(cost.paid_lamports)),
-            ("Rent", cost.rent_lamports and sol(cost.rent_lamports)),
+            (
+                "Rent",
+                cost.rent_lamports and f"{sol(cost.rent_lamports)}{', which comes back' if cost.paid_lamports else ''}",
+            ),
             ("Total", sol(cost.total_lamports)),
         ]
     )

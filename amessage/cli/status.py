@@ -16,7 +16,7 @@ MOST_OF_A_KIND = 10
 def status(call: Invocation) -> None:
     """Show what needs you, with the command for each. It covers sends, open deals, debts, gaps and low funds."""
     with call.client() as client:
-        todos = client.status()
+        todos = client.status(of_every_key=not client.asynchronous.was_named)
     call.result([todo.to_json() for todo in todos], lambda: _report(todos))
 
 

@@ -32,7 +32,7 @@ class Background:
             yield
         finally:
             self._users -= 1
-            if not self._users:
+            if not self._users and not self._task.done():
                 self._stopping = self._task.get_loop().call_later(self._linger_seconds, self._task.cancel)
 
     def _ended(self, task: asyncio.Task[None]) -> None:

@@ -22,6 +22,8 @@ def program_words(command: str) -> list[str]:
         words = shlex.split(command)
     except ValueError as error:
         raise UsageError("bad_command", f"The command cannot be split: {error}.", "Check its quotes.") from None
+    if words and os.sep in words[0] and Path(words[0]).is_file() and not shutil.which(words[0]):
+        raise UsageError("bad_command", f"'{words[0]}' is not executable.", "Run `chmod +x` on it.")
     if not words or not shutil.which(words[0]):
         description = f"There is no program named '{words[0] if words else ''}'."
         raise UsageError("bad_command", description, "Give its path. For a pipeline, use sh -c '...'.")

@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import sys
 import threading
 from collections.abc import Callable, Coroutine
 from functools import wraps
@@ -23,6 +24,11 @@ class LoopThread:
     @property
     def is_closed(self) -> bool:
         return self._loop.is_closed()
+
+    @property
+    def can_run(self) -> bool:
+        """For a finaliser, which Python may call late, or on the loop's own thread."""
+        return not (self.is_closed or sys.is_finalizing() or threading.current_thread() is self._thread)
 
     def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
         future = asyncio.run_coroutine_threadsafe(coroutine, self._loop)

@@ -89,7 +89,10 @@ class Call:
         """What its first request would cost. It makes every check, and sends nothing."""
         if await self._sent_before():
             return Estimate(0, 0, 0, 0, 0)
-        return await gate.estimate(self._session, await self._plan())
+        order = await self._plan()
+        cost, [seller] = await gate.estimate(self._session, order), order.outlay or [""]
+        self._session.notice(f"The seller would be {self._session.home.names().get(seller, seller)}.")
+        return cost
 
     async def outcome(self) -> Answer:
         """Raises `Declined` if the answer is an error."""
@@ -161,13 +164,12 @@ class Call:
     def _is_same(self, sent: Message) -> bool:
         wanted = self.wanted
         parameters = {
-            name: as_json(value) if isinstance(value, Typed) and value != sent.parameters.get(name) else value
+            name: _as_read_before(value, sent.parameters.get(name)) if isinstance(value, Typed) else value
             for name, value in wanted.parameters.items()
         }
         is_to_the_seller = len(sent.recipients) == 1 and wanted.seller in (None, sent.recipients[0])
         asked = sent.type, sent.action, sent.parameters, sent.attachments
-        plain = {name: str(value) if isinstance(value, Typed) else value for name, value in parameters.items()}
-        return is_to_the_seller and asked == ("request", wanted.action, as_sent(plain), self._files)
+        return is_to_the_seller and asked == ("request", wanted.action, as_sent(parameters), self._files)
 
     async def _plan(self) -> Order:
         choice = await choose(self._session, self.wanted)
@@ -208,3 +210,10 @@ def _terms(choice: Choice) -> Json:
     if choice.listing.terms == "quoted":
         return {"terms": "dynamic"}
     return {"max_price": Sol.from_lamports(choice.listing.price_lamports)} if choice.listing.price_lamports else {}
+
+
+def _as_read_before(typed: Typed, earlier: Any) -> Any:
+    """The schema that it was read by may be gone."""
+    if earlier == typed:
+        return str(typed)
+    return as_json(Typed(typed.lower()) if isinstance(earlier, bool) else typed)

@@ -82,8 +82,7 @@ def _listing_of(link: Link, seller: str, advert: Advert | None, wanted: Wanted) 
             raise offers.unknown_action(advert, wanted.action)
         return listing
     if advert or conversations.adverts(link.index, sender=seller):
-        resolution = "Nothing was sent. Try later, or leave it a request with `amessage send`."
-        raise AMessageError("seller_gone", "That seller is not taking work now.", resolution)
+        raise _gone("That seller")
     if wanted.max_price is None:
         resolution = "Nothing was sent. If it serves unlisted, give the most that you will pay with --max."
         raise AMessageError("not_advertised", "That seller has no advert, so its price is not known.", resolution)
@@ -99,6 +98,9 @@ async def _trusted_offers(
     # One that serves any action would also take a misspelt one, so it has to be asked for by name.
     offered = {seller: each for seller, advert in adverts.items() for each in advert.services if each.action == action}
     if not offered:
+        for message, advert in conversations.adverts(link.index) if known else ():
+            if message.sender in known - {me} and action in {listing.action for listing in advert.services}:
+                raise _gone(session.home.names()[message.sender])
         raise _nobody(action, [advert for seller, advert in adverts.items() if seller in known])
     if not offered.keys() & known:
         await link.catch_up_on_own(me)
@@ -109,6 +111,11 @@ async def _trusted_offers(
         key=lambda seller: (seller not in known, offered[seller].terms == "quoted", offered[seller].price_lamports)
     )
     return [(seller, offered[seller]) for seller in trusted]
+
+
+def _gone(seller: str) -> AMessageError:
+    resolution = "Nothing was sent. Try later, or leave it a request with `amessage send`."
+    return AMessageError("seller_gone", f"{seller} is not taking work now.", resolution)
 
 
 def _nobody(action: str, known_adverts: list[Advert]) -> AMessageError:

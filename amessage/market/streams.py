@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
-from typing import Any, Self
+from typing import Any
 
 from amessage.engine.session import Session
 from amessage.errors import AMessageError
@@ -70,8 +70,13 @@ class AsyncStream:
         """The whole answer and its price, once the stream has ended."""
         return self._call.answer
 
-    def __aiter__(self) -> Self:
-        return self
+    async def __aiter__(self) -> AsyncGenerator[Any, None]:
+        """One for each loop, so that Python closes it when the loop is left, though the stream itself is kept."""
+        try:
+            async for piece in self._pieces:
+                yield piece
+        finally:
+            await self.aclose()
 
     async def __anext__(self) -> Any:
         return await anext(self._pieces)

@@ -84,9 +84,7 @@ class Tools:
         ] = None,
         to: Annotated[
             str | None,
-            Field(
-                description=f"The seller. {WHO} If not given, the cheapest contact, or else one that has answered before."
-            ),
+            Field(description=f"The seller. {WHO} By default the cheapest contact, or one that has answered before."),
         ] = None,
         deadline_seconds: Deadline = None,
     ) -> Json:

@@ -55,9 +55,12 @@ def summary(schema: Json | None) -> str:
     """Such as `text (string), word (string, optional)`."""
     properties, required = _part(schema, "properties", dict), _part(schema, "required", list)
     check, described = _Check(schema or {}), []
-    for name in list(properties)[:MOST_NAMED]:
+    # An optional name with an empty schema is only put up with.
+    needed = {name for name in required if isinstance(name, str)}
+    shown = [name for name, part in properties.items() if part or name in needed]
+    for name in sorted(shown, key=lambda name: name not in needed)[:MOST_NAMED]:
         kinds = " or ".join(check.types_of(properties[name])) or "any"
-        described.append(f"{word(name)} ({kinds}{'' if name in required else ', optional'})")
+        described.append(f"{word(name)} ({kinds}{'' if name in needed else ', optional'})")
     return ", ".join(described)
 
 
@@ -68,7 +71,11 @@ def interpreted(schema: Json | None, parameters: Json) -> Json:
     def interpret(name: str, value: Typed) -> Any:
         kinds = check.types_of(properties.get(name))
         is_text = "string" in kinds or (name == "text" and not kinds)
-        return str(value) if is_text else as_json(value)
+        if "boolean" in kinds and not is_text and value.lower() in ("true", "false"):
+            return value.lower() == "true"
+        # With no schema to say that it is a number, a version such as 1.10 must not lose its zero.
+        is_respelt = not kinds and isinstance(as_json(value), float) and str(as_json(value)) != value
+        return str(value) if is_text or is_respelt else as_json(value)
 
     return {name: interpret(name, value) if isinstance(value, Typed) else value for name, value in parameters.items()}
 

@@ -16,7 +16,7 @@ from amessage.engine.helpers import program_words
 from amessage.errors import UsageError
 from amessage.protocol.limits import ENVELOPE_BYTES
 from amessage.provider.job import Job, Result
-from amessage.provider.refusals import Refusal, too_long
+from amessage.provider.refusals import Refusal, no_files, too_long
 from amessage.store.files import as_text, private_folder, read_limited
 
 READ_BYTES = 256 * 1024
@@ -26,14 +26,21 @@ INHERITED = ("PATH", "HOME", "USER", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR
 
 def handler(
     command: str, stdin: Literal["text", "envelope"] = "text", env: Sequence[str] = ()
-) -> Callable[[Job], Awaitable[Result]]:
+) -> Callable[..., Awaitable[Result]]:
     """`command` is split as a shell would split it, but no shell runs it. `env` has `NAME` or `NAME=VALUE`."""
     environment, words = _environment(env), program_words(command)
     scratch = Path(mkdtemp(prefix="amessage-jobs-"))
     guard = Guard(scratch)
 
-    async def run(job: Job) -> Result:
-        given = job.text if stdin == "text" else json.dumps(job.message.envelope)
+    async def on_text(job: Job, text: str = "") -> Result:
+        if job.attachments:
+            raise no_files()
+        return await run(job, text)
+
+    async def on_envelope(job: Job) -> Result:
+        return await run(job, json.dumps(job.message.envelope))
+
+    async def run(job: Job, given: str) -> Result:
         with TemporaryDirectory(dir=private_folder(scratch)) as folder:
             charge = Path(folder, "charge")
             facts = {"JOB": job.id, "SENDER": job.sender, "PRICE": str(job.price), "CHARGE_FILE": str(charge)}
@@ -43,7 +50,7 @@ def handler(
         return Result.of_bytes(output, charged)
 
     weakref.finalize(run, guard.close)
-    return run
+    return on_text if stdin == "text" else on_envelope
 
 
 def _environment(wanted: Sequence[str]) -> dict[str, str]:

@@ -13,10 +13,11 @@ from amessage.chain.endpoints import Endpoint
 from amessage.chain.http import client_for, without_logging_urls
 from amessage.chain.transport import Unreachable
 from amessage.errors import UsageError
+from amessage.protocol.amounts import Sol, computed_sol
 from amessage.protocol.limits import ENVELOPE_BYTES
 from amessage.protocol.text import one_line
 from amessage.provider.job import Job, Result
-from amessage.provider.refusals import Refusal, too_long
+from amessage.provider.refusals import Outage, Refusal, no_files, too_long
 
 CHARGE_HEADER, CHARGE_EVENT, ERROR_EVENT = "AMessage-Charge", "charge", "error"
 BUYERS_MISTAKES = 400, 413, 422
@@ -25,17 +26,13 @@ TIMEOUTS = httpx2.Timeout(None, connect=10)
 """The job's own timeout covers the rest."""
 
 
-class ApiFailure(Exception):
-    """For the provider's log. It never holds the URL, which may have a key in it."""
-
-
 def handler(url: str, headers: Sequence[str] = ()) -> Callable[[Job], AsyncGenerator[Any, None]]:
     """`headers` has lines such as `Authorization: Bearer TOKEN`."""
     endpoint, own_headers = _endpoint(url), dict(map(_header, headers))
 
     async def forward(job: Job) -> AsyncGenerator[Any, None]:
         if job.attachments:
-            raise Refusal("This service takes no files.", "bad_parameters", "Send parameters alone.")
+            raise no_files()
         try:
             # A client for each job: one pool would look through all its connections at every request.
             async with client_for(endpoint, timeout=TIMEOUTS) as client:
@@ -46,7 +43,7 @@ def handler(url: str, headers: Sequence[str] = ()) -> Callable[[Job], AsyncGener
                     async for piece in pieces:
                         yield piece
         except (httpx2.HTTPError, Unreachable) as error:
-            raise ApiFailure(f"{endpoint} did not answer: {type(error).__name__}") from None
+            raise Outage(f"{endpoint} did not answer: {type(error).__name__}") from None
 
     return forward
 
@@ -82,21 +79,21 @@ async def _answer(job: Job, response: httpx2.Response) -> AsyncGenerator[Any, No
         words = one_line((await _body(response)).decode(errors="replace"), 300)
         raise Refusal(f"The service refuses the request: {words}", "bad_parameters")
     if not response.is_success:
-        raise ApiFailure(f"the API answered with status {response.status_code}")
+        raise Outage(f"the API answered with status {response.status_code}")
     media_type = response.headers.get("Content-Type", "").partition(";")[0].strip().lower()
     if media_type != "text/event-stream":
-        yield _result(await _body(response), media_type, response.headers.get(CHARGE_HEADER))
+        yield _result(await _body(response), media_type, _charge(response.headers.get(CHARGE_HEADER)))
         return
     async for event in httpx2.EventSource(response):
         if event.event == CHARGE_EVENT:
-            job.charge(event.data)
+            job.charge(_charge(event.data) or 0)
         elif event.event == ERROR_EVENT:
-            raise ApiFailure(f"the API's stream ended with an error: {one_line(event.data, 300)}")
+            raise Outage(f"the API's stream ended with an error: {one_line(event.data, 300)}")
         elif event.event == "message":
             yield event.data
     if job.progress.charged_lamports is None:  # The header is the price of the whole, so it counts only now.
         job.progress.is_stream = True
-        yield Result(charge=response.headers.get(CHARGE_HEADER))
+        yield Result(charge=_charge(response.headers.get(CHARGE_HEADER)))
 
 
 async def _body(response: httpx2.Response) -> bytes:
@@ -108,7 +105,14 @@ async def _body(response: httpx2.Response) -> bytes:
     return bytes(body)
 
 
-def _result(body: bytes, media_type: str, charge: str | None) -> Result:
+def _result(body: bytes, media_type: str, charge: Sol | None) -> Result:
     if body and media_type.endswith(("/json", "+json")):
         return Result(json.loads(body), charge)
     return Result.of_bytes(body, charge)
+
+
+def _charge(stated: str | None) -> Sol | None:
+    try:
+        return None if stated is None else computed_sol(stated)
+    except UsageError as error:
+        raise Outage(f"in the API's {CHARGE_HEADER} header or its charge event, {error.description}") from None

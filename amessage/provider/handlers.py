@@ -17,7 +17,7 @@ from amessage.protocol.deals import Deal
 from amessage.provider.admission import Admitted, deal_of
 from amessage.provider.job import Job, Quote, Result
 from amessage.provider.progress import as_json
-from amessage.provider.refusals import Refusal, TimedOut, cancelled, failed
+from amessage.provider.refusals import Outage, Refusal, TimedOut, cancelled, failed
 from amessage.provider.run_times import RunTimes
 from amessage.provider.service import Handler, Service
 from amessage.store.journal.jobs import Decision
@@ -110,7 +110,10 @@ def failure(job_id: str, error: Exception) -> Decision:
     """Only a `Refusal` is meant for the requester. Any other error may hold secrets, and goes to the log."""
     if isinstance(error, Refusal):
         return refused(error)
-    LOG.error("Job %s failed.", job_id, exc_info=error)
+    if isinstance(error, Outage):
+        LOG.error("Job %s failed: %s", job_id, error)
+    else:
+        LOG.error("Job %s failed.", job_id, exc_info=error)
     return refused(failed())
 
 

@@ -135,7 +135,8 @@ class Job:
         terms = {"seller": seller, "max_price": max_price, "files": files, "deadline": deadline}
 
         async def buy() -> Answer:
-            return await hirer.hire(action, params, limit, self.deadline - time.time(), **terms)
+            with self.progress.hiring():
+                return await hirer.hire(action, params, limit, self.deadline - time.time(), **terms)
 
         if threading.get_ident() == self._loop_thread:
             return buy()

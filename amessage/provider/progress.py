@@ -6,8 +6,8 @@ within a tenth of what the job has earned, or a quarter if there are only notes.
 
 import asyncio
 import threading
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import msgspec
@@ -57,7 +57,9 @@ class Progress:
         self._loop, self._lock, self._has_news = asyncio.get_running_loop(), threading.Lock(), asyncio.Event()
         self.charged_lamports: int | None = None
         """None until the handler charges something."""
-        self.is_stream = False
+        self.is_generator = self.is_stream = False
+        """Whether its handler yields, and whether it has ended as a stream does, with no value of its own."""
+        self.open_hires = 0
         self.stop_asked: asyncio.Future[None] = self._loop.create_future()
         """Done when the buyer has cancelled, and the job is one that can be stopped."""
         self._pieces: list[_Piece] = []
@@ -125,6 +127,17 @@ class Progress:
         if self._can_stop() and not self.stop_asked.done():
             self.stop_asked.set_result(None)
 
+    @contextmanager
+    def hiring(self) -> Iterator[None]:
+        """Stands around a hire. A stream that was cancelled makes no more."""
+        self.open_hires += 1
+        try:
+            if self._is_cancelled and self._can_stop():
+                raise cancelled()
+            yield
+        finally:
+            self.open_hires -= 1
+
     def end(self) -> None:
         """The notes that wait still go out. The pieces go with the answer."""
         self._ended.set()
@@ -148,8 +161,9 @@ class Progress:
                 return
 
     def _can_stop(self) -> bool:
-        """Only a stream that charges as it goes can be stopped with both sides square."""
-        return bool(self._pieces) and (self.charged_lamports is not None or not self._price_lamports)
+        """Only a stream that charges as it goes, or has so far only hired, can be stopped with both sides square."""
+        is_metered = self.charged_lamports is not None or not self._price_lamports
+        return self.is_generator and (is_metered or (self.open_hires > 0 and not self._pieces))
 
     def _tell_sender(self) -> None:
         if not self._has_news.is_set():

@@ -17,6 +17,14 @@ class TimedOut(Refusal):
         super().__init__("The work took too long.", "timeout", "Try a smaller request, or a later deadline.")
 
 
+class Outage(Exception):
+    """Something that a job depends on has failed. Its words go to the log alone, and need no traceback."""
+
+
+def no_files() -> Refusal:
+    return Refusal("This service takes no files.", "bad_parameters", "Send it without.")
+
+
 def too_late() -> Refusal:
     return Refusal("There was not enough time left to answer.", "too_late", "Send it again with a later deadline.")
 

@@ -251,6 +251,8 @@ class Runtime:
             raise
         except Exception as error:
             is_buyers_deadline = isinstance(error, TimedOut) and seconds_left < admitted.service.timeout_seconds
+            if progress.stop_asked.done():  # What it has charged for its next piece is work that was done.
+                self._jobs.note_streamed(job_id, min(progress.charged_lamports or 0, price.lamports))
             if not is_buyers_deadline:
                 return cut_short(job, error)
             if progress.has_streamed and progress.charged_lamports is None:

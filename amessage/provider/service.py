@@ -94,6 +94,7 @@ class Handler:
         returned = self._function(**arguments)
         if not inspect.isasyncgen(returned):
             return await returned
+        job.progress.is_generator = True
         async with aclosing(returned):
             async for piece in returned:
                 if isinstance(piece, Result):
@@ -107,6 +108,7 @@ class Handler:
         returned = self._function(**arguments)
         if not inspect.isgenerator(returned):
             return returned
+        job.progress.is_generator = True
         with closing(returned):
             for piece in returned:
                 if isinstance(piece, Result):

@@ -109,7 +109,7 @@ async def streams(stage: Stage) -> None:
         share = sum(reply.fee_lamports for reply in replies) / stream.answer.charged.lamports
         figures = f"first in {first_seconds:.2f} s, all in {seconds:.1f} s, {len(replies)} messages"
         report(f"{count:,} pieces, {1000 * pause_seconds:g} ms apart", figures)
-        judge(f"{count:,} pieces, the seller's fees as a share of its charge", share, at_most=0.11)
+        judge(f"{count:,} pieces, seller's fees in % of its charge", 100 * share, at_most=11)
 
     times = {"call": [], "request": []}
     for _ in range(stage.sizes.round_trips // 10):

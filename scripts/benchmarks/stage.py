@@ -127,7 +127,7 @@ def report(label: str, figures: str) -> None:
 def judge(label: str, value: float, *, at_least: float = -math.inf, at_most: float = math.inf) -> None:
     met, bound = (
         at_least <= value <= at_most,
-        f"{at_most:,g} or less" if at_most < math.inf else f"{at_least:.3g} or more",
+        f"{at_most:,g} or less" if at_most < math.inf else f"{at_least:,.4g} or more",
     )
     MISSES.extend([] if met else [label.strip()])
     report(f"=> {label}", f"{value:,.{2 * (abs(value) < 100)}f}, for a target of {bound}: {'met' if met else 'MISSED'}")

@@ -61,6 +61,12 @@ async def test_a_key_is_removed_only_when_it_is_empty_and_is_never_destroyed(pai
     alice, bob = pair
     user, address = cli("alice"), alice.address
     user("keys", "new", "spare")
+    [funds] = user("status")
+    assert (funds["kind"], funds["command"]) == ("funds", "amessage airdrop 1 --as spare"), "status covers every key"
+    with user.background("serve", "--exec", "cat", "--free", "--as", "spare") as serving:
+        while "Serving" not in serving.stderr.readline():
+            pass
+        assert "provider is running" in user.error("keys", "remove", "spare", "--force")["description"]
     assert "2 SOL" in user.error("keys", "remove", "alice")["description"]
     asked = await alice.send(bob.address, "Work", max_price="0.01")
     assert "open deals" in user.error("keys", "remove", "alice")["description"]

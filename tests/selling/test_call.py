@@ -177,7 +177,7 @@ async def test_the_command_prints_the_result_alone_and_reads_values_by_the_schem
     failed = await asyncio.to_thread(alice.run, "call", action, "numbers=[]", code=1)
     assert failed.stdout == "" and "There is nothing to add." in failed.stderr
     assert alice("call", action, "numbers=[1]", "--dry-run")["paid_lamports"] == 10**6
-    assert alice.error("call", action, "Good", "morning", code=2)["code"] == "bad_params"
+    assert alice.error("call", action, "label=Good", "morning", code=2)["code"] == "bad_params"
 
 
 async def test_the_command_sends_and_saves_files(pair, provider, start, cli, tmp_path):

@@ -30,7 +30,7 @@ def sell(pair, provider, start):
         agent = provider(heartbeat=None)
         agent.service("*", max_price="0.01", **settings)(exec.handler(shlex.join(["sh", "-c", script]), stdin))
         await start(agent)
-        return await alice.request(bob.address, "RUN", {"n": 1}, max_price="0.01")
+        return await alice.request(bob.address, "RUN", {}, max_price="0.01")
 
     return ask
 
@@ -115,3 +115,13 @@ async def test_a_charge_may_be_written_as_a_float_prints(pair, provider, start):
     agent.service("RUN", max_price="0.01")(exec.handler("sh -c 'echo 2e-05 > $AMESSAGE_CHARGE_FILE'"))
     await start(agent)
     assert (await alice.call("RUN", seller=bob.address)).charged.lamports == 20_000
+
+
+@pytest.mark.parametrize("asked", [{"params": {"txt": "a"}}, {"params": {"text": 5}}, {"files": [__file__]}])
+async def test_what_the_program_would_never_see_is_not_charged_for(pair, provider, start, asked):
+    alice, bob = pair
+    agent = provider()
+    agent.service("RUN", price="0.001")(exec.handler("cat"))
+    await start(agent)
+    with refused("bad_parameters"):
+        await alice.call("RUN", seller=bob.address, **asked)

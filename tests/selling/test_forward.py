@@ -94,7 +94,7 @@ async def test_only_the_buyers_own_mistakes_are_passed_on(selling, call):
         assert (f"Words of {status}" in caught.value.description) == (status == 422)
     process.terminate()
     log = await asyncio.to_thread(process.stderr.read)
-    assert "status 401" in log and "hunter2secret" not in log
+    assert "status 401" in log and "hunter2secret" not in log and "Traceback" not in log
 
 
 async def test_events_are_streamed_and_a_cancel_hangs_up(pair, selling):
@@ -119,7 +119,10 @@ async def test_events_are_streamed_and_a_cancel_hangs_up(pair, selling):
 
 @pytest.mark.parametrize(("last", "charged"), [("data: two", "0.008"), ("event: error\ndata: Oh", "0.000005")])
 async def test_a_streams_header_is_charged_only_for_the_whole(selling, call, last, charged):
-    await selling(lambda request: events(request, f"data: one\n\n{last}", **{"AMessage-Charge": "0.008"}), *FORWARD)
+    async def handle(request):
+        return await events(request, f"data: one\n\n{last}", **{"AMessage-Charge": "0.008"})
+
+    await selling(handle, *FORWARD)
     try:
         answer = await call({})
     except Declined as declined:

@@ -142,3 +142,18 @@ async def test_a_hire_that_is_under_way_when_its_job_fails_is_stopped_or_charged
         await alice.call("BROKER", seller=bob.address)
     await asyncio.sleep(0.3)
     assert await bob.balance() == before
+
+
+async def test_a_cancel_reaches_the_hire_that_a_stream_waits_for(market, provider, start):
+    alice, bob, _ = market
+    agent = provider()
+
+    @agent.service("BROKER", max_price="0.01")
+    async def work(job: Job):
+        yield (await job.hire("SLOW", seller="carol")).result
+
+    await start(agent)
+    before, asked = await bob.balance(), await alice.send(bob.address, action="BROKER", max_price="0.01")
+    await eventually(lambda: bob.inbox(type="update"))
+    deal = (await alice.cancel_request(asked)).deal
+    assert (deal.state, await bob.balance()) == ("declined", before) and deal.charged < 150_000

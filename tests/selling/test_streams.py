@@ -281,3 +281,35 @@ async def test_a_call_that_is_cancelled_while_its_request_lands_still_cancels_th
     await asyncio.wait([calling])
     [deal] = await alice.deals()
     assert (await alice.wait(deal.id, timeout=20)).status == "cancelled"
+
+
+@pytest.mark.parametrize("is_blocking", [True, False])
+async def test_leaving_the_loop_cancels_though_the_stream_is_kept(pair, writer, node_url, is_blocking):
+    alice, bob = pair
+    await writer()
+    params = {"count": 3, "pauses": True}
+
+    def read_a_little():
+        with Client(home=alice.home.path, url=node_url) as blocking:
+            for _ in (stream := blocking.stream("WRITE", params, seller=bob.address)):
+                break
+            return blocking.wait(stream.request, timeout=20)
+
+    if is_blocking:
+        answer = await asyncio.to_thread(read_a_little)
+    else:
+        async for _ in (stream := alice.stream("WRITE", params, seller=bob.address)):
+            break
+        answer = await alice.wait(stream.request, timeout=20)
+    assert answer.status == "cancelled"
+
+
+async def test_a_reader_that_goes_away_cancels_quietly(pair, writer, cli):
+    _, bob = pair
+    agent = await writer()
+    with cli("alice").background("call", "WRITE", "count=40", "pauses=True", "--from", bob.address) as calling:
+        await asyncio.to_thread(calling.stdout.read, 3)
+        calling.stdout.close()
+        agent.gate.set()
+        said = await asyncio.to_thread(calling.stderr.read)
+    assert "Traceback" not in said and "Exception" not in said
