@@ -67,7 +67,8 @@ def call(
             invocation.result(cost.to_json(), render.estimate(cost))
             return
         stream = client.stream(action, on_update=partial(show_update, invocation), **options)
-        signal.signal(signal.SIGTERM, signal.default_int_handler)  # As from `timeout`: the job is no longer wanted.
+        for number in signal.SIGINT, signal.SIGTERM:  # Also from `timeout`, or in a script's background.
+            signal.signal(number, signal.default_int_handler)
         try:
             is_whole = _print_pieces(invocation, stream)
         except (KeyboardInterrupt, BrokenPipeError):

@@ -45,14 +45,14 @@ class Guard:
         self._process.communicate()
 
 
-def _kill_marked(name: str) -> bool:
+def kill_marked(name: str, value: str = "1") -> bool:
     """With their descendants and their groups, which may have dropped the mark. Returns whether there were any."""
     import psutil
 
     marked = []
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            if name in process.environ():
+            if process.environ().get(name) == value:
                 marked += [process, *process.children(recursive=True)]
     for process in marked:
         with suppress(psutil.Error, OSError):
@@ -67,7 +67,7 @@ def main(name: str, folder: str | None = None) -> None:
         signal.signal(number, signal.SIG_IGN)
     sys.stdin.buffer.read()
     for _ in range(SWEEPS):
-        if not _kill_marked(name):
+        if not kill_marked(name):
             break
     if folder:
         shutil.rmtree(folder, ignore_errors=True)

@@ -80,6 +80,7 @@ class Call:
         self._timeout_seconds = None if timeout is None else seconds(timeout)
         self.request: Message | None = None
         """The one that is being waited for, once it is sent."""
+        self.is_cancelled = False
         self.sending = asyncio.Lock()
         """Held while a request is on its way."""
         self.answer: Answer | None = None
@@ -145,6 +146,10 @@ class Call:
 
         async def send() -> Message:
             async with self.sending:
+                if self.is_cancelled:
+                    raise AMessageError(
+                        "cancelled", "The call was cancelled before it paid.", "Call again if you wish."
+                    )
                 with self.paying(order):
                     self.request = await post(self._session, order)
             return self.request

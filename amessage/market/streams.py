@@ -46,6 +46,7 @@ class OpenCalls:
 
     async def cancel(self, call: Call) -> None:
         """Unless it has ended."""
+        call.is_cancelled = True
         if call in self._calls:
             with suppress(AMessageError, TimeoutError):  # The deposit caps the loss.
                 async with asyncio.timeout(CANCEL_SECONDS), call.sending:

@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile, mkdtemp
 from typing import Any, Literal
 
-from amessage.engine.guard import Guard
+from amessage.engine.guard import Guard, kill_marked
 from amessage.engine.helpers import program_words
 from amessage.errors import UsageError
 from amessage.protocol.limits import ENVELOPE_BYTES
@@ -78,6 +78,8 @@ async def _output(words: list[str], given: bytes, environment: dict[str, str]) -
             endings: list[asyncio.Future[Any]] = [exiting, output.overflowed]
             await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
         finally:
+            if not exiting.done():  # This also finds children that have left its group.
+                kill_marked("AMESSAGE_JOB", environment["AMESSAGE_JOB"])
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)  # Its children too.
             status = await exiting

@@ -159,14 +159,18 @@ async def wind_up(session: Session, link: Link, job_id: str) -> int:
     """For a job that ends early: cancel its hires, and give their cost. Raises `NotYet` until that is known."""
     with suppress(OutcomeUnknown):
         await finish_sending(session, link, job_id)
-    hires = hired(link, session.address, job_id)
-    for deal in hires:
-        if (
-            deal.state is State.OPEN
-            and deal.held
-            and await link.cluster.clock(deal.deadline or 0) < (deal.deadline or 0)
-        ):
+    if await cancel_open(session, link, job_id):
+        raise NotYet(0.5)
+    return cost_of(hired(link, session.address, job_id))
+
+
+async def cancel_open(session: Session, link: Link, job_id: str) -> bool:
+    """Ask those who may still charge for a job to stop. Returns whether there are any."""
+    any_open = False
+    for deal in hired(link, session.address, job_id):
+        deadline = deal.deadline or 0
+        if deal.state is State.OPEN and deal.held and await link.cluster.clock(deadline) < deadline:
+            any_open = True
             with suppress(AMessageError):
                 await ask_to_stop(session, deal.id)
-            raise NotYet(0.5)
-    return cost_of(hires)
+    return any_open

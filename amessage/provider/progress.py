@@ -88,7 +88,11 @@ class Progress:
         pieces = list(self._pieces)
         if not pieces or self.charged_lamports is None:
             return None
-        return [piece.value for piece in pieces], pieces[-1].worth_lamports
+        # What was charged since the last piece is for one that never came, unless the handler charges afterwards.
+        worth_lamports = pieces[-1].worth_lamports
+        if self.stop_asked.done() or not worth_lamports or self.charged_lamports > self._price_lamports:
+            worth_lamports = self.charged_lamports
+        return [piece.value for piece in pieces], worth_lamports
 
     def charge(self, lamports: int) -> None:
         with self._lock:
@@ -130,10 +134,10 @@ class Progress:
     @contextmanager
     def hiring(self) -> Iterator[None]:
         """Stands around a hire. A stream that was cancelled makes no more."""
+        if self._is_cancelled and self._can_stop():
+            raise cancelled()
         self.open_hires += 1
         try:
-            if self._is_cancelled and self._can_stop():
-                raise cancelled()
             yield
         finally:
             self.open_hires -= 1

@@ -115,6 +115,7 @@ class Replies:
                 description = "The answer does not fit in a message of this form."
                 raise Refusal(description, "too_long", "Ask for less, or in the packed form.") from None
         self._session.notice(f"{request.id}: {words.removesuffix('.')}.")
+        await hiring.cancel_open(self._session, self._link, request.id)
 
     async def say(self, request: Message, most_lamports: float = math.inf, **options: Any) -> Sending:
         """An update or an acknowledgement. It is left out if it would cost too much."""
@@ -170,6 +171,8 @@ class Replies:
         deal, hires = self._current(request), hiring.hired(self._link, self._me, request.id)
         charge, fees = deal.charged + deal.asked, settling.fees_so_far(self._link, deal)
         spent = f", hires {sol(hiring.cost_of(hires))}" if hires else ""
+        if still_held := sum(hire.unsettled for hire in hires):
+            spent += f" and up to {sol(still_held)} for those still open"
         return f"Charged {sol(charge)}, fees {sol(fees)}{spent}, net {sol(charge - fees - hiring.cost_of(hires))}"
 
     async def _finish(self, request: Message, order: int) -> str:
@@ -202,11 +205,12 @@ class Replies:
         if decision.error:
             code, description, resolution = decision.error
             options["error"] = AMessageError(code, description[: ERROR_CHARACTERS[wire]], resolution)
-            cost_lamports, price_lamports = await self._cost_so_far(request), self.price_lamports(request)
+            hires_lamports, price_lamports = await self._cost_of_hires(request), self.price_lamports(request)
             if decision.is_rejection:
+                cost_lamports = max(hires_lamports, self._jobs.streamed_lamports(request.id))
                 options |= {"reject": True, "cost_lamports": cost_lamports, "price_lamports": price_lamports}
             else:
-                charge_lamports = max(charge_lamports or 0, min(cost_lamports, price_lamports or 0))
+                charge_lamports = max(charge_lamports or 0, min(hires_lamports, price_lamports or 0))
         if not decision.is_rejection:
             options |= {"type": decision.type, "result": decision.result, "files": decision.files}
         if decision.stream is not None and wire == "packed":
@@ -217,12 +221,12 @@ class Replies:
             options["charge"] = Sol.from_lamports(charge_lamports)
         return await plan_reply(self._session, request, **options)
 
-    async def _cost_so_far(self, request: Message) -> int:
-        """What a job that ends early keeps, or a buyer could end it to get pieces or others' work for nothing."""
+    async def _cost_of_hires(self, request: Message) -> int:
+        """With our fees. A job that ends early keeps that, or a buyer could end it to make us spend."""
         hires_lamports = await hiring.wind_up(self._session, self._link, request.id)
         if hires_lamports:
             hires_lamports += settling.fees_so_far(self._link, self._current(request)) + self._fee_lamports
-        return max(self._jobs.streamed_lamports(request.id), hires_lamports)
+        return hires_lamports
 
     async def _covering_its_fees(self, request: Message, decision: Decision, order: Order) -> Order:
         """Fees above the charge come out of the allowance or, failing that, out of the rest of the price."""

@@ -245,7 +245,9 @@ class Runtime:
         try:
             if admitted.wants_quote:
                 return await self._handlers.quote(job, admitted.service, now, seconds_left)
-            return await self._handlers.answer(job, admitted, seconds_left, self._carrier.fee_lamports)
+            decision = await self._handlers.answer(job, admitted, seconds_left, self._carrier.fee_lamports)
+            self._claim_unmetered(job, decision.charge_lamports)  # In case the answer turns out to be too late.
+            return decision
         except asyncio.CancelledError:
             self._jobs.interrupt(job_id)
             raise
@@ -255,9 +257,7 @@ class Runtime:
                 self._jobs.note_streamed(job_id, min(progress.charged_lamports or 0, price.lamports))
             if not is_buyers_deadline:
                 return cut_short(job, error)
-            if progress.has_streamed and progress.charged_lamports is None:
-                # Nothing says what its pieces are worth, and a deadline could be chosen to fall just before the last.
-                self._jobs.note_streamed(job_id, price.lamports)
+            self._claim_unmetered(job, None)
             return failure(job_id, error)  # There is time only for a rejection, which keeps what was sent.
         finally:
             progress.end()
@@ -265,6 +265,11 @@ class Runtime:
             del self._progress[job_id]
             if hirer:
                 await hirer.aclose()
+
+    def _claim_unmetered(self, job: Job, lamports: int | None) -> None:
+        """Nothing says what such a stream's pieces are worth, and a deadline could be made to fall before the last."""
+        if job.progress.has_streamed and job.progress.charged_lamports is None:
+            self._jobs.note_streamed(job.id, job.price.lamports if lamports is None else lamports)
 
     async def _deliver(self, request: Message) -> None:
         if sender := self._senders.pop(request.id, None):

@@ -13,6 +13,7 @@ from amessage import AsyncClient, Home
 from amessage.store import backups
 from amessage.store.index import LAST, Index, accounts, filing
 from amessage.store.journal import Journal
+from amessage.store.journal.jobs import Jobs
 from tests.support import ROOT, blocks
 
 RELEASES = sorted(path.stem for path in Path(__file__).parent.glob("*.zip"))
@@ -95,3 +96,12 @@ async def test_the_schema_is_documented_and_opens_in_sqlite_utils_and_datasette(
 
 def test_todays_formats_are_among_them():
     assert json.loads(Path(__file__).with_name(f"{RELEASES[-1]}.json").read_text())["format"] == Index.version
+
+
+def test_a_job_that_waited_in_an_older_journal_is_still_taken(tmp_path):
+    with closing(type("Older", (Journal,), {"version": 2})(tmp_path, "cluster")) as older:
+        older.run("INSERT INTO jobs VALUES (1, 'seller', 'job', 'waiting', 13, 99, 0, 1, 1, 0, NULL)")
+    with closing(Journal(tmp_path, "cluster")) as journal:
+        jobs = Jobs(journal, "seller")
+        assert (jobs.queued(), jobs.crashes("job")) == ([("job", None, 99)], 1)
+        assert [jobs.take_next(line) for line in jobs.lines()] == ["job"]

@@ -6,6 +6,7 @@ import pytest
 
 from amessage import Attachment, Declined
 from amessage.provider import exec
+from tests.selling.test_load import is_gone
 from tests.support import FEE, eventually, refused
 
 
@@ -125,3 +126,13 @@ async def test_what_the_program_would_never_see_is_not_charged_for(pair, provide
     await start(agent)
     with refused("bad_parameters"):
         await alice.call("RUN", seller=bob.address, **asked)
+
+
+async def test_a_timeout_finds_a_child_in_a_group_of_its_own(pair, provider, start, tmp_path):
+    alice, bob = pair
+    agent, script = provider(), f"setsid sleep 600 & echo $! > {tmp_path}/pid; wait"
+    agent.service("RUN", price="0.001", timeout=1)(exec.handler(shlex.join(["sh", "-c", script])))
+    await start(agent)
+    with refused("timeout"):
+        await alice.call("RUN", seller=bob.address)
+    await eventually(lambda: is_gone(int((tmp_path / "pid").read_text())), seconds=10)

@@ -157,3 +157,19 @@ async def test_a_cancel_reaches_the_hire_that_a_stream_waits_for(market, provide
     await eventually(lambda: bob.inbox(type="update"))
     deal = (await alice.cancel_request(asked)).deal
     assert (deal.state, await bob.balance()) == ("declined", before) and deal.charged < 150_000
+
+
+async def test_a_hire_that_a_job_has_done_without_is_cancelled(market, provider, start):
+    alice, bob, _ = market
+    agent = provider()
+
+    @agent.service("BROKER", price="0.01")
+    async def work(job: Job):
+        hiring = asyncio.ensure_future(job.hire("SLOW", seller="carol"))
+        await eventually(lambda: bob.inbox(type="update"))
+        hiring.cancel()
+
+    await start(agent)
+    await alice.call("BROKER", seller=bob.address)
+    await eventually(lambda: bob.deals(status="declined"), seconds=20)
+    assert any("still open" in line for line in agent.notices)

@@ -8,7 +8,7 @@ import time
 import pytest
 
 from amessage import Client, Declined, Job, Restart, Result, Sol
-from tests.support import eventually
+from tests.support import eventually, refused
 
 WORD = Sol("0.0001")
 
@@ -313,3 +313,32 @@ async def test_a_reader_that_goes_away_cancels_quietly(pair, writer, cli):
         agent.gate.set()
         said = await asyncio.to_thread(calling.stderr.read)
     assert "Traceback" not in said and "Exception" not in said
+
+
+async def test_a_stream_that_charges_at_its_end_is_not_free_for_passing_its_price(pair, provider, start):
+    alice, bob = pair
+    agent = provider()
+
+    @agent.service("WRITE", max_price="0.01")
+    def write(job: Job):
+        job.charge("0.00001")
+        yield "All of it."
+        job.charge("0.0101")
+        yield "[DONE]"
+
+    await start(agent)
+    with pytest.raises(Declined) as caught:
+        await alice.call("WRITE", seller=bob.address)
+    assert caught.value.answer.charged == Sol("0.01")
+
+
+async def test_a_stream_that_is_closed_before_it_has_paid_never_pays(pair, writer):
+    alice, bob = pair
+    await writer()
+    stream = alice.stream("WRITE", {"count": 1}, seller=bob.address)
+    reading = asyncio.ensure_future(anext(stream))
+    await asyncio.sleep(0)
+    await stream.aclose()
+    with refused("cancelled"):
+        await reading
+    assert await alice.deals() == []

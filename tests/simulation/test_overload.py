@@ -2,6 +2,7 @@
 
 import asyncio
 import statistics
+import time
 from random import Random
 
 import pytest
@@ -66,5 +67,24 @@ def test_a_deadline_that_cuts_a_stream_short_does_not_make_it_free(meters, charg
             with pytest.raises(Declined) as caught:
                 await alice.call("WRITE", seller="bob", deadline=40)
         assert (caught.value.code, str(caught.value.answer.charged)) == ("timeout", charged)
+
+    in_a_world()(story)()
+
+
+def test_a_stream_that_ends_too_close_to_its_deadline_is_not_free_either():
+    async def story(world, alice, bob):
+        world.troubled, agent = False, Agent()
+
+        @agent.service("WRITE", price="0.01")
+        async def write(job):
+            yield "Nearly all of it"
+            await asyncio.sleep(job.deadline - time.time() - 0.01)
+            yield "."
+
+        async with alongside(agent.serve_as(bob)):
+            await asyncio.sleep(5)
+            with pytest.raises(Declined) as caught:
+                await alice.call("WRITE", seller="bob", deadline=40)
+        assert (caught.value.code, str(caught.value.answer.charged)) == ("too_late", "0.01")
 
     in_a_world()(story)()
