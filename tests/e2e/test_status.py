@@ -28,6 +28,7 @@ async def test_each_side_is_told_what_it_must_do_and_the_command_does_it(pair, c
     assert await alice.status() == await bob.status() == []
 
 
+@pytest.mark.slow
 async def test_an_expired_deposit_a_review_and_a_dispute(agents, cli):
     alice, bob, judge = await agents("alice", "bob", "judge")
     bob.contacts.add("judge", judge.address)
@@ -57,6 +58,7 @@ async def test_an_unknown_send_low_funds_and_a_node_that_is_down(pair, agents, c
     assert await kinds(alice) == ["node", "send"]
 
 
+@pytest.mark.slow
 async def test_a_key_is_removed_only_when_it_is_empty_and_is_never_destroyed(pair, cli):
     alice, bob = pair
     user, address = cli("alice"), alice.address

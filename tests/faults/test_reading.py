@@ -316,6 +316,7 @@ async def test_the_socket_misbehaves(spoiled_reader, spoiler, fault, monkeypatch
             assert (await arrival).text == text
 
 
+@pytest.mark.slow
 async def test_rate_limits_of_every_shape_are_waited_out(spoiled_reader, spoiler):
     alice, bob = spoiled_reader
     await alice.send(bob.address, "json", wire="json", public=True)

@@ -158,6 +158,7 @@ async def test_a_quote_is_taken_up_only_within_the_maximum(pair, adder, action):
     assert [deal.charged for deal in await alice.deals() if deal.offered] == [3_000_000]
 
 
+@pytest.mark.slow
 async def test_a_silent_seller_ends_in_a_refund_and_nothing_else_is_said(pair, cli):
     _, bob = pair
     for words in ("call", "WORK", "--from", bob.address), ("send", bob.address, "Work", "--wait"):

@@ -207,6 +207,7 @@ async def test_no_query_of_a_provider_or_its_buyer_reads_a_whole_table(pair, pro
     ] == []
 
 
+@pytest.mark.slow
 async def test_a_thread_that_only_outlasts_its_buyers_deadline_is_not_taken_to_hang(pair, provider, start, monkeypatch):
     alice, bob = pair
     monkeypatch.setattr(runtime, "STUCK_SECONDS", 0.1)

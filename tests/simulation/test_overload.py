@@ -15,6 +15,7 @@ PLACES, RUN_SECONDS, SECONDS, DEADLINE_SECONDS = 2, 2, 60, 20
 
 
 @pytest.mark.parametrize("load", [1.5, 10])
+@pytest.mark.slow
 def test_it_answers_at_capacity_and_declines_the_rest_early(load):
     async def story(world, alice, bob):
         world.troubled, chance = False, Random(1)

@@ -152,6 +152,7 @@ async def test_messages_and_the_registry(team, monkeypatch):
     assert [agent.id for agent in await bob.agents.list()] == ["lead", "w2"]
 
 
+@pytest.mark.slow
 async def test_a_lock_is_renewed_while_held_and_its_block_is_cancelled_when_it_cannot_be(team, connect, spoiler):
     alice, bob = await team("alice", "bob")
     unlucky = await (await connect("alice", transport=spoiler)).space()
