@@ -177,7 +177,8 @@ def test_hostile_mail_stays_text(tab, visit, stranger):
 
 def test_a_hostile_topic_and_advert_stay_text(tab, visit, stranger, web_demo):
     listing = {"action": HOSTILE, "terms": "free", "price_lamports": 0, "response_seconds": 1, "description": HOSTILE}
-    advert = {"name": "bob", "services": [listing | {"schema": {HOSTILE: SCRIPT}}] * 2, "heartbeat_seconds": 600}
+    listings = [listing | {"schema": {HOSTILE: SCRIPT}}, listing | {"action": MARKUP}]
+    advert = {"name": "bob", "services": listings, "heartbeat_seconds": 600}
     stranger.broadcast("services", action="ADVERTISE", params=advert)
     visit("#/services")
     services = tab.locator(".service", has_text=stranger.address)
