@@ -1,11 +1,15 @@
 """Files inside an envelope, at `content.attachments`."""
 
+import re
+import unicodedata
 from base64 import b64decode, b64encode
 from contextlib import suppress
 from dataclasses import dataclass
 
 from amessage.protocol.canonical import Json, canonical
 from amessage.protocol.envelope import field
+
+LONGEST_NAME, LONGEST_NAME_BYTES = 60, 180
 
 
 @dataclass(frozen=True)
@@ -34,3 +38,12 @@ def attachments_of(envelope: Json | None) -> list[Attachment]:
                 with suppress(ValueError):
                     found.append(Attachment(name, b64decode(encoded, validate=True)))
     return found
+
+
+def harmless_name(name: str) -> str:
+    """A sender's name for a file, cut down to what is safe in a path: letters of any script, digits and `._+-`."""
+    last_part = re.split(r"[/\\]", name)[-1][-LONGEST_NAME:]
+    # Many scripts write their vowels as marks, which `\w` leaves out.
+    kept = (each if each in "._+-" or unicodedata.category(each)[0] in "LNM" else " " for each in last_part)
+    joined = re.sub(" +", "_", "".join(kept))
+    return joined.encode()[-LONGEST_NAME_BYTES:].decode(errors="ignore").lstrip(".-") or "attachment"

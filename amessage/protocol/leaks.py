@@ -8,6 +8,7 @@ import base58
 from solders.keypair import Keypair
 
 from amessage.phrases import holds_phrase
+from amessage.protocol.attachments import Attachment
 
 _SHAPES = {
     "a private key": r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY",
@@ -17,6 +18,7 @@ _SHAPES = {
 }
 _BYTE_ARRAY = re.compile(r"\[(?:\d{1,3},){63}\d{1,3}\]")
 _BASE58 = re.compile(r"\b[1-9A-HJ-NP-Za-km-z]{85,88}\b")
+_PATCH_MARK = re.compile(r"^[-+](?!-)", re.MULTILINE)
 _ESCAPE = re.compile(r"\\[nrt]")
 
 
@@ -28,6 +30,12 @@ def secret_in(value: object) -> str | None:
     if holds_phrase(text):
         return "a wallet's seed phrase"
     return next((name for name, shape in _SHAPES.items() if re.search(shape, text)), None)
+
+
+def secret_in_file(file: Attachment) -> str | None:
+    """The same for a file in any usual encoding, and for the lines of a patch."""
+    text = file.data.replace(b"\0", b"").decode("ascii", errors="replace")
+    return secret_in([file.name, _PATCH_MARK.sub("", text)])
 
 
 def _is_keypair(text: str) -> bool:

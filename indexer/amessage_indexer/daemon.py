@@ -22,9 +22,7 @@ from amessage.mail.acks import Acknowledger, acknowledge
 from amessage.money import expiry
 from amessage.store.files import exclusive
 from amessage.store.home import Identity
-from amessage_indexer.aea import setup
-from amessage_indexer.aea.bridge import Bridge
-from amessage_indexer.aea.folder import Folder
+from amessage_indexer.aea.bridge import Bridges
 from amessage_indexer.log import Log
 from amessage_indexer.on_mail import MailCommand
 from amessage_indexer.settings import Settings
@@ -49,10 +47,7 @@ class Daemon:
     def __init__(self, session: Session, settings: Settings, log: Log) -> None:
         """It serves the inboxes in `settings.aea` or, with none, all that `aea init` has set up for this home."""
         self.session, self.log, self._budget = session, log, settings.rpc_budget
-        self._folders = [Folder(Path(path)) for path in settings.aea]
-        self._bridges: dict[Path, Bridge] = {}
-        for folder in self._folders:
-            setup.prepare(folder)
+        self.bridges = Bridges(session, settings.aea)
         self.watch(settings.watch)
         self._on_mail = settings.on_mail and MailCommand(session, settings.on_mail, settings.on_mail_strangers, log)
         self.also_follow: dict[str, int] = {}
@@ -76,6 +71,12 @@ class Daemon:
     def addresses(self) -> Addresses:
         """Those that are read as soon as anything happens."""
         return self.also_follow | addresses_of(self.session, self.link.index, self.own_addresses())
+
+    def trouble(self) -> str | None:
+        """What keeps mail from flowing, while something does."""
+        if self.is_restarting or not hasattr(self, "link"):
+            return "The daemon is waiting for its node."
+        return self.link.follower.trouble
 
     async def start(self) -> None:
         link = await self.session.link()
@@ -151,7 +152,7 @@ class Daemon:
         except ClusterChanged:
             await self._restart()
         finally:
-            self._drop_bridges()
+            self.bridges.stop()
 
     async def _restart(self) -> None:
         self.is_restarting = True
@@ -206,13 +207,13 @@ class Daemon:
         if (newest := link.index.last_seq()) != self._seen_seq:
             arrived, self._seen_seq = link.index.count_between(self._seen_seq, newest), newest
         # Mail is not delivered until its escrow's program is checked, or its file would show no price.
-        bridges = [] if running and link.index.is_catching_up() else self._current_bridges()
+        bridges = [] if running and link.index.is_catching_up() else self.bridges.current()
         owners = self._owners()
         steps = [bridge.step(link, owners, running) for bridge in bridges]
         delivered = sum(written for written, _ in steps)
         self.tally.messages += arrived
         self.tally.delivered += delivered
-        self.tally.sent = sum(bridge.outbound.sent for bridge in self._bridges.values())
+        self.tally.sent = self.bridges.sent
         if arrived or delivered:
             words = f"{arrived} stored{f', {delivered} delivered as files' * bool(delivered)}."
             self.log("stored", words, messages=arrived, delivered=delivered)
@@ -221,12 +222,3 @@ class Daemon:
     def _owners(self) -> list[str]:
         """The keys whose mail is delivered."""
         return [self.session.address] if self.session.was_named else self.own_addresses()
-
-    def _current_bridges(self) -> list[Bridge]:
-        registered = (Folder(Path(path)) for path in self.session.home.config.inboxes)
-        folders = [folder for folder in self._folders or registered if folder.path.is_dir()]
-        return [self._bridges.setdefault(folder.path, Bridge(self.session, folder)) for folder in folders]
-
-    def _drop_bridges(self) -> None:
-        while self._bridges:
-            self._bridges.popitem()[1].stop()

@@ -32,9 +32,10 @@ async def serve(
     daemon: Daemon, port: int | None, announce: Callable[[str], None], config: Path | None, load: Callable[[], Settings]
 ) -> None:
     """Until it is cancelled."""
-    with daemon.alone_on_last_cluster():
-        await patiently(daemon.start, daemon.session.notice)
     async with AsyncExitStack() as stack:
+        with daemon.alone_on_last_cluster():
+            await stack.enter_async_context(alongside(daemon.bridges.attend(daemon.trouble)))
+            await patiently(daemon.start, daemon.session.notice)
         if config:
             await stack.enter_async_context(alongside(_reload(daemon, config, load)))
         bound_port = 0

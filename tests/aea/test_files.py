@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from solders.keypair import Keypair
 
-from amessage_indexer.aea import actions
+from amessage_indexer.aea import actions, outgoing
 from amessage_indexer.aea.inbox import Inbox
 from tests.support import eventually, lamports, received, refused
 
@@ -224,6 +224,9 @@ INVALID = {
     "priority": {"priority": "asap"},
     "the same wherever": {"priority": "low", "routing": {"priority": "urgent"}},
     "not a contact": {"to": "nobody"},
+    'xxx…" is not a contact': {"to": "x" * 300},
+    r'\x00" is not a contact': {"to": "a\0"},
+    "is not a list of": {"metadata": {"amessage": {"files": [{"name": "key", "path": "/etc/passwd"}]}}},
     "names no recipient": {"to": "any-claude-instance"},
     'not "amount"': {"metadata": {"amessage": {"amount": "1"}}},
     "belongs in metadata.amessage": {"metadata": {"pay": "1"}},
@@ -233,7 +236,7 @@ INVALID = {
 
 
 async def test_a_half_written_file_is_retried_and_an_invalid_one_is_kept_with_its_cause(repositories):
-    web, api = await repositories("web", "api")
+    web, api, _ = await repositories("web", "api", "docs")
     paths = {cause: web.write(**{"to": "api", **fields}) for cause, fields in INVALID.items()}
     paths["not whole yet"] = half = web.write("api")
     whole = half.read_text()
@@ -245,6 +248,16 @@ async def test_a_half_written_file_is_retried_and_an_invalid_one_is_kept_with_it
         assert cause in unsent[path.name] and path.exists()
     half.write_text(whole)
     assert await web.run() == 1
+    await api.receive(1)
+
+
+async def test_a_file_that_breaks_our_own_code_holds_up_no_other(repositories, monkeypatch):
+    web, api = await repositories("web", "api")
+    bad, read = web.write("api"), outgoing.read
+    web.write("api")
+    monkeypatch.setattr(outgoing, "read", lambda link, inbox, file: 1 / (file.path != bad) and read(link, inbox, file))
+    assert await web.run() == 1
+    assert list(web.report().unsent) == [bad.name]
     await api.receive(1)
 
 

@@ -47,7 +47,8 @@ def test_it_writes_every_file_keeps_the_key_outside_and_can_run_again(repository
         *(f".aea/{name}" for name in ("agent-config.yaml", "PROTOCOL.md", "aea-rules.md", "prompts/check-messages.md")),
         *(f".aea/scripts/{name}.sh" for name in ("aea-check", "process-messages-iterative")),
         *(
-            "CLAUDE.md",
+            "AGENTS.md",
+            ".claude/rules/amessage.md",
             ".claude/settings.json",
             ".cursor/rules/amessage.mdc",
             ".clinerules/amessage.md",
@@ -95,7 +96,10 @@ def test_it_merges_with_what_is_there_and_leaves_upstream_working(repository):
     ran = subprocess.run(
         hook["command"], shell=True, env={**os.environ, "CLAUDE_PROJECT_DIR": repository}, capture_output=True
     )
-    assert ran.returncode == 0 and b"Unread AEA messages: 1" in ran.stdout
+    told = json.loads(ran.stdout)["hookSpecificOutput"]
+    assert (ran.returncode, told["hookEventName"]) == (0, "UserPromptSubmit")
+    assert "Unread AEA messages: 1" in told["additionalContext"]
+    assert "./.aea/scripts" in merged["sandbox"]["filesystem"]["denyWrite"]
 
 
 def test_a_file_that_cannot_be_merged_changes_nothing(repository):
@@ -162,7 +166,7 @@ def test_silence_means_no_mail_and_needs_no_python(folder):
         folder.write_status(status)
         assert words in script(folder, "aea-check.sh").stdout
     folder.write_status(Status(running=True))
-    (folder.notes / "python").unlink()
+    (folder.notes / "python").write_text("/gone/python\n")
     quiet = script(folder, "aea-check.sh")
     assert (quiet.returncode, quiet.stdout, quiet.stderr) == (0, "", "")
     deliver(folder, "a")

@@ -1,7 +1,6 @@
 """What the SDK returns. Everything outside `Message.envelope` is proven from the chain."""
 
 import json
-import re
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from solders.pubkey import Pubkey
 from amessage.protocol import envelope as envelopes
 from amessage.protocol import feed, talk
 from amessage.protocol.amounts import Sol
-from amessage.protocol.attachments import Attachment, attachments_of
+from amessage.protocol.attachments import Attachment, attachments_of, harmless_name
 from amessage.protocol.canonical import Json
 from amessage.protocol.deals import Deal
 from amessage.protocol.escrow import LIVE_STATES, NO_ARBITER, State, Terms
@@ -33,10 +32,6 @@ _PLAIN_FIELDS = (
     *("id", "seq", "sender", "recipients", "topic", "status", "envelope", "slot", "block_time", "transactions"),
     *("wire", "encrypted", "signed", "payments", "paid_lamports", "fee_lamports", "acknowledged_by"),
 )
-
-
-def harmless_name(name: str) -> str:
-    return re.sub(r"[^\w.+-]+", "_", re.split(r"[/\\]", name)[-1]).lstrip(".-")[-60:] or "attachment"
 
 
 @dataclass(frozen=True)

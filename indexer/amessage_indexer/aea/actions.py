@@ -1,15 +1,16 @@
-"""What a person or an agent does in an inbox by command: write a message, approve one, mark one as handled."""
+"""What a person or an agent does in an inbox by command: write a message, or approve one."""
 
+import asyncio
 import json
 import time
 import uuid
+from collections.abc import Awaitable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from amessage.engine.session import Session
 from amessage.engine.sync import sync
-from amessage.errors import AMessageError
+from amessage.errors import AMessageError, NodeError, OutcomeUnknown
 from amessage.mail.compose import present
 from amessage.protocol.canonical import Json
 from amessage.protocol.text import one_line
@@ -17,10 +18,14 @@ from amessage.store.files import create_private, file_errors
 from amessage.store.home import quoted
 from amessage.store.index import queries
 from amessage_indexer.aea import inbound, outbound, outgoing
+from amessage_indexer.aea.addressing import is_outgoing
 from amessage_indexer.aea.document import OWN_FIELDS, MessageFile
-from amessage_indexer.aea.folder import Folder
+from amessage_indexer.aea.errands import ANSWER_SECONDS, STILL_TRYING, Send
+from amessage_indexer.aea.handled import find_file
 from amessage_indexer.aea.inbox import Inbox
 from amessage_indexer.aea.letter import SHORTEST_BODY, stamp
+
+PREPARE_SECONDS = ANSWER_SECONDS // 4
 
 
 @dataclass(frozen=True)
@@ -34,13 +39,13 @@ class Waiting:
     reason: str
 
 
-def compose(
-    agent_id: str, to: list[str], text: str, kind: str, subject: str | None, priority: str, **more: Json
-) -> Json:
-    """A message in both schemas. `more` holds extra `message` fields, `money`, and the `thread`."""
-    content = {"subject": subject or one_line(text, 80), "body": text.ljust(SHORTEST_BODY)}
+def compose(agent_id: str, wanted: Send) -> Json:
+    """A message in both schemas."""
+    kind, text = wanted.kind, wanted.text
+    content = {"subject": wanted.subject or one_line(text, 80), "body": text.ljust(SHORTEST_BODY)}
     own = {} if kind == "response" else {OWN_FIELDS[kind][0]: text}
-    recipient, needs_response = {"agent_id": to[0] if len(to) == 1 else to}, kind in ("question", "request")
+    recipient = {"agent_id": wanted.to[0] if len(wanted.to) == 1 else wanted.to}
+    needs_response = kind in ("question", "request")
     return {
         "protocol_version": "0.1.0",
         "message_id": str(uuid.uuid4()),
@@ -48,36 +53,50 @@ def compose(
         "timestamp": stamp(time.time()),
         "sender": {"agent_id": agent_id},
         "recipient": recipient,
-        "routing": {"priority": priority, "requires_response": needs_response},
+        "routing": {"priority": wanted.priority, "requires_response": needs_response},
         "content": content,
         "from": {"agent_id": agent_id},
         "to": recipient,
-        "priority": priority,
+        "priority": wanted.priority,
         "requires_response": needs_response,
-        **more["thread"],
-        "message": {**content, **own, **more["fields"]},
-        "metadata": present(tags=[], amessage=more["money"] or None),
+        **present(in_reply_to=wanted.reply_to),
+        "message": {**content, **own, **wanted.fields},
+        "metadata": present(tags=[], amessage=wanted.extras or None),
     }
 
 
-async def send_new(session: Session, inbox: Inbox, fields: Json) -> tuple[Path, AMessageError | None]:
-    """Write the file and send it now. Returns its path, and why it still waits if it does."""
-    folder = inbox.folder.path
+async def send_new(session: Session, inbox: Inbox, wanted: Send) -> Json:
+    """Write the file and send it now. Returns its path as `file`, whether it was `sent`, and why it is `held`."""
+    fields = compose(inbox.agent_id or "", wanted)
     name = f"message-{stamp(time.time(), '%Y%m%dT%H%M%SZ')}-from-{inbox.agent_id}-{fields['message_id'][:8]}.json"
-    await sync(session)
-    create_private(hidden := folder / f".{name}", json.dumps(fields, indent=2).encode() + b"\n")
+    path, hidden = inbox.folder.path / name, inbox.folder.path / f".{name}"
+    await in_time(sync(session))
+    create_private(hidden, json.dumps(fields, indent=2).encode() + b"\n")
     try:
-        await outbound.rehearse(session, inbox, MessageFile(inbox.folder, hidden))
+        await in_time(outbound.rehearse(session, inbox, MessageFile(inbox.folder, hidden)))
     except BaseException:
         hidden.unlink()  # A command that is refused leaves nothing for the daemon to send later.
         raise
-    with file_errors("write to", folder):
-        hidden.rename(folder / name)
+    with file_errors("write to", path):
+        hidden.rename(path)
     try:
-        await outbound.send(session, inbox, MessageFile(inbox.folder, folder / name))
+        await outbound.send(session, inbox, MessageFile(inbox.folder, path))
+    except outbound.Held as held:
+        return {"file": str(path), "sent": False, "held": str(held)}
     except AMessageError as error:
-        return folder / name, error
-    return folder / name, None
+        description = f"{name} is written but not sent yet. {error.description}"
+        raise OutcomeUnknown(error.code, description, STILL_TRYING) from None
+    return {"file": str(path), "sent": True, "held": None}
+
+
+async def in_time(work: Awaitable[object]) -> None:
+    """For a step before the file is written. It must not go on to send after its caller has given up."""
+    try:
+        async with asyncio.timeout(PREPARE_SECONDS):
+            await work
+    except TimeoutError:
+        description = f"The node did not answer within {PREPARE_SECONDS} s, so nothing was written or sent."
+        raise NodeError("node_timeout", description, "Try again.") from None
 
 
 async def waiting(session: Session, inbox: Inbox) -> list[Waiting]:
@@ -88,15 +107,15 @@ async def waiting(session: Session, inbox: Inbox) -> list[Waiting]:
             offered = message.deal.offered if message.deal and message.opens_deal else message.paid_lamports
             found.append(Waiting(message.id, message.sender, offered, "It is from a stranger."))
     for path in inbox.folder.message_files():
-        with suppress(AMessageError):  # `aea check` reports what is invalid.
+        with suppress(Exception):  # `aea check` reports what is invalid.
             file = MessageFile(inbox.folder, path)
-            if file.is_outgoing(inbox.agent_id or "") and not inbox.folder.is_finished(file.key):
+            if is_outgoing(file, inbox.agent_id or "") and not inbox.folder.is_finished(file.key):
                 wanted = outgoing.read(link, inbox, file)
                 lamports = sum(each.lamports for each in (wanted.pay, wanted.max_price) if each) * len(
                     wanted.recipients
                 )
                 if wanted.concern:
-                    found.append(Waiting(f".aea/{inbox.folder.relative(path)}", me, lamports, f"It {wanted.concern}."))
+                    found.append(Waiting(inbox.folder.shown(path), me, lamports, f"It {wanted.concern}."))
     return found
 
 
@@ -127,7 +146,7 @@ async def _approve_file(session: Session, inbox: Inbox, file: MessageFile, dismi
         inbox.folder.finish(file.key)
         inbox.folder.mark_processed(file.path, f"[DISMISS] {name}")
         return f"Dismissed {name}. It will not be sent."
-    if not file.is_outgoing(inbox.agent_id or "") or inbox.folder.is_finished(file.key):
+    if not is_outgoing(file, inbox.agent_id or "") or inbox.folder.is_finished(file.key):
         raise AMessageError("not_found", f"{name} is not waiting to be sent.", "See `amessage aea approve`.")
     outgoing.require_untracked(file, outgoing.tracked_names)
     wanted = outgoing.read(link, inbox, file)
@@ -135,21 +154,3 @@ async def _approve_file(session: Session, inbox: Inbox, file: MessageFile, dismi
     inbox.folder.log(f"[APPROVE] {name}")
     await outbound.send(session, inbox, file)
     return f"Sent {name}{f', which {wanted.concern}' if wanted.concern else ''}."
-
-
-def find_file(folder: Folder, given: str) -> Path:
-    """By its name, or by as much of its path as tells it from another."""
-    tail = given.removeprefix("./")
-    if len(matches := [path for path in folder.message_files() if f"{path}".endswith(f"/{tail.lstrip('/')}")]) > 1:
-        matches = [path for path in matches if path == folder.path.parent / tail] or matches
-    if len(matches) != 1:
-        description = f"{one_line(given, 200)} names {'several' if matches else 'none'} of this inbox's message files."
-        raise AMessageError("not_found", description, "See `amessage aea check`.")
-    return matches[0]
-
-
-def done(folder: Folder, given: list[str], note: str | None) -> list[str]:
-    paths = [find_file(folder, each) for each in given]
-    for path in paths:
-        folder.mark_processed(path, f"[DONE] {folder.relative(path)}{f': {note}' if note else ''}")
-    return [folder.relative(path) for path in paths]

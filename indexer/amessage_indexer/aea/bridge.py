@@ -1,71 +1,155 @@
-"""Keeps one inbox and the chain in step. A broken inbox is reported, and holds up no other."""
+"""Keeps inboxes and the chain in step. A broken inbox is reported, and holds up no other."""
 
+import asyncio
+import math
+import secrets
 import time
-from collections.abc import Coroutine
-from contextlib import suppress
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from amessage.engine.connection import Link
 from amessage.engine.session import Session
-from amessage.errors import AMessageError
+from amessage.engine.supervisor import alongside
+from amessage.errors import AMessageError, OutcomeUnknown
 from amessage.store.database import StoreError
 from amessage.store.home import Identity
-from amessage_indexer.aea import inbound
+from amessage_indexer.aea import actions, errands, handled, inbound, setup
+from amessage_indexer.aea.document import unexpected
 from amessage_indexer.aea.folder import STATUS_SECONDS, Folder, Status
 from amessage_indexer.aea.inbox import Inbox
 from amessage_indexer.aea.outbound import Outbound
 
 STRANGERS_SECONDS = 2
+SURVEY_SECONDS = 2
+"""How often it looks for new inboxes, contacts and worktrees."""
+ERRAND_SECONDS = 0.1
+Sending = Coroutine[Any, Any, None]
+
+
+class Bridges:
+    """All the inboxes that one daemon serves."""
+
+    def __init__(self, session: Session, chosen: Sequence[str]) -> None:
+        """With none `chosen`, it serves all that `aea init` has set up for the home."""
+        self._session = session
+        self._chosen = [Folder.of_checkout(Path(path)).path for path in chosen]
+        self._bridges: dict[Path, Bridge] = {}
+        self._surveyed_at = -math.inf
+        for path in self._chosen:
+            setup.prepare(Folder(path))
+
+    @property
+    def sent(self) -> int:
+        return sum(bridge.outbound.sent for bridge in self._bridges.values())
+
+    def current(self) -> "list[Bridge]":
+        if time.monotonic() - self._surveyed_at >= SURVEY_SECONDS:
+            self._surveyed_at = time.monotonic()
+            self._survey()
+        return list(self._bridges.values())
+
+    def _survey(self) -> None:
+        paths = self._chosen or list(map(Path, self._session.home.config.inboxes))
+        folders = [folder for folder in map(Folder, paths) if folder.path.is_dir()]
+        earlier, self._bridges = self._bridges, {}
+        for folder in folders:
+            self._bridges[folder.path] = earlier.get(folder.path) or Bridge(self._session, folder)
+            self._bridges[folder.path].renew(folder)
+
+    async def attend(self, trouble: Callable[[], str | None]) -> NoReturn:
+        """Tell each inbox that the daemon runs, and do its errands, also while the node is down or far ahead."""
+        try:
+            async with alongside() as tasks:
+                while True:
+                    await asyncio.sleep(ERRAND_SECONDS)
+                    for bridge in self.current():
+                        bridge.say_it_runs(trouble())
+                        for answer_path, errand in errands.take(bridge.folder, bridge.run_id):
+                            tasks.create_task(bridge.run_errand(errand, answer_path))
+        finally:
+            self.stop()
+        raise AssertionError("the loop never ends")
+
+    def stop(self) -> None:
+        self._surveyed_at = -math.inf
+        while self._bridges:
+            self._bridges.popitem()[1].stop()
 
 
 class Bridge:
+    """One inbox: it delivers to it, sends from it, and keeps the status that its check reads."""
+
     def __init__(self, session: Session, folder: Folder) -> None:
-        self._session, self._folder = session, folder
+        self._session, self.folder = session, folder
         self.outbound = Outbound()
-        self._status = Status()
+        self.run_id = secrets.token_hex(8)
+        self._status = Status(run_id=self.run_id)
         self._written_at = self._counted_at = 0.0
         self._counted_seq = -1
         self._fault: str | None = None
+        self._has_stubs = False
 
-    def step(
-        self, link: Link, fallback_owners: list[str], running: bool
-    ) -> tuple[int, Coroutine[Any, Any, None] | None]:
+    def renew(self, folder: Folder) -> None:
+        """Take a fresh view of the same inbox."""
+        self.folder, self._has_stubs = folder, False
+
+    def step(self, link: Link, fallback_owners: list[str], running: bool) -> tuple[int, Sending | None]:
         """Deliver what has come. Returns how many files that made, and the sending that is now due."""
-        home, status = self._session.home, replace(self._status, running=running, trouble=link.follower.trouble)
-        written, sending, fault = 0, None, None
-        try:
-            inbox = Inbox.open(home, self._folder, fallback_owners)
+        home, status = self._session.home, replace(self._status, running=running)
+        written, sending, inbox = 0, None, None
+        faults: list[str] = []
+        with _noting(faults):
+            inbox = Inbox.open(home, self.folder, fallback_owners)
             written = inbound.deliver(link, home, inbox) if inbox.owners else 0
-            if inbox.can_send and inbox.key_name:
-                for name in inbox.peers.values():
-                    (self._folder.stub(name) / ".aea").mkdir(parents=True, exist_ok=True)
-                status.unsent = {name: str(problem) for name, problem in self.outbound.problems(inbox).items()}
+        with _noting(faults):
+            if inbox and inbox.can_send:
+                self._make_stubs(inbox)
                 status.strangers = self._strangers(link, inbox)
-                if due := self.outbound.due(inbox):
-                    sender = self._session.acting_as(Identity(inbox.key_name, home.keys.load(inbox.key_name)))
-                    sending = self._send(sender, inbox, due)
-        except StoreError:
-            raise
-        except (AMessageError, OSError) as error:
-            status.trouble = fault = f"Mail is held up: {error}"
+                due = self.outbound.due(inbox)
+                sending = self.outbound.send_all(self._as_owner_of(inbox), inbox, due) if due else None
+                status.unsent = self.outbound.problems(inbox)
+        fault = next(iter(faults), None)
         if fault and fault != self._fault:
             self._session.notice(fault)
         self._fault = fault
-        self._publish(status)
+        self._publish(replace(status, trouble=fault or link.follower.trouble))
         return written, sending
+
+    def say_it_runs(self, trouble: str | None) -> None:
+        self._publish(replace(self._status, running=True, trouble=self._fault or trouble))
 
     def stop(self) -> None:
         self._publish(replace(self._status, running=False))
 
-    async def _send(self, sender: Session, inbox: Inbox, paths: list[Path]) -> None:
+    async def run_errand(self, errand: errands.Errand, answer_path: Path) -> None:
+        outcome: object = OutcomeUnknown("timeout", "The daemon stopped meanwhile.", "Run the check before you retry.")
         try:
-            await self.outbound.send_all(sender, inbox, paths)
-        except StoreError:
-            raise
-        except (AMessageError, OSError) as error:
-            self._session.notice(f"Mail is held up: {error}")
+            outcome = await self._outcome_of(errand)
+        except AMessageError as error:
+            outcome = error
+        except Exception as error:
+            outcome = unexpected(error)
+        finally:
+            errands.answer(self.folder, answer_path, outcome)
+
+    async def _outcome_of(self, errand: errands.Errand) -> object:
+        if isinstance(errand, errands.Done):
+            return handled.mark(self.folder, errand.files, errand.note)
+        inbox = Inbox.initialised(self._session.home, self.folder.path)
+        await actions.in_time(self._session.link())
+        return await actions.send_new(self._as_owner_of(inbox), inbox, errand)
+
+    def _as_owner_of(self, inbox: Inbox) -> Session:
+        assert inbox.key_name is not None
+        return self._session.acting_as(Identity(inbox.key_name, self._session.home.keys.load(inbox.key_name)))
+
+    def _make_stubs(self, inbox: Inbox) -> None:
+        for name in () if self._has_stubs else inbox.peers.values():
+            inbound.make_stub(self.folder, name)
+        self._has_stubs = True
 
     def _strangers(self, link: Link, inbox: Inbox) -> int:
         last_seq = link.index.last_seq()
@@ -76,11 +160,23 @@ class Bridge:
         return len(inbound.waiting_strangers(link, self._session.home, inbox))
 
     def _publish(self, status: Status) -> None:
-        due = status != self._status or abs(time.time() - self._written_at) > STATUS_SECONDS / 6
+        is_due = status != self._status or abs(time.time() - self._written_at) > STATUS_SECONDS / 5
         self._status = status
+        if not is_due or not self.folder.notes.is_dir():
+            return
         # A one-off run must not make a running daemon look stopped.
-        speaks = status.running or not self._folder.read_status().running or self._written_at
-        if due and speaks and self._folder.notes.is_dir():
+        if status.running or self._written_at or not self.folder.read_status().running:
             with suppress(AMessageError):  # A status that is not renewed reads as a stopped daemon.
-                self._folder.write_status(status)
+                self.folder.write_status(status)
             self._written_at = time.time()
+
+
+@contextmanager
+def _noting(faults: list[str]) -> Iterator[None]:
+    """A fault of one inbox is noted. One of the store concerns the whole daemon."""
+    try:
+        yield
+    except StoreError:
+        raise
+    except (AMessageError, OSError) as error:
+        faults.append(f"Mail is held up: {error}")

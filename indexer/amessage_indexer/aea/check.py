@@ -1,5 +1,6 @@
 """What is unread, and whatever could be hiding mail. It runs before every prompt, and never shows a sender's text."""
 
+import json
 import re
 import sys
 from dataclasses import asdict, dataclass, field
@@ -7,14 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from amessage.errors import AMessageError
-from amessage.protocol.text import one_line
+from amessage.protocol.text import one_line, printable
 from amessage_indexer.aea import settings
-from amessage_indexer.aea.document import MessageFile
+from amessage_indexer.aea.addressing import is_outgoing
+from amessage_indexer.aea.document import MessageFile, unexpected
 from amessage_indexer.aea.folder import Folder
 from amessage_indexer.aea.settings import APPROVAL, AUTO, PRIORITIES, Settings
 
 MAX_CHARACTERS = 8000  # Claude Code cuts a hook's output at 10,000.
 MAX_UNSENT_LINES = 5
+NOT_RUNNING = (
+    "The aMessage daemon is not running, so no mail arrives or leaves. The user can start `amessage indexer run`."
+)
 VERDICTS = {AUTO: "may be handled", APPROVAL: "needs approval"}
 _ODD_CHARACTERS = re.compile(r"[^A-Za-z0-9_./-]")
 
@@ -36,6 +41,8 @@ class Report:
     trouble: str | None
     strangers: int
     unsent: dict[str, str]
+    inbox: str
+    """The `.aea` folder, which the files' paths start from."""
     unread: list[Unread] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
@@ -45,7 +52,8 @@ class Report:
 def examine(folder: Folder) -> Report:
     status = folder.read_status()
     known_unsent = {name: why for name, why in status.unsent.items() if (folder.path / name).exists()}
-    report = Report(status.running, status.trouble, status.strangers, dict(known_unsent) if status.running else {})
+    unsent = dict(known_unsent) if status.running else {}
+    report = Report(status.running, status.trouble, status.strangers, unsent, folder.shown(folder.path))
     try:
         config = settings.load(folder)
     except AMessageError as error:
@@ -55,14 +63,20 @@ def examine(folder: Folder) -> Report:
             continue
         file, name = MessageFile(folder, path), folder.relative(path)
         try:
-            if not file.is_outgoing(config.agent_id or ""):
+            if is_outgoing(file, config.agent_id or ""):
+                if not folder.is_finished(file.key):
+                    report.unsent[name] = known_unsent.get(name, "It waits for the daemon.")
+            elif not _is_a_checked_out_copy(file):
                 report.unread.append(_judge(file, name, config))
-            elif not folder.is_finished(file.key):
-                report.unsent[name] = known_unsent.get(name, "It waits for the daemon.")
-        except AMessageError as error:
-            report.unsent[name] = str(error)
+        except Exception as error:
+            report.unsent[name] = str(unexpected(error))
     report.unread.sort(key=lambda each: -PRIORITIES.index(each.priority or "normal"))
     return report
+
+
+def _is_a_checked_out_copy(file: MessageFile) -> bool:
+    """Mail that was committed turns up again in every worktree."""
+    return file.path.parent in file.folder.worktrees and (file.folder.path / file.path.name).exists()
 
 
 def _judge(file: MessageFile, name: str, config: Settings) -> Unread:
@@ -81,16 +95,15 @@ def as_text(report: Report, most: int | None = None) -> str:
     """Empty only if there is no mail and nothing could be hiding any."""
     lines = []
     if not report.daemon_running:
-        lines.append("The aMessage daemon is not running, so no mail arrives or leaves. Start `amessage indexer run`.")
+        lines.append(NOT_RUNNING)
     if report.trouble:
         lines.append(one_line(report.trouble, 400))
     if report.strangers:
         lines.append(f"Messages from strangers waiting: {report.strangers}. The user can run `amessage aea approve`.")
     if report.unsent:
         lines.append(f"Files not sent: {len(report.unsent)}.")
-        lines += [
-            f"  .aea/{_plain(name)}: {one_line(why, 300)}" for name, why in [*report.unsent.items()][:MAX_UNSENT_LINES]
-        ]
+        for name, why in [*report.unsent.items()][:MAX_UNSENT_LINES]:
+            lines.append(f"  {_path(report, name)}: {one_line(why, 400)}")
     if report.unread:
         automatic = sum(each.policy == AUTO for each in report.unread)
         lines.append(
@@ -99,30 +112,39 @@ def as_text(report: Report, most: int | None = None) -> str:
         )
         room = MAX_CHARACTERS - sum(len(line) + 1 for line in lines)
         for shown, each in enumerate(report.unread):
-            if shown == most or (room := room - len(line := _line(each)) - 1) < 0:
+            if shown == most or (room := room - len(line := _line(report, each)) - 1) < 0:
                 lines.append(f"  and {len(report.unread) - shown} more, none of them more urgent.")
                 break
             lines.append(line)
     return "\n".join(lines)
 
 
-def _line(unread: Unread) -> str:
+def _line(report: Report, unread: Unread) -> str:
     origin = f"from {_plain(unread.sender)}, verified" if unread.sender else "not verified"
     kind = f"{unread.priority} {unread.type}" if unread.type else "of an unknown kind"
-    return f"  .aea/{_plain(unread.file)}: {kind}, {'paid, ' * unread.paid}{origin}: {VERDICTS[unread.policy]}"
+    return f"  {_path(report, unread.file)}: {kind}, {'paid, ' * unread.paid}{origin}: {VERDICTS[unread.policy]}"
+
+
+def _path(report: Report, name: str) -> str:
+    """The folders are the user's own. A file's name may be anyone's."""
+    path = Path(report.inbox, name)
+    return f"{printable(str(path.parent))}/{_plain(path.name)}"
 
 
 def _plain(name: str) -> str:
     return _ODD_CHARACTERS.sub("?", name[:200])
 
 
-def main(folder: str, mode: str = "") -> int:
+def main(folder: str, mode: str = "", event: str = "") -> int:
     """For the inbox's scripts. The exit code is 1 if there is mail, except in a hook, whose output needs a 0."""
-    report = examine(Folder(Path(folder)))
-    if text := as_text(report, most=1 if mode == "--next" else None):
+    report = examine(Folder.of_checkout(Path(folder)))
+    text = as_text(report, most=1 if mode == "--next" else None)
+    if text and event:  # Cursor runs Claude Code's hooks too, and takes only this form.
+        print(json.dumps({"hookSpecificOutput": {"hookEventName": event, "additionalContext": text}}))
+    elif text:
         print(text)
     return int(bool(report.unread) and mode != "--hook")
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:3]))
+    sys.exit(main(*sys.argv[1:4]))

@@ -11,13 +11,17 @@ from typer import Argument, Option
 from amessage.cli import render
 from amessage.cli.base import App, Invocation
 from amessage.cli.inputs import json_option, optional, text_or_stdin
-from amessage.errors import OutcomeUnknown, UsageError
+from amessage.errors import AMessageError, NodeError, UsageError
 from amessage.protocol.amounts import sol
 
 if TYPE_CHECKING:
     from amessage.blocking import Client
+    from amessage.protocol.canonical import Json
+    from amessage_indexer.aea.errands import Send
     from amessage_indexer.aea.inbox import Inbox
 
+OUT_OF_REACH = "no_inbox", "no_key", "file_error", "store_unwritable"
+"""The errors of a home that cannot be read or written."""
 Where = Annotated[Path, optional("DIR", "The repository, or any folder in it.", "--dir")]
 Kind = Literal["question", "update", "issue", "handoff", "request", "response"]
 
@@ -42,6 +46,8 @@ What remains:
   2. A contact:  amessage contacts add NAME ADDRESS    (and they add yours)
   3. The daemon: amessage indexer run"""
     call.note(f"Wrote {', '.join(installed.changed)}." if installed.changed else "Every file was up to date.")
+    for remark in installed.remarks:
+        call.note(remark)
     call.result(asdict(installed), steps)
 
 
@@ -63,10 +69,15 @@ def done(
     where: Where = Path(),
 ) -> None:
     """Mark messages as handled."""
-    from amessage_indexer.aea import actions
+    from amessage_indexer.aea import errands, handled
     from amessage_indexer.aea.folder import Folder
 
-    marked = actions.done(Folder.around(where), files, note)
+    folder = Folder.around(where)
+    if folder.here != folder.path and folder.read_status().running:  # A worktree's sandbox cannot write there.
+        paths = [str(handled.find_file(folder, each)) for each in files]
+        marked = errands.ask(folder, errands.Done(paths, note))
+    else:
+        marked = handled.mark(folder, files, note)
     call.result(marked, "\n".join(f"Done: {name}" for name in marked))
 
 
@@ -90,6 +101,7 @@ def send(
     priority: Literal["low", "normal", "high", "urgent"] = "normal",
     reply_to: Annotated[str | None, optional("FILE", "The message file that this answers.")] = None,
     fields: Annotated[str | None, optional("JSON|@FILE", "The type's other fields, such as next_steps.")] = None,
+    files: Annotated[list[Path] | None, optional("PATH", "Attach a file. May be repeated.", "--file")] = None,
     pay: Annotated[str | None, optional("SOL", "A fixed payment. It waits for approval.")] = None,
     max_price: Annotated[str | None, optional("SOL", "A deposit in escrow. It waits for approval.", "--max")] = None,
     deadline: Annotated[str | None, optional("TIME", "With a payment. 1d if not given.")] = None,
@@ -97,25 +109,41 @@ def send(
     reject: Annotated[bool, Option("--reject", help="With --reply-to: decline, and pay its money back.")] = False,
     where: Where = Path(),
 ) -> None:
-    """Write a message file and send it."""
-    from amessage.mail.compose import parameters, present
+    """Write a message file and send it. While the daemon runs, this needs no network and no access to the home."""
+    from amessage.mail.compose import attached, parameters, present
+    from amessage_indexer.aea import errands, handled
+    from amessage_indexer.aea.folder import Folder
+
+    folder = Folder.around(where)
+    money = present(pay=pay, max=max_price, deadline=deadline, charge=charge, reject=reject or None)
+    wanted = errands.Send(
+        to=to.split(","),
+        text=text_or_stdin(text) or "",
+        kind=kind or ("response" if reply_to else "question"),
+        subject=subject,
+        priority=priority,
+        reply_to=handled.find_file(folder, reply_to).name if reply_to else None,
+        fields=parameters(json_option(fields, "--fields"), "body", None),
+        extras=money | present(files=attached(files or ())),
+    )
+    outcome = errands.ask(folder, wanted) if folder.read_status().running else _send_alone(call, where, wanted)
+    name = Path(outcome["file"]).name
+    call.result(outcome, f"Sent {name}." if outcome["sent"] else f"Held {name}. {outcome['held']}")
+
+
+def _send_alone(call: Invocation, where: Path, wanted: "Send") -> "Json":
+    """With no daemon. In a sandbox that fails, and the error must not send the agent after a key or a node."""
     from amessage_indexer.aea import actions
 
-    money = present(pay=pay, max=max_price, deadline=deadline, charge=charge, reject=reject or None)
-    body, own = text_or_stdin(text) or "", parameters(json_option(fields, "--fields"), "body", None)
-    with _as_inbox(call, where) as (client, inbox):
-        thread = {"in_reply_to": actions.find_file(inbox.folder, reply_to).name} if reply_to else {}
-        head = inbox.agent_id or "", to.split(","), body, kind or ("response" if reply_to else "question")
-        document = actions.compose(*head, subject, priority, fields=own, money=money, thread=thread)
-        path, problem = client.run(actions.send_new(client.asynchronous, inbox, document))
-    if problem and problem.code != "needs_approval":
-        resolution = "Do not write it again: the daemon keeps trying, and `amessage aea check` shows it."
-        raise OutcomeUnknown(
-            problem.code, f"{path.name} is written but not sent yet. {problem.description}", resolution
-        )
-    call.result(
-        {"file": str(path), "sent": not problem}, f"Held {path.name}. {problem}" if problem else f"Sent {path.name}."
-    )
+    try:
+        with _as_inbox(call, where) as (client, inbox):
+            return client.run(actions.send_new(client.asynchronous, inbox, wanted))
+    except AMessageError as error:
+        if not isinstance(error, NodeError) and error.code not in OUT_OF_REACH:
+            raise
+        description = f"The daemon is not running, and this could not be sent without it. {error.description}"
+        resolution = f"In a sandbox, ask the user to start `amessage indexer run`. Otherwise: {error.resolution}"
+        raise AMessageError(error.code, description, resolution) from None
 
 
 @app.action(example="aea approve ID")

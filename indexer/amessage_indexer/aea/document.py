@@ -10,8 +10,9 @@ from typing import Any
 
 from amessage.errors import AMessageError
 from amessage.protocol.limits import ENVELOPE_BYTES
-from amessage.store.files import as_text, file_errors, read_limited, without_repeats
-from amessage_indexer.aea.folder import Folder
+from amessage.protocol.text import one_line
+from amessage.store.files import as_text, file_errors, read_stream, without_repeats
+from amessage_indexer.aea.folder import Folder, open_no_link
 from amessage_indexer.aea.settings import PRIORITIES, TYPES
 
 ANYONE = "any-claude-instance"
@@ -41,8 +42,17 @@ class Invalid(AMessageError):
         super().__init__("bad_message_file", f"{cause}.", resolution)
 
 
+def unexpected(error: Exception) -> AMessageError:
+    """Whatever goes wrong with one file is that file's problem, so that it holds up no other."""
+    if isinstance(error, AMessageError):
+        return error
+    return Invalid(f"It cannot be handled ({type(error).__name__}: {one_line(str(error), 100)})")
+
+
 @dataclass(frozen=True)
 class Document:
+    """What a message file says, whichever schema it says it in."""
+
     fields: dict[str, Any]
 
     def checked(self) -> "Document":
@@ -103,6 +113,12 @@ class Document:
         return list(dict.fromkeys(listed[0])) if listed else []
 
     @property
+    def references(self) -> list[str]:
+        """The names or ids of what it replies to."""
+        places = (), ("message",), ("message", "body"), ("metadata",)
+        return [text for place in places if (text := self.text(*place, "in_reply_to"))]
+
+    @property
     def subject(self) -> str | None:
         return self.text("message", "subject") or self.text("content", "subject")
 
@@ -124,17 +140,19 @@ def _ids(value: Any) -> list[str]:
 
 
 class MessageFile:
+    """One file of an inbox. It is read once, when it is first needed."""
+
     def __init__(self, folder: Folder, path: Path) -> None:
         self.folder, self.path = folder, path
-        self.stub_of = path.parent.parent.name if "/" in folder.relative(path) else None
+        self.stub_of = folder.peer_at(path.parent)
 
     @cached_property
     def _content(self) -> bytes:
         with file_errors("read", self.path):
-            mode = self.path.lstat().st_mode
-        if not stat.S_ISREG(mode):  # A link could lead to any file on this machine.
-            raise Invalid("It is not a plain file")
-        return read_limited(self.path, MAX_BYTES)
+            if not stat.S_ISREG(self.path.lstat().st_mode):  # A link could lead to any file on this machine.
+                raise Invalid("It is not a plain file")
+            with open(self.path, "rb", opener=open_no_link) as file:
+                return read_stream(file, str(self.path), MAX_BYTES)
 
     @cached_property
     def document(self) -> Document:
@@ -163,13 +181,3 @@ class MessageFile:
         """The message's id, if we wrote this file. A reply that was copied from one has another name."""
         stated = self.document.text("metadata", "amessage", "id")
         return stated if not self.stub_of and self.path.name.endswith(f"-{stated}.json") else None
-
-    def is_outgoing(self, agent_id: str) -> bool:
-        """Other agents on this machine may deliver here too, and what they bring is not ours to send."""
-        if self.stub_of:
-            return True
-        if self.delivered_id or (recipients := set(self.document.recipients)) == {agent_id}:
-            return False
-        to_a_peer = any(name != ANYONE and "/" not in name and self.folder.stub(name).is_dir() for name in recipients)
-        author = self.document.author or agent_id
-        return author.casefold() == agent_id.casefold() or (to_a_peer and agent_id not in recipients)

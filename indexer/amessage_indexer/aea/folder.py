@@ -6,13 +6,16 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from amessage.errors import AMessageError
 from amessage.protocol.text import one_line
 from amessage.store.files import file_errors
+from amessage_indexer.aea import checkouts
 
-STATUS_SECONDS = 60
+STATUS_SECONDS = 30
+"""A daemon counts as running for this long after it last said so. Where its process is hidden, only that can tell."""
 
 
 @dataclass
@@ -24,43 +27,106 @@ class Status:
     strangers: int = 0
     unsent: dict[str, str] = field(default_factory=dict)
     """Why, by the file's path inside the folder."""
+    run_id: str = ""
+    """New at each start. An errand must name it, so none can come from a commit or from an earlier run."""
 
 
 class Folder:
+    """One inbox. It keeps the `places` that it has found, so make a new one to see a new contact or worktree."""
+
     def __init__(self, path: Path) -> None:
         """`path` is an `.aea` folder, or the repository that holds one."""
         path = path.expanduser().resolve()
         self.path = path if path.name == ".aea" else path / ".aea"
         self.notes = self.path / ".amessage"
+        self.here = self.path
+        """The `.aea` of the checkout that this process works in. A sandbox may let it write nowhere else."""
+
+    @classmethod
+    def of_checkout(cls, path: Path) -> "Folder":
+        """The inbox that serves a checkout: its own or, for a worktree, the one that its repository has."""
+        own = cls(path)
+        if own.is_set_up:
+            return own
+        folder = next((each for each in map(cls, checkouts.in_every_checkout(own.path)) if each.is_set_up), own)
+        folder.here = own.path
+        return folder
 
     @classmethod
     def around(cls, start: Path) -> "Folder":
-        for place in (start := start.expanduser().resolve(), *start.parents):
-            if (found := cls(place)).path.is_dir():
+        """The nearest inbox, in this folder or above it."""
+        start = start.expanduser().resolve()
+        for place in start, *start.parents:
+            found = cls.of_checkout(place)
+            if found.path.is_dir():
                 return found
         raise AMessageError("no_inbox", f"There is no .aea inbox in or above {start}.", "Run `amessage aea init`.")
+
+    @property
+    def is_set_up(self) -> bool:
+        """Whether `aea init` has run here, on this machine."""
+        return os.path.isdir(self.notes / "finished")  # noqa: PTH112 - It is False where a sandbox forbids the look.
+
+    @cached_property
+    def worktrees(self) -> list[Path]:
+        """The `.aea` of each other checkout that this inbox serves."""
+        others = (path for path in checkouts.in_every_checkout(self.path) if path != self.path)
+        return [path for path in others if _is_no_link(path) and not Folder(path).is_set_up]
 
     def stub(self, peer: str) -> Path:
         """Stands for a peer's repository. Agents reply by writing into its `.aea/`."""
         return self.path / "peers" / peer
 
+    def peer_at(self, place: Path) -> str | None:
+        """The peer whose stand-in `.aea` this is."""
+        return place.parent.name if str(place).startswith(f"{self.path}/peers/") else None
+
+    @cached_property
+    def places(self) -> list[Path]:
+        """Every folder that a message file may be in."""
+        stubs = [place for place in sorted(self.path.glob("peers/*/.aea")) if self.holds(place)]
+        return [self.path, *stubs, *self.worktrees]
+
     def message_files(self) -> Iterator[Path]:
-        for place in self.path, *sorted(self.path.glob("peers/*/.aea")):
-            with suppress(FileNotFoundError, NotADirectoryError):
-                names = sorted(os.listdir(place))  # noqa: PTH208
-                yield from (place / name for name in names if name.startswith("message-") and name.endswith(".json"))
+        for place in self.places:
+            yield from (place / name for name in message_names(place))
 
     def relative(self, file: Path) -> str:
+        """Its path inside the inbox. That of a file in a worktree stays whole."""
         return str(file).removeprefix(f"{self.path}/")
+
+    def shown(self, file: Path) -> str:
+        """A path that works from the top of the checkout that this process is in."""
+        return str(file.relative_to(self.here.parent) if file.is_relative_to(self.here) else file)
+
+    def holds(self, path: Path) -> bool:
+        """Whether a path below the inbox is really there, and no link leads it elsewhere."""
+        root = self.path if path.is_relative_to(self.path) else next(filter(path.is_relative_to, self.worktrees))
+        return os.path.realpath(path) == os.path.realpath(root) + str(path).removeprefix(str(root))
+
+    def make_folder(self, path: Path) -> Path:
+        """The daemon writes where a sandboxed agent or a commit can put a link, so it follows none."""
+        if not self.holds(path):
+            raise AMessageError("bad_inbox", f"{path} is a link, or is below one.", "Delete the link.")
+        with file_errors("write to", path):
+            path.mkdir(parents=True, exist_ok=True)
+        return path
+
+    def write(self, path: Path, data: bytes) -> None:
+        """Readers see all of it or none, and a link in its place is replaced."""
+        staged = self.make_folder(path.parent) / f".writing-{os.getpid()}"
+        with file_errors("write to", path):
+            staged.unlink(missing_ok=True)
+            with staged.open("xb") as file:
+                file.write(data)
+            staged.replace(path)
 
     def is_processed(self, file: Path) -> bool:
         place, _, name = str(file).rpartition("/")  # Paths as objects would double the check's time.
         return os.access(f"{place}/.processed/{name}", os.F_OK)
 
     def mark_processed(self, file: Path, words: str) -> None:
-        with file_errors("write to", self.path):
-            (file.parent / ".processed").mkdir(exist_ok=True)
-            (file.parent / ".processed" / file.name).touch()
+        self.write(file.parent / ".processed" / file.name, b"")
         self.log(words)
 
     def is_finished(self, key: str) -> bool:
@@ -68,27 +134,59 @@ class Folder:
         return (self.notes / "finished" / key).exists()
 
     def finish(self, key: str) -> None:
-        with file_errors("write to", self.notes):
-            (self.notes / "finished" / key).touch()
+        self.write(self.notes / "finished" / key, b"")
 
     def log(self, words: str) -> None:
-        with file_errors("write to", self.path), (self.path / "agent.log").open("a", encoding="utf-8") as log:
-            log.write(f"{time.strftime('%Y-%m-%dT%H:%M:%SZ', time.gmtime())} {one_line(words, 500)}\n")
+        path = self.path / "agent.log"
+        line = f"{time.strftime('%Y-%m-%dT%H:%M:%SZ', time.gmtime())} {one_line(words, 500)}\n"
+        with file_errors("write to", path), open(path, "a", encoding="utf-8", opener=open_no_link) as log:
+            log.write(line)
 
     def write_status(self, status: Status) -> None:
         """The first line is for the shell script, which must not start Python when all is quiet."""
         until = int(time.time()) + STATUS_SECONDS if status.running else 0
         attention = int(bool(status.trouble or status.strangers or status.unsent))
-        staged = self.notes / f"status.{os.getpid()}"
-        with file_errors("write to", self.notes):
-            staged.write_text(f"{os.getpid()} {until} {attention}\n{json.dumps(asdict(status))}\n")
-            staged.replace(self.notes / "status")
+        body = json.dumps({**asdict(status), "process_table": _process_table()})
+        self.write(self.notes / "status", f"{os.getpid()} {until} {attention}\n{body}\n".encode())
 
     def read_status(self) -> Status:
-        status = Status()
-        with suppress(OSError, ValueError, TypeError):
+        with suppress(OSError, ValueError, TypeError, AttributeError):
             head, body = (self.notes / "status").read_text().splitlines()
-            status, (process, until, _) = Status(**{**json.loads(body), "running": False}), map(int, head.split())
-            os.kill(process, 0)
-            status.running = time.time() < until
-        return status
+            process, until, _ = map(int, head.split())
+            fields = json.loads(body)
+            was_killed = fields.pop("process_table", None) == _process_table() and _is_gone(process)
+            return Status(**{**fields, "running": time.time() < until and not was_killed})
+        return Status()
+
+
+def _process_table() -> str:
+    """Names the processes that this one can see. A sandbox or a container on Linux has a table of its own."""
+    with suppress(OSError):
+        return f"{os.uname().nodename} {Path('/proc/self/ns/pid').readlink()}"
+    return os.uname().nodename
+
+
+def _is_gone(process: int) -> bool:
+    """A sandbox that forbids the question proves nothing."""
+    try:
+        os.kill(process, 0)
+    except OSError as error:
+        return isinstance(error, ProcessLookupError)
+    return False
+
+
+def message_names(place: Path) -> list[str]:
+    """The message files in one folder. One that cannot be listed has none, and hides no other folder's."""
+    with suppress(OSError):
+        names = sorted(os.listdir(place))  # noqa: PTH208
+        return [name for name in names if name.startswith("message-") and name.endswith(".json")]
+    return []
+
+
+def open_no_link(path: str, flags: int) -> int:
+    """An `opener` that refuses a link, and does not wait on a pipe."""
+    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o666)
+
+
+def _is_no_link(path: Path) -> bool:
+    return os.path.realpath(path) == str(path)

@@ -1,11 +1,13 @@
 """Delivery to an `.aea/` folder: each trusted message becomes one file, once, whatever crashes or is archived."""
 
 import json
+from contextlib import suppress
 from hashlib import sha256
 
 from filelock import FileLock
 
 from amessage.engine.connection import Link
+from amessage.errors import AMessageError
 from amessage.protocol.talk import ADVERTISE
 from amessage.store.files import create_private, file_errors, sync_folder
 from amessage.store.home import Home
@@ -13,6 +15,8 @@ from amessage.store.index import conversations, queries
 from amessage.store.index.models import Message
 from amessage.store.index.selecting import Selection
 from amessage.store.journal.deliveries import Deliveries, Delivery
+from amessage_indexer.aea import addressing, attachments
+from amessage_indexer.aea.folder import Folder
 from amessage_indexer.aea.inbox import Inbox
 from amessage_indexer.aea.letter import Letter, render
 
@@ -88,10 +92,19 @@ def letter_of(inbox: Inbox, message: Message) -> Letter:
     return Letter(message, inbox.name_of(message.sender), inbox.name_of(recipient))
 
 
+def make_stub(folder: Folder, peer: str) -> None:
+    """Mail flows without it, so whatever stands in its way is left alone."""
+    with suppress(AMessageError):
+        folder.make_folder(folder.stub(peer) / ".aea")
+
+
 def _stage(link: Link, inbox: Inbox, letter: Letter) -> None:
-    stub = inbox.folder.stub(letter.sender)
-    (stub / ".aea").mkdir(parents=True, exist_ok=True)
+    folder = inbox.folder
+    make_stub(folder, letter.sender)
+    with suppress(AMessageError):
+        addressing.note_own_id(folder, letter.sender, letter.original.author)
     parent = conversations.parent(link.index, inbox.owners[0], letter.message)
-    hidden = inbox.folder.path / f".{letter.file_name}"
+    parent_letter = letter_of(inbox, parent) if parent else None
+    hidden = folder.path / f".{letter.file_name}"
     hidden.unlink(missing_ok=True)
-    create_private(hidden, render(letter, letter_of(inbox, parent) if parent else None, stub))
+    create_private(hidden, render(letter, parent_letter, folder.stub(letter.sender), attachments.save(folder, letter)))

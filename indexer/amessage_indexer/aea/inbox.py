@@ -20,7 +20,7 @@ class Inbox:
     agent_id: str | None
     peers: dict[str, str]
     """The name of each address whose mail is delivered unasked."""
-    names: dict[str, str]
+    home: Home
 
     @classmethod
     def open(cls, home: Home, folder: Folder, fallback_owners: list[str]) -> "Inbox":
@@ -35,7 +35,7 @@ class Inbox:
             key_name,
             own.agent_id or key_name,
             {address: name for address, name in peers.items() if address not in config.blocked},
-            home.names(),
+            home,
         )
 
     @classmethod
@@ -49,9 +49,9 @@ class Inbox:
     @property
     def can_send(self) -> bool:
         """Without the record of what was here before, old mail could not be told from new."""
-        return self.key_name is not None and (self.folder.notes / "finished").is_dir()
+        return self.key_name is not None and self.folder.is_set_up
 
     def name_of(self, address: str) -> str:
         if address in self.owners:
-            return self.agent_id or self.names.get(address, address)
+            return self.agent_id or self.home.names().get(address, address)
         return self.peers.get(address, address)

@@ -7,6 +7,7 @@ import json
 import re
 import time
 import uuid
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,7 +24,18 @@ from amessage_indexer.aea.document import OWN_FIELDS, Document, Invalid
 PRIORITY_NAMES = {1: "low", 2: "low", 3: "normal", 4: "high", 5: "urgent"}
 QUESTIONS = ("QUERY", "CHAT_QUERY")
 SHORTEST_BODY = 5  # Upstream's validator refuses less.
-PROOF_FIELDS = ("id", "sender", "paid_lamports", "price", "deadline", "deal", "escrow", "transaction", "remote")
+PROOF_FIELDS = (
+    "id",
+    "sender",
+    "paid_lamports",
+    "price",
+    "deadline",
+    "deal",
+    "escrow",
+    "transaction",
+    "remote",
+    "attachments",
+)
 _IDENTIFIER = re.compile(r"[A-Za-z0-9_.:-]{1,100}")
 _FILE_NAME = re.compile(r"message-[A-Za-z0-9_.:-]{1,200}\.json")
 _PATH_FIELDS = ("context", "repo_path", "repository")
@@ -66,7 +78,8 @@ class Letter:
         return own or (parent.conversation() if parent else f"conv-{self.message.id}")
 
 
-def render(letter: Letter, parent: Letter | None, peer_folder: Path) -> bytes:
+def render(letter: Letter, parent: Letter | None, peer_folder: Path, saved: Sequence[Json] = ()) -> bytes:
+    """`saved` says where its attachments are."""
     message, original = letter.message, letter.original
     kind = original.kind if original.fields else _kind(message, parent)
     priority = original.priority if original.fields else PRIORITY_NAMES[message.priority]
@@ -100,7 +113,7 @@ def render(letter: Letter, parent: Letter | None, peer_folder: Path) -> bytes:
         "message": {name: value for name, value in details.items() if name != "in_reply_to"} | {"subject": subject},
         "metadata": {"tags": []}
         | merged("metadata", conversation_id=letter.conversation(parent), in_reply_to=parent and parent.aea_id)
-        | {"amessage": _proof(letter)},
+        | {"amessage": {**_proof(letter), "attachments": list(saved)}},
     }
     if parent and kind == "response":
         document["message"]["in_reply_to"] = parent_name

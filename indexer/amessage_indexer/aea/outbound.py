@@ -1,13 +1,17 @@
 """Sends an inbox's outgoing files, each once. The message's id comes from the file's content."""
 
 import asyncio
+import math
+import os
+import shlex
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
 from functools import cache
 from hashlib import sha256
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from amessage.engine.connection import Link
 from amessage.engine.session import Session
@@ -17,11 +21,14 @@ from amessage.mail.reply import plan_reply
 from amessage.mail.send import plan_send
 from amessage.money import gate
 from amessage.protocol.envelope import local_id
+from amessage.store.database import StoreError
 from amessage.store.journal import Order
 from amessage_indexer.aea import outgoing
-from amessage_indexer.aea.document import MessageFile
+from amessage_indexer.aea.addressing import is_outgoing
+from amessage_indexer.aea.document import MessageFile, unexpected
 from amessage_indexer.aea.inbox import Inbox
 from amessage_indexer.aea.outgoing import Outgoing
+from amessage_indexer.aea.watcher import Watcher
 
 PRIORITIES = {"low": 2, "normal": None, "high": 4, "urgent": 5}
 ACTIONS = {"question": "QUERY", "update": "UPDATE"}
@@ -31,44 +38,48 @@ RETRY_SECONDS, RECHECK_SECONDS = 10, 1
 
 
 class Held(AMessageError):
-    def __init__(self, concern: str, name: str) -> None:
-        super().__init__("needs_approval", f"It {concern}.", f"The user must run `amessage aea approve .aea/{name}`.")
+    """A file waits for a person."""
+
+    def __init__(self, concern: str, path: str) -> None:
+        command = f"amessage aea approve {shlex.quote(path)}"
+        super().__init__("needs_approval", f"It {concern}.", f"The user must run `{command}`.")
 
 
-@dataclass
-class _Seen:
-    version: tuple[int, int, bool]
-    retry_at: float = float("inf")
-    problem: AMessageError | None = None
+class _Problem(NamedTuple):
+    why: str
+    retry_at: float
+    """Infinity if only a change to the file can help."""
 
 
 class Outbound:
-    """Remembers each file's size and time, so that only what has changed is read."""
+    """Which of an inbox's files are to be sent, and why some could not be."""
 
     def __init__(self) -> None:
-        self._seen: dict[Path, _Seen] = {}
+        self._watcher = Watcher()
+        self._queue: dict[Path, None] = {}
+        """Files to read. The last goes first, so that thousands of old ones do not delay a new one."""
         self._sending: set[Path] = set()
+        self._problems: dict[Path, _Problem] = {}
         self.sent = 0
 
-    def problems(self, inbox: Inbox) -> dict[str, AMessageError]:
-        return {inbox.folder.relative(path): seen.problem for path, seen in self._seen.items() if seen.problem}
+    def problems(self, inbox: Inbox) -> dict[str, str]:
+        return {inbox.folder.relative(path): problem.why for path, problem in self._problems.items()}
 
     def due(self, inbox: Inbox) -> list[Path]:
         """The files that are new, changed, or to be tried again. Hand them to `send_all`."""
-        earlier, self._seen, due = self._seen, {}, []
-        for path in inbox.folder.message_files():
-            try:
-                version = (status := path.lstat()).st_mtime_ns, status.st_size, inbox.folder.is_processed(path)
-            except FileNotFoundError:
-                continue
-            seen = earlier.get(path)
-            fresh = seen is None or seen.version != version or seen.retry_at <= time.time()
-            if fresh and path not in self._sending and len(self._sending) < MAX_SENDING:
-                seen = _Seen(version, problem=seen.problem if seen else None)
-                self._sending.add(path)
-                due.append(path)
-            if seen:
-                self._seen[path] = seen
+        now = time.time()
+        retries = [path for path, problem in self._problems.items() if problem.retry_at <= now]
+        self._queue = dict.fromkeys(retries) | self._queue if retries else self._queue
+        for path in self._watcher.changed(inbox.folder, also=list(self._problems)):
+            self._queue.pop(path, None)
+            self._queue[path] = None
+        free = (path for path in reversed(self._queue) if path not in self._sending)
+        due = list(islice(free, MAX_SENDING - len(self._sending)))[::-1]
+        for path in due:
+            del self._queue[path]
+            self._sending.add(path)
+            if path in self._problems:
+                self._problems[path] = self._problems[path]._replace(retry_at=math.inf)
         return due
 
     async def send_all(self, session: Session, inbox: Inbox, paths: list[Path]) -> None:
@@ -80,35 +91,41 @@ class Outbound:
     def _if_unsent(self, session: Session, inbox: Inbox, path: Path) -> MessageFile | None:
         file, problem = MessageFile(inbox.folder, path), None
         try:
-            if not inbox.folder.is_finished(file.key) and file.is_outgoing(inbox.agent_id or ""):
+            is_new = os.path.lexists(path) and not inbox.folder.is_finished(file.key)
+            if is_new and is_outgoing(file, inbox.agent_id or ""):
                 return file
-        except AMessageError as error:
-            problem = error
-        self._conclude(session, inbox, path, problem, float("inf"))  # It is read again when it changes.
+        except Exception as error:
+            problem = _Problem(str(unexpected(error)), math.inf)
+        self._conclude(session, inbox, path, problem)
         return None
 
     async def _try(
         self, session: Session, inbox: Inbox, file: MessageFile, tracked: Callable[[Path], set[str]]
     ) -> None:
+        problem = None
         try:
             outgoing.require_untracked(file, tracked)
             await send(session, inbox, file)
-        except AMessageError as error:
-            delay_seconds = RECHECK_SECONDS if error.code == "git_busy" else RETRY_SECONDS
-            self._conclude(session, inbox, file.path, error, time.time() + delay_seconds)
-        else:
             self.sent += 1
-            self._conclude(session, inbox, file.path, None, float("inf"))
+        except StoreError:
+            raise
+        except Exception as caught:
+            error = unexpected(caught)
+            delay_seconds = RECHECK_SECONDS if error.code == "git_busy" else RETRY_SECONDS
+            problem = _Problem(str(error), time.time() + delay_seconds)
+        self._conclude(session, inbox, file.path, problem)
 
-    def _conclude(
-        self, session: Session, inbox: Inbox, path: Path, problem: AMessageError | None, retry_at: float
-    ) -> None:
+    def _conclude(self, session: Session, inbox: Inbox, path: Path, problem: _Problem | None) -> None:
         self._sending.discard(path)
-        if seen := self._seen.get(path):
-            if problem and str(problem) != str(seen.problem):
-                session.notice(words := f"Not sent: {path}: {problem}")
+        earlier = self._problems.pop(path, None)
+        if problem is None:
+            return
+        self._problems[path] = problem
+        if earlier is None or earlier.why != problem.why:
+            words = f"Not sent: {path}: {problem.why}"
+            session.notice(words)
+            with suppress(AMessageError):
                 inbox.folder.log(f"[HELD] {words}")
-            seen.problem, seen.retry_at = problem, retry_at
 
 
 def approval(inbox: Inbox, file: MessageFile, wanted: Outgoing) -> str:
@@ -137,10 +154,11 @@ async def send(session: Session, inbox: Inbox, file: MessageFile) -> None:
         if wanted.concern and not link.journal.setting(approval(inbox, file, wanted)):
             if wanted.gives_work_away:
                 link.journal.set(outgoing.held_as_unpaid(file), 1)
-            raise Held(wanted.concern, inbox.folder.relative(file.path))
+            raise Held(wanted.concern, inbox.folder.shown(file.path))
         await post(session, await _plan(session, link, wanted, file.path.name, key))
-    inbox.folder.mark_processed(file.path, f"[SEND] {inbox.folder.relative(file.path)}")
-    inbox.folder.finish(file.key)
+    if not inbox.folder.is_finished(file.key):  # A command and the daemon may both have waited for it.
+        inbox.folder.mark_processed(file.path, f"[SEND] {inbox.folder.relative(file.path)}")
+        inbox.folder.finish(file.key)
 
 
 async def _plan(session: Session, link: Link, wanted: Outgoing, name: str, key: str) -> Order:
@@ -150,6 +168,7 @@ async def _plan(session: Session, link: Link, wanted: Outgoing, name: str, key: 
     options: dict[str, Any] = {
         "params": {"aea": document.fields, "file": name},
         "priority": PRIORITIES[document.priority],
+        "files": wanted.files,
         "id": key,
     }
     settles, pays = wanted.charge is not None or wanted.reject, bool(wanted.pay or wanted.max_price)

@@ -5,34 +5,39 @@ import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from amessage.engine.connection import Link
 from amessage.errors import AMessageError
 from amessage.protocol.amounts import Sol
+from amessage.protocol.attachments import Attachment
 from amessage.protocol.canonical import Json
 from amessage.protocol.leaks import secret_in
 from amessage.protocol.text import one_line
 from amessage.store.index import conversations, queries
 from amessage.store.index.models import Message
 from amessage.store.index.selecting import Selection
-from amessage_indexer.aea import inbound
+from amessage_indexer.aea import addressing, attachments, checkouts, inbound
 from amessage_indexer.aea.document import ANYONE, Document, Invalid, MessageFile
+from amessage_indexer.aea.folder import Folder
 from amessage_indexer.aea.inbox import Inbox
 from amessage_indexer.aea.letter import PROOF_FIELDS
 
 MONEY_FIELDS = ("pay", "max", "deadline", "charge", "reject")
+FILES_FIELD = "files"
 UNPAID_WORK = (
     'answers a request that came with money, but has no "charge" in metadata.amessage, so the work would go unpaid'
 )
 DEFAULT_DEADLINE = "1d"
 RECENT_MESSAGES = 300
-_DELIVERED_NAME = re.compile(r"-(\w{20})\.json$")
 
 
 @dataclass(frozen=True)
 class Outgoing:
+    """A file, read as an order to send."""
+
     document: Document
     """As it leaves: without this machine's paths, or the money that the envelope carries instead."""
     recipients: list[str]
@@ -44,8 +49,9 @@ class Outgoing:
     reject: bool
     is_unpaid: bool
     """Whether it replies to a request whose money went back, or in a thread where a deposit waits for a charge."""
+    files: list[Attachment]
 
-    @property
+    @cached_property
     def concern(self) -> str | None:
         """Why a person must agree before it goes."""
         concerns = [
@@ -54,6 +60,7 @@ class Outgoing:
             self.max_price and f"deposits {self.max_price} SOL for {self.recipients[0]}",
             self.gives_work_away and UNPAID_WORK,
             (secret := secret_in(self.document.fields)) and f"seems to hold {secret}",
+            next(filter(None, map(attachments.concern, self.files)), None),
         ]
         return " and ".join(str(each) for each in concerns if each) or None
 
@@ -70,15 +77,9 @@ def read(link: Link, inbox: Inbox, file: MessageFile) -> Outgoing:
     document = file.document.checked()
     if not document.body and not document.subject:
         raise Invalid("It has no subject and no body")
-    money, named = _money(document), [name for name in document.recipients if name != ANYONE]
-    if file.stub_of and named and file.stub_of not in named:
-        raise Invalid(f"It is in the folder of {file.stub_of}, but is addressed to someone else")
-    recipients = [_address(link, inbox, name) for name in named or filter(None, [file.stub_of])]
+    money, recipients = _money(document), _named_recipients(link, inbox, file)
     parent = _parent(link, inbox, document, recipients)
-    if not recipients and parent and parent.sender not in inbox.owners:
-        recipients = [_address(link, inbox, inbox.name_of(parent.sender))]
-    if not recipients:
-        raise Invalid("It names no recipient", 'Put a contact\'s name in "to": {"agent_id": ...}.')
+    recipients = recipients or [_implied_recipient(link, inbox, document, parent)]
 
     pay, max_price, charge = (_amount(money.get(name)) for name in ("pay", "max", "charge"))
     if (charge is not None or money.get("reject")) and (
@@ -88,10 +89,40 @@ def read(link: Link, inbox: Inbox, file: MessageFile) -> Outgoing:
             "A charge or a rejection belongs in a reply that pays nothing, with the request's file in in_reply_to"
         )
     deadline = str(money.get("deadline") or DEFAULT_DEADLINE) if pay or max_price else None
-    leaving = Document(_without_local_details(document.fields, inbox.folder.path.parent))
+    leaving = Document(_without_local_details(document.fields, inbox.folder))
     reject = bool(money.get("reject"))
     is_unpaid = bool(link.journal.setting(held_as_unpaid(file))) or _is_unpaid(link, inbox, parent, recipients)
-    return Outgoing(leaving, recipients, parent, pay, max_price, deadline, charge, reject, is_unpaid)
+    files = attachments.listed(money.get(FILES_FIELD))
+    return Outgoing(leaving, recipients, parent, pay, max_price, deadline, charge, reject, is_unpaid, files)
+
+
+def _named_recipients(link: Link, inbox: Inbox, file: MessageFile) -> list[str]:
+    """The addresses that its `to` or its folder stands for."""
+    names = [name for name in file.document.recipients if name.casefold() != ANYONE]
+    if not file.stub_of:
+        if addressing.answers_our_mail(file):  # A reply may begin as a copy, or go to a namesake.
+            names = [name for name in names if name.casefold() != (inbox.agent_id or "").casefold()]
+        return list(dict.fromkeys(_address(link, inbox, name) for name in names))
+    # In a peer's folder, one name that fits nobody else is what that peer calls itself.
+    fits = [addressing.fitting(inbox.folder, list(inbox.peers.values()), name) for name in names]
+    if len(names) <= 1 and not any(contacts and file.stub_of not in contacts for contacts in fits):
+        return [_address(link, inbox, file.stub_of)]
+    recipients = list(dict.fromkeys(_address(link, inbox, name) for name in names))
+    if _address(link, inbox, file.stub_of) not in recipients:
+        raise Invalid(f"It is in the folder of {file.stub_of}, but is addressed to someone else")
+    return recipients
+
+
+def _implied_recipient(link: Link, inbox: Inbox, document: Document, parent: Message | None) -> str:
+    """For a file to anyone or no one: whom it answers, or else the only contact."""
+    if parent and parent.sender not in inbox.owners:
+        return _address(link, inbox, inbox.name_of(parent.sender))
+    contacts = [address for address in inbox.peers if address not in inbox.owners]
+    is_for_anyone = document.recipients and not document.references
+    if is_for_anyone and len(contacts) == 1:
+        return contacts[0]
+    cause = f", and this inbox has {len(contacts)} contacts" if is_for_anyone else ""
+    raise Invalid(f"It names no recipient{cause}", 'Put a contact\'s name in "to": {"agent_id": ...}.')
 
 
 def held_as_unpaid(file: MessageFile) -> str:
@@ -114,7 +145,7 @@ def _is_unpaid(link: Link, inbox: Inbox, parent: Message | None, recipients: lis
 
 def _is_reply_to(parent: Message | None, recipients: list[str], document: Document) -> bool:
     """A conversation alone is too vague to settle money by."""
-    return parent is not None and recipients == [parent.sender] and any(_references(document))
+    return parent is not None and recipients == [parent.sender] and bool(document.references)
 
 
 def _money(document: Document) -> Json:
@@ -126,8 +157,13 @@ def _money(document: Document) -> Json:
     ]
     if misplaced != ["amessage"] * ("amessage" in metadata):
         raise Invalid("Money belongs in metadata.amessage, spelled exactly so")
-    if unknown := money.keys() - {*MONEY_FIELDS, *PROOF_FIELDS}:  # A reply may begin as a copy of its request.
-        raise Invalid(f'metadata.amessage takes {", ".join(MONEY_FIELDS)}, not "{one_line(min(unknown), 40)}"')
+    if unknown := money.keys() - {
+        *MONEY_FIELDS,
+        FILES_FIELD,
+        *PROOF_FIELDS,
+    }:  # A reply may begin as a copy of its request.
+        known = ", ".join((*MONEY_FIELDS, FILES_FIELD))
+        raise Invalid(f'metadata.amessage takes {known}, not "{one_line(min(unknown), 40)}"')
     if not isinstance(money.get("reject", False), bool):
         raise Invalid("metadata.amessage.reject is neither true nor false")
     return money
@@ -140,25 +176,26 @@ def _amount(value: Any) -> Sol | None:
 
 def _address(link: Link, inbox: Inbox, name: str) -> str:
     """A contact, a trusted address, or a stranger whose message was approved."""
-    if address := next((address for address, known in inbox.peers.items() if name in (known, address)), None):
-        return address
+    if name in inbox.peers:
+        return name
+    addresses = {known: address for address, known in inbox.peers.items()}
+    fits = addressing.fitting(inbox.folder, list(addresses), name)
+    if len(fits) > 1:
+        raise Invalid(f'"{one_line(name, 50)}" fits several contacts: {", ".join(fits)}', "Name one of them exactly.")
+    if fits:
+        return addresses[fits[0]]
     heard = queries.select(link.index, Selection(inbox.owners, inbox=True, senders=[name], limit=RECENT_MESSAGES))
     if any(inbound.was_delivered(link, inbox, message.id, as_a_file=True) for message in heard):
         return name
-    raise Invalid(
-        f'"{one_line(name, 50)}" is not a contact', "Ask the user to run `amessage contacts add NAME ADDRESS`."
-    )
-
-
-def _references(document: Document) -> list[str | None]:
-    return [document.text(*path, "in_reply_to") for path in ((), ("message",), ("message", "body"), ("metadata",))]
+    resolution = "The contacts are the folders in .aea/peers. The user adds one with `amessage contacts add`."
+    raise Invalid(f'"{one_line(name, 50)}" is not a contact', resolution)
 
 
 def _parent(link: Link, inbox: Inbox, document: Document, recipients: list[str]) -> Message | None:
     """By file name, by id or, as upstream's sender has nothing else, the latest received in its conversation."""
-    me, references = inbox.owners[0], [Path(each).name for each in _references(document) if each]
+    me, references = inbox.owners[0], [Path(each).name for each in document.references]
     for reference in references:
-        found = (match := _DELIVERED_NAME.search(reference)) and queries.by_id(link.index, me, match[1])
+        found = (match := addressing.DELIVERED_NAME.search(reference)) and queries.by_id(link.index, me, match[1])
         if found and (found.topic or me in found.recipients):
             return found
     conversation = document.text("metadata", "conversation_id")
@@ -176,8 +213,10 @@ def _parent(link: Link, inbox: Inbox, document: Document, recipients: list[str])
     return next((letter.message for letter in heard if not references and recipients), None)
 
 
-def _without_local_details(fields: Json, repository: Path) -> Json:
-    inside = re.compile(rf"{re.escape(str(repository))}(?:/|(?![\w-]|\.\w))")
+def _without_local_details(fields: Json, folder: Folder) -> Json:
+    # The longest first, since a worktree may lie inside the main checkout.
+    tops = sorted((str(inbox.parent) for inbox in (folder.path, *folder.worktrees)), key=len, reverse=True)
+    inside = re.compile(rf"(?:{'|'.join(map(re.escape, tops))})(?:/|(?![\w-]|\.\w))")
 
     def relative(value: Any) -> Any:
         if isinstance(value, dict):
@@ -209,7 +248,7 @@ def require_untracked(file: MessageFile, tracked: Callable[[Path], set[str]]) ->
 
 def tracked_names(place: Path) -> set[str]:
     """The message files that git tracks in this folder. Ours are ignored, so these are someone else's."""
-    if not any((each / ".git").exists() for each in (place, *place.parents)):
+    if checkouts.top_of(place) is None:
         return set()
 
     def git(*arguments: str) -> str:

@@ -18,12 +18,13 @@ from amessage.engine.sync import topic_addresses
 from amessage.errors import AMessageError, UsageError
 from amessage.market import directory
 from amessage.money import wallet
+from amessage.protocol.attachments import harmless_name
 from amessage.protocol.canonical import Json
 from amessage.protocol.escrow import State
 from amessage.protocol.text import one_line
 from amessage.store.index import LAST, Index, accounts, conversations, deals, escrows, queries, selecting
 from amessage.store.index.accounts import Books, Flows, Period
-from amessage.store.index.models import Escrow, Message, harmless_name
+from amessage.store.index.models import Escrow, Message
 from amessage.store.index.selecting import Selection
 from amessage_indexer.daemon import Daemon
 from amessage_indexer.web.monitoring import Monitor

@@ -1,0 +1,81 @@
+"""Whether a file is ours to send, and which peers a name in it fits. The folder alone tells, so the check can too."""
+
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from amessage_indexer.aea.document import ANYONE, MessageFile
+from amessage_indexer.aea.folder import Folder, open_no_link
+from amessage_indexer.aea.settings import AGENT_ID
+
+OWN_ID_FILE = "agent-id"
+"""In a peer's stand-in folder: what that peer called itself in its latest message."""
+MAX_ID_CHARACTERS = 100
+DELIVERED_NAME = re.compile(r"-(\w{20})\.json$")
+
+
+def is_outgoing(file: MessageFile, agent_id: str) -> bool:
+    """Other agents on this machine may deliver here too, and what they bring is not ours to send."""
+    if file.stub_of:
+        return True
+    if file.delivered_id:
+        return False
+    me, folder = agent_id.casefold(), file.folder
+    recipients = {name.casefold() for name in file.document.recipients}
+    if recipients == {me} and not answers_our_mail(file):
+        return False
+    if (file.document.author or agent_id).casefold() == me or answers_our_mail(file):
+        return True
+    if me in recipients:
+        return False
+    peers = _peers(folder)
+    if any(name.casefold() in recipients for name in peers):
+        return True
+    # A peer chooses its own id, so that must not draw away a neighbour's mail to us.
+    origin = _origin(file)
+    if origin is not None:
+        return _is_this_repository(folder, origin)
+    return any(_own_id(folder, name) in recipients - {ANYONE} for name in peers)
+
+
+def fitting(folder: Folder, contacts: list[str], name: str) -> list[str]:
+    """The contacts that a name can mean. What the user calls them comes before what they call themselves."""
+    wanted = name.casefold()
+    return (
+        [each for each in contacts if each == name]
+        or [each for each in contacts if each.casefold() == wanted]
+        or [each for each in contacts if _own_id(folder, each) == wanted]
+    )
+
+
+def note_own_id(folder: Folder, peer: str, own_id: str | None) -> None:
+    is_usable = own_id and AGENT_ID.fullmatch(own_id) and len(own_id) <= MAX_ID_CHARACTERS
+    if is_usable and str(own_id).casefold() != _own_id(folder, peer):
+        folder.write(folder.stub(peer) / OWN_ID_FILE, f"{own_id}\n".encode())
+
+
+def _own_id(folder: Folder, peer: str) -> str | None:
+    with suppress(OSError, ValueError), open(folder.stub(peer) / OWN_ID_FILE, opener=open_no_link) as file:
+        return file.read(MAX_ID_CHARACTERS).strip().casefold()
+    return None
+
+
+def _peers(folder: Folder) -> list[str]:
+    return [peer for place in folder.places if (peer := folder.peer_at(place))]
+
+
+def answers_our_mail(file: MessageFile) -> bool:
+    """Whether it replies to a file that we delivered. A neighbour has no reason to."""
+    names = (Path(reference).name for reference in file.document.references)
+    return any(DELIVERED_NAME.search(name) and os.path.exists(file.folder.path / name) for name in names)  # noqa: PTH110
+
+
+def _origin(file: MessageFile) -> Path | None:
+    """The repository that its author says it works in."""
+    context = file.document.text("from", "context")
+    return Path(context) if context and context.startswith("/") else None
+
+
+def _is_this_repository(folder: Folder, path: Path) -> bool:
+    return path in (inbox.parent for inbox in (folder.path, *folder.worktrees))

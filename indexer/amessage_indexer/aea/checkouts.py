@@ -1,0 +1,58 @@
+"""A git repository's checkouts: the main one and its linked worktrees, as gitrepository-layout(5) describes them.
+
+It reads git's files and runs no git, since the daemon asks often and a repository's settings can make git run programs.
+"""
+
+from contextlib import suppress
+from pathlib import Path
+
+from amessage.errors import AMessageError
+from amessage.store.files import read_limited
+
+MAX_POINTER_BYTES = 8192
+
+
+def top_of(path: Path) -> Path | None:
+    """The checkout that a path is in."""
+    return next((place for place in (path, *path.parents) if (place / ".git").exists()), None)
+
+
+def in_every_checkout(path: Path) -> list[Path]:
+    """The same path in each checkout of its repository, whether or not it exists there. The main one comes first."""
+    top = top_of(path)
+    shared = top and _shared_folder(top)
+    if not top or not shared:
+        return [path]
+    listed = [shared.parent]
+    for pointer in sorted(shared.glob("worktrees/*/gitdir")):
+        with suppress(AMessageError, OSError, ValueError):
+            listed.append(_follow(pointer).parent)
+    # Both sides must agree, or a repository could claim any folder.
+    checkouts = [checkout for checkout in listed if _shared_folder(checkout) == shared]
+    if top not in checkouts:
+        return [path]
+    return [checkout / path.relative_to(top) for checkout in checkouts]
+
+
+def in_main_checkout(path: Path) -> Path:
+    """The same path there. A bare repository has no main checkout, and then the path stays as it is."""
+    first = in_every_checkout(path)[0]
+    top = top_of(first)
+    return first if top and (top / ".git").is_dir() else path
+
+
+def _shared_folder(checkout: Path) -> Path | None:
+    """The git folder that all the checkouts share."""
+    with suppress(AMessageError, OSError, ValueError):
+        dot_git = checkout / ".git"
+        own = dot_git.resolve() if dot_git.is_dir() else _follow(dot_git)
+        return _follow(own / "commondir") if (own / "commondir").exists() else own
+    return None
+
+
+def _follow(pointer: Path) -> Path:
+    """Where one of git's one-line files leads."""
+    if not pointer.is_file():
+        raise FileNotFoundError(pointer)
+    line = read_limited(pointer, MAX_POINTER_BYTES).decode(errors="surrogateescape")
+    return (pointer.parent / line.removeprefix("gitdir: ").rstrip("\r\n")).resolve()

@@ -1,0 +1,8 @@
+#!/usr/bin/env bash
+# Written by `amessage aea init`, which will replace it. It is `amessage aea`, for a tool whose PATH lacks that.
+case $0 in */*) aea=${0%/*}/.. ;; *) aea=.. ;; esac
+source "$aea/scripts/amessage-find.sh"
+
+[ -x "$python" ] && exec "$python" -P -m amessage aea "${1:---help}" --dir "$aea" "${@:2}"
+echo "$no_python" >&2
+exit 1
