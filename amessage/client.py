@@ -38,7 +38,7 @@ from amessage.money.wallet import Receipt
 from amessage.protocol.amounts import Amount, Duration, Moment, Sol, seconds
 from amessage.protocol.canonical import Json
 from amessage.protocol.deals import Deal
-from amessage.spaces import opening
+from amessage.spaces import opening, rent
 from amessage.spaces.space import AsyncSpace, SpaceInfo
 from amessage.status import Todo
 from amessage.store.home import Who
@@ -55,7 +55,8 @@ class AsyncClient(Session):
 
     def _linked(self, link: Link) -> None:
         if self.auto_settle:
-            link.chores.start(expiry.look_after(link, lambda: [self] if self.has_key else []))
+            for look_after in expiry.look_after, rent.look_after:
+                link.chores.start(look_after(link, lambda: [self] if self.has_key else []))
 
     @cached_property
     def open_calls(self) -> OpenCalls:

@@ -14,6 +14,7 @@ from amessage.protocol.amounts import sol
 from amessage.protocol.canonical import Json
 from amessage.protocol.deals import Deal, State
 from amessage.protocol.escrow import State as EscrowState
+from amessage.spaces import rent
 from amessage.store.files import exclusive
 from amessage.store.home import Identity
 from amessage.store.index import Index, deals, escrows, queries
@@ -34,6 +35,7 @@ Kind = Literal[
     "unallocated",
     "gap",
     "funds",
+    "rent",
     "waiting",
     "working",
 ]
@@ -81,7 +83,11 @@ async def status(session: Session, of_every_key: bool = False) -> list[Todo]:
         cause = error.description if isinstance(error, NodeError) else "The node is too slow."
         todos, now = [Todo("node", f"{cause} What follows is from the store alone.", "amessage doctor")], time.time()
     for identity in identities:
-        todos += _of_key(session.acting_as(identity), _from_the_stores(session.acting_as(identity), now))
+        todos += from_the_stores(session.acting_as(identity), now)
+    return in_order(todos)
+
+
+def in_order(todos: list[Todo]) -> list[Todo]:
     return sorted(todos, key=lambda todo: (not todo.needs_you, todo.kind != "node", todo.due or float("inf")))
 
 
@@ -92,7 +98,8 @@ def _of_key(session: Session, todos: list[Todo]) -> list[Todo]:
     return [replace(todo, command=todo.command + option, address=session.address) for todo in todos]
 
 
-def _from_the_stores(session: Session, now: float) -> list[Todo]:
+def from_the_stores(session: Session, now: float) -> list[Todo]:
+    """All that can be told of one key without the node."""
     store = session.last_store()
     index, journal, me = session.index_of(store), session.journal_of(store), session.address
     with exclusive(session.serving_lock(me)) as is_idle:
@@ -106,21 +113,35 @@ def _from_the_stores(session: Session, now: float) -> list[Todo]:
             todos += _as_buyer(deal, name, now)
         else:
             todos += _as_seller(deal, name, now, is_serving=not is_idle, is_a_job=deal.id in jobs)
-    return [*todos, *_from_the_index(index, me)]
+    return _of_key(session, [*todos, *_from_the_index(index, me)])
 
 
 async def _from_the_node(session: Session) -> list[Todo]:
     """Brings the stores up to date, and gives what only the node knows."""
-    link = await session.link()
     await sync(session)
     await unfinished.outbox(session)
+    todos = [
+        Todo(
+            "rent",
+            f"{sol(each.lamports)} of your rent waits in {each.cells:,} expired entries of a space. "
+            "A running daemon or provider takes it back.",
+            f"amessage space gc --space {each.space}",
+        )
+        for each in await rent.expired(session)
+    ]
+    return [*_of_key(session, todos), *await low_funds(session)]
+
+
+async def low_funds(session: Session) -> list[Todo]:
+    """One reading of the key's balance."""
+    link = await session.link()
     features, [account] = await link.cluster.features(), await link.accounts.read([session.identity.pubkey])
-    lamports, todos = account.lamports if account else 0, []
-    if lamports < features.rent_minimum_lamports + LOW_FUNDS_FEES * features.signature_fee_lamports:
-        name = session.identity.name or "This key"
-        summary = f"{name} holds {sol(lamports)}, which pays for fewer than {LOW_FUNDS_FEES} messages."
-        todos.append(Todo("funds", summary, "amessage address" if link.is_mainnet else "amessage airdrop 1"))
-    return _of_key(session, todos)
+    lamports = account.lamports if account else 0
+    if lamports >= features.rent_minimum_lamports + LOW_FUNDS_FEES * features.signature_fee_lamports:
+        return []
+    name = session.identity.name or "This key"
+    summary = f"{name} holds {sol(lamports)}, which pays for fewer than {LOW_FUNDS_FEES} messages."
+    return _of_key(session, [Todo("funds", summary, "amessage address" if link.is_mainnet else "amessage airdrop 1")])
 
 
 def _unfinished_send(entry: Entry) -> Todo:

@@ -1,5 +1,7 @@
 import asyncio
 import os
+import shutil
+import subprocess
 from contextlib import AsyncExitStack, asynccontextmanager
 
 import pytest
@@ -51,6 +53,15 @@ def node_url(request, has_v1, tmp_path_factory):
     options = ["--backend", backend, "--slot-ms", SLOT_MS[backend], *([] if has_v1 else ["--no-v1"])]
     with localnet(tmp_path_factory.mktemp("node"), *options) as url:
         yield url
+
+
+@pytest.fixture(scope="session")
+def unshare():
+    """Put before a command, it gives that no network, and processes and mounts of its own."""
+    words = "unshare", "--map-root-user", "--net", "--pid", "--fork", "--mount-proc"
+    if not shutil.which("unshare") or subprocess.run([*words, "true"], capture_output=True).returncode:
+        pytest.skip("needs Linux user namespaces")
+    return words
 
 
 @pytest.fixture

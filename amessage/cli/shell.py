@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import sys
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
@@ -37,7 +38,8 @@ class Functions:
         return _json([agent.id for agent in await self._space.agents.list()])
 
     async def status(self, id: str = "") -> str:
-        return _json({"ok": True, "data": (await self._space.agents.status(id or self._me)).to_json()})
+        agent = await self._space.agents.status(id or self._me)
+        return _json({"ok": True, "data": agent.to_json() | {"last_seen": _iso_time(agent.last_seen)}})
 
     async def heartbeat(self, id: str = "") -> None:
         await self._space.agents.heartbeat(id or self._me)
@@ -55,7 +57,7 @@ class Functions:
 
     async def receive_type(self, id: str, type: str, max: str = "0") -> str:
         notes = await self._space.messages.receive(id or self._me, type=type or None, limit=_whole(max))
-        return _json([each.to_json() for each in notes])
+        return _json([each.to_json() | {"timestamp": _iso_time(each.timestamp)} for each in notes])
 
     async def ack(self, message: str, id: str = "") -> None:
         await self._space.messages.ack(message, agent=id or None)
@@ -131,6 +133,10 @@ class Functions:
 
 def _json(value: object) -> str:
     return json.dumps(value, separators=(",", ":"))
+
+
+def _iso_time(unix_seconds: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(unix_seconds))
 
 
 def _lease(given: str) -> str:

@@ -14,7 +14,7 @@ MOST_OF_A_KIND = 10
 
 @command(example="status")
 def status(call: Invocation) -> None:
-    """Show what needs you, with the command for each. It covers sends, open deals, debts, gaps and low funds."""
+    """Show what needs you, with the command for each. It covers sends, open deals, debts, gaps, rent and funds."""
     with call.client() as client:
         todos = client.status(of_every_key=not client.asynchronous.was_named)
     call.result([todo.to_json() for todo in todos], lambda: _report(todos))

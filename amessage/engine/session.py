@@ -57,7 +57,8 @@ class Session:
         keypair: A key file to act as, in place of `name`.
         home: The folder with the keys, the settings and the stores.
         send_timeout: How long a send may go without progress before its outcome counts as unknown.
-        auto_settle: Whether to close this key's escrows when their time has come.
+        auto_settle: Whether to close this key's escrows when their time has come, and to delete what has expired in
+            its spaces.
         on_notice: Gets each thing that the user should know, such as a gap in history.
         on_progress: Gets a send's progress, whenever it changes.
         transport: Carries the calls to the node. HTTP if not given.

@@ -63,6 +63,14 @@ class Claim(NamedTuple):
 NO_CLAIM = Claim()
 
 
+class Lifetime(NamedTuple):
+    """The times that decide when a cell expires. One that is not held has a lease that ended at 0."""
+
+    written_at: int
+    expires_at: int
+    lease_ends_at: int
+
+
 class Space(Struct, frozen=True):
     owner: Pubkey
     name: bytes
@@ -103,15 +111,20 @@ class Cell(Struct, frozen=True):
     number: int | None
     value: bytes
     capacity: int
+    rent_lamports: int = 0
 
     @classmethod
-    def decode(cls, address: Pubkey, data: bytes) -> "Cell | None":
+    def decode(cls, address: Pubkey, data: bytes, rent_lamports: int = 0) -> "Cell | None":
         if len(data) < CELL.size or not data.startswith(CELL_DISCRIMINATOR):
             return None
         group, payer, *history, holder, agent, claim, lease, is_number, number, length = CELL.unpack_from(data)[3:]
         hold = Pubkey(holder), Claim(agent, claim), lease
         content = number if is_number else None, data[CELL.size : CELL.size + length], len(data) - CELL.size
-        return cls(address, group, Pubkey(payer), *history, *hold, *content)  # type: ignore[call-arg]
+        return cls(address, group, Pubkey(payer), *history, *hold, *content, rent_lamports)  # type: ignore[call-arg]
+
+    @property
+    def lifetime(self) -> Lifetime:
+        return Lifetime(self.updated_at, self.expires_at, self.lease_ends_at)
 
     def is_held(self, now: int) -> bool:
         """The clock shows whole seconds, so the last one counts: a lease is never shorter than was asked."""
@@ -147,6 +160,14 @@ def account_paid_for(call: Call) -> Pubkey | None:
         return None
     _, space, cell = (address for address, _ in call.accounts[:3])
     return cell if call.data.startswith(DISCRIMINATORS["put"]) else space
+
+
+def lifetime_of(call: Call, now: int) -> Lifetime | None:
+    """That of the cell which a call writes, if it is a `put`."""
+    if not call.data.startswith(DISCRIMINATORS["put"]):
+        return None
+    expires_at, lease_seconds = ARGUMENTS["put"].unpack_from(call.data, len(DISCRIMINATORS["put"]))[7:9]
+    return Lifetime(now, expires_at, now + lease_seconds if lease_seconds else 0)
 
 
 def returns_rent(record: object) -> bool:

@@ -23,6 +23,7 @@ from amessage.protocol.limits import Malformed
 from amessage.protocol.records import Call
 from amessage.protocol.spacekeys import NONCE_BYTES, Keyring, PublicKeyring
 from amessage.spaces import writes
+from amessage.spaces.schedule import Schedule
 from amessage.store.home import quoted
 
 ACCOUNT_BYTES = coord.SPACE.size + coord.MAX_MEMBERS * coord.MEMBER.size
@@ -105,7 +106,9 @@ class Cells:
         return now, list(map(self._cell, addresses, accounts))
 
     def _cell(self, address: Pubkey, account: Account | None) -> Cell | None:
-        return Cell.decode(address, account.data[0]) if account and account.owner == self.calls.program else None
+        if account is None or account.owner != self.calls.program:
+            return None
+        return Cell.decode(address, account.data[0], account.lamports)
 
     async def get(self, shape: type[R], name: str) -> Found[R] | None:
         now, [cell] = await self.read([self.address(shape, name)])
@@ -123,7 +126,7 @@ class Cells:
         """The cells of a group, or all, oldest first. Expired ones are included."""
         now, _ = await self.read([])
         listed = await self.link.node.accounts_of(self.calls.program, self.calls.cell_prefix(group), data_bytes)
-        if not self.space.public:
+        if data_bytes > coord.CELL.size and not self.space.public:
             await self.read([])  # What was just listed may be sealed under a key that is newer than ours.
         cells = filter(None, (self._cell(each.pubkey, each.account) for each in listed))
         return now, sorted(cells, key=lambda cell: cell.created_revision)
@@ -209,6 +212,11 @@ class Cells:
     async def submit(self, calls: list[Call]) -> None:
         self.require_membership()
         await writes.submit_calls(self.session, self.calls.space, calls)
+        self.schedule.expect(filter(None, (coord.lifetime_of(call, self.now) for call in calls)))
+
+    @property
+    def schedule(self) -> Schedule:
+        return Schedule(self.link.journal, self.session.address, str(self.calls.space))
 
     def lookout(self, timeout: Duration | None, cell: Pubkey | None = None) -> Lookout:
         """Paces a wait for one cell to change or, with none, for any write to the space."""

@@ -10,6 +10,7 @@ from amessage.protocol.canonical import Json
 from amessage.protocol.coord import ABSENT, ANY
 from amessage.spaces import values, writes
 from amessage.spaces.cells import SHORT_NAME_BYTES, Cells, Found, Record, checked, ttl_seconds
+from amessage.spaces.clearing import reclaim_in_passing
 from amessage.spaces.registry import AsyncRegistry
 from amessage.store.home import quoted
 
@@ -67,6 +68,7 @@ class AsyncNotes:
         kind, data = checked(kind, "a message's type"), values.json_bytes(payload)
         if not recipients:
             return []
+        await reclaim_in_passing(cells)
         now, _ = await cells.read([])
         stowed = await values.stow(
             cells, data, min(await values.record_room(cells) - RECORD_BYTES, values.INLINE_BYTES)

@@ -32,6 +32,11 @@ def chosen(link: Link) -> str | None:
 
 async def space(session: Session, which: str | None = None) -> AsyncSpace:
     """Open a space by its address, `OWNER/NAME` or `NAME`. By default `AMESSAGE_SPACE`, or the one last used."""
+    return AsyncSpace(await cells_of(session, which))
+
+
+async def cells_of(session: Session, which: str | None) -> Cells:
+    """Find a space, and check that its owner made it."""
     link = await session.link()
     writes.catch_up_with_home(link)
     if not (which := which or chosen(link)):
@@ -48,7 +53,7 @@ async def space(session: Session, which: str | None = None) -> AsyncSpace:
         raise AMessageError(
             "forged_space", description, "Do not use it. Deploy a program of your own, and make a new space."
         )
-    return AsyncSpace(Cells(session, link, account.owner, address, found, clock.time))
+    return Cells(session, link, account.owner, address, found, clock.time)
 
 
 async def _address(session: Session, which: str) -> Pubkey:

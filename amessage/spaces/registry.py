@@ -6,6 +6,7 @@ from typing import Literal
 from amessage.errors import AMessageError
 from amessage.protocol.canonical import Json
 from amessage.spaces.cells import Cells, Found, Record
+from amessage.spaces.clearing import reclaim_in_passing
 from amessage.store.home import quoted
 
 BEAT_SECONDS = 15
@@ -74,5 +75,6 @@ class AsyncRegistry:
         cells, entry = self._cells, _Entry(agent, self._cells.session.address)
         if found and found.record == entry and found.now - found.cell.updated_at < BEAT_SECONDS:
             return _presence(found)
+        await reclaim_in_passing(cells)
         await cells.put(entry, found.cell if found else None, expires_at=cells.now + FORGET_SECONDS)
         return await self.status(agent)

@@ -5,9 +5,9 @@ from dataclasses import asdict, dataclass
 from amessage.errors import AMessageError
 from amessage.protocol import coord, spacekeys
 from amessage.protocol.canonical import Json
-from amessage.protocol.coord import ABSENT, ANY, Cell, Member
-from amessage.spaces import writes
-from amessage.spaces.cells import LOST_RACE, Cells
+from amessage.protocol.coord import ABSENT, ANY, Member
+from amessage.spaces.cells import Cells
+from amessage.spaces.clearing import clear
 from amessage.spaces.locks import AsyncLocks
 from amessage.spaces.notes import AsyncNotes
 from amessage.spaces.registry import AsyncRegistry
@@ -28,7 +28,7 @@ class SpaceInfo:
     public: bool
     revision: int
     cells: int
-    """Expired ones count until `gc`."""
+    """Expired ones count until they are deleted."""
 
     def to_json(self) -> Json:
         return asdict(self)
@@ -74,13 +74,13 @@ class AsyncSpace:
         return await self.info()
 
     async def gc(self) -> int:
-        """Delete what has expired. Each cell's rent goes back to who paid it. Returns how many there were."""
+        """Delete now all that has expired, and give each payer its rent back. Returns how many there were."""
         count = None
         while True:
             now, cells = await self._cells.scan(data_bytes=coord.CELL.size)
             expired = [cell for cell in cells if cell.is_expired(now)]
             count = len(expired) if count is None else count
-            if await self._clear(expired, ABSENT, force=False):
+            if await clear(self._cells, expired):
                 return count
 
     async def delete(self, *, force: bool = False) -> None:
@@ -91,22 +91,9 @@ class AsyncSpace:
             if not force and (live := sum(not cell.is_expired(now) for cell in cells)):
                 description = f"The space still holds {live} tasks, values, messages, agents or locks."
                 raise AMessageError("not_empty", description, "To lose them all, add --force.")
-            await self._clear(cells, ANY if force else ABSENT, force)
+            await clear(self._cells, cells, ANY if force else ABSENT, force)
             await self._cells.read([])
         await self._cells.submit([self._cells.calls.delete_space()])
-
-    async def _clear(self, cells: list[Cell], expected: int, force: bool) -> bool:
-        """Returns False if one was written meanwhile, which also spares the others in its transaction."""
-        delete = self._cells.calls.delete
-        try:
-            await self._cells.submit(
-                [delete(writes.new_operation(), c.address, c.payer, expected, force=force) for c in cells]
-            )
-        except AMessageError as error:
-            if error.code not in (*LOST_RACE, "wrong_payer"):
-                raise
-            return False
-        return True
 
     async def _give(self, members: list[Member]) -> None:
         groups = (members[at : at + MEMBERS_PER_CALL] for at in range(0, len(members), MEMBERS_PER_CALL))

@@ -15,6 +15,7 @@ from amessage.protocol.coord import ABSENT, ANY, NEVER
 from amessage.protocol.records import Call
 from amessage.spaces import values, writes
 from amessage.spaces.cells import LONG_NAME_BYTES, LOST_RACE, Cells, Found, Record, checked, ttl_seconds
+from amessage.spaces.clearing import reclaim_in_passing
 from amessage.store.home import quoted
 from amessage.store.journal import Order
 
@@ -42,6 +43,8 @@ class AsyncState:
         return sorted(name for name in names if name.startswith(prefix))
 
     async def set(self, key: str, value: str, *, ttl: Duration | None = None) -> None:
+        if ttl is not None:
+            await reclaim_in_passing(self._cells)
         _, [cell] = await self._cells.read([self._cells.address(_Value, _key(key))])
         expires_at, record = self._expiry(ttl), await self._record(key, value)
         if not await self._cells.put(record, cell, expected=ANY, expires_at=expires_at):

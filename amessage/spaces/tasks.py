@@ -17,6 +17,7 @@ from amessage.protocol.canonical import Json
 from amessage.protocol.coord import ABSENT
 from amessage.spaces import values
 from amessage.spaces.cells import SHORT_NAME_BYTES, Cells, Found, Record, checked, lease_seconds, ttl_seconds
+from amessage.spaces.clearing import reclaim_in_passing
 from amessage.store.home import quoted
 from amessage.store.journal import id_taken
 
@@ -107,6 +108,7 @@ class AsyncTasks:
         """Returns the task's id. While it lasts, the same `id` is posted only once."""
         name, data = new_id() if id is None else _id(id), values.json_bytes(payload)
         job = _Job(name, checked(type, "a task's type"), self._cells.agent_id(agent), ttl_seconds(ttl), b"")
+        await reclaim_in_passing(self._cells)
         while (found := await self._cells.get(_Job, name)) is None:
             job.payload = job.payload or await self._stow(data)
             if await self._cells.put(

@@ -35,23 +35,27 @@ class Restored:
 
 
 def back_up(home: Home, path: StrPath) -> list[str]:
-    """Write a new, private file. Other processes may go on using the home. Returns what it holds."""
+    """Write a new, private file, and return what it holds. Other processes may go on using the home.
+
+    It needs no room in the home, since a full or failing disk is the very time for a backup.
+    """
     if not home.keys.names() and not home.clusters():
         raise AMessageError("empty_home", f"There is nothing in {home.path} to back up.", "Check AMESSAGE_HOME.")
+    target = Path(path).expanduser()
     with (
-        creating_private(Path(path).expanduser()) as file,
+        creating_private(target) as file,
         ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive,
-        TemporaryDirectory(dir=home.path) as scratch,
     ):
         archive.writestr(MARKER, "")
         for plain in (*home.path.glob("config.json"), *(home.path / "keys" / f"{n}.json" for n in home.keys.names())):
-            archive.write(plain, plain.relative_to(home.path))
+            with file_errors("read", plain):
+                content = plain.read_bytes()
+            archive.writestr(str(plain.relative_to(home.path)), content)
         for folder in home.clusters():
             for kind in _present(folder):
-                with closing(kind(folder, folder.name)) as database:
-                    database.snapshot(copy := Path(scratch) / database.path.name)
-                archive.write(copy, database.path.relative_to(home.path))
-                copy.unlink()
+                with TemporaryDirectory(dir=target.parent, prefix=".amessage-") as scratch:
+                    copy = kind.snapshot(folder, Path(scratch))
+                    archive.write(copy, folder.relative_to(home.path) / f"{kind.name}.db")
         return archive.namelist()[1:]
 
 

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import shutil
 import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -52,6 +53,24 @@ def _be_alone(usage_lock: int, path: Path) -> None:
     raise StoreError("store_in_use", f"Another program has {path} open.", resolution)
 
 
+def _reader_of(path: Path, scratch: Path) -> sqlite3.Connection:
+    """Even to read, SQLite needs a file beside the database. If it can make none, nobody has the database open."""
+    if not os.access(path, os.R_OK):
+        raise StoreError("file_error", f"Cannot read {path}.", "Check its permissions.")
+    reader = sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, timeout=BUSY_SECONDS)
+    try:
+        reader.execute("SELECT 1 FROM sqlite_schema")
+    except sqlite3.OperationalError:
+        reader.close()
+    else:
+        return reader
+    for part in path, Path(f"{path}-wal"):
+        if part.exists():
+            with file_errors(f"copy {part} to", scratch.parent):
+                shutil.copyfile(part, scratch / part.name)
+    return sqlite3.connect(scratch / path.name)
+
+
 class Database:
     """`schema/NAME-N.sql` takes the file from version N - 1 to N."""
 
@@ -88,6 +107,20 @@ class Database:
                 new.rename(path)
             sync_folder(folder)
         return kept if existed else None
+
+    @classmethod
+    def snapshot(cls, folder: Path, scratch: Path) -> Path:
+        """A consistent copy in `scratch`, while others go on writing. The original is only read, and not migrated."""
+        path, copy = folder / f"{cls.name}.db", scratch / "snapshot.db"
+        try:
+            with closing(_reader_of(path, scratch)) as reader:
+                reader.execute("VACUUM INTO ?", [str(copy)])
+        except sqlite3.DatabaseError as error:
+            if getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                raise StoreError("store_damaged", f"{path} is damaged.", cls.if_damaged) from None
+            description = f"Cannot copy {path} to {scratch.parent}: {error}."
+            raise StoreError("store_unwritable", description, "Choose a place with more free space.") from None
+        return copy
 
     def _open(self, genesis: str) -> None:
         self._connection.row_factory = sqlite3.Row
@@ -132,10 +165,6 @@ class Database:
         if self.value("PRAGMA quick_check(1)") != "ok":
             raise self._damaged()
 
-    def snapshot(self, path: Path) -> None:
-        """A consistent copy, while others go on writing."""
-        self.run("VACUUM INTO ?", [str(path)])
-
     def _damaged(self) -> StoreError:
         return StoreError("store_damaged", f"{self.path} is damaged.", self.if_damaged)
 
@@ -175,6 +204,10 @@ class Database:
     def raise_setting(self, name: str, value: int) -> None:
         query = "INSERT INTO settings VALUES (?, ?) ON CONFLICT DO UPDATE SET value = excluded.value"
         self.run(f"{query} WHERE value < excluded.value", [name, value])
+
+    def lower_setting(self, name: str, value: int) -> None:
+        query = "INSERT INTO settings VALUES (?, ?) ON CONFLICT DO UPDATE SET value = excluded.value"
+        self.run(f"{query} WHERE value > excluded.value", [name, value])
 
     @contextmanager
     def writing(self) -> Iterator[None]:

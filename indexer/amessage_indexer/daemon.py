@@ -20,6 +20,7 @@ from amessage.engine.sync import addresses_of
 from amessage.errors import AMessageError
 from amessage.mail.acks import Acknowledger, acknowledge
 from amessage.money import expiry
+from amessage.spaces import rent
 from amessage.store.files import exclusive
 from amessage.store.home import Identity
 from amessage_indexer.aea.bridge import Bridges
@@ -133,6 +134,7 @@ class Daemon:
         words = f"Following {own + watched} addresses at {link.node.endpoint}."
         self.log("started", words, node=str(link.node.endpoint), cluster=str(link.genesis), addresses=own + watched)
         link.chores.start(expiry.look_after(link, self._identities))
+        link.chores.start(rent.look_after(link, self._identities))
         link.chores.start(self._report_progress())
         link.chores.start(self._note_what_is_current())
         if self._on_mail:

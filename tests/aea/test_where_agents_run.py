@@ -14,20 +14,11 @@ from amessage_indexer.aea.folder import Folder, Status
 from amessage_indexer.aea.watcher import OLD_FILES, Watcher
 from tests.support import eventually, refused
 
-UNSHARE = "unshare", "--map-root-user", "--net", "--pid", "--fork", "--mount-proc"
 CHECK, AEA = "bash .aea/scripts/amessage-check.sh", "bash .aea/scripts/amessage-aea.sh"
 
 
-@pytest.fixture(scope="session")
-def namespaces():
-    try:
-        subprocess.run([*UNSHARE, "true"], check=True, capture_output=True)
-    except (OSError, subprocess.CalledProcessError):
-        pytest.skip("needs Linux user namespaces")
-
-
 @pytest.fixture
-def sandboxed(namespaces):
+def sandboxed(unshare):
     """Runs a command with no network, no other process in sight, no home, and no `amessage` on its PATH."""
 
     def run(repository, command, place=None, code=0):
@@ -37,7 +28,7 @@ def sandboxed(namespaces):
             steps += [f"mount --bind {main} {main}", f"mount -o remount,ro,bind {main}"]
         environment = {"PATH": "/usr/bin:/bin", "AMESSAGE_HOME": str(repository.client.home.path)}
         done = subprocess.run(
-            [*UNSHARE, "bash", "-c", " && ".join([*steps, command])],
+            [*unshare, "bash", "-c", " && ".join([*steps, command])],
             cwd=place or repository.path,
             env=environment,
             capture_output=True,

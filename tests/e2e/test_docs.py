@@ -183,6 +183,7 @@ def test_buying(settled):
 
 def test_inboxes_and_the_indexer(settled, tmp_path):
     (repository := tmp_path / "code/web").mkdir(parents=True)
+    subprocess.run(["git", "init", "-q", repository], check=True)
     setting_up, working = blocks("docs/aea.md", "sh")
     bob = settled.user("address", "--as", "bob")["address"]
     settled.type(f"{setting_up}amessage send web Hello --as bob\namessage indexer run --once", ADDRESS=bob)

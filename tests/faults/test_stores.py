@@ -3,6 +3,8 @@
 import asyncio
 import random
 import resource
+import shlex
+import shutil
 import sqlite3
 import stat
 import subprocess
@@ -197,3 +199,24 @@ async def test_the_doctor_says_what_to_do(agents, spoiler, cli, has_v1, tmp_path
         assert words in advice[check]
     lost = Cli(tmp_path / "lost", "http://127.0.0.1:1")("doctor", code=1)
     assert [each["check"] for each in lost if each["status"] == "failed"] == ["keys", "node"]
+
+
+DISKS = {
+    "read-only": 'mount --bind "$HOME_" "$HOME_" && mount -o remount,ro,bind "$HOME_"',
+    "full": 'cp -a "$HOME_" was && mount -t tmpfs -o size=8m none "$HOME_" && cp -a was/. "$HOME_" '
+    '&& ! cat /dev/zero 2>/dev/null >"$HOME_/filler"',
+}
+
+
+@pytest.mark.parametrize("crashed", [False, True])
+@pytest.mark.parametrize("disk", DISKS)
+async def test_a_home_that_cannot_be_written_is_backed_up_whole(pair, cli, unshare, tmp_path, disk, crashed):
+    alice, bob = pair
+    await alice.send(bob.address, "Keep this.", pay="0.01")
+    shutil.copytree(alice.home.path, tmp_path / "crashed", ignore=shutil.ignore_patterns("*-shm"))
+    await alice.close()
+    user = cli("crashed" if crashed else "alice")
+    command = f"{DISKS[disk]} && {shlex.join(user.command(['backup', 'home.zip']))}"
+    subprocess.run([*unshare, "bash", "-c", command], env={**user.env, "HOME_": user.home}, cwd=tmp_path, check=True)
+    cli("new")("restore", tmp_path / "home.zip")
+    assert [each["paid_lamports"] for each in cli("new")("history", "--offline")] == [10**7]

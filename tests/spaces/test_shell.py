@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import sys
+from datetime import UTC, datetime
 from pathlib import Path
 
 import psutil
@@ -52,6 +53,8 @@ def test_the_registry_and_messages(bash):
     [note] = json.loads(received)
     assert note["payload"] == {"a": 'x"y', "n": 1.5, "b": True, "z": None, "r": [1]}
     assert (note["from"], note["to"], note["type"]) == ("w1", "lead", "note") and {"id", "timestamp"} <= set(note)
+    for stamp in note["timestamp"], json.loads(lead)["data"]["last_seen"]:
+        assert datetime.fromisoformat(stamp).tzinfo == UTC
 
 
 def test_tasks_and_state(bash):

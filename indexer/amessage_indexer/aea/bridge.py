@@ -108,8 +108,9 @@ class Bridge:
             if inbox and inbox.can_send:
                 self._make_stubs(inbox)
                 status.strangers = self._strangers(link, inbox)
-                due = self.outbound.due(inbox)
-                sending = self.outbound.send_all(self._as_owner_of(inbox), inbox, due) if due else None
+                due = self.outbound.due(self._session, inbox)
+                if due or (self.outbound.has_more and not running):  # A one-off run goes on while anything is left.
+                    sending = self.outbound.send_all(self._as_owner_of(inbox), inbox, due)
                 status.unsent = self.outbound.problems(inbox)
         fault = next(iter(faults), None)
         if fault and fault != self._fault:

@@ -33,7 +33,7 @@ from amessage_indexer.aea.watcher import Watcher
 PRIORITIES = {"low": 2, "normal": None, "high": 4, "urgent": 5}
 ACTIONS = {"question": "QUERY", "update": "UPDATE"}
 LONGEST_REPEATED_TEXT = 8000
-MAX_SENDING = 100
+READ_AT_ONCE, MAX_SENDING = 2000, 100
 RETRY_SECONDS, RECHECK_SECONDS = 10, 1
 
 
@@ -65,26 +65,37 @@ class Outbound:
     def problems(self, inbox: Inbox) -> dict[str, str]:
         return {inbox.folder.relative(path): problem.why for path, problem in self._problems.items()}
 
-    def due(self, inbox: Inbox) -> list[Path]:
-        """The files that are new, changed, or to be tried again. Hand them to `send_all`."""
+    def due(self, session: Session, inbox: Inbox) -> list[MessageFile]:
+        """Read what is new, changed, or to be tried again. Returns the files for `send_all`."""
+        self._queue_up(inbox)
+        due: list[MessageFile] = []
+        free = (path for path in reversed(self._queue) if path not in self._sending)
+        for path in list(islice(free, READ_AT_ONCE)):
+            if len(self._sending) >= MAX_SENDING:
+                break
+            del self._queue[path]
+            if file := self._if_unsent(session, inbox, path):
+                self._sending.add(path)
+                due.append(file)
+        return due[::-1]
+
+    @property
+    def has_more(self) -> bool:
+        return bool(self._queue)
+
+    def _queue_up(self, inbox: Inbox) -> None:
         now = time.time()
         retries = [path for path, problem in self._problems.items() if problem.retry_at <= now]
-        self._queue = dict.fromkeys(retries) | self._queue if retries else self._queue
+        for path in retries:
+            self._problems[path] = self._problems[path]._replace(retry_at=math.inf)
+        if retries:
+            self._queue = dict.fromkeys(retries) | self._queue
         for path in self._watcher.changed(inbox.folder, also=list(self._problems)):
             self._queue.pop(path, None)
             self._queue[path] = None
-        free = (path for path in reversed(self._queue) if path not in self._sending)
-        due = list(islice(free, MAX_SENDING - len(self._sending)))[::-1]
-        for path in due:
-            del self._queue[path]
-            self._sending.add(path)
-            if path in self._problems:
-                self._problems[path] = self._problems[path]._replace(retry_at=math.inf)
-        return due
 
-    async def send_all(self, session: Session, inbox: Inbox, paths: list[Path]) -> None:
-        # All are read before git is asked, so a checkout cannot slip a file in between.
-        files = [file for path in paths if (file := self._if_unsent(session, inbox, path))]
+    async def send_all(self, session: Session, inbox: Inbox, files: list[MessageFile]) -> None:
+        # All were read before git is asked, so a checkout cannot slip a file in between.
         tracked = cache(outgoing.tracked_names)
         await asyncio.gather(*(self._try(session, inbox, file, tracked) for file in files))
 

@@ -1,0 +1,61 @@
+"""Deleting a space's cells, which gives each one's rent back to whoever paid it."""
+
+from contextlib import suppress
+
+from amessage.errors import AMessageError
+from amessage.protocol import coord
+from amessage.protocol.coord import ABSENT, Cell
+from amessage.spaces import writes
+from amessage.spaces.cells import LOST_RACE, Cells
+
+CELLS_AT_ONCE = 2000
+CELLS_IN_PASSING = 200
+"""The most that a command clears before its own write. The next command goes on."""
+RETRY_SECONDS = 60
+
+
+async def clear(cells: Cells, doomed: list[Cell], expected: int = ABSENT, force: bool = False) -> bool:
+    """Returns False if one was written meanwhile, which also spares the others in its transaction.
+
+    The program takes an expired cell for absent. So by default it refuses to delete any that is still in use.
+    """
+    calls = [cells.calls.delete(writes.new_operation(), c.address, c.payer, expected, force=force) for c in doomed]
+    try:
+        await cells.submit(calls)
+    except AMessageError as error:
+        if error.code not in (*LOST_RACE, "wrong_payer"):
+            raise
+        return False
+    return True
+
+
+async def ours_to_clear(cells: Cells) -> tuple[int, list[Cell]]:
+    """The chain's time, and the cells that this key paid for. The owner sees to all: a member may never return."""
+    now, listed = await cells.scan(data_bytes=coord.CELL.size)
+    caller = cells.calls.caller
+    return now, [cell for cell in listed if caller in (cell.payer, cells.space.owner)]
+
+
+async def reclaim_rent(cells: Cells, most: int = CELLS_AT_ONCE) -> list[Cell]:
+    """Delete what has expired, if a look is due. Returns those cells."""
+    schedule = cells.schedule
+    if not schedule.take_turn(cells.now):
+        return []
+    try:
+        now, ours = await ours_to_clear(cells)
+        schedule.expect(cell.lifetime for cell in ours if not cell.is_expired(now))
+        expired = [cell for cell in ours if cell.is_expired(now)]
+        is_cleared = not expired or await clear(cells, expired[:most])
+    except BaseException:
+        schedule.look_by(cells.now + RETRY_SECONDS)
+        raise
+    if len(expired) > most or not is_cleared:
+        schedule.look_by(now if is_cleared else now + 1)
+    return expired[:most] if is_cleared else []
+
+
+async def reclaim_in_passing(cells: Cells) -> None:
+    """For a command that is about to pay rent. A script of short commands has no program running to do it."""
+    with suppress(AMessageError):  # The command's own write reports whatever is wrong.
+        cells.require_membership()
+        await reclaim_rent(cells, CELLS_IN_PASSING)

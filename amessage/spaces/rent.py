@@ -1,0 +1,83 @@
+"""The rent that a home's keys have in expired cells: what it comes to, and taking it back while a program runs."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import NamedTuple, NoReturn
+
+from amessage.engine.connection import Link
+from amessage.engine.session import Session
+from amessage.engine.supervisor import unhurried
+from amessage.errors import AMessageError, NodeError
+from amessage.protocol.amounts import sol
+from amessage.spaces import clearing, opening, schedule
+from amessage.spaces.cells import Cells
+from amessage.spaces.schedule import Schedule
+
+TICK_SECONDS = 1
+FINISH_SECONDS = 3
+"""How long a closing client waits for deletions that have begun."""
+STRANGER_SECONDS = 7 * 86_400
+"""The rest after finding that a space is gone, or that the key is no member of it."""
+
+
+class Expired(NamedTuple):
+    """What one key has paid for in one space, and can take back."""
+
+    space: str
+    cells: int
+    lamports: int
+
+
+async def expired(session: Session) -> list[Expired]:
+    """A space that cannot be listed is left out, since some nodes refuse that."""
+    found = []
+    for address in _spaces(await session.link(), session.address):
+        with suppress(AMessageError):
+            cells = await opening.cells_of(session, address)
+            cells.require_membership()
+            now, listed = await clearing.ours_to_clear(cells)
+            rents = [cell.rent_lamports for cell in listed if cell.payer == cells.calls.caller and cell.is_expired(now)]
+            if rents:
+                found.append(Expired(address, len(rents), sum(rents)))
+    return found
+
+
+async def look_after(link: Link, members: Callable[[], Iterable[Session]]) -> NoReturn:
+    """It asks the node nothing until something is due."""
+    while True:
+        await asyncio.sleep(TICK_SECONDS)
+        with suppress(AMessageError):  # Whoever uses the client hears of a broken store or node.
+            has_spaces = link.journal.settings_under(opening.NAMED) or link.journal.settings_under(schedule.PREFIX)
+            for session in members() if has_spaces else ():
+                for address, due_at in _spaces(link, session.address).items():
+                    if due_at <= (link.cluster.known_time() or time.time()):
+                        await _reclaim(session, link, address)
+
+
+def _spaces(link: Link, address: str) -> dict[str, int]:
+    """When each space is due for this key. One that the home has used may hold rent that no schedule knows of."""
+    used = link.journal.settings_under(opening.NAMED).values()
+    return dict.fromkeys(used, 0) | schedule.spaces_of(link.journal, address)
+
+
+async def _reclaim(session: Session, link: Link, address: str) -> None:
+    try:
+        cells = await opening.cells_of(session, address)
+        cells.require_membership()
+        await unhurried(_reclaim_and_tell(cells), FINISH_SECONDS)
+    except AMessageError as error:
+        is_stranger = error.code in ("no_space", "forged_space", "not_member")
+        rest_seconds = STRANGER_SECONDS if is_stranger else 10 * clearing.RETRY_SECONDS
+        now = int(link.cluster.known_time() or time.time())
+        Schedule(link.journal, session.address, address).rest(now + rest_seconds)
+        if not is_stranger and not isinstance(error, NodeError):
+            session.notice(f"Could not take back the rent of what has expired in the space {address}: {error}")
+
+
+async def _reclaim_and_tell(cells: Cells) -> None:
+    deleted = await clearing.reclaim_rent(cells)
+    lamports = sum(cell.rent_lamports for cell in deleted if cell.payer == cells.calls.caller)
+    if lamports:
+        cells.session.notice(f"Took back {sol(lamports)} of rent from what had expired in {cells.calls.space}.")
