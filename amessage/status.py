@@ -1,9 +1,11 @@
 """What needs a key's owner, and the command for each thing. It sends nothing."""
 
 import asyncio
+import shlex
 import time
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Literal
 
 from amessage.engine.session import Session
@@ -19,6 +21,7 @@ from amessage.store.files import exclusive
 from amessage.store.home import Identity
 from amessage.store.index import Index, deals, escrows, queries
 from amessage.store.journal import Entry
+from amessage.store.journal.deliveries import approvals
 from amessage.store.journal.jobs import Jobs
 
 NODE_SECONDS = 20
@@ -33,6 +36,7 @@ Kind = Literal[
     "ruling",
     "refund",
     "unallocated",
+    "approval",
     "gap",
     "funds",
     "rent",
@@ -91,10 +95,14 @@ def in_order(todos: list[Todo]) -> list[Todo]:
     return sorted(todos, key=lambda todo: (not todo.needs_you, todo.kind != "node", todo.due or float("inf")))
 
 
-def _of_key(session: Session, todos: list[Todo]) -> list[Todo]:
-    """Each command has to act as that key."""
+def acting_option(session: Session) -> str:
+    """What a command needs in order to act as this key."""
     name = session.identity.name
-    option = f" --as {name}" if name and name != session.home.config.identity else ""
+    return f" --as {name}" if name and name != session.home.config.identity else ""
+
+
+def _of_key(session: Session, todos: list[Todo]) -> list[Todo]:
+    option = acting_option(session)
     return [replace(todo, command=todo.command + option, address=session.address) for todo in todos]
 
 
@@ -110,10 +118,14 @@ def from_the_stores(session: Session, now: float) -> list[Todo]:
         peer = deal.seller if deal.buyer == me else deal.buyer
         name = names.get(peer, peer)
         if deal.buyer == me:
-            todos += _as_buyer(deal, name, now)
+            todos += _as_buyer(deal, name, now, _review_ends_at(index, deal, now))
         else:
             todos += _as_seller(deal, name, now, is_serving=not is_idle, is_a_job=deal.id in jobs)
-    return _of_key(session, [*todos, *_from_the_index(index, me)])
+    for inbox, count in approvals(journal, me).items():
+        if Path(inbox).is_dir():
+            summary = f"Mail waits for your approval in {inbox} ({count:,})."
+            todos.append(Todo("approval", summary, f"amessage aea approve --dir {shlex.quote(inbox)}"))
+    return _of_key(session, [*todos, *_from_the_index(index, me, now)])
 
 
 async def _from_the_node(session: Session) -> list[Todo]:
@@ -123,7 +135,7 @@ async def _from_the_node(session: Session) -> list[Todo]:
     todos = [
         Todo(
             "rent",
-            f"{sol(each.lamports)} of your rent waits in {each.cells:,} expired entries of a space. "
+            f"{sol(each.lamports)} of your rent waits in a space, for what has expired ({each.cells:,}). "
             "A running daemon or provider takes it back.",
             f"amessage space gc --space {each.space}",
         )
@@ -151,7 +163,12 @@ def _unfinished_send(entry: Entry) -> Todo:
     return Todo("send", summary, f"amessage outbox resume {entry.id}", entry.id, entry.not_after)
 
 
-def _as_buyer(deal: Deal, seller: str, now: float) -> Iterator[Todo]:
+def _review_ends_at(index: Index, deal: Deal, now: float) -> int | None:
+    request = queries.by_id(index, deal.buyer, deal.id) if deal.held and not deal.unsettled else None
+    return escrows.expires_at(index, request.escrow, int(now)) if request and request.escrow else None
+
+
+def _as_buyer(deal: Deal, seller: str, now: float, review_ends_at: int | None) -> Iterator[Todo]:
     offered, is_overdue = deal.money(deal.offered).with_symbol, deal.deadline is not None and now >= deal.deadline
     if deal.state is State.DISPUTED:
         yield Todo(
@@ -159,7 +176,7 @@ def _as_buyer(deal: Deal, seller: str, now: float) -> Iterator[Todo]:
         )
     elif deal.asked or (deal.held and not deal.unsettled and not deal.owed):
         summary = f"{seller} asks {deal.money(deal.asked).with_symbol}, and gets it unless you dispute its answer."
-        yield Todo("review", summary, f"amessage escrow release {deal.id}", deal.id)
+        yield Todo("review", summary, f"amessage escrow release {deal.id}", deal.id, review_ends_at)
     elif deal.owed and (is_overdue or not deal.unsettled):
         summary = f"{seller} holds {deal.money(deal.owed).with_symbol} of yours on trust, and has not sent it back."
         yield Todo("debt", summary, f"amessage thread {deal.id}", deal.id)
@@ -200,11 +217,12 @@ def _as_seller(deal: Deal, buyer: str, now: float, is_serving: bool, is_a_job: b
         yield Todo("answer", f"{buyer} offers {offered} for an answer.", command, deal.id, deal.deadline)
 
 
-def _from_the_index(index: Index, me: str) -> Iterator[Todo]:
+def _from_the_index(index: Index, me: str, now: float) -> Iterator[Todo]:
     for escrow in escrows.of_party(index, me, live_only=True, limit=0):
         if (escrow.arbiter, escrow.state) == (me, EscrowState.DISPUTED):
             summary = f"You are to rule on a price of {sol(escrow.charged_lamports)}."
-            yield Todo("ruling", summary, f"amessage escrow resolve {escrow.id} --award SOL", escrow.id)
+            due = escrows.expires_at(index, escrow, int(now))
+            yield Todo("ruling", summary, f"amessage escrow resolve {escrow.id} --award SOL", escrow.id, due)
     for payment in queries.unallocated(index, me):
         if not payment.returned:
             summary = f"{payment.payer} paid {sol(payment.lamports)} with no usable message."

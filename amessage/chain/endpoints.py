@@ -1,6 +1,7 @@
 """Node URLs. They often hold API keys, so only their host is ever shown."""
 
 from dataclasses import dataclass, field, replace
+from hashlib import sha256
 from urllib.parse import unquote, unquote_plus, urlsplit
 
 from amessage.errors import UsageError
@@ -104,3 +105,8 @@ def _has_scheme(url: str, *schemes: str) -> bool:
 
 def cluster_name(genesis: str) -> str | None:
     return next((name for name, known in PUBLIC_GENESIS.items() if known == genesis), None)
+
+
+def url_hash(endpoint: Endpoint) -> str:
+    """Stands for a URL wherever one is written down, since it may hold an API key."""
+    return sha256(endpoint.url.rstrip("/").encode()).hexdigest()[:32]

@@ -27,7 +27,7 @@ def backup(call: Invocation, file: File) -> None:
     """Write the whole home to a new file. The indexer may keep running."""
     from amessage.store import backups
 
-    members = backups.back_up(call.home(), file)
+    members = backups.back_up(call.home(), file, call.note)
     call.result({"file": str(file), "members": members}, f"Wrote {len(members)} files to {file}.")
     call.note("It holds your secret keys and your mail, unencrypted: keep it as safe as the keys.")
 

@@ -1,5 +1,6 @@
 """The filters that listings take, as people write them."""
 
+import string
 import time
 from typing import Any, TypedDict
 
@@ -13,6 +14,7 @@ from amessage.store.index import LAST
 from amessage.store.index.selecting import Direction, Selection
 
 DEFAULT_LIMIT = 50
+_LOWER_CASE = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 
 
 class Filters(TypedDict, total=False):
@@ -49,9 +51,10 @@ def time_range(since: Moment | None, until: Moment | None) -> tuple[int, int]:
 def selection_for(session: Session, filters: Filters, **more: Any) -> Selection:
     if unknown := filters.keys() - Filters.__annotations__.keys():
         raise TypeError(f"there is no filter {min(unknown)!r}, only {', '.join(Filters.__annotations__)}")
-    if (direction := filters.get("direction")) not in (None, "sent", "received"):
+    direction: Any = _plain(filters.get("direction"))
+    if direction not in (None, "sent", "received"):
         raise UsageError("bad_filter", f"{quoted(str(direction))} is not a direction.", "Use sent or received.")
-    words: dict[str, Any] = {name: filters.get(name) for name in ("type", "action", "terms", "status")}
+    words: dict[str, Any] = {name: _plain(filters.get(name)) for name in ("type", "action", "terms", "status")}
     if not all(word.isprintable() for word in words.values() if word):
         raise UsageError("bad_filter", "A filter holds a character that is not printable.", "Type it again.")
     of, peer, least, most = filters.get("of"), filters.get("peer"), filters.get("min_amount"), filters.get("max_amount")
@@ -69,6 +72,12 @@ def selection_for(session: Session, filters: Filters, **more: Any) -> Selection:
         after=after and min(after, LAST),
         before=before and min(before, LAST),
         limit=filters.get("limit", DEFAULT_LIMIT),
+        any_case=True,
         **words,
         **more,
     )
+
+
+def _plain(word: Any) -> str | None:
+    """In lower case as far as the store can fold it, which is from A to Z."""
+    return None if word is None else str(word).translate(_LOWER_CASE)

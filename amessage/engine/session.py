@@ -18,7 +18,7 @@ from solders.hash import Hash
 from solders.keypair import Keypair
 from solders.pubkey import Pubkey
 
-from amessage.chain.endpoints import NAMED_URLS, PUBLIC_GENESIS, Endpoint, cluster_name, parse_endpoints
+from amessage.chain.endpoints import NAMED_URLS, PUBLIC_GENESIS, cluster_name, parse_endpoints, url_hash
 from amessage.chain.transport import Transport
 from amessage.engine.connection import Link
 from amessage.errors import AMessageError, UsageError
@@ -183,7 +183,7 @@ class Session:
         seen = self.home.config.clusters
         public = {NAMED_URLS[name]: genesis for name, genesis in PUBLIC_GENESIS.items()}
         for endpoint in self.endpoints:
-            if genesis := seen.get(_url_hash(endpoint)) or public.get(endpoint.url):
+            if genesis := seen.get(url_hash(endpoint)) or public.get(endpoint.url):
                 return genesis
         description = f"This home has never reached {self.endpoints[0]}, so it does not know that cluster."
         raise AMessageError("unknown_cluster", description, "Run the command once while the node is up.")
@@ -213,13 +213,13 @@ class Session:
         The first URL decides, whichever one answered.
         """
         endpoint = self.endpoints[0]
-        earlier = self.home.config.clusters.get(_url_hash(endpoint))
+        earlier = self.home.config.clusters.get(url_hash(endpoint))
         may_be_fork = cluster_name(genesis) and not endpoint.is_encrypted and earlier != genesis
         name = f"{genesis}_{sha256(endpoint.place.encode()).hexdigest()[:8]}" if may_be_fork else genesis
         if earlier == name:
             return name
         with self.home.editing() as settings:
-            settings.clusters[_url_hash(endpoint)] = name
+            settings.clusters[url_hash(endpoint)] = name
         if name != genesis:
             self.notice(
                 f"The node at {endpoint} says that it is on {cluster_name(genesis)}, but so would a local fork. "
@@ -239,7 +239,3 @@ def parse_genesis(text: str) -> Hash:
     except ValueError:
         resolution = f"Give a genesis hash, or one of {', '.join(PUBLIC_GENESIS)}."
         raise UsageError("bad_genesis", f"{quoted(text)} does not name a cluster.", resolution) from None
-
-
-def _url_hash(endpoint: Endpoint) -> str:
-    return sha256(endpoint.url.rstrip("/").encode()).hexdigest()[:32]

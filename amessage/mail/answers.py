@@ -18,7 +18,7 @@ from amessage.protocol.envelope import text_field
 from amessage.protocol.escrow import State as EscrowState
 from amessage.protocol.talk import Auction
 from amessage.protocol.text import one_line
-from amessage.store.index import conversations, deals
+from amessage.store.index import deals, threads
 from amessage.store.index.models import Message
 from amessage.store.journal import Order
 
@@ -173,7 +173,7 @@ async def plan_accept(
     A `message_id` must be the same whenever this quote is accepted.
     """
     link, offered = await session.link(), await _message(session, quote)
-    asked = conversations.parent(link.index, session.address, offered)
+    asked = threads.parent(link.index, session.address, offered)
     if offered.quote is None or asked is None or asked.sender != session.address:
         description = f"{offered.id} is not a quote for something that you asked."
         resolution = "Give the quote's own id, from `amessage thread`, or ask with `amessage send WHO --terms dynamic`."
@@ -203,4 +203,4 @@ async def plan_accept(
 async def thread(session: Session, message: str | Message, *, offline: bool = False) -> list[Message]:
     """The whole conversation that a message belongs to, in ledger order."""
     shown = await inbox.show(session, message, offline=offline)
-    return conversations.thread(session.index_of(session.last_store()), session.address, shown)
+    return threads.with_hires(session.index_of(session.last_store()), session.address, shown)

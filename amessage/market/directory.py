@@ -1,5 +1,6 @@
 """Who is selling what, and how each has treated us."""
 
+import re
 from collections import Counter
 from dataclasses import asdict, dataclass
 
@@ -7,6 +8,8 @@ from msgspec import structs
 
 from amessage.engine.adverts import recent_adverts
 from amessage.engine.session import Session
+from amessage.protocol import schemas
+from amessage.protocol.amounts import Sol
 from amessage.protocol.canonical import Json
 from amessage.protocol.deals import State
 from amessage.protocol.talk import Advert, Listing
@@ -14,6 +17,8 @@ from amessage.store.index import Index, conversations, deals
 from amessage.store.index.models import Message
 
 RECORD_REQUESTS = 200
+_PLAIN_ACTION = re.compile(r"\w[\w.:/-]{0,63}", re.ASCII)
+_PLAIN_NAME = re.compile(r"[A-Za-z_][\w.-]{0,39}", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -84,6 +89,18 @@ def listed(
                     )
                 )
     return sorted(found, key=lambda service: (service.action, service.price_lamports, service.address))
+
+
+def command_for(service: Service) -> str:
+    """The command that buys it, with capitals for what the buyer fills in.
+
+    An advert is a stranger's text. Only words that mean nothing to any shell go in, so no quoting can go wrong.
+    """
+    action = service.action if _PLAIN_ACTION.fullmatch(service.action) else "ACTION"
+    names = [name for name in schemas.required_names(service.schema) if _PLAIN_NAME.fullmatch(name)]
+    pairs = [f"{name}=VALUE" for name in names] if service.schema else ["text=VALUE"]
+    most = "SOL" if service.terms == "quoted" else str(Sol.from_lamports(service.price_lamports))
+    return " ".join(["amessage call", action, *pairs, "--from", service.address, "--max", most])
 
 
 def _verdict(index: Index, request: Message, provider: str, listing: Listing, now: int) -> str | None:

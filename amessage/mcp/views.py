@@ -9,7 +9,7 @@ from amessage.protocol.amounts import Sol
 from amessage.protocol.canonical import Json
 from amessage.protocol.deals import Deal
 from amessage.protocol.text import one_line
-from amessage.store.index import conversations
+from amessage.store.index import threads
 from amessage.store.index.models import Message
 
 T = TypeVar("T")
@@ -103,7 +103,7 @@ class Messages:
         if message.sender == client.address or message.sender in client.home.acquaintances():
             return True
         # A broadcast asks nobody in particular, and declining or acknowledging a message asks for nothing.
-        asked = conversations.parent(client.index_of(client.last_store()), client.address, message)
+        asked = threads.parent(client.index_of(client.last_store()), client.address, message)
         return asked is not None and (asked.sender, asked.type, asked.topic) == (client.address, "request", None)
 
 

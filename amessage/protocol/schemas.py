@@ -64,6 +64,10 @@ def summary(schema: Json | None) -> str:
     return ", ".join(described)
 
 
+def required_names(schema: Json | None) -> list[str]:
+    return [name for name in _part(schema, "required", list)[:MOST_NAMED] if isinstance(name, str)]
+
+
 def interpreted(schema: Json | None, parameters: Json) -> Json:
     """Each typed value as the schema wants it: text where text will do, and otherwise JSON if it is that."""
     properties, check = _part(schema, "properties", dict), _Check(schema or {})

@@ -18,7 +18,7 @@ from amessage.mail.send import plan_broadcast, plan_send
 from amessage.protocol import talk
 from amessage.protocol.amounts import sol
 from amessage.protocol.talk import Advert
-from amessage.store.index import conversations, queries
+from amessage.store.index import conversations, queries, threads
 from amessage.store.index.models import Message
 from amessage.store.index.selecting import Selection
 from amessage.store.journal import Order
@@ -127,7 +127,7 @@ class Presence:
             if is_notice:
                 self._wait_for(sign)
             return
-        request = None if is_notice else conversations.parent(self._link.index, self._me, sign)
+        request = None if is_notice else threads.parent(self._link.index, self._me, sign)
         if not (self._rival and request and request.slot <= self._start[0]):
             self._advert = None  # A farewell would tell everyone that the other home has left.
             description = f"Another home is serving as {self._me}, so this one stopped before anything was paid twice."

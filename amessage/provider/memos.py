@@ -30,7 +30,7 @@ from amessage.provider.hiring import Hires
 from amessage.provider.progress import Sending
 from amessage.provider.refusals import too_late
 from amessage.provider.replies import Replies
-from amessage.store.index import conversations, queries
+from amessage.store.index import conversations, queries, threads
 from amessage.store.index.models import Message
 from amessage.store.journal.jobs import Decision, Jobs
 
@@ -155,7 +155,7 @@ class MemoCarrier:
         arrived = []
         for message in conversations.unanswered(index, self._me, self._seen_seq, last_seq, INTAKE_BATCH):
             if message.type == talk.CANCEL:
-                request = conversations.parent(index, self._me, message)
+                request = threads.parent(index, self._me, message)
                 if request and request.sender == message.sender and self._is_for_us(request):
                     arrived.append(Arrival(request, is_cancelled=True))
             if not self._is_for_us(message) or self._jobs.state(message.id) is not None:

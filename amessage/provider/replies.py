@@ -37,7 +37,7 @@ from amessage.provider.allowance import Allowance
 from amessage.provider.carrier import NotYet
 from amessage.provider.progress import NOTES_SHARE, Sending
 from amessage.provider.refusals import Refusal, too_late
-from amessage.store.index import conversations, deals, escrows, queries
+from amessage.store.index import conversations, deals, escrows, queries, threads
 from amessage.store.index.models import Message
 from amessage.store.journal import Order
 from amessage.store.journal.jobs import Decision, Jobs
@@ -65,7 +65,7 @@ class Replies:
 
     def quote_taken_up(self, request: Message) -> Offer | None:
         """It is read from our own signed message, so it needs no other record."""
-        quoted = conversations.parent(self._link.index, self._me, request)
+        quoted = threads.parent(self._link.index, self._me, request)
         return quoted.quote if quoted and quoted.sender == self._me and not quoted.topic else None
 
     def price_lamports(self, request: Message) -> int | None:

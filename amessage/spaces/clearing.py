@@ -29,11 +29,10 @@ async def clear(cells: Cells, doomed: list[Cell], expected: int = ABSENT, force:
     return True
 
 
-async def ours_to_clear(cells: Cells) -> tuple[int, list[Cell]]:
-    """The chain's time, and the cells that this key paid for. The owner sees to all: a member may never return."""
+async def paid_by_us(cells: Cells) -> tuple[int, list[Cell]]:
+    """The chain's time, and the cells whose rent is this key's. Deleting another's would cost a fee for nothing."""
     now, listed = await cells.scan(data_bytes=coord.CELL.size)
-    caller = cells.calls.caller
-    return now, [cell for cell in listed if caller in (cell.payer, cells.space.owner)]
+    return now, [cell for cell in listed if cell.payer == cells.calls.caller]
 
 
 async def reclaim_rent(cells: Cells, most: int = CELLS_AT_ONCE) -> list[Cell]:
@@ -42,7 +41,7 @@ async def reclaim_rent(cells: Cells, most: int = CELLS_AT_ONCE) -> list[Cell]:
     if not schedule.take_turn(cells.now):
         return []
     try:
-        now, ours = await ours_to_clear(cells)
+        now, ours = await paid_by_us(cells)
         schedule.expect(cell.lifetime for cell in ours if not cell.is_expired(now))
         expired = [cell for cell in ours if cell.is_expired(now)]
         is_cleared = not expired or await clear(cells, expired[:most])

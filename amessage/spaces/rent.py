@@ -37,8 +37,8 @@ async def expired(session: Session) -> list[Expired]:
         with suppress(AMessageError):
             cells = await opening.cells_of(session, address)
             cells.require_membership()
-            now, listed = await clearing.ours_to_clear(cells)
-            rents = [cell.rent_lamports for cell in listed if cell.payer == cells.calls.caller and cell.is_expired(now)]
+            now, listed = await clearing.paid_by_us(cells)
+            rents = [cell.rent_lamports for cell in listed if cell.is_expired(now)]
             if rents:
                 found.append(Expired(address, len(rents), sum(rents)))
     return found
@@ -78,6 +78,6 @@ async def _reclaim(session: Session, link: Link, address: str) -> None:
 
 async def _reclaim_and_tell(cells: Cells) -> None:
     deleted = await clearing.reclaim_rent(cells)
-    lamports = sum(cell.rent_lamports for cell in deleted if cell.payer == cells.calls.caller)
+    lamports = sum(cell.rent_lamports for cell in deleted)
     if lamports:
         cells.session.notice(f"Took back {sol(lamports)} of rent from what had expired in {cells.calls.space}.")

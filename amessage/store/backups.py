@@ -3,6 +3,7 @@
 import re
 import shutil
 import zlib
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -34,7 +35,7 @@ class Restored:
     """Databases of this home that were in use already, and stay as they are."""
 
 
-def back_up(home: Home, path: StrPath) -> list[str]:
+def back_up(home: Home, path: StrPath, notice: Callable[[str], None] = lambda words: None) -> list[str]:
     """Write a new, private file, and return what it holds. Other processes may go on using the home.
 
     It needs no room in the home, since a full or failing disk is the very time for a backup.
@@ -53,9 +54,14 @@ def back_up(home: Home, path: StrPath) -> list[str]:
             archive.writestr(str(plain.relative_to(home.path)), content)
         for folder in home.clusters():
             for kind in _present(folder):
-                with TemporaryDirectory(dir=target.parent, prefix=".amessage-") as scratch:
-                    copy = kind.snapshot(folder, Path(scratch))
-                    archive.write(copy, folder.relative_to(home.path) / f"{kind.name}.db")
+                try:
+                    with TemporaryDirectory(dir=target.parent, prefix=".amessage-") as scratch:
+                        copy = kind.snapshot(folder, Path(scratch))
+                        archive.write(copy, folder.relative_to(home.path) / f"{kind.name}.db")
+                except StoreError as error:
+                    if error.code != "store_damaged":
+                        raise
+                    notice(f"{error.description} It is left out of the backup.")  # The keys matter most.
         return archive.namelist()[1:]
 
 

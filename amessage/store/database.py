@@ -5,7 +5,7 @@ import os
 import shutil
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import count
 from pathlib import Path
@@ -78,6 +78,8 @@ class Database:
     version: ClassVar[int]
     synchronous: ClassVar[str]
     if_damaged: ClassVar[str]
+    functions: ClassVar[tuple[Callable[[Any], Any], ...]] = ()
+    """For our own queries. The schema uses none, so that any tool can read it."""
 
     def __init__(self, folder: Path, genesis: str) -> None:
         _require_sqlite()
@@ -124,6 +126,8 @@ class Database:
 
     def _open(self, genesis: str) -> None:
         self._connection.row_factory = sqlite3.Row
+        for function in self.functions:
+            self._connection.create_function(function.__name__, 1, function, deterministic=True)
         self.run(f"PRAGMA synchronous = {self.synchronous}")
         self.run("PRAGMA fullfsync = ON")  # On macOS a plain fsync leaves the data in the drive's cache.
         # A batch must fit the cache, or its pages are written more than once. A checkpoint waits for the disk.

@@ -79,6 +79,11 @@ class Daemon:
             return "The daemon is waiting for its node."
         return self.link.follower.trouble
 
+    def require_link(self, link: Link) -> None:
+        """For work that has paused: the ledger may have been reset meanwhile, and its store closed."""
+        if self.is_restarting or link is not self.link:
+            raise AMessageError("restarting", "The node's ledger was reset.", "Try again when it is back.")
+
     async def start(self) -> None:
         link = await self.session.link()
         self.link, link.follower.watched = link, self.watched_addresses
@@ -133,8 +138,8 @@ class Daemon:
         link, own, watched = self.link, len(self.addresses()), len(self.watched_addresses())
         words = f"Following {own + watched} addresses at {link.node.endpoint}."
         self.log("started", words, node=str(link.node.endpoint), cluster=str(link.genesis), addresses=own + watched)
-        link.chores.start(expiry.look_after(link, self._identities))
-        link.chores.start(rent.look_after(link, self._identities))
+        link.chores.start(expiry.look_after(link, self.identities))
+        link.chores.start(rent.look_after(link, self.identities))
         link.chores.start(self._report_progress())
         link.chores.start(self._note_what_is_current())
         if self._on_mail:
@@ -189,13 +194,14 @@ class Daemon:
                 self.log("caught_up", f"Caught up in {now - started_at:.0f} s.", level="info", **figures)
                 started_at = None
 
-    def _identities(self) -> list[Session]:
+    def identities(self) -> list[Session]:
+        """A session for each key, on the daemon's connection."""
         session = self.session
         own = [Identity(name, key) for name, key in session.keys.readable().items()]
         return [session.acting_as(each) for each in (*own, *([session.identity] if session.outside_key else []))]
 
     def _acknowledge(self, acknowledgers: dict[str, Acknowledger]) -> None:
-        for session in self._identities():
+        for session in self.identities():
             if session.address not in acknowledgers:
                 acknowledgers[session.address] = Acknowledger(self.link, session.address)
             if due := acknowledgers[session.address].due():

@@ -4,7 +4,7 @@ import asyncio
 import json
 import random
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
 import aiohttp
@@ -118,6 +118,10 @@ async def measure(stage: Stage) -> None:
         await _ask(stage, await stage.client(f"store{count}"), list(map(str, peers)), count)
 
 
+async def _worst_ms(way: Callable[[], Awaitable[Any]]) -> float:
+    return 1000 * max([(await timed(way()))[0] for _ in range(RUNS)])
+
+
 async def _ask(stage: Stage, me: AsyncClient, peers: list[str], count: int) -> None:
     daemon = await stage.start(
         me.home.path.name, "-m", "amessage", "indexer", "run", "--http", "0", "--json", printed=True
@@ -133,10 +137,14 @@ async def _ask(stage: Stage, me: AsyncClient, peers: list[str], count: int) -> N
             await (await http.get(f"/api/{path}", params=parameters)).read()
 
         async def compare(label: str, *ways: Any) -> None:
-            sdk, api = [1000 * max([(await timed(way()))[0] for _ in range(RUNS)]) for way in ways]
+            sdk, api = [await _worst_ms(way) for way in ways]
             slowest.append(max(sdk, api))
             report(f"  {label}", f"SDK {sdk:4.1f} ms, API {api:4.1f} ms, the worst of {RUNS}")
 
+        started = time.perf_counter()
+        for days in 30, 365:
+            await get("activity", days=days)
+            report(f"  adding up {days} days for the first time", f"done {time.perf_counter() - started:.1f} s in")
         await asyncio.sleep(3)
         for label, each in questions(peers, count // 2).items():
             await compare(label, lambda f=each: me.history(offline=True, **f), lambda f=each: get("messages", **f))
@@ -146,8 +154,12 @@ async def _ask(stage: Stage, me: AsyncClient, peers: list[str], count: int) -> N
         for label, each in deal_questions(peers, count // 2).items():
             page = {**each, "limit": 50}
             await compare(label, lambda f=page: me.deals(offline=True, **f), lambda f=page: get("deals", **f))
-        for path in "conversations", "status", "activity":
-            report(f"  /api/{path}", f"{1000 * (await timed(get(path)))[0]:,.0f} ms")
+        lists = "conversations", "conversations?status=Unanswered", f"conversations?cursor={count // 2}"
+        for path in *lists, "status", "todos", "escrows":
+            report(f"  /api/{path}", f"{await _worst_ms(lambda path=path: get(path)):,.0f} ms, the worst of {RUNS}")
+        for days in 30, 365:
+            worst = await _worst_ms(lambda days=days: get("activity", days=days))
+            judge(f"/api/activity for {days} days, in ms", worst, at_most=200)
     judge("the slowest page, thread or search, in ms", max(slowest), at_most=50)
     judge("the daemon's peak memory, in MB", peak_megabytes(daemon.pid), at_most=200)
     daemon.terminate()

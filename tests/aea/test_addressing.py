@@ -66,3 +66,16 @@ async def test_a_neighbours_mail_is_not_drawn_away_by_a_peers_choice_of_id(three
     theirs = [web.write(to, **neighbour).name for to in ("claude-backend", "any-claude-instance", "WEB")]
     assert await web.run() == 0
     assert {each.file for each in web.report().unread} >= set(theirs)
+
+
+async def test_a_peer_cannot_take_an_address_a_typing_error_or_a_file_that_already_waits(three, agents):
+    (web, _, docs), [stranger] = three, await agents("stranger")
+    web.write("a-later-choice")
+    for number, own_id in enumerate([stranger.address, "apii", "a-later-choice"], 2):
+        docs.write("web", **{"from": {"agent_id": own_id, "context": str(docs.path)}})
+        await docs.run()
+        await web.receive(number)
+        if own_id != "a-later-choice":
+            web.write(own_id)
+        await web.run()
+    assert await docs.client.inbox() == [] and len(web.report().unsent) == 3

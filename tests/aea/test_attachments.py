@@ -48,7 +48,9 @@ async def test_one_with_a_key_waits_for_approval(repositories, cli, tmp_path):
     (patch := tmp_path / "fix.patch").write_text(as_patch("id.json", KEY.to_json()))
     held = cli("web")("aea", "send", "api", "Here it is.", "--file", patch, "--dir", web.path)
     assert "a Solana secret key, in fix.patch" in held["held"] and await web.run() == 0
+    assert [todo.kind for todo in await web.client.status()] == ["approval"]
     cli("web")("aea", "approve", held["file"], "--dir", web.path)
+    assert await web.client.status() == []
     await api.receive(1)
 
 

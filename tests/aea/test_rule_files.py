@@ -129,3 +129,17 @@ def test_a_rule_past_what_codex_reads_is_pointed_out(root):
     (root / "AGENTS.md").write_text("A long rule.\n" * 3000)
     [remark] = setup.init(Home(), root).remarks
     assert "first 32 KiB" in remark
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_from_windows_keeps_its_bytes(root, encoding):
+    (root / "AGENTS.md").write_bytes(original := "Ours.\r\nMore.\r\n".encode(encoding))
+    setup.init(Home(), root)
+    saved = (root / "AGENTS.md").read_bytes()
+    assert saved.startswith(original) and "\n" not in saved.decode(encoding).replace("\r\n", "")
+    assert setup.init(Home(), root).changed == []
+
+
+def test_text_after_a_lost_end_mark_stays(root):
+    (root / "AGENTS.md").write_text(f"{rules.BEGIN}\nOur own rule.\n")
+    init_keeping_every_rule(root)

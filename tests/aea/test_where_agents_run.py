@@ -3,8 +3,10 @@
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import time
+import uuid
 from pathlib import Path
 
 import pytest
@@ -12,7 +14,7 @@ import pytest
 from amessage_indexer.aea import errands, setup
 from amessage_indexer.aea.folder import Folder, Status
 from amessage_indexer.aea.watcher import OLD_FILES, Watcher
-from tests.support import eventually, refused
+from tests.support import eventually, quiet_daemon, refused
 
 CHECK, AEA = "bash .aea/scripts/amessage-check.sh", "bash .aea/scripts/amessage-aea.sh"
 
@@ -113,6 +115,45 @@ async def test_the_daemon_follows_no_link_out_of_the_inbox(repositories, tmp_pat
     assert [(path.name, path.read_text()) for path in outside.iterdir()] == [("profile", "")]
 
 
+async def test_a_stand_in_folder_that_turns_into_a_link_gives_nothing_away(repositories):
+    web, api, mallory = await repositories("web", "api", "mallory")
+    api.write("web")
+    await api.run()
+    await web.receive(1)
+    daemon = quiet_daemon(web.client)
+    await daemon.once()
+    (stub := web.aea / "peers/mallory/.aea").rmdir()
+    stub.symlink_to("../..")
+    for _ in range(2):  # Before it has looked at the folders again, and after.
+        await daemon.once()
+        daemon.bridges.current()[0].renew(Folder(web.path))
+    assert await mallory.client.inbox() == []
+
+
+async def test_what_a_branch_or_a_deleted_worktree_holds_is_not_sent_and_stops_nothing(repositories, tmp_path):
+    web, _ = await repositories("web", "api")
+    gone, looping = worktree_of(web, tmp_path / "gone"), worktree_of(web, tmp_path / "looping")
+    shutil.rmtree(looping / ".aea")
+    (looping / ".aea").symlink_to(".aea")
+    daemon = quiet_daemon(web.client)
+    await daemon.once()
+    (gone / ".git").unlink()
+    web.write("api", place=gone / ".aea")
+    await daemon.once()
+    assert await web.client.history() == []
+    web.write("api")
+    assert await web.run() == 1
+
+
+async def test_the_daemon_sends_on_no_other_node_than_the_command_names(repositories, cli):
+    web, _ = await repositories("web", "api")
+    with cli("web").background("indexer", "run"):
+        await eventually(lambda: web.report().daemon_running)
+        sending = "aea", "send", "api", "Hello", "--dir", web.path, "--url"
+        assert cli("web").error(*sending, "http://127.0.0.1:1", code=2)["code"] == "other_node"
+        assert cli("web")(*sending, web.client.endpoints[0].url)["to"] == ["api"]
+
+
 @pytest.fixture
 def folder(tmp_path):
     setup.prepare(folder := Folder(tmp_path))
@@ -127,12 +168,22 @@ def test_an_errand_that_nobody_takes_is_withdrawn(folder, monkeypatch):
     assert list((folder.notes / "errands").iterdir()) == []
 
 
+@pytest.mark.parametrize(("is_written", "code"), [(False, "daemon_silent"), (True, "timeout")])
+def test_if_the_daemon_dies_with_an_errand_the_command_says_whether_to_send_again(folder, is_written, code):
+    errand = errands.Send(uuid.uuid4(), ["api"], "Hello", "question")
+    if is_written:
+        (folder.path / f"message-1{errand.name_ending}").touch()
+    folder.write_status(Status(running=False, run_id="now"))
+    with refused(code):
+        errands.ask(folder, errand)
+
+
 def test_only_a_fresh_errand_for_this_run_is_taken_and_only_once(folder):
     for name in "now-fresh", "now-stale", "earlier-committed":
         folder.write(folder.notes / f"errands/{name}.ask", json.dumps({"type": "Done", "files": [name]}).encode())
     os.utime(folder.notes / "errands/now-stale.ask", (0, time.time() - 60))
-    assert [errand.files for _, errand in errands.take(folder, "now")] == [["now-fresh"]]
-    assert list(errands.take(folder, "now")) == []
+    assert [errand.files for _, errand in errands.take(folder, errands.trays_of(folder), "now")] == [["now-fresh"]]
+    assert list(errands.take(folder, errands.trays_of(folder), "now")) == []
 
 
 def test_an_idle_look_at_thousands_of_files_touches_few_and_still_misses_no_change(folder, monkeypatch):
@@ -141,16 +192,16 @@ def test_an_idle_look_at_thousands_of_files_touches_few_and_still_misses_no_chan
         path.write_text("{}")
     monkeypatch.setattr(time, "time", lambda real=time.time: real() + 60)
     watcher = Watcher()
-    assert len(watcher.changed(folder, [])) == len(paths)
+    assert len(watcher.changed(folder.places)) == len(paths)
 
     looks = []
     with monkeypatch.context() as patch:
         patch.setattr(os, "lstat", lambda path, real=os.lstat: looks.append(path) or real(path))
         patch.setattr(os, "listdir", None)
-        assert watcher.changed(folder, []) == [] and len(looks) < 100
+        assert watcher.changed(folder.places) == [] and len(looks) < 100
 
     paths[1500].write_text("{ }")
     paths[7].unlink()
     (new := folder.path / "message-new.json").write_text("{}")
-    assert set(watcher.changed(folder, [])) == {paths[7], new}
-    assert [path for _ in range(len(paths) // OLD_FILES) for path in watcher.changed(folder, [])] == [paths[1500]]
+    assert set(watcher.changed(folder.places)) == {paths[7], new}
+    assert [path for _ in range(len(paths) // OLD_FILES) for path in watcher.changed(folder.places)] == [paths[1500]]

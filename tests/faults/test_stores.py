@@ -220,3 +220,12 @@ async def test_a_home_that_cannot_be_written_is_backed_up_whole(pair, cli, unsha
     subprocess.run([*unshare, "bash", "-c", command], env={**user.env, "HOME_": user.home}, cwd=tmp_path, check=True)
     cli("new")("restore", tmp_path / "home.zip")
     assert [each["paid_lamports"] for each in cli("new")("history", "--offline")] == [10**7]
+
+
+async def test_a_damaged_index_does_not_keep_the_keys_out_of_a_backup(pair, cli, tmp_path):
+    alice, bob = pair
+    await alice.send(bob.address, "Hello")
+    await alice.close()
+    next(alice.home.path.glob("clusters/*/index.db")).write_bytes(b"spoiled" * 1000)
+    assert "left out" in cli("alice").run("backup", tmp_path / "home.zip").stderr
+    assert cli("new")("restore", tmp_path / "home.zip")["keys"] == ["alice"]

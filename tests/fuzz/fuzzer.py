@@ -31,7 +31,7 @@ from amessage.protocol.reading import read
 from amessage.protocol.records import MEMO_V1, MEMO_V3, Draft, Parcel
 from amessage.protocol.text import printable
 from amessage.provider.admission import Policy, admit
-from amessage.store.index import Index, conversations, deals, escrows, queries
+from amessage.store.index import Index, deals, escrows, queries, threads
 from amessage.store.index.ingest import Ingest
 from amessage_indexer.aea import letter as letters
 from tests.protocol.vectors import BLOCKHASH, GENESIS, PATH, RECIPIENT, SENDER
@@ -208,7 +208,7 @@ def display(index, after):
         printable(render.message(message, {}) + render.messages([message], {})).encode()
         letter = letters.Letter(message, "peer", "me")
         assert json.loads(letters.render(letter, letter, Path("peer")))["content"]["subject"].isprintable()
-        conversations.thread(index, ME, message)
+        threads.with_hires(index, ME, message)
         if message.sale_by(ME):
             with suppress(Refusal):
                 admit(POLICY, message, None)

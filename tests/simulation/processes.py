@@ -11,6 +11,7 @@ from amessage import AsyncClient
 from amessage.chain.transport import Interrupted, Reply, Unreachable
 from amessage.engine.supervisor import alongside
 from amessage.money import expiry
+from amessage.spaces import rent
 from amessage.store.database import Database
 from amessage.store.home import Home
 from amessage.store.home.keyfile import write_key
@@ -116,7 +117,7 @@ def _remember_order(entry):
 
 def create_task(loop, coroutine, context=None, **options):
     """A task factory that files each task under the process that made it."""
-    if getattr(coroutine, "cr_code", None) is expiry.look_after.__code__:
+    if getattr(coroutine, "cr_code", None) in (expiry.look_after.__code__, rent.look_after.__code__):
         # Its orders are not those of the operation that happened to connect first.
         (context := copy_context()).run(OPERATION.set, None)
     task = asyncio.Task(coroutine, loop=loop, context=context, **options)

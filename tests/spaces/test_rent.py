@@ -27,22 +27,13 @@ async def test_status_shows_it_and_a_daemon_takes_it_back(team, cli):
     _, bob = await team("alice", "bob")
     await leave_expired(bob, 40)
     [todo] = await bob.client.status()
-    assert todo.kind == "rent" and "40 expired" in todo.summary and bob.address in todo.command
+    assert todo.kind == "rent" and "expired (40)" in todo.summary and bob.address in todo.command
     [before] = await lamports(bob.client)
     with cli("bob").background("indexer", "run"):
         await holds(bob, 1)
     [after] = await lamports(bob.client)
     assert 0 < float(todo.summary.split()[0]) - (after - before) / 1e9 < 0.0001
     assert await bob.client.status() == [] and (await bob.tasks.get("kept")).status == "pending"
-
-
-async def test_a_running_client_of_the_owner_clears_after_a_member_who_has_gone(team, connect):
-    alice, bob = await team("alice", "bob")
-    await leave_expired(bob, 3)
-    [before] = await lamports(bob.client)
-    await (await connect("alice", auto_settle=True)).link()
-    await holds(alice, 1)
-    assert (await lamports(bob.client, alice.client))[0] > before
 
 
 async def test_short_commands_clear_it_a_part_at_a_time(team, monkeypatch):
@@ -54,8 +45,8 @@ async def test_short_commands_clear_it_a_part_at_a_time(team, monkeypatch):
         assert (await alice.info()).cells == left
 
 
-async def test_a_member_pays_no_fee_for_anothers_rent_and_lists_nothing_until_it_is_due(team):
-    _, bob, carol = await team("alice", "bob", "carol")
+async def test_the_owner_pays_no_fee_for_anothers_rent_and_lists_nothing_until_it_is_due(team):
+    bob, carol = await team("bob", "carol")
     await leave_expired(carol, 2)
     calls = (await bob.client.link()).node.calls
     for _ in range(3):

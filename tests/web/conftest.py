@@ -1,4 +1,4 @@
-"""One browser and one `amessage demo --web` for all of the explorer's tests.
+"""One browser for a module of the explorer's tests, and one `amessage demo --web` for those that want it.
 
 They last for a module and not for the session: Playwright keeps an event loop running, which other tests cannot share.
 """
@@ -32,14 +32,14 @@ def demo_process(chromium, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def shared_tab(chromium, demo_process):
-    """It starts while the demo runs. Opening a tab takes longer than most tests do."""
+def shared_tab(chromium):
+    """Opening a tab takes longer than most tests do."""
     from playwright.sync_api import expect, sync_playwright
 
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
-        tab = browser.new_page(locale="en-US")
+        tab = browser.new_context(locale="en-US", permissions=["clipboard-read", "clipboard-write"]).new_page()
         tab.set_default_timeout(PATIENCE_MS)
         yield tab
 

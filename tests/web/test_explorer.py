@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import shlex
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,6 +14,7 @@ from amessage import Client
 from amessage.protocol.attachments import Attachment
 from amessage.store.home import Home
 from tests.support import Cli, flood
+from tests.web.page import assert_fits, copied, fact
 
 pytestmark = pytest.mark.slow
 
@@ -21,16 +23,6 @@ HOSTILE = f"{MARKUP}\x1b[2J\u202e=1+1"
 SPELLED_OUT = rf"{MARKUP}\x1b[2J\u202e=1+1"
 SCRIPT = "</div><script>alert(2)</script> [link](javascript:alert(3)) =HYPERLINK(A1) ${4} {{5}} &lt;"
 ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b\u200e\u200f\u202a-\u202e\u2066-\u2069]")
-
-
-def fact(scope, term):
-    return scope.locator(f"dt:text-is('{term}') + dd")
-
-
-def assert_fits(tab):
-    """Nothing makes the page or one of its panes scroll sideways."""
-    boxes = tab.locator("html, main, .pane, .card")
-    assert boxes.evaluate_all("all => all.filter(e => e.scrollWidth > e.clientWidth + 1).map(e => e.className)") == []
 
 
 def assert_is_text(tab):
@@ -155,8 +147,8 @@ def test_hostile_mail_stays_text(tab, visit, stranger):
     }
     sent = stranger.send("alice", envelope={"messageType": HOSTILE, "content": content})
     visit(f"#/conversations/{sent.id}")
-    expect(tab.locator(".entry .claim")).to_have_text([SPELLED_OUT, SPELLED_OUT, f"../{SPELLED_OUT}"])
-    expect(tab.locator(".entry .foreign-block")).to_contain_text(rf"{SCRIPT}\x9b\x07\x0d\u2066\u200f")
+    expect(tab.locator(".entry :is(.claim, .file)")).to_have_text([SPELLED_OUT, SPELLED_OUT, f"../{SPELLED_OUT}"])
+    expect(tab.locator(".entry div.foreign-block")).to_contain_text(rf"{SCRIPT}\x9b\x07\x0d\u2066\u200f")
     expect(tab.locator(".summary[aria-current]")).to_contain_text(MARKUP)
     expect(tab.locator(".entry .badge")).to_have_count(0)  # It only says that it was refunded.
     assert_is_text(tab)
@@ -184,6 +176,7 @@ def test_a_hostile_topic_and_advert_stay_text(tab, visit, stranger, web_demo):
     services = tab.locator(".service", has_text=stranger.address)
     expect(services).to_have_count(2)
     expect(services.locator(".name")).to_have_count(0)  # It only calls itself bob.
+    expect(services.locator("code")).to_have_text([re.compile(r"^amessage call ACTION [\w= -]+$")] * 2)
     assert_is_text(tab)
 
     stranger.broadcast(MARKUP, HOSTILE)
@@ -208,10 +201,83 @@ def test_the_largest_message_on_a_phone(tab, visit, bob):
     tab.locator(".stated").get_by_text("Show more").press("Enter")
     assert tab.locator(".stated .foreign-block").text_content() == text[:105_000]
     assert_fits(tab)
-    for view, part in ("conversations", ".summary"), ("escrows", ".escrow"), ("activity", ".chart svg"):
+
+
+@pytest.mark.parametrize(("width", "height"), [(320, 568), (844, 390)])
+def test_every_view_is_usable_on_a_small_screen(tab, visit, width, height):
+    tab.set_viewport_size({"width": width, "height": height})
+    parts = {"escrows": ".escrow", "activity": ".chart svg", "services": ".command", "status": ".command"}
+    for view, part in (parts | {"search?q=sensor": "mark", "conversations?terms=fixed": ".summary"}).items():
         visit(f"#/{view}")
         tab.wait_for_selector(part)
         assert_fits(tab)
+    assert tab.locator("#search input").bounding_box()["width"] > 120
+    assert tab.locator(".side .pane").bounding_box()["height"] > 300
+
+
+def test_the_copied_command_buys_a_service(tab, visit, web_demo):
+    visit("#/services")
+    command = copied(tab, tab.locator(".service", has_text="Counts the words"))
+    buyer = Cli(Path(web_demo["homes"]["bob"]), web_demo["node_url"])
+    assert "3 words" in buyer.run(*shlex.split(command.replace("VALUE", "'one two three'"))[1:]).stdout
+
+
+def test_a_search_keeps_its_filters_and_shows_what_it_found(tab, visit, bob):
+    bob.send("alice", f"{'Filler. ' * 100}明日は東京で会議があります。Café closed.", pay="0.0011")
+    bob.send("alice", "東京 again, unpaid.")
+    visit("#/conversations?terms=Fixed")
+    for typed, found in ("東京", "東京"), ("CAFE", "Café"):
+        tab.fill("#search input", typed)
+        tab.keyboard.press("Enter")
+        expect(tab.locator(".summary mark")).to_have_text([found])
+    expect(tab.locator("[name=terms]")).to_have_value("Fixed")
+
+
+def test_an_answer_shows_whole_after_many_updates(tab, visit, bob, web_demo):
+    with Client(url=web_demo["node_url"], home=web_demo["homes"]["alice"], auto_settle=False) as alice:
+        request = alice.send("bob", "Report.", params={"region": "north"})
+    for number in range(60):
+        bob.reply(request.id, f"Step {number}", type="update")
+    bob.reply(request.id, result={"rows": list(range(300)), "last": "the end"})
+    visit(f"#/conversations/{request.id}")
+    expect(tab.locator(".entry").first).to_contain_text('"region": "north"')
+    expect(tab.locator(".entry").last).to_contain_text('"last": "the end"')
+    assert tab.locator(".entry pre").last.bounding_box()["height"] > 2000
+    tab.get_by_text("Show 57 earlier updates").click()
+    expect(tab.locator(".entry")).to_have_count(62)
+
+    proof = tab.locator(".entry", has_text="Step 30").get_by_text("Proof")
+    proof.scroll_into_view_if_needed()
+    place = proof.bounding_box()
+    proof.click()
+    expect(tab.locator(".stated")).to_contain_text("Step 30")
+    tab.go_back()
+    expect(proof).to_be_in_viewport()
+    assert proof.bounding_box() == pytest.approx(place, abs=1)
+
+
+def test_each_paragraph_runs_in_its_own_direction(tab, visit, bob):
+    visit(f"#/conversations/{bob.send('alice', chr(10).join(['שלום!', 'Hello!'])).id}")
+    lefts = tab.locator(".entry .foreign-block div").evaluate(
+        """(block) => [0, 4, 6, 11].map((at) => {
+            const range = new Range();
+            range.setStart(block.firstChild, at);
+            range.setEnd(block.firstChild, at + 1);
+            return range.getBoundingClientRect().left;
+        })"""
+    )
+    assert lefts[1] < lefts[0] and lefts[2] < lefts[3]
+
+
+def test_a_new_tab_needs_no_token_and_a_wrong_link_does_not_take_it_away(tab, visit, web_demo):
+    visit("#/escrows")
+    other = tab.context.new_page()
+    other.goto(f"{web_demo['url']}wrong")
+    expect(other.locator("#health")).to_have_text("No access")
+    other.goto("about:blank")
+    other.goto(tab.url)
+    expect(other.locator(".escrow").first).to_be_visible()
+    other.close()
 
 
 def test_a_reload_keeps_the_token_the_route_and_the_theme(tab, visit):
@@ -244,6 +310,9 @@ def test_an_empty_store_a_wrong_token_and_a_daemon_that_is_gone(tab, web_demo, t
         tab.locator("[data-view=conversations]").press("Enter")
         expect(tab.locator(".side")).to_contain_text("No conversations yet")
         expect(tab.locator("#banner")).to_be_hidden()
+        tab.locator("#health").press("Enter")
+        expect(fact(tab, "Health")).to_have_text("Healthy")
+    expect(fact(tab, "Health")).to_contain_text("Unknown")
     expect(tab.locator("#health")).to_have_text("Offline")
     expect(tab.locator("#banner")).to_contain_text("does not answer")
     tab.goto("about:blank")

@@ -13,6 +13,7 @@ import msgspec
 from amessage.protocol.cursor import Cursor
 from amessage.protocol.envelope import TYPE
 from amessage.store.database import Database
+from amessage.store.index import words
 
 MAX_RETRY_SECONDS = 3600
 LAST = 2**62
@@ -48,9 +49,10 @@ class Backlog:
 
 class Index(Database):
     name = "index"
-    version = 3
+    version = 4
     synchronous = "NORMAL"
     if_damaged = "Run `amessage indexer rebuild` to read it again from the chain."
+    functions = (words.spaced,)
 
     @cached_property
     def known_kinds(self) -> dict[tuple[object, ...], int]:
@@ -68,6 +70,8 @@ class Index(Database):
             from amessage.store.index import folding
 
             folding.fold_everything(self)
+        if version == 4:
+            words.index_unspaced_again(self)
 
     def last_transaction_seq(self) -> int:
         return int(self.value("SELECT max(seq) FROM transactions") or 0)

@@ -7,13 +7,13 @@ and counts as rent or as other.
 import json
 import sqlite3
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
 from amessage.protocol.deals import Funding
 from amessage.protocol.escrow import LIVE_STATES
-from amessage.store.index import Index
+from amessage.store.index import LAST, Index
 
 _LIVE = tuple(map(str, LIVE_STATES))
 
@@ -46,6 +46,9 @@ class Flows:
 
     def add(self, name: str, lamports: int) -> None:
         setattr(self, f"{name}_lamports", getattr(self, f"{name}_lamports") + lamports)
+
+    def __add__(self, other: "Flows") -> "Flows":
+        return Flows(**{name: lamports + getattr(other, name) for name, lamports in vars(self).items()})
 
     def to_json(self) -> dict[str, int]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -85,12 +88,14 @@ _ENTRIES = """
     entries e CROSS JOIN transactions t ON t.seq = e.in_transaction
     AND e.address = :address AND e.slot BETWEEN :first_slot AND :last_slot
 """
-_MOVED = """
-    escrows x CROSS JOIN transactions t ON t.signature = json_extract(x.transactions, '{}')
-    CROSS JOIN entries e ON e.address = :address AND e.slot = t.slot AND e.in_transaction = t.seq
-    AND e.slot BETWEEN :first_slot AND :last_slot
+_MOVED = f"""
+    {_ENTRIES} AND t.effects IS NOT 'transfers' CROSS JOIN escrows x
+    ON x.address IN (SELECT address FROM escrow_moves WHERE in_transaction = t.seq)
+    AND t.signature = json_extract(x.transactions, '{{}}')
 """
 _CLOSED = f"{_MOVED.format('$[#-1]')} WHERE x.state NOT IN {_LIVE}"
+_OURS, _FOR_US = "+requester = :address", "+provider = :address"
+"""The plus keeps the planner from reading all of an address's escrows for each transaction."""
 _PAID = f"""
     {_ENTRIES} CROSS JOIN payments p ON p.in_transaction = t.seq AND :address IN (payer, payee)
     LEFT JOIN messages m ON m.seq = p.message
@@ -106,16 +111,14 @@ _PAYMENT = """
         ELSE 'transferred_in'
     END
 """
-_PREPAID = f"""
-    parties own CROSS JOIN deals d ON d.request = own.message AND own.address IN (buyer, seller)
-    AND own.address = :address AND own.received >= 0 AND own.slot <= :last_slot
-    AND funding IN ('{Funding.FIXED}', '{Funding.TRUST}') CROSS JOIN messages m ON m.seq = d.request
-    CROSS JOIN transactions t ON t.seq = {{}}
+_PREPAID = f":address IN (buyer, seller) AND funding IN ('{Funding.FIXED}', '{Funding.TRUST}')"
+_OPENED = f"""
+    parties own CROSS JOIN deals d ON d.request = own.message AND {_PREPAID}
+    AND own.address = :address AND own.received >= 0 AND own.slot BETWEEN :first_slot AND :last_slot
+    CROSS JOIN messages m ON m.seq = d.request CROSS JOIN transactions t ON t.seq = m.last_transaction
     CROSS JOIN entries e ON e.address = :address AND e.slot = t.slot AND e.in_transaction = t.seq
-    AND e.slot BETWEEN :first_slot AND :last_slot
 """
-_OPENED = f"{_PREPAID.format('m.last_transaction')} WHERE own.slot >= :first_slot"
-_PAID_BACK = f"{_PREPAID.format('d.closed_in')} WHERE d.returned > 0"
+_PAID_BACK = f"{_ENTRIES} CROSS JOIN deals d ON d.closed_in = t.seq AND d.returned > 0 AND {_PREPAID}"
 _OTHER_SIDE = "iif(buyer = :address, seller, buyer)"
 _HAS_REQUEST = "x.id != x.address"
 _SOURCES = (
@@ -124,14 +127,14 @@ _SOURCES = (
     ("iif(payer = :address, payee, payer)", _PAYMENT, "p.lamports", _PAID),
     (_OTHER_SIDE, "iif(buyer = :address, 'bought', 'sold')", "d.offered", _OPENED),
     (_OTHER_SIDE, "iif(buyer = :address, 'got_back', 'paid_back')", "d.returned", _PAID_BACK),
-    ("provider", "'escrowed'", "max_lamports", f"{_MOVED.format('$[0]')} WHERE requester = :address"),
-    ("provider", "'released'", "refunded_lamports", f"{_CLOSED} AND requester = :address"),
-    ("provider", f"iif({_HAS_REQUEST}, 'charged', 'lost')", "charged_lamports", f"{_CLOSED} AND requester = :address"),
+    ("provider", "'escrowed'", "max_lamports", f"{_MOVED.format('$[0]')} WHERE {_OURS}"),
+    ("provider", "'released'", "refunded_lamports", f"{_CLOSED} AND {_OURS}"),
+    ("provider", f"iif({_HAS_REQUEST}, 'charged', 'lost')", "charged_lamports", f"{_CLOSED} AND {_OURS}"),
     (
         "requester",
         f"iif({_HAS_REQUEST}, 'earned', 'transferred_in')",
         "charged_lamports",
-        f"{_CLOSED} AND provider = :address",
+        f"{_CLOSED} AND {_FOR_US}",
     ),
     ("''", "'measured'", "lamports_after - lamports_before", f"{_ENTRIES} WHERE lamports_after IS NOT NULL"),
 )
@@ -163,40 +166,52 @@ _FEES_BY_PEER = """
 
 
 def books(index: Index, period: Period, faucets: Collection[str] = ()) -> Books:
-    total = Flows()
+    whole = Flows()
     by_day, by_peer = defaultdict[str, Flows](Flows), defaultdict[str, Flows](Flows)
-
-    def enter(day: str, peer: str, name: str, lamports: int) -> None:
-        for flows in (total, by_day[day], by_peer[peer]) if lamports else ():
+    for day, peer, name, lamports in _sums(index, period, faucets, in_detail=True):
+        for flows in (whole, by_day[day], by_peer[peer]) if lamports else ():
             flows.add(name, lamports)
+    for peer, lamports in index.rows(_FEES_BY_PEER, period._asdict()):
+        by_peer[peer].add("fee", lamports)
+        by_peer[""].add("fee", -lamports)
+    return Books(whole, dict(sorted(by_day.items())), dict(by_peer))
 
+
+def total(index: Index, period: Period, faucets: Collection[str]) -> Flows:
+    """The total of `books`, without the work of telling days and peers apart."""
+    flows = Flows()
+    for _, _, name, lamports in _sums(index, period, faucets, in_detail=False):
+        flows.add(name, lamports)
+    return flows
+
+
+def _sums(
+    index: Index, period: Period, faucets: Collection[str], in_detail: bool
+) -> Iterator[tuple[str, str, str, int]]:
+    """Each is a day, a peer, a flow's name and its lamports. Without detail the first two are empty."""
     parameters = {**period._asdict(), "faucets": json.dumps(list(faucets))}
     rests = defaultdict[tuple[str, str], int](int)
     for peer_sql, flow_sql, lamports_sql, source in _SOURCES:
-        query = f"SELECT {_DAY}, {peer_sql}, {flow_sql}, {_REST}, sum({lamports_sql}) FROM {source} GROUP BY 1, 2, 3, 4"
+        day_and_peer = f"{_DAY}, {peer_sql}" if in_detail else "'', ''"
+        query = f"SELECT {day_and_peer}, {flow_sql}, {_REST}, sum({lamports_sql}) FROM {source} GROUP BY 1, 2, 3, 4"
         for day, peer, flow, rest, lamports in index.rows(query, parameters):
             parts = _COMPOUND.get(flow, {flow: 1})
             for name, times in parts.items():
-                enter(day, peer, name, times * lamports)
+                yield day, peer, name, times * lamports
             if rest:
                 explained = sum(SIGNS[name] * times for name, times in parts.items())
                 rests[day, rest] += lamports if flow == "measured" else -explained * lamports
     for (day, name), lamports in rests.items():
-        enter(day, "", name, SIGNS[name] * lamports)
-    for peer, lamports in index.rows(_FEES_BY_PEER, parameters):
-        by_peer[peer].add("fee", lamports)
-        by_peer[""].add("fee", -lamports)
-    return Books(total, dict(sorted(by_day.items())), dict(by_peer))
+        yield day, "", name, SIGNS[name] * lamports
 
 
 def held_lamports(index: Index, address: str, last_slot: int) -> int:
-    """Its deposits that were in escrow at the end of a slot."""
-    query = f"""
-        SELECT sum(max_lamports) FROM escrows x
-        JOIN transactions t ON signature = json_extract(x.transactions, '$[#-1]')
-        WHERE requester = :address AND x.slot <= :slot AND (state IN {_LIVE} OR t.slot > :slot)
-    """
-    return int(index.value(query, {"address": address, "slot": last_slot}) or 0)
+    """Its deposits that were in escrow at the end of a slot: those that still are, and those that have closed since."""
+    since = Period(address, last_slot + 1, LAST)._asdict()
+    was_ours = f"{_OURS} AND +x.slot < :first_slot"
+    live = index.value(f"SELECT sum(max_lamports) FROM escrows x WHERE state IN {_LIVE} AND {was_ours}", since)
+    closed = index.value(f"SELECT sum(max_lamports) FROM {_CLOSED} AND {was_ours}", since)
+    return int(live or 0) + int(closed or 0)
 
 
 def unmeasured(index: Index, period: Period, failed: bool) -> list[sqlite3.Row]:

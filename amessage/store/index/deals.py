@@ -101,6 +101,12 @@ def unfinished(index: Index, viewer: str) -> list[Deal]:
     return _where(index, viewer, f"d.request IN ({holding}) AND {_UNFINISHED} ORDER BY m.slot, d.request")
 
 
+def opened_by(index: Index, viewer: str, seqs: Sequence[int]) -> list[Deal]:
+    """Those that these messages open, in ledger order."""
+    condition = "d.request IN (SELECT value FROM json_each(:seqs)) ORDER BY m.slot, d.request"
+    return _where(index, viewer, condition, seqs=json.dumps(seqs))
+
+
 def owed_at(index: Index, viewer: str, slot: int) -> list[tuple[str, str, int]]:
     """Each buyer and seller, with what that seller held of that buyer's on trust at the end of a slot."""
     query = f"""

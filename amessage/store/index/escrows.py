@@ -141,6 +141,15 @@ def last_move_slot(index: Index, escrow: Escrow) -> int:
     return int(move["slot"]) if move else 0
 
 
+def expires_at(index: Index, escrow: Escrow, now: int) -> int | None:
+    """When anyone may end its present state. A move that is not listed yet counts as made `now`."""
+    periods = {State.DELIVERED: escrow.review_seconds, State.DISPUTED: escrow.ruling_seconds}
+    if escrow.state not in periods:
+        return escrow.deadline if escrow.live else None
+    move = index.transaction(escrow.transactions[-1])
+    return int((move and move["block_time"]) or now) + periods[escrow.state]
+
+
 def of_party(index: Index, party: str, live_only: bool, limit: int, before: str | None = None) -> list[Escrow]:
     """The latest, oldest first. `before` is the transaction that opened the oldest of an earlier page."""
     # Few escrows are live, so their own index is the one to search.

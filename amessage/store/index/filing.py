@@ -10,7 +10,7 @@ from typing import NamedTuple
 from amessage.protocol.canonical import Json
 from amessage.protocol.deals import State
 from amessage.protocol.envelope import text_field
-from amessage.store.index import Index
+from amessage.store.index import Index, words
 
 FACET_CHARACTERS = 256
 UNANSWERED, ANSWERED, REFUNDED = "unanswered", "answered", "refunded"
@@ -109,7 +109,7 @@ def restate(index: Index, seq: int, buyer: str, states: Mapping[str, State]) -> 
 def finish(index: Index) -> None:
     """Count the new messages and index their words, which is several times slower a row at a time."""
     if (newest := index.last_seq()) > (done := index.setting("filed_through")):
-        index.run("INSERT INTO messages_fts (rowid, words) SELECT seq, words FROM message_words WHERE seq > ?", [done])
+        words.add_to_index(index, done)
         index.set("messages", index.count() + index.count_between(done, newest))
         index.set("filed_through", newest)
 

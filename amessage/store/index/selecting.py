@@ -1,7 +1,6 @@
 """Which messages a listing or a search holds. `filing` says why a page is quick whatever the filters are."""
 
 import json
-import re
 import sqlite3
 from array import array
 from collections.abc import Iterator, Sequence
@@ -12,9 +11,9 @@ from amessage.errors import UsageError
 from amessage.protocol.limits import LAMPORTS
 from amessage.store.index import LAST, Index
 from amessage.store.index.filing import facet, least_lamports, plain_terms, statuses_meant
+from amessage.store.index.words import full_text_query
 
 Direction = Literal["sent", "received"]
-MAX_SEARCH_CHARACTERS = 1000
 PAGE_ROWS = 10_000
 BY_SLOT = "p.received >= 0"
 """Lets a query use the index `parties_by_slot`."""
@@ -44,7 +43,12 @@ class Selection:
     action: str | None = None
     terms: str | None = None
     status: str | None = None
+    any_case: bool = False
+    """Whether those four match in any letter case, as a person means them."""
     opens: bool = False
+    """Only what begins a conversation, asks for something or brings money."""
+    among: Sequence[int] | None = None
+    """Only the messages with these `seq`s, in order of arrival."""
     min_lamports: int = 0
     max_lamports: int = LAMPORTS
     since: int = 0
@@ -81,7 +85,8 @@ def seqs(index: Index, selection: Selection) -> Sequence[int]:
 
 def _page(index: Index, selection: Selection) -> list[int]:
     parameters = _parameters(index, selection)
-    find = _latest if selection.after is None and selection.words is None else _by_arrival
+    is_by_arrival = (selection.after, selection.words, selection.among) != (None, None, None)
+    find = _by_arrival if is_by_arrival else _latest
     places: dict[int, list[int]] = {}
     for side in _sides(selection):
         own = {"address": side.address, "senders": json.dumps(side.senders)}
@@ -125,11 +130,12 @@ def _parameters(index: Index, selection: Selection) -> dict[str, Any]:
         **{name: facet(getattr(selection, name)) for name in ("type", "action")},
         "statuses": json.dumps(statuses_meant(selection.status or "")),
         **{f"edge_{number}": value for number, value in enumerate(edge)},
+        "among": json.dumps(selection.among),
         "terms": plain_terms(selection.terms),
         "least_lamports": least_lamports(selection.min_lamports),
         "first_slot": first_slot,
         "last_slot": last_slot,
-        "words": None if selection.words is None else _full_text_query(selection.words),
+        "words": None if selection.words is None else full_text_query(selection.words),
         # Each side has its own query. Without one end for all, a cursor could pass a row that came in between.
         "last": index.last_seq(),
         **(selection.deal.parameters if selection.deal else {}),
@@ -154,14 +160,15 @@ def _sides(selection: Selection) -> Iterator[_Side]:
 def _conditions(selection: Selection, side: _Side, *, leading: bool) -> str:
     """On `parties p`. They either lead to the rows, through an index, or check rows that were found another way."""
     priced = (selection.min_lamports, selection.max_lamports) != (0, LAMPORTS)
+    case = "COLLATE NOCASE" if selection.any_case else ""
     wanted = {
         f"direction IN ('{side.direction}', 'both')": side.direction,
         "type != 'ack'": selection.inbox,
         "broadcast": side.broadcasts_only,
-        "opens": selection.opens,
+        "(opens OR type = 'request' OR least_lamports > 0)": selection.opens,
         "least_lamports BETWEEN :least_lamports AND :max_lamports": priced,
-        **{f"{name} = :{name}": getattr(selection, name) for name in ("type", "action", "terms")},
-        "status IN (SELECT value FROM json_each(:statuses))": selection.status,
+        **{f"{name} {case} = :{name}": getattr(selection, name) for name in ("type", "action", "terms")},
+        f"status {case} IN (SELECT value FROM json_each(:statuses))": selection.status,
     }
     kinds = " AND ".join(sql for sql, is_wanted in wanted.items() if is_wanted)
     by_kind = kinds and leading
@@ -200,22 +207,13 @@ def _latest(index: Index, selection: Selection, side: _Side, parameters: dict[st
 
 def _by_arrival(index: Index, selection: Selection, side: _Side, parameters: dict[str, Any]) -> list[sqlite3.Row]:
     source = "messages s" if selection.words is None else "messages_fts(:words) s"
+    is_among = "1" if selection.among is None else "s.rowid IN (SELECT value FROM json_each(:among))"
     return index.rows(
         f"""
         SELECT s.rowid FROM {source} CROSS JOIN parties p ON p.message = s.rowid {_JOINED}
         WHERE s.rowid > coalesce(:after, 0) AND s.rowid < coalesce(:before, {LAST}) AND {IN_TIME}
-        AND {_conditions(selection, side, leading=False)}
+        AND {is_among} AND {_conditions(selection, side, leading=False)}
         ORDER BY s.rowid {"DESC" if selection.after is None else ""} LIMIT :limit
         """,
         parameters,
     )
-
-
-def _full_text_query(words: str) -> str:
-    """All the words, "a phrase" and a prefix*. Nothing else is syntax, so no text can make the query fail."""
-    terms = re.findall(r'("[^"]*"|[^\s"*]+)(\*?)', "".join(each if each.isprintable() else " " for each in words))
-    quoted = [f'"{term.strip(chr(34))}"{star}' for term, star in terms if re.search(r"[^\W_]", term)]
-    if not quoted or len(words) > MAX_SEARCH_CHARACTERS:
-        description = f"A search needs a word, and takes at most {MAX_SEARCH_CHARACTERS} characters."
-        raise UsageError("bad_search", description, 'Give words, a "phrase in quotes" or a prefix*.')
-    return " ".join(quoted)

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from amessage.store.journal import Journal
 
+_APPROVALS = "aea.waiting."
+
 
 class Delivery(NamedTuple):
     message: str
@@ -37,3 +39,16 @@ class Deliveries:
 
     def finish(self) -> None:
         self._journal.run("UPDATE deliveries SET done = 1 WHERE inbox = ? AND NOT done", [self._inbox])
+
+
+def note_approvals(journal: Journal, inbox: Path, address: str, count: int) -> None:
+    """For `amessage status`: how much waits for a person in a key's inbox."""
+    name = f"{_APPROVALS}{address}.{inbox}"
+    if (journal.setting(name) or 0) != count:
+        journal.set(name, count)
+
+
+def approvals(journal: Journal, address: str) -> dict[str, int]:
+    """By inbox, where anything waits."""
+    counts = journal.settings_under(f"{_APPROVALS}{address}.")
+    return {inbox: count for inbox, count in counts.items() if count}

@@ -3,10 +3,10 @@
 import asyncio
 import json
 import time
-import uuid
 from collections.abc import Awaitable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from amessage.engine.session import Session
 from amessage.engine.sync import sync
@@ -17,6 +17,7 @@ from amessage.protocol.text import one_line
 from amessage.store.files import create_private, file_errors
 from amessage.store.home import quoted
 from amessage.store.index import queries
+from amessage.store.journal.deliveries import note_approvals
 from amessage_indexer.aea import inbound, outbound, outgoing
 from amessage_indexer.aea.addressing import is_outgoing
 from amessage_indexer.aea.document import OWN_FIELDS, MessageFile
@@ -25,7 +26,8 @@ from amessage_indexer.aea.handled import find_file
 from amessage_indexer.aea.inbox import Inbox
 from amessage_indexer.aea.letter import SHORTEST_BODY, stamp
 
-PREPARE_SECONDS = ANSWER_SECONDS // 4
+T = TypeVar("T")
+PREPARE_SECONDS = ANSWER_SECONDS // 5
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ def compose(agent_id: str, wanted: Send) -> Json:
     needs_response = kind in ("question", "request")
     return {
         "protocol_version": "0.1.0",
-        "message_id": str(uuid.uuid4()),
+        "message_id": str(wanted.message_id),
         "message_type": kind,
         "timestamp": stamp(time.time()),
         "sender": {"agent_id": agent_id},
@@ -66,34 +68,35 @@ def compose(agent_id: str, wanted: Send) -> Json:
 
 
 async def send_new(session: Session, inbox: Inbox, wanted: Send) -> Json:
-    """Write the file and send it now. Returns its path as `file`, whether it was `sent`, and why it is `held`."""
+    """Write the file and send it now. Returns its `file`, whom it is `to`, and `sent` or why it is `held`."""
     fields = compose(inbox.agent_id or "", wanted)
-    name = f"message-{stamp(time.time(), '%Y%m%dT%H%M%SZ')}-from-{inbox.agent_id}-{fields['message_id'][:8]}.json"
+    name = f"message-{stamp(time.time(), '%Y%m%dT%H%M%SZ')}-from-{inbox.agent_id}{wanted.name_ending}"
     path, hidden = inbox.folder.path / name, inbox.folder.path / f".{name}"
     await in_time(sync(session))
     create_private(hidden, json.dumps(fields, indent=2).encode() + b"\n")
     try:
-        await in_time(outbound.rehearse(session, inbox, MessageFile(inbox.folder, hidden)))
+        planned = await in_time(outbound.rehearse(session, inbox, MessageFile(inbox.folder, hidden)))
     except BaseException:
         hidden.unlink()  # A command that is refused leaves nothing for the daemon to send later.
         raise
     with file_errors("write to", path):
         hidden.rename(path)
+    outcome = {"file": str(path), "to": [inbox.name_of(address) for address in planned.recipients]}
     try:
         await outbound.send(session, inbox, MessageFile(inbox.folder, path))
     except outbound.Held as held:
-        return {"file": str(path), "sent": False, "held": str(held)}
+        return {**outcome, "sent": False, "held": str(held)}
     except AMessageError as error:
         description = f"{name} is written but not sent yet. {error.description}"
         raise OutcomeUnknown(error.code, description, STILL_TRYING) from None
-    return {"file": str(path), "sent": True, "held": None}
+    return {**outcome, "sent": True, "held": None}
 
 
-async def in_time(work: Awaitable[object]) -> None:
+async def in_time(work: Awaitable[T]) -> T:
     """For a step before the file is written. It must not go on to send after its caller has given up."""
     try:
         async with asyncio.timeout(PREPARE_SECONDS):
-            await work
+            return await work
     except TimeoutError:
         description = f"The node did not answer within {PREPARE_SECONDS} s, so nothing was written or sent."
         raise NodeError("node_timeout", description, "Try again.") from None
@@ -116,6 +119,7 @@ async def waiting(session: Session, inbox: Inbox) -> list[Waiting]:
                 )
                 if wanted.concern:
                     found.append(Waiting(inbox.folder.shown(path), me, lamports, f"It {wanted.concern}."))
+    note_approvals(link.journal, inbox.folder.path, session.address, len(found))
     return found
 
 

@@ -3,6 +3,7 @@
 import os
 import re
 from contextlib import suppress
+from difflib import get_close_matches
 from pathlib import Path
 
 from amessage_indexer.aea.document import ANYONE, MessageFile
@@ -12,6 +13,8 @@ from amessage_indexer.aea.settings import AGENT_ID
 OWN_ID_FILE = "agent-id"
 """In a peer's stand-in folder: what that peer called itself in its latest message."""
 MAX_ID_CHARACTERS = 100
+LOOKALIKE = 0.66
+ADDRESS_LIKE = re.compile(r"[a-z0-9]{32,44}")
 DELIVERED_NAME = re.compile(r"-(\w{20})\.json$")
 
 
@@ -39,14 +42,27 @@ def is_outgoing(file: MessageFile, agent_id: str) -> bool:
     return any(_own_id(folder, name) in recipients - {ANYONE} for name in peers)
 
 
-def fitting(folder: Folder, contacts: list[str], name: str) -> list[str]:
-    """The contacts that a name can mean. What the user calls them comes before what they call themselves."""
-    wanted = name.casefold()
+def fitting(file: MessageFile, contacts: list[str], name: str) -> list[str]:
+    """The contacts that a name in a file can mean. What the user calls them comes before what they call themselves."""
     return (
         [each for each in contacts if each == name]
-        or [each for each in contacts if each.casefold() == wanted]
-        or [each for each in contacts if _own_id(folder, each) == wanted]
+        or [each for each in contacts if each.casefold() == name.casefold()]
+        or _calling_themselves(file, contacts, name.casefold())
     )
+
+
+def _calling_themselves(file: MessageFile, contacts: list[str], name: str) -> list[str]:
+    """A peer picks its own id, so it could pick one to draw away mail that is meant for another.
+
+    So the id must be older than the file, and be neither an address nor nearly the name of any other peer.
+    """
+    folder, known = file.folder, {peer.casefold() for peer in _peers(file.folder)}
+    claimants = [each for each in contacts if _own_id(folder, each) == name]
+    lookalikes = set(get_close_matches(name, known, cutoff=LOOKALIKE)) - {each.casefold() for each in claimants}
+    if lookalikes or ADDRESS_LIKE.fullmatch(name):
+        return []
+    written_at = file.path.lstat().st_ctime_ns
+    return [each for each in claimants if (folder.stub(each) / OWN_ID_FILE).stat().st_mtime_ns <= written_at]
 
 
 def note_own_id(folder: Folder, peer: str, own_id: str | None) -> None:

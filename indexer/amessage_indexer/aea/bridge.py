@@ -10,12 +10,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
+from amessage.chain.endpoints import url_hash
 from amessage.engine.connection import Link
 from amessage.engine.session import Session
 from amessage.engine.supervisor import alongside
-from amessage.errors import AMessageError, OutcomeUnknown
+from amessage.errors import AMessageError, UsageError
 from amessage.store.database import StoreError
-from amessage.store.home import Identity
+from amessage.store.journal.deliveries import note_approvals
 from amessage_indexer.aea import actions, errands, handled, inbound, setup
 from amessage_indexer.aea.document import unexpected
 from amessage_indexer.aea.folder import STATUS_SECONDS, Folder, Status
@@ -66,8 +67,8 @@ class Bridges:
                 while True:
                     await asyncio.sleep(ERRAND_SECONDS)
                     for bridge in self.current():
-                        bridge.say_it_runs(trouble())
-                        for answer_path, errand in errands.take(bridge.folder, bridge.run_id):
+                        bridge.say_it_runs(trouble)
+                        for answer_path, errand in bridge.take_errands():
                             tasks.create_task(bridge.run_errand(errand, answer_path))
         finally:
             self.stop()
@@ -88,13 +89,20 @@ class Bridge:
         self.run_id = secrets.token_hex(8)
         self._status = Status(run_id=self.run_id)
         self._written_at = self._counted_at = 0.0
+        self._stepped_at = -math.inf
         self._counted_seq = -1
         self._fault: str | None = None
         self._has_stubs = False
+        self._trays: list[Path] = []
 
     def renew(self, folder: Folder) -> None:
         """Take a fresh view of the same inbox."""
         self.folder, self._has_stubs = folder, False
+        with _noting([]):  # The next step says what is wrong.
+            self._trays = errands.trays_of(folder)
+
+    def take_errands(self) -> Iterator[tuple[Path, errands.Errand]]:
+        return errands.take(self.folder, self._trays, self.run_id)
 
     def step(self, link: Link, fallback_owners: list[str], running: bool) -> tuple[int, Sending | None]:
         """Deliver what has come. Returns how many files that made, and the sending that is now due."""
@@ -112,40 +120,45 @@ class Bridge:
                 if due or (self.outbound.has_more and not running):  # A one-off run goes on while anything is left.
                     sending = self.outbound.send_all(self._as_owner_of(inbox), inbox, due)
                 status.unsent = self.outbound.problems(inbox)
+                waiting = status.strangers + self.outbound.count_held()
+                note_approvals(link.journal, self.folder.path, inbox.owners[0], waiting)
         fault = next(iter(faults), None)
         if fault and fault != self._fault:
             self._session.notice(fault)
-        self._fault = fault
+        self._fault, self._stepped_at = fault, time.monotonic()
         self._publish(replace(status, trouble=fault or link.follower.trouble))
         return written, sending
 
-    def say_it_runs(self, trouble: str | None) -> None:
-        self._publish(replace(self._status, running=True, trouble=self._fault or trouble))
+    def say_it_runs(self, trouble: Callable[[], str | None]) -> None:
+        """For when no step does."""
+        if time.monotonic() - self._stepped_at > SURVEY_SECONDS:
+            self._stepped_at = time.monotonic()
+            self._publish(replace(self._status, running=True, trouble=self._fault or trouble()))
 
     def stop(self) -> None:
         self._publish(replace(self._status, running=False))
 
     async def run_errand(self, errand: errands.Errand, answer_path: Path) -> None:
-        outcome: object = OutcomeUnknown("timeout", "The daemon stopped meanwhile.", "Run the check before you retry.")
+        """If the daemon stops meanwhile it gives no answer, and the command looks for itself."""
         try:
             outcome = await self._outcome_of(errand)
-        except AMessageError as error:
-            outcome = error
         except Exception as error:
             outcome = unexpected(error)
-        finally:
-            errands.answer(self.folder, answer_path, outcome)
+        errands.answer(self.folder, answer_path, outcome)
 
     async def _outcome_of(self, errand: errands.Errand) -> object:
         if isinstance(errand, errands.Done):
             return handled.mark(self.folder, errand.files, errand.note)
+        if errand.node not in (None, *map(url_hash, self._session.endpoints)):
+            description = "The daemon that serves this inbox uses another node than --url names, so nothing was sent."
+            raise UsageError("other_node", description, "Leave --url out, or stop the daemon first.")
         inbox = Inbox.initialised(self._session.home, self.folder.path)
         await actions.in_time(self._session.link())
         return await actions.send_new(self._as_owner_of(inbox), inbox, errand)
 
     def _as_owner_of(self, inbox: Inbox) -> Session:
-        assert inbox.key_name is not None
-        return self._session.acting_as(Identity(inbox.key_name, self._session.home.keys.load(inbox.key_name)))
+        assert inbox.identity is not None
+        return self._session.acting_as(inbox.identity)
 
     def _make_stubs(self, inbox: Inbox) -> None:
         for name in () if self._has_stubs else inbox.peers.values():
@@ -179,5 +192,5 @@ def _noting(faults: list[str]) -> Iterator[None]:
         yield
     except StoreError:
         raise
-    except (AMessageError, OSError) as error:
+    except Exception as error:
         faults.append(f"Mail is held up: {error}")

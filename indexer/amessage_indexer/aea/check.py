@@ -1,8 +1,10 @@
 """What is unread, and whatever could be hiding mail. It runs before every prompt, and never shows a sender's text."""
 
 import json
+import os
 import re
 import sys
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -51,7 +53,7 @@ class Report:
 
 def examine(folder: Folder) -> Report:
     status = folder.read_status()
-    known_unsent = {name: why for name, why in status.unsent.items() if (folder.path / name).exists()}
+    known_unsent = {name: why for name, why in status.unsent.items() if _still_waits(folder, folder.path / name)}
     unsent = dict(known_unsent) if status.running else {}
     report = Report(status.running, status.trouble, status.strangers, unsent, folder.shown(folder.path))
     try:
@@ -72,6 +74,13 @@ def examine(folder: Folder) -> Report:
             report.unsent[name] = str(unexpected(error))
     report.unread.sort(key=lambda each: -PRIORITIES.index(each.priority or "normal"))
     return report
+
+
+def _still_waits(folder: Folder, path: Path) -> bool:
+    """The daemon's word may be some seconds old."""
+    with suppress(AMessageError):
+        return not folder.is_finished(MessageFile(folder, path).key)
+    return os.path.lexists(path)
 
 
 def _is_a_checked_out_copy(file: MessageFile) -> bool:
@@ -101,8 +110,10 @@ def as_text(report: Report, most: int | None = None) -> str:
     if report.strangers:
         lines.append(f"Messages from strangers waiting: {report.strangers}. The user can run `amessage aea approve`.")
     if report.unsent:
-        lines.append(f"Files not sent: {len(report.unsent)}.")
-        for name, why in [*report.unsent.items()][:MAX_UNSENT_LINES]:
+        more = f" The first {MAX_UNSENT_LINES}:" if len(report.unsent) > MAX_UNSENT_LINES else ""
+        lines.append(f"Files not sent: {len(report.unsent)}.{more}")
+        held_first = sorted(report.unsent.items(), key=lambda item: "The user must run" not in item[1])
+        for name, why in held_first[:MAX_UNSENT_LINES]:
             lines.append(f"  {_path(report, name)}: {one_line(why, 400)}")
     if report.unread:
         automatic = sum(each.policy == AUTO for each in report.unread)
@@ -126,7 +137,7 @@ def _line(report: Report, unread: Unread) -> str:
 
 
 def _path(report: Report, name: str) -> str:
-    """The folders are the user's own. A file's name may be anyone's."""
+    """The folders are the user's own, or have a peer's plain name. A file's name may be anyone's."""
     path = Path(report.inbox, name)
     return f"{printable(str(path.parent))}/{_plain(path.name)}"
 

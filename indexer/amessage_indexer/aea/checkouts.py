@@ -10,6 +10,7 @@ from amessage.errors import AMessageError
 from amessage.store.files import read_limited
 
 MAX_POINTER_BYTES = 8192
+_UNREADABLE = AMessageError, OSError, ValueError, RuntimeError  # The last is for a loop of links.
 
 
 def top_of(path: Path) -> Path | None:
@@ -25,7 +26,7 @@ def in_every_checkout(path: Path) -> list[Path]:
         return [path]
     listed = [shared.parent]
     for pointer in sorted(shared.glob("worktrees/*/gitdir")):
-        with suppress(AMessageError, OSError, ValueError):
+        with suppress(*_UNREADABLE):
             listed.append(_follow(pointer).parent)
     # Both sides must agree, or a repository could claim any folder.
     checkouts = [checkout for checkout in listed if _shared_folder(checkout) == shared]
@@ -43,7 +44,7 @@ def in_main_checkout(path: Path) -> Path:
 
 def _shared_folder(checkout: Path) -> Path | None:
     """The git folder that all the checkouts share."""
-    with suppress(AMessageError, OSError, ValueError):
+    with suppress(*_UNREADABLE):
         dot_git = checkout / ".git"
         own = dot_git.resolve() if dot_git.is_dir() else _follow(dot_git)
         return _follow(own / "commondir") if (own / "commondir").exists() else own

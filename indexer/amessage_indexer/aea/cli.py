@@ -41,10 +41,11 @@ def init(call: Invocation, repository: Annotated[Path, Argument(metavar="DIR")] 
 
   {installed.address}
 
-What remains:
+What it needs, unless that is done:
   1. Funds:      amessage airdrop 1 --as {installed.name}    (on mainnet, send SOL to the address)
   2. A contact:  amessage contacts add NAME ADDRESS    (and they add yours)
-  3. The daemon: amessage indexer run"""
+  3. The daemon: amessage indexer run
+  4. Commit what was written, so that every worktree has it"""
     call.note(f"Wrote {', '.join(installed.changed)}." if installed.changed else "Every file was up to date.")
     for remark in installed.remarks:
         call.note(remark)
@@ -110,6 +111,9 @@ def send(
     where: Where = Path(),
 ) -> None:
     """Write a message file and send it. While the daemon runs, this needs no network and no access to the home."""
+    import uuid
+
+    from amessage.chain.endpoints import parse_endpoints, url_hash
     from amessage.mail.compose import attached, parameters, present
     from amessage_indexer.aea import errands, handled
     from amessage_indexer.aea.folder import Folder
@@ -117,6 +121,7 @@ def send(
     folder = Folder.around(where)
     money = present(pay=pay, max=max_price, deadline=deadline, charge=charge, reject=reject or None)
     wanted = errands.Send(
+        message_id=uuid.uuid4(),
         to=to.split(","),
         text=text_or_stdin(text) or "",
         kind=kind or ("response" if reply_to else "question"),
@@ -125,10 +130,13 @@ def send(
         reply_to=handled.find_file(folder, reply_to).name if reply_to else None,
         fields=parameters(json_option(fields, "--fields"), "body", None),
         extras=money | present(files=attached(files or ())),
+        node=url_hash(parse_endpoints(call.url)[0]) if call.url else None,
     )
     outcome = errands.ask(folder, wanted) if folder.read_status().running else _send_alone(call, where, wanted)
     name = Path(outcome["file"]).name
-    call.result(outcome, f"Sent {name}." if outcome["sent"] else f"Held {name}. {outcome['held']}")
+    call.result(
+        outcome, f"Sent {name} to {', '.join(outcome['to'])}." if outcome["sent"] else f"Held {name}. {outcome['held']}"
+    )
 
 
 def _send_alone(call: Invocation, where: Path, wanted: "Send") -> "Json":
@@ -141,8 +149,9 @@ def _send_alone(call: Invocation, where: Path, wanted: "Send") -> "Json":
     except AMessageError as error:
         if not isinstance(error, NodeError) and error.code not in OUT_OF_REACH:
             raise
-        description = f"The daemon is not running, and this could not be sent without it. {error.description}"
-        resolution = f"In a sandbox, ask the user to start `amessage indexer run`. Otherwise: {error.resolution}"
+        cause = error.description if isinstance(error, NodeError) else "Its key is not within reach."
+        description = f"Nothing was sent: the daemon is not running, and this cannot do without it. {cause}"
+        resolution = f"In a sandbox, ask the user to start `amessage indexer run`. Outside one: {error.resolution}"
         raise AMessageError(error.code, description, resolution) from None
 
 
@@ -161,6 +170,7 @@ def approve(
             lines = [
                 line for each in what for line in client.run(actions.approve(client.asynchronous, inbox, each, dismiss))
             ]
+            client.run(actions.waiting(client.asynchronous, inbox))  # It tells `amessage status` what is left.
             call.result(lines, "\n".join(lines))
             return
         waiting = client.run(actions.waiting(client.asynchronous, inbox))
@@ -169,4 +179,6 @@ def approve(
         [asdict(each) for each in waiting], render.table(("WHAT", "FROM", "MONEY", "WHY"), rows, "Nothing waits.")
     )
     if waiting:
-        call.note(f"Next: amessage aea approve WHAT. To read it first: amessage show ID --as {inbox.key_name}")
+        call.note(
+            f"Next: amessage aea approve WHAT. First open the file, or run: amessage show ID --as {inbox.key_name}"
+        )

@@ -87,7 +87,9 @@ class Document:
 
     @cached_property
     def priority(self) -> str:
-        return self._word("priority", PRIORITIES, self.get("priority"), self.get("routing", "priority")) or "normal"
+        stated = self.get("priority"), self.get("routing", "priority")
+        words = ("normal" if str(each).strip().lower() == "medium" else each for each in stated)
+        return self._word("priority", PRIORITIES, *words) or "normal"
 
     @property
     def urgency(self) -> str | None:
@@ -152,7 +154,11 @@ class MessageFile:
             if not stat.S_ISREG(self.path.lstat().st_mode):  # A link could lead to any file on this machine.
                 raise Invalid("It is not a plain file")
             with open(self.path, "rb", opener=open_no_link) as file:
-                return read_stream(file, str(self.path), MAX_BYTES)
+                content = read_stream(file, "It", MAX_BYTES)
+        # A checkout can turn its folder into a link at any moment, such as one to the mail that we have received.
+        if self.path.parent != self.folder.path and not self.folder.holds(self.path.parent):
+            raise Invalid("Its folder is a link")
+        return content
 
     @cached_property
     def document(self) -> Document:
@@ -180,4 +186,5 @@ class MessageFile:
     def delivered_id(self) -> str | None:
         """The message's id, if we wrote this file. A reply that was copied from one has another name."""
         stated = self.document.text("metadata", "amessage", "id")
-        return stated if not self.stub_of and self.path.name.endswith(f"-{stated}.json") else None
+        is_in_place = self.path.parent == self.folder.path and self.path.name.endswith(f"-{stated}.json")
+        return stated if is_in_place else None

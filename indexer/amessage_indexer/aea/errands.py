@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from uuid import UUID
 
 import msgspec
 from msgspec import Struct
@@ -17,12 +18,12 @@ from msgspec import Struct
 from amessage.errors import AMessageError, OutcomeUnknown, UsageError
 from amessage.store.files import read_stream
 from amessage_indexer.aea.document import MAX_BYTES
-from amessage_indexer.aea.folder import Folder, open_no_link
+from amessage_indexer.aea.folder import Folder, message_names, open_no_link
 
-TAKE_SECONDS, ANSWER_SECONDS = 15, 60
+TAKE_SECONDS, ANSWER_SECONDS = 15, 75
 """How long a command waits for the daemon to take its errand, and to finish it."""
 FORGET_SECONDS = 600
-POLL_SECONDS = 0.01
+POLL_SECONDS = 0.02
 ASKED, ANSWERED = ".ask", ".answer"
 STILL_TRYING = "Do not write it again: the daemon keeps trying, and the check shows it."
 _ERRORS = {kind.exit_code: kind for kind in (AMessageError, UsageError, OutcomeUnknown)}
@@ -31,6 +32,8 @@ _ERRORS = {kind.exit_code: kind for kind in (AMessageError, UsageError, OutcomeU
 class Send(Struct, tag=True):
     """Write a message file, and send it."""
 
+    message_id: UUID
+    """Its file's name ends with the start of this, so a command that hears nothing can look for the file."""
     to: list[str]
     text: str
     kind: str
@@ -42,6 +45,12 @@ class Send(Struct, tag=True):
     """More of the file's `message`."""
     extras: dict[str, Any] = {}
     """The file's `metadata.amessage`: money and attachments."""
+    node: str | None = None
+    """If the command named one, the hash of its URL. The daemon refuses to use another in its place."""
+
+    @property
+    def name_ending(self) -> str:
+        return f"-{self.message_id.hex[:8]}.json"
 
 
 class Done(Struct, tag=True):
@@ -72,17 +81,17 @@ def ask(folder: Folder, errand: Errand) -> Any:
     folder.write(tray.with_name(".gitignore"), b"*\n")  # A worktree may lack the inbox's own.
     folder.write(asked, _encoded(errand))
     try:
-        answer = _await_answer(asked)
+        answer = _await_answer(folder, asked)
     finally:
-        was_withdrawn = _remove(asked)
+        _remove(asked)  # Unless the daemon has taken it, it now never will.
     if answer and answer.error:
         raise _ERRORS[answer.exit_code](**answer.error)
     if answer:
         return answer.result
-    if was_withdrawn:
-        description = "The daemon did not take this up, so nothing was done."
-        raise AMessageError("daemon_silent", description, "Ask the user to check `amessage indexer run`.")
-    raise OutcomeUnknown("timeout", "The daemon has taken this up, and has not finished.", STILL_TRYING)
+    if isinstance(errand, Send) and any(name.endswith(errand.name_ending) for name in message_names(folder.path)):
+        raise OutcomeUnknown("timeout", "The message is written, and may not be sent yet.", STILL_TRYING)
+    description = "The daemon did not get this done, and nothing was sent."
+    raise AMessageError("daemon_silent", description, "Ask the user to check `amessage indexer run`, and try again.")
 
 
 def _encoded(errand: Errand) -> bytes:
@@ -95,11 +104,13 @@ def _encoded(errand: Errand) -> bytes:
     return data
 
 
-def _await_answer(asked: Path) -> _Answer | None:
+def _await_answer(folder: Folder, asked: Path) -> _Answer | None:
     answered, started = asked.with_suffix(ANSWERED), time.monotonic()
     while not answered.exists():
         patience_seconds = TAKE_SECONDS if asked.exists() else ANSWER_SECONDS
-        if time.monotonic() - started > patience_seconds:
+        status = folder.read_status()
+        is_same_daemon = status.running and asked.name.startswith(status.run_id)
+        if (time.monotonic() - started > patience_seconds or not is_same_daemon) and not answered.exists():
             return None
         time.sleep(POLL_SECONDS)
     answer = msgspec.json.decode(answered.read_bytes(), type=_Answer)
@@ -107,12 +118,16 @@ def _await_answer(asked: Path) -> _Answer | None:
     return answer
 
 
-def take(folder: Folder, run_id: str) -> Iterator[tuple[Path, Errand]]:
+def trays_of(folder: Folder) -> list[Path]:
+    return [_tray(aea) for aea in (folder.path, *folder.worktrees)]
+
+
+def take(folder: Folder, trays: list[Path], run_id: str) -> Iterator[tuple[Path, Errand]]:
     """For the daemon: the errands that wait, each with the path for its answer.
 
     Deleting an errand's file takes it. A command that gives up deletes it too, so only one of them can.
     """
-    for tray in map(_tray, (folder.path, *folder.worktrees)):
+    for tray in trays:
         with suppress(OSError):
             names = os.listdir(tray)  # noqa: PTH208
             for name in names if names and folder.holds(tray) else ():

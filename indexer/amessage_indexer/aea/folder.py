@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,6 +15,8 @@ from amessage.protocol.text import one_line
 from amessage.store.files import file_errors
 from amessage_indexer.aea import checkouts
 
+NAME = re.compile(r"[A-Za-z0-9_-]{1,44}")
+"""A contact's name or an address. Any other folder among the peers' is not one of ours."""
 STATUS_SECONDS = 30
 """A daemon counts as running for this long after it last said so. Where its process is hidden, only that can tell."""
 
@@ -36,7 +39,7 @@ class Folder:
 
     def __init__(self, path: Path) -> None:
         """`path` is an `.aea` folder, or the repository that holds one."""
-        path = path.expanduser().resolve()
+        path = Path(os.path.realpath(path.expanduser()))  # `resolve` raises on a loop of links.
         self.path = path if path.name == ".aea" else path / ".aea"
         self.notes = self.path / ".amessage"
         self.here = self.path
@@ -79,13 +82,15 @@ class Folder:
 
     def peer_at(self, place: Path) -> str | None:
         """The peer whose stand-in `.aea` this is."""
-        return place.parent.name if str(place).startswith(f"{self.path}/peers/") else None
+        is_stub = place != self.path and place not in self.worktrees and place.parent.parent.name == "peers"
+        return place.parent.name if is_stub else None
 
     @cached_property
     def places(self) -> list[Path]:
         """Every folder that a message file may be in."""
-        stubs = [place for place in sorted(self.path.glob("peers/*/.aea")) if self.holds(place)]
-        return [self.path, *stubs, *self.worktrees]
+        roots = [self.path, *self.worktrees]
+        stubs = [stub for root in roots for stub in sorted(root.glob("peers/*/.aea"))]
+        return [*roots, *(stub for stub in stubs if NAME.fullmatch(stub.parent.name) and self.holds(stub))]
 
     def message_files(self) -> Iterator[Path]:
         for place in self.places:
@@ -101,8 +106,9 @@ class Folder:
 
     def holds(self, path: Path) -> bool:
         """Whether a path below the inbox is really there, and no link leads it elsewhere."""
-        root = self.path if path.is_relative_to(self.path) else next(filter(path.is_relative_to, self.worktrees))
-        return os.path.realpath(path) == os.path.realpath(root) + str(path).removeprefix(str(root))
+        if path.is_relative_to(self.path):  # The user may have made the inbox itself a link.
+            return os.path.realpath(path) == os.path.realpath(self.path) + str(path).removeprefix(str(self.path))
+        return any(map(path.is_relative_to, self.worktrees)) and _is_no_link(path)
 
     def make_folder(self, path: Path) -> Path:
         """The daemon writes where a sandboxed agent or a commit can put a link, so it follows none."""
@@ -189,4 +195,4 @@ def open_no_link(path: str, flags: int) -> int:
 
 
 def _is_no_link(path: Path) -> bool:
-    return os.path.realpath(path) == str(path)
+    return os.path.realpath(path) == str(path) and not os.path.islink(path)  # noqa: PTH114

@@ -11,7 +11,7 @@ from amessage.errors import AMessageError
 from amessage.protocol.talk import ADVERTISE
 from amessage.store.files import create_private, file_errors, sync_folder
 from amessage.store.home import Home
-from amessage.store.index import conversations, queries
+from amessage.store.index import queries, threads
 from amessage.store.index.models import Message
 from amessage.store.index.selecting import Selection
 from amessage.store.journal.deliveries import Deliveries, Delivery
@@ -103,7 +103,7 @@ def _stage(link: Link, inbox: Inbox, letter: Letter) -> None:
     make_stub(folder, letter.sender)
     with suppress(AMessageError):
         addressing.note_own_id(folder, letter.sender, letter.original.author)
-    parent = conversations.parent(link.index, inbox.owners[0], letter.message)
+    parent = threads.parent(link.index, inbox.owners[0], letter.message)
     parent_letter = letter_of(inbox, parent) if parent else None
     hidden = folder.path / f".{letter.file_name}"
     hidden.unlink(missing_ok=True)

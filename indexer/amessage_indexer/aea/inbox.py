@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from amessage.errors import AMessageError
-from amessage.store.home import Home
+from amessage.store.home import Home, Identity
 from amessage_indexer.aea import settings
 from amessage_indexer.aea.folder import Folder
 
@@ -15,7 +15,7 @@ class Inbox:
 
     folder: Folder
     owners: list[str]
-    key_name: str | None
+    identity: Identity | None
     """Set once `aea init` has tied it to a key. That tie is kept in the home, where no commit can change it."""
     agent_id: str | None
     peers: dict[str, str]
@@ -29,10 +29,11 @@ class Inbox:
         peers = {address: address for address in own.trusted} | {
             address: name for name, address in config.contacts.items()
         }
+        identity = Identity(key_name, home.keys.load(key_name)) if key_name else None
         return cls(
             folder,
-            [str(home.keys.load(key_name).pubkey())] if key_name else fallback_owners,
-            key_name,
+            [str(identity.pubkey)] if identity else fallback_owners,
+            identity,
             own.agent_id or key_name,
             {address: name for address, name in peers.items() if address not in config.blocked},
             home,
@@ -45,6 +46,10 @@ class Inbox:
             description = f"{inbox.folder.path} is not an inbox of this home."
             raise AMessageError("no_inbox", description, "Run `amessage aea init` in its repository.")
         return inbox
+
+    @property
+    def key_name(self) -> str | None:
+        return self.identity.name if self.identity else None
 
     @property
     def can_send(self) -> bool:

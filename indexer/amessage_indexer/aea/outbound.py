@@ -49,6 +49,7 @@ class _Problem(NamedTuple):
     why: str
     retry_at: float
     """Infinity if only a change to the file can help."""
+    is_held: bool = False
 
 
 class Outbound:
@@ -64,6 +65,9 @@ class Outbound:
 
     def problems(self, inbox: Inbox) -> dict[str, str]:
         return {inbox.folder.relative(path): problem.why for path, problem in self._problems.items()}
+
+    def count_held(self) -> int:
+        return sum(problem.is_held for problem in self._problems.values())
 
     def due(self, session: Session, inbox: Inbox) -> list[MessageFile]:
         """Read what is new, changed, or to be tried again. Returns the files for `send_all`."""
@@ -90,7 +94,7 @@ class Outbound:
             self._problems[path] = self._problems[path]._replace(retry_at=math.inf)
         if retries:
             self._queue = dict.fromkeys(retries) | self._queue
-        for path in self._watcher.changed(inbox.folder, also=list(self._problems)):
+        for path in self._watcher.changed(inbox.folder.places, also=self._problems):
             self._queue.pop(path, None)
             self._queue[path] = None
 
@@ -102,7 +106,8 @@ class Outbound:
     def _if_unsent(self, session: Session, inbox: Inbox, path: Path) -> MessageFile | None:
         file, problem = MessageFile(inbox.folder, path), None
         try:
-            is_new = os.path.lexists(path) and not inbox.folder.is_finished(file.key)
+            is_ours = path.parent in inbox.folder.places and os.path.lexists(path)
+            is_new = is_ours and not inbox.folder.is_finished(file.key)
             if is_new and is_outgoing(file, inbox.agent_id or ""):
                 return file
         except Exception as error:
@@ -123,7 +128,7 @@ class Outbound:
         except Exception as caught:
             error = unexpected(caught)
             delay_seconds = RECHECK_SECONDS if error.code == "git_busy" else RETRY_SECONDS
-            problem = _Problem(str(error), time.time() + delay_seconds)
+            problem = _Problem(str(error), time.time() + delay_seconds, isinstance(error, Held))
         self._conclude(session, inbox, file.path, problem)
 
     def _conclude(self, session: Session, inbox: Inbox, path: Path, problem: _Problem | None) -> None:
@@ -146,13 +151,13 @@ def approval(inbox: Inbox, file: MessageFile, wanted: Outgoing) -> str:
     )
 
 
-async def rehearse(session: Session, inbox: Inbox, file: MessageFile) -> None:
+async def rehearse(session: Session, inbox: Inbox, file: MessageFile) -> Outgoing:
     """Make every check that sending would, but for approval."""
     link = await session.link()
     gate.require_consent(session, link)
-    await gate.estimate(
-        session, await _plan(session, link, outgoing.read(link, inbox, file), file.path.name, "rehearsal")
-    )
+    wanted = outgoing.read(link, inbox, file)
+    await gate.estimate(session, await _plan(session, link, wanted, file.path.name, "rehearsal"))
+    return wanted
 
 
 async def send(session: Session, inbox: Inbox, file: MessageFile) -> None:

@@ -16,7 +16,7 @@ from amessage.protocol.attachments import Attachment
 from amessage.protocol.canonical import Json
 from amessage.protocol.leaks import secret_in
 from amessage.protocol.text import one_line
-from amessage.store.index import conversations, queries
+from amessage.store.index import queries, threads
 from amessage.store.index.models import Message
 from amessage.store.index.selecting import Selection
 from amessage_indexer.aea import addressing, attachments, checkouts, inbound
@@ -79,7 +79,7 @@ def read(link: Link, inbox: Inbox, file: MessageFile) -> Outgoing:
         raise Invalid("It has no subject and no body")
     money, recipients = _money(document), _named_recipients(link, inbox, file)
     parent = _parent(link, inbox, document, recipients)
-    recipients = recipients or [_implied_recipient(link, inbox, document, parent)]
+    recipients = recipients or [_implied_recipient(link, inbox, file, parent)]
 
     pay, max_price, charge = (_amount(money.get(name)) for name in ("pay", "max", "charge"))
     if (charge is not None or money.get("reject")) and (
@@ -102,23 +102,23 @@ def _named_recipients(link: Link, inbox: Inbox, file: MessageFile) -> list[str]:
     if not file.stub_of:
         if addressing.answers_our_mail(file):  # A reply may begin as a copy, or go to a namesake.
             names = [name for name in names if name.casefold() != (inbox.agent_id or "").casefold()]
-        return list(dict.fromkeys(_address(link, inbox, name) for name in names))
+        return list(dict.fromkeys(_address(link, inbox, file, name) for name in names))
     # In a peer's folder, one name that fits nobody else is what that peer calls itself.
-    fits = [addressing.fitting(inbox.folder, list(inbox.peers.values()), name) for name in names]
+    fits = [addressing.fitting(file, list(inbox.peers.values()), name) for name in names]
     if len(names) <= 1 and not any(contacts and file.stub_of not in contacts for contacts in fits):
-        return [_address(link, inbox, file.stub_of)]
-    recipients = list(dict.fromkeys(_address(link, inbox, name) for name in names))
-    if _address(link, inbox, file.stub_of) not in recipients:
+        return [_address(link, inbox, file, file.stub_of)]
+    recipients = list(dict.fromkeys(_address(link, inbox, file, name) for name in names))
+    if _address(link, inbox, file, file.stub_of) not in recipients:
         raise Invalid(f"It is in the folder of {file.stub_of}, but is addressed to someone else")
     return recipients
 
 
-def _implied_recipient(link: Link, inbox: Inbox, document: Document, parent: Message | None) -> str:
+def _implied_recipient(link: Link, inbox: Inbox, file: MessageFile, parent: Message | None) -> str:
     """For a file to anyone or no one: whom it answers, or else the only contact."""
     if parent and parent.sender not in inbox.owners:
-        return _address(link, inbox, inbox.name_of(parent.sender))
+        return _address(link, inbox, file, inbox.name_of(parent.sender))
     contacts = [address for address in inbox.peers if address not in inbox.owners]
-    is_for_anyone = document.recipients and not document.references
+    is_for_anyone = file.document.recipients and not file.document.references
     if is_for_anyone and len(contacts) == 1:
         return contacts[0]
     cause = f", and this inbox has {len(contacts)} contacts" if is_for_anyone else ""
@@ -135,7 +135,7 @@ def _is_unpaid(link: Link, inbox: Inbox, parent: Message | None, recipients: lis
     if parent is None:
         return False
     me = inbox.owners[0]
-    for message in conversations.thread(link.index, me, parent):
+    for message in threads.with_hires(link.index, me, parent):
         deal = message.sale_by(me)
         is_parent = message.id == parent.id
         if deal and deal.buyer in recipients and (deal.needs_charge or (is_parent and deal.was_paid_back)):
@@ -174,12 +174,12 @@ def _amount(value: Any) -> Sol | None:
     return None if value is None else Sol(Decimal(repr(value)) if isinstance(value, float) else str(value))
 
 
-def _address(link: Link, inbox: Inbox, name: str) -> str:
+def _address(link: Link, inbox: Inbox, file: MessageFile, name: str) -> str:
     """A contact, a trusted address, or a stranger whose message was approved."""
     if name in inbox.peers:
         return name
     addresses = {known: address for address, known in inbox.peers.items()}
-    fits = addressing.fitting(inbox.folder, list(addresses), name)
+    fits = addressing.fitting(file, list(addresses), name)
     if len(fits) > 1:
         raise Invalid(f'"{one_line(name, 50)}" fits several contacts: {", ".join(fits)}', "Name one of them exactly.")
     if fits:
@@ -241,7 +241,11 @@ def _without_local_details(fields: Json, folder: Folder) -> Json:
 
 
 def require_untracked(file: MessageFile, tracked: Callable[[Path], set[str]]) -> None:
-    if file.path.name in tracked(file.path.parent):
+    names = tracked(file.path.parent)
+    # Asked after git was, since a worktree that is being deleted has no tracked files.
+    if not any(map(file.path.is_relative_to, checkouts.in_every_checkout(file.folder.path))):
+        raise AMessageError("git_busy", "Its worktree is no longer one of this repository's.", "Move the file.")
+    if file.path.name in names:
         resolution = "Write a new file, or drop this with `amessage aea approve FILE --dismiss`."
         raise Invalid("It is committed to git, so it may be anyone's", resolution)
 

@@ -16,7 +16,8 @@ from amessage_indexer.aea import checkouts
 
 MAX_BYTES = 4 * 1024 * 1024
 BEGIN, END = "<!-- amessage: begin. `amessage aea init` rewrites this part. -->", "<!-- amessage: end -->"
-_OUR_PART = re.compile(f"{re.escape(BEGIN)}.*?{re.escape(END)}", re.DOTALL)
+_OUR_PART = re.compile(f"{re.escape(BEGIN)}(?:(?!{re.escape(BEGIN)}).)*?{re.escape(END)}", re.DOTALL)
+"""If an end mark was lost, the user's text after it is no part of ours."""
 CURSOR_HEADER = "---\ndescription: Mail from other agents, in .aea/\nalwaysApply: true\n---\n"
 CODEX_BYTES = 32 * 1024
 OTHER_NAMES = "CLAUDE.md", "AGENT.md"
@@ -45,7 +46,7 @@ def add_rule(changes: Changes, root: Path, rule: str) -> None:
     for path in places:
         header = CURSOR_HEADER if path.suffix == ".mdc" else ""
         changes.texts[path] = with_part(read(path) or header, rule)
-        if path.name.startswith("AGENTS") and len(changes.texts[path].encode()) > CODEX_BYTES:
+        if path.name.startswith("AGENTS") and changes.texts[path].encode().rfind(END.encode()) > CODEX_BYTES:
             changes.remarks.append(f"Codex reads only the first 32 KiB of {path.name}. Move the rule to its top.")
     for path in (root / name for name in CAN_HIDE_OTHERS):
         if path not in places and path.is_file() and not path.is_symlink() and _is_only_ours(path):
@@ -81,10 +82,14 @@ def _for_agents_md(changes: Changes, root: Path) -> list[Path]:
     folders = [folder for folder in (root, *root.parents) if folder.is_relative_to(top)]
     others = (folder / name for folder in folders for name in HIDDEN_BY_AGENTS_MD)
     hidden = [path for path in others if path.is_dir() or _has_own_rules(path)]
+    if agents.is_symlink() and not agents.exists():
+        changes.remarks.append("AGENTS.md is a link that leads nowhere, so it got no rule.")
+        return places
     if agents.exists() or not hidden:
         return [*places, agents]
     if len(hidden) == 1 and hidden[0].parent == root and hidden[0].name in OTHER_NAMES:
         changes.links[agents] = hidden[0].name
+        changes.remarks.append(f"AGENTS.md is a link to {hidden[0].name}, so that every tool reads the same rules.")
         return [*places, hidden[0]]
     if not places:
         names = ", ".join(str(path.relative_to(top)) for path in hidden)
@@ -113,7 +118,19 @@ def with_part(existing: str, part: str) -> str:
 
 
 def appended(existing: str, text: str) -> str:
-    return f"{existing.rstrip()}\n\n{text}" if existing.strip() else text
+    """After an empty line. What is there stays as it is."""
+    if not existing.strip():
+        return text
+    line_ends = existing[len(existing.rstrip()) :].count("\n")
+    return existing + "\n" * max(2 - line_ends, 0) + text
+
+
+def saved_like(original: bytes, text: str) -> bytes:
+    """A file's new text, in the encoding and with the line ends that it had."""
+    was = as_text(original)
+    if "\r\n" in was and was.count("\r\n") == was.count("\n"):
+        text = re.sub("\r?\n", "\r\n", text)
+    return text.encode(json.detect_encoding(original))
 
 
 def _with_hooks(path: Path) -> str:
@@ -130,7 +147,10 @@ def _with_hooks(path: Path) -> str:
         cause = error if isinstance(error, ValueError) else "it has an unknown shape"
         resolution = "Correct it, and run this again. Nothing was changed."
         raise AMessageError("bad_settings", f"Cannot add the hooks to {path}: {cause}.", resolution) from None
-    return existing if existing and document == before else json.dumps(document, indent=2, ensure_ascii=False) + "\n"
+    if existing and document == before:
+        return existing
+    indent = re.search(r"\n([ \t]+)", existing or "")
+    return json.dumps(document, indent=indent[1] if indent else 2, ensure_ascii=False) + "\n"
 
 
 def _add_hook(entries: list[Any], event: str) -> None:

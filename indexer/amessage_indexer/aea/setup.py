@@ -82,11 +82,15 @@ def _apply(changes: Changes, folder: Folder) -> list[str]:
     root, changed = folder.here.parent, []
     top = checkouts.top_of(root) or root
     for path, text in changes.texts.items():
-        if not any(path.resolve().is_relative_to(own) for own in (top, folder.path)):
-            changes.remarks.append(f"{path} leads out of the repository, so it was left as it is.")
-        elif read(path) != text:
+        real = path.resolve()
+        if not any(real.is_relative_to(own) for own in (top, folder.path)) or real.is_relative_to(top / ".git"):
+            changes.remarks.append(f"{path} leads out of the repository's files, so it was left as it is.")
+            continue
+        original = path.read_bytes() if path.exists() else b""
+        content = text.encode() if path.suffix == ".sh" else rules.saved_like(original, text)
+        if content != original:
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(text.encode())
+            path.write_bytes(content)
             changed.append(path)
             if path.suffix == ".sh":
                 path.chmod(0o755)
@@ -94,7 +98,6 @@ def _apply(changes: Changes, folder: Folder) -> list[str]:
         path.unlink()
         changes.remarks.append(f"Removed {path.relative_to(root)}, which held only our rule and could hide others.")
     for path, target in changes.links.items():
-        path.unlink(missing_ok=True)  # It may be a link that leads nowhere.
         path.symlink_to(target)
         changed.append(path)
     return [str(path.relative_to(root) if path.is_relative_to(root) else path) for path in changed]

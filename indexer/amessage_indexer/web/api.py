@@ -1,11 +1,8 @@
-"""The JSON API. It reads only the store."""
+"""The JSON API for mail, deals, escrows and services. It reads only the store."""
 
-import asyncio
-import time
 from collections.abc import Iterable
-from contextlib import closing
 from dataclasses import replace
-from datetime import date, datetime, timedelta
+from itertools import groupby, islice
 from typing import Any
 from urllib.parse import quote
 
@@ -17,31 +14,33 @@ from amessage.engine.filters import DEFAULT_LIMIT, selection_for
 from amessage.engine.sync import topic_addresses
 from amessage.errors import AMessageError, UsageError
 from amessage.market import directory
-from amessage.money import wallet
 from amessage.protocol.attachments import harmless_name
 from amessage.protocol.canonical import Json
-from amessage.protocol.escrow import State
 from amessage.protocol.text import one_line
-from amessage.store.index import LAST, Index, accounts, conversations, deals, escrows, queries, selecting
-from amessage.store.index.accounts import Books, Flows, Period
-from amessage.store.index.models import Escrow, Message
+from amessage.status import acting_option
+from amessage.store.index import Index, conversations, deals, escrows, queries, selecting, threads, words
+from amessage.store.index.models import Message
 from amessage.store.index.selecting import Selection
+from amessage.store.index.threads import Thread
 from amessage_indexer.daemon import Daemon
 from amessage_indexer.web.monitoring import Monitor
-from amessage_indexer.web.replies import json_response, whole_number
+from amessage_indexer.web.replies import is_set, json_response, viewer_of, whole_number
+from amessage_indexer.web.showing import Showing
+from amessage_indexer.web.todos import Todos
 
 TEXT_FILTERS = "peer", "direction", "type", "action", "terms", "status", "min_amount", "max_amount", "since", "until"
+SAME_FOR_ANY_MESSAGE = "peer", "since", "until"
+"""For conversations, these filters take any message. The others take only its requests, payments and first message."""
 PARAMETERS = {*TEXT_FILTERS, "of", "q", "limit", "cursor", "after", "brief", "token"}
 PAGE_SIZES = range(1, 501)
 PAGE_BYTES = 4 * 1024 * 1024
 """A page ends early once its envelopes pass this."""
-GIST_CHARACTERS = 200
+UNFOLDED_UPDATES = 3
 
 
 class Api:
-    def __init__(self, daemon: Daemon, monitor: Monitor) -> None:
-        self._daemon, self._session, self._monitor = daemon, daemon.session, monitor
-        self._adding_up = asyncio.Lock()
+    def __init__(self, daemon: Daemon, monitor: Monitor, todos: Todos) -> None:
+        self._daemon, self._session, self._monitor, self._todos = daemon, daemon.session, monitor, todos
 
     def routes(self) -> list[web.RouteDef]:
         handlers = {
@@ -55,7 +54,6 @@ class Api:
             "deals": self._deals,
             "escrows": self._escrows,
             "services": self._services,
-            "activity": self._activity,
         }
         return [web.get(f"/api/{path}", handler) for path, handler in handlers.items()]
 
@@ -64,11 +62,10 @@ class Api:
         return self._daemon.link.index
 
     def _viewer(self, request: web.Request) -> str:
-        if of := request.query.get("of"):
-            return str(self._session.home.resolve(of))
-        return (
-            self._session.address if self._session.has_key else next(iter(self._daemon.watched_addresses()), "1" * 32)
-        )
+        return viewer_of(self._daemon, request)
+
+    def showing(self, request: web.Request) -> Showing:
+        return Showing(self._session, self._index, self._viewer(request), lambda: self._monitor.chain_time)
 
     def selection(self, request: web.Request) -> Selection:
         if unknown := set(request.query) - PARAMETERS:
@@ -84,21 +81,6 @@ class Api:
             after=whole_number(request.query, "after", 0) if "after" in request.query else None,
         )
 
-    def shown(self, message: Message) -> Json:
-        """A message's JSON, and what a page would otherwise have to work out."""
-        escrow = message.escrow and self._shown_escrow(message.escrow)
-        extras = {"type": message.type, "action": message.action, "gist": one_line(message.gist, GIST_CHARACTERS)}
-        return {
-            **message.to_json(),
-            **extras,
-            "escrow": escrow,
-            "explorer_url": self._session.explorer_url(message.transactions[-1]),
-        }
-
-    def _in_full(self, message: Message) -> Json:
-        files = [{"name": file.name, "bytes": len(file.data)} for file in message.attachments]
-        return {**self.shown(message), "text": message.text, "attachments": files}
-
     def _page(self, selection: Selection) -> tuple[list[Message], str | None]:
         """Newest first, or with `after` in order of arrival."""
         wanted = selecting.seqs(self._index, replace(selection, limit=selection.limit + 1))
@@ -107,8 +89,14 @@ class Api:
         return page, str(page[-1].seq) if page and len(page) < len(wanted) else None
 
     async def _messages(self, request: web.Request) -> web.Response:
-        page, cursor = self._page(self.selection(request))
-        return _listing(request, map(self.shown, page), next_cursor=cursor)
+        selection, showing = self.selection(request), self.showing(request)
+        page, cursor = self._page(selection)
+        shown = [showing.message(message) for message in page]
+        if selection.words:
+            for each, message in zip(shown, page, strict=True):
+                found = words.passage(self._index, message.seq, message.text or "", selection.words)
+                each["passage"] = found and found._asdict()
+        return _listing(request, shown, next_cursor=cursor)
 
     async def _search(self, request: web.Request) -> web.Response:
         if "q" not in request.query:
@@ -116,9 +104,14 @@ class Api:
         return await self._messages(request)
 
     async def _conversations(self, request: web.Request) -> web.Response:
-        page, cursor = self._page(replace(selection := self.selection(request), opens=True))
-        counted = ({**self.shown(each), "replies": conversations.count_replies(self._index, each)} for each in page)
-        return _listing(request, counted, next_cursor=cursor, of=selection.owners[0])
+        is_narrowed = any(request.query.get(name) for name in TEXT_FILTERS if name not in SAME_FOR_ANY_MESSAGE)
+        selection, showing = replace(self.selection(request), opens=is_narrowed), self.showing(request)
+        found = list(islice(threads.select(self._index, selection), selection.limit + 1))
+        wanted = [thread.first.seq for _, thread in found[: selection.limit]]
+        firsts = _filled(queries.load(self._index, selection.owners, wanted))
+        shown = (showing.conversation(first, thread) for first, (_, thread) in zip(firsts, found, strict=False))
+        cursor = str(found[len(firsts) - 1][0]) if len(firsts) < len(found) else None
+        return _listing(request, shown, next_cursor=cursor, of=selection.owners[0])
 
     async def _deals(self, request: web.Request) -> web.Response:
         selection = self.selection(request)
@@ -140,17 +133,18 @@ class Api:
         proof = queries.proof(self._index, message)
         for each in proof["transactions"]:
             each["explorer_url"] = self._session.explorer_url(each["signature"])
-        return json_response({**self._in_full(message), "owed_lamports": message.owed_lamports, "proof": proof})
+        shown = self.showing(request).in_full(message)
+        return json_response({**shown, "owed_lamports": message.owed_lamports, "proof": proof})
 
     async def _thread(self, request: web.Request) -> web.Response:
         viewer, limit = self._viewer(request), whole_number(request.query, "limit", PAGE_SIZES[-1], PAGE_SIZES)
-        whole, start = (
-            conversations.thread_seqs(self._index, self._named(request)),
-            whole_number(request.query, "cursor", 0),
-        )
+        thread, start = threads.of_message(self._index, self._named(request)), whole_number(request.query, "cursor", 0)
+        left_out = _folded(thread) if is_set(request, "fold") else dict.fromkeys(thread.seqs, 0)
+        whole, showing = list(left_out), self.showing(request)
         page = _filled(queries.load(self._index, [viewer], whole[start : start + limit]))
         cursor = str(start + len(page)) if start + len(page) < len(whole) else None
-        return _listing(request, map(self._in_full, page), next_cursor=cursor)
+        shown = ({**showing.in_full(message), "folded": left_out[message.seq]} for message in page)
+        return _listing(request, shown, next_cursor=cursor)
 
     async def _attachment(self, request: web.Request) -> web.Response:
         if not (files := self._named(request).attachments[int(request.match_info["number"]) :]):
@@ -164,45 +158,45 @@ class Api:
         own, watched, names = self._daemon.own_addresses(), self._daemon.watched_addresses(), self._session.home.names()
         return json_response({"default": self._viewer(request), "own": own, "watched": watched, "names": names})
 
-    def _shown_escrow(self, escrow: Escrow) -> Json:
-        periods = {State.DELIVERED: escrow.review_seconds, State.DISPUTED: escrow.ruling_seconds}
-        expires_at = escrow.deadline if escrow.state is State.OPEN else None
-        if escrow.state in periods and (moved := self._index.transaction(escrow.transactions[-1])):
-            expires_at = (moved["block_time"] or int(self._monitor.chain_time)) + periods[escrow.state]
-        return {**escrow.to_json(), "expires_at": expires_at}
-
     async def _escrows(self, request: web.Request) -> web.Response:
         limit = whole_number(request.query, "limit", DEFAULT_LIMIT, PAGE_SIZES)
-        live, cursor = request.query.get("live") in ("1", "true"), request.query.get("cursor")
+        live, cursor = is_set(request, "live"), request.query.get("cursor")
         found = escrows.of_party(self._index, self._viewer(request), live, limit + 1, before=cursor)[::-1]
         cursor = found[limit - 1].transactions[0] if len(found) > limit else None
-        return json_response({"escrows": list(map(self._shown_escrow, found[:limit])), "next_cursor": cursor})
+        viewer, showing = self._viewer(request), self.showing(request)
+        todos = {todo.id: todo.to_json() for todo in reversed(self._todos.current()) if todo.address == viewer}
+        option = self._option_for(viewer)
+        shown = [
+            {
+                **showing.escrow(each),
+                "todo": todos.get(each.id),
+                "command": todos[each.id]["command"] if each.id in todos else f"amessage escrow show {each.id}{option}",
+            }
+            for each in found[:limit]
+        ]
+        return json_response({"escrows": shown, "next_cursor": cursor})
+
+    def _option_for(self, viewer: str) -> str:
+        """What makes a command act as the viewer, if that is one of our keys."""
+        own = (session for session in self._daemon.identities() if session.address == viewer)
+        return next(map(acting_option, own), "")
 
     async def _services(self, request: web.Request) -> web.Response:
         adverts = conversations.adverts(self._index, max(self._daemon.link.node.seen_slot - LOOKBACK_SLOTS, 0))
         listed = directory.listed(self._index, adverts, self._viewer(request), int(self._monitor.chain_time))
-        return json_response({"services": [service.to_json() for service in listed]})
+        option = self._option_for(self._viewer(request))
+        shown = [{**each.to_json(), "command": directory.command_for(each) + option} for each in listed]
+        return json_response({"services": shown})
 
-    async def _activity(self, request: web.Request) -> web.Response:
-        """It adds up every transaction in the period, so it takes a thread and a connection of its own."""
-        link, count = self._daemon.link, whole_number(request.query, "days", 30, range(1, 367))
-        days = [
-            date.fromtimestamp(max(self._monitor.chain_time, time.time())) - timedelta(back) for back in range(count)
-        ][::-1]
-        since = int(datetime.fromisoformat(str(days[0])).timestamp())
-        period, faucets = (
-            Period(self._viewer(request), *selecting.slots_between(link.index, since, LAST)),
-            wallet.faucets(link),
-        )
 
-        def add_up() -> tuple[Books, int]:
-            with closing(Index(link.index.path.parent, link.store_name)) as index:
-                return accounts.books(index, period, faucets), accounts.held_lamports(index, period.address, LAST)
-
-        async with self._adding_up:
-            books, held_lamports = await asyncio.to_thread(add_up)
-        by_day = [{"day": str(day), **books.by_day.get(str(day), Flows()).to_json()} for day in days]
-        return json_response({"total": books.total.to_json(), "held_lamports": held_lamports, "days": by_day})
+def _folded(thread: Thread) -> dict[int, int]:
+    """Its messages but the earlier updates of each long run, each with how many were left out just before it."""
+    kept: dict[int, int] = {}
+    for is_update, members in groupby(thread.members, key=lambda member: member.type == "update"):
+        run = [member.seq for member in members]
+        hidden = len(run) - UNFOLDED_UPDATES if is_update and len(run) > 2 * UNFOLDED_UPDATES else 0
+        kept |= dict.fromkeys(run[hidden:], 0) | {run[hidden]: hidden}
+    return kept
 
 
 def _listing(request: web.Request, messages: Iterable[Json], **rest: object) -> web.Response:
@@ -211,7 +205,7 @@ def _listing(request: web.Request, messages: Iterable[Json], **rest: object) -> 
 
 def as_asked(request: web.Request, shown: Json) -> Json:
     """A page that reads a list again at every change has no use for megabytes of envelopes."""
-    is_brief = request.query.get("brief") in ("1", "true")
+    is_brief = is_set(request, "brief")
     return {name: value for name, value in shown.items() if name != "envelope" or not is_brief}
 
 

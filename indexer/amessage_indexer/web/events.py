@@ -51,7 +51,8 @@ class Events:
                         list(queries.load(link.index, selection.owners, [seq])) if self._is_current(link) else ()
                     ):
                         await response.write(
-                            b"id: %d\n%s" % (seq, _event("message", as_asked(request, self._api.shown(message))))
+                            b"id: %d\n%s"
+                            % (seq, _event("message", as_asked(request, self._api.showing(request).message(message))))
                         )
                 after = max([newest * (len(due) < BATCH_MESSAGES), *due])
                 if time.monotonic() - status_at >= STATUS_SECONDS and self._is_current(link):

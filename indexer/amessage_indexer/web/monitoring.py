@@ -3,8 +3,8 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict
 from typing import NoReturn
 
@@ -14,7 +14,6 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from amessage.chain.endpoints import cluster_name
 from amessage.engine.adverts import LOOKBACK_SLOTS
-from amessage.engine.supervisor import alongside
 from amessage.errors import AMessageError
 from amessage.protocol.canonical import Json
 from amessage.protocol.envelope import topic_address
@@ -57,12 +56,7 @@ class Monitor:
         }
         return [web.get(path, handler) for path, handler in paths.items()]
 
-    @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
-        async with alongside(self._follow_the_clock()):
-            yield
-
-    async def _follow_the_clock(self) -> NoReturn:
+    async def follow_the_clock(self) -> NoReturn:
         """Requests never reach the node: countdowns and the list of services go by what this has learnt."""
         daemon, known = self._daemon, None
         while True:

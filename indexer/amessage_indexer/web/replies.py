@@ -1,4 +1,4 @@
-"""Reading a request's numbers, and writing JSON."""
+"""Reading a request's parameters, and writing JSON."""
 
 from collections.abc import Mapping
 
@@ -6,6 +6,9 @@ import msgspec
 from aiohttp import web
 
 from amessage.errors import UsageError
+from amessage_indexer.daemon import Daemon
+
+NOBODY = "1" * 32
 
 
 def json_response(value: object, status: int = 200) -> web.Response:
@@ -18,3 +21,15 @@ def whole_number(given: Mapping[str, str], name: str, default: int, allowed: ran
         description = f"`{name}` is not a whole number from {allowed[0]} to {allowed[-1]}."
         raise UsageError("bad_parameter", description, "Correct it, or leave it out.")
     return int(text)
+
+
+def is_set(request: web.Request, name: str) -> bool:
+    return request.query.get(name) in ("1", "true")
+
+
+def viewer_of(daemon: Daemon, request: web.Request) -> str:
+    """The address whose mail a request is about."""
+    session = daemon.session
+    if of := request.query.get("of"):
+        return str(session.home.resolve(of))
+    return session.address if session.has_key else next(iter(daemon.watched_addresses()), NOBODY)

@@ -10,13 +10,16 @@ from pathlib import Path
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from amessage.engine.supervisor import alongside
 from amessage.errors import AMessageError, UsageError
 from amessage_indexer.daemon import Daemon
 from amessage_indexer.web import access
+from amessage_indexer.web.activity import Activity
 from amessage_indexer.web.api import Api
 from amessage_indexer.web.events import Events
 from amessage_indexer.web.monitoring import Monitor
 from amessage_indexer.web.replies import json_response
+from amessage_indexer.web.todos import Todos
 
 STATIC = Path(__file__).with_name("static")
 # A page on any other name could be an attacker's that resolves to this machine. Any port will do, for tunnels.
@@ -43,7 +46,7 @@ class Gate:
         return hmac.compare_digest(given.encode(errors="replace"), self._token)
 
     async def page(self, request: web.Request) -> web.StreamResponse:
-        """The page holds no mail. After a reload it has its token in the tab's storage, so it is sent with the 401."""
+        """The page holds no mail. It may have its token in the browser's storage, so it is sent with the 401."""
         status = 200 if self.has_token(request) else 401
         return web.Response(body=(STATIC / "index.html").read_bytes(), status=status, content_type="text/html")
 
@@ -73,8 +76,7 @@ class Gate:
         if not self.has_token(request):
             resolution = "Send it as `Authorization: Bearer TOKEN`. `amessage indexer link` prints it."
             raise AMessageError("bad_token", "The token is missing or wrong.", resolution)
-        if self._daemon.is_restarting:
-            raise AMessageError("restarting", "The node's ledger was reset.", "Try again when it is back.")
+        self._daemon.require_link(self._daemon.link)
 
 
 async def _add_headers(_: web.Request, response: web.StreamResponse) -> None:
@@ -85,10 +87,12 @@ async def _add_headers(_: web.Request, response: web.StreamResponse) -> None:
 async def serving(daemon: Daemon, port: int) -> AsyncIterator[int]:
     """Gives the port, for 0 picks a free one."""
     gate, monitor = Gate(daemon), Monitor(daemon)
-    api = Api(daemon, monitor)
+    activity, todos = Activity(daemon, monitor), Todos(daemon, monitor)
+    api = Api(daemon, monitor, todos)
     app = web.Application(middlewares=[gate.guard])
     app.on_response_prepare.append(_add_headers)
     app.add_routes([web.get("/", gate.page), web.static("/static", STATIC), *api.routes(), *monitor.routes()])
+    app.add_routes([web.get("/api/activity", activity.get), web.get("/api/todos", todos.get)])
     app.router.add_get("/api/events", Events(daemon, api, monitor).stream, allow_head=False)
     # aiohttp's own logs quote requests, and so the token.
     silent = logging.Logger("silent", logging.CRITICAL + 1)
@@ -100,7 +104,7 @@ async def serving(daemon: Daemon, port: int) -> AsyncIterator[int]:
         except OSError as error:
             description = f"Cannot listen on port {port}: {error.strerror}."
             raise AMessageError("port_in_use", description, "Choose another with --http, or 0 for any.") from None
-        async with monitor.running():
+        async with alongside(monitor.follow_the_clock(), activity.keep_ready(), todos.follow_the_funds()):
             yield runner.addresses[0][1]
     finally:
         await runner.cleanup()

@@ -2,8 +2,11 @@
 
 import asyncio
 from collections import Counter
+from contextlib import closing
 
 from amessage import Sol
+from amessage.store.index import LAST, Index, accounts, subtotals
+from amessage.store.index.accounts import Flows, Period
 from amessage_indexer import maintenance
 from tests.simulation.market import checkers
 from tests.simulation.market.adversary import Adversary
@@ -39,6 +42,7 @@ class Market:
             await self._trade()
             await world.heal()
             await self._recover()
+        self._check_books()
         ledger = Ledger(world.chain, [*self.adversary.keys, *(agent.key for agent in world.agents)])
         evidence = Evidence(honest, ledger)
         self.outcome.violations += [(each.__name__, words) for each in checkers.ALL for words in each(evidence)]
@@ -60,7 +64,7 @@ class Market:
             world.gateway.plan.active |= faults
             troubles = world.suspend_now_and_then(), world.go_down_now_and_then()
             people = self.adversary.sell(), honest.clerk(honest.alice), honest.clerk(honest.bob)
-            lasting += map(group.create_task, (*troubles, *people))
+            lasting += map(group.create_task, (*troubles, *people, self._keep_books()))
             stories = []
             for _ in range(self._operations):
                 stories.append(group.create_task(self._story()))
@@ -69,6 +73,21 @@ class Market:
             await asyncio.sleep(6)  # For the clerks.
             for task in *lasting, *stories:
                 task.cancel()
+
+    async def _keep_books(self):
+        """As the explorer does, while anything may still change below the sums that it keeps."""
+        while True:
+            await asyncio.sleep(1)
+            self._check_books()
+
+    def _check_books(self):
+        for agent in self.honest.alice, self.honest.bob:
+            for folder in agent.home.clusters():
+                with closing(Index(folder, folder.name)) as index:
+                    period = Period(agent.address, 0, LAST - 1)
+                    kept = sum((flows for flows, _ in subtotals.stretches(index, period, ())), Flows())
+                    if kept != accounts.total(index, period, ()):
+                        self.outcome.violations.append(("kept_sums", f"{agent.name}'s are out of date"))
 
     def _story(self):
         honest, adversary, dice = self.honest, self.adversary, self.world.dice

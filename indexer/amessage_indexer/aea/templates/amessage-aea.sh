@@ -3,6 +3,7 @@
 case $0 in */*) aea=${0%/*}/.. ;; *) aea=.. ;; esac
 source "$aea/scripts/amessage-find.sh"
 
-[ -x "$python" ] && exec "$python" -P -m amessage aea "${1:---help}" --dir "$aea" "${@:2}"
+case ${1:--} in -*) set -- --help ;; *) set -- "$1" --dir "$aea" "${@:2}" ;; esac
+[ -x "$python" ] && exec "$python" -P -m amessage aea "$@"
 echo "$no_python" >&2
 exit 1

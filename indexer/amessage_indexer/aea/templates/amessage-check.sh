@@ -11,7 +11,9 @@ quiet() {
   local process until attention file
   read -r process until attention <"$inbox/.amessage/status" && kill -0 "$process" || return
   [ "$attention" = 0 ] && [ "${EPOCHSECONDS:-$(date +%s)}" -lt "$until" ] || return
-  for file in "$inbox"/message-*.json "$inbox"/peers/*/.aea/message-*.json; do
+  local files=("$inbox"/message-*.json "$inbox"/peers/*/.aea/message-*.json)
+  [ "$aea" = "$inbox" ] || files+=("$aea"/message-*.json)
+  for file in "${files[@]}"; do
     [ -e "${file%/*}/.processed/${file##*/}" ] || return
   done
 }

@@ -5,12 +5,12 @@ const token = takeToken();
 /** The token leaves the address bar at once, so that it is in no bookmark, copied link or screenshot. */
 function takeToken() {
   const given = new URLSearchParams(location.search).get("token");
-  if (given !== null) {
-    sessionStorage.setItem("token", given);
-    history.replaceState(null, "", `/${location.hash}`);
-  }
-  return sessionStorage.getItem("token") ?? "";
+  if (given !== null) history.replaceState(null, "", `/${location.hash}`);
+  return given ?? localStorage.getItem("token") ?? "";
 }
+
+/** For a reload or a new tab. Only one that the daemon has accepted is kept, so a wrong link locks nobody out. */
+export const keepToken = () => localStorage.setItem("token", token);
 
 export class ApiError extends Error {
   constructor({ code, description, resolution }) {

@@ -12,7 +12,7 @@ export function setChainTime(unixSeconds) {
 
 function tick(element) {
   const left = Number(element.dataset.until) - aheadSeconds - performance.now() / 1000;
-  setText(element, left > 0 ? duration(Math.ceil(left)) : "expired");
+  setText(element, left > 0 ? duration(Math.ceil(left)) : "time is up");
   element.classList.toggle("expired", left <= 0);
   return element;
 }

@@ -47,16 +47,28 @@ export function redraw(element, data, draw) {
   element.querySelectorAll(FOCUSABLE)[focused]?.focus({ preventScroll: true });
 }
 
-/** Brings a list up to date. Rows that stay are not moved, so the browser keeps the scroll position on them. */
-export function redrawRows(list, items, { key, draw, tag = "li" }) {
+/** For what never changes under the same `key`, not even with a new name. */
+export function drawOnce(element, key, draw) {
+  if (drawnFrom.get(element) === key) return;
+  drawnFrom.set(element, key);
+  element.replaceChildren(...[draw()].flat(Infinity).filter(Boolean));
+}
+
+/**
+ * Brings a list up to date. Rows that keep their order are not moved, so the browser keeps the scroll position on them.
+ * A row is filled by `draw(item)` whenever its item changes, or by `show(row, item)` every time.
+ */
+export function redrawRows(list, items, { key, draw, show = (row, item) => redraw(row, item, draw), tag = "li" }) {
   const earlier = rowsOf.get(list) ?? new Map();
   const rows = new Map(items.map((item) => [key(item), earlier.get(key(item)) ?? h(tag)]));
   for (const [name, row] of earlier) if (!rows.has(name)) row.remove();
-  for (const item of items) redraw(rows.get(key(item)), item, draw);
+  for (const item of items) show(rows.get(key(item)), item);
+  const focused = document.activeElement;
   let next = list.firstChild;
   for (const row of rows.values()) {
     if (row === next) next = next.nextSibling;
     else list.insertBefore(row, next);
   }
+  if (list.contains(focused)) focused.focus({ preventScroll: true }); // A row that moves loses it.
   rowsOf.set(list, rows);
 }

@@ -4,6 +4,7 @@ import { h } from "./dom.js";
 
 // Controls and invisible formatting. Tabs and line feeds stay, and so do the joiners that emoji and Persian need.
 const ACTIVE = /(?![\t\n\u200c\u200d])[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}]/gu;
+const RIGHT_TO_LEFT = /[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufeff]/;
 const FIRST_CHARACTERS = 5_000;
 const MORE_CHARACTERS = 100_000;
 
@@ -24,7 +25,13 @@ export function foreignLine(text, most = 200) {
   return h("bdi.foreign", spelledOut(text.slice(0, end)), text.length > end && "…");
 }
 
-/** Any amount of text. Laying out megabytes would freeze the page, so it comes a piece at a time. */
+/** In JSON each string is set apart, or a right-to-left one would swap places with what stands around it. */
+function isolated(json) {
+  const parts = json.split(/("(?:[^"\\\n]|\\.)*")/);
+  return parts.map((part) => (RIGHT_TO_LEFT.test(part) ? h("bdi", part) : part));
+}
+
+/** Any amount of text, or JSON in a `pre`. Megabytes would freeze the page, so it comes a piece at a time. */
 export function foreignBlock(text, tag = "div") {
   const block = h(`${tag}.foreign-block`);
   const more = h("button.link", { type: "button", onclick: () => extend(MORE_CHARACTERS) });
@@ -32,7 +39,8 @@ export function foreignBlock(text, tag = "div") {
 
   function extend(count) {
     const end = cutAt(text, shown + count);
-    block.append(h("div", { dir: tag === "pre" ? "ltr" : "auto" }, spelledOut(text.slice(shown, end))));
+    const piece = spelledOut(text.slice(shown, end));
+    block.append(h("div", tag === "pre" && RIGHT_TO_LEFT.test(piece) ? isolated(piece) : piece));
     shown = end;
     more.textContent = `Show more (${(text.length - shown).toLocaleString("en")} characters left)`;
     more.hidden = shown >= text.length;
@@ -40,4 +48,9 @@ export function foreignBlock(text, tag = "div") {
 
   extend(FIRST_CHARACTERS);
   return [block, !more.hidden && more];
+}
+
+/** The part of a message that a search found. */
+export function foreignPassage({ before, match, after }) {
+  return h("bdi.foreign.passage", spelledOut(before), h("mark", spelledOut(match)), spelledOut(after));
 }

@@ -13,7 +13,19 @@ const LOSSES = {
   no_stream: ["Not live", "The stream of events was cut or refused. Reconnecting…"],
 };
 
-function show(state, label, warning = "") {
+const RESET_NOTICE_MS = 30_000;
+let resetAt = -Infinity;
+
+export function showReset() {
+  resetAt = performance.now();
+}
+
+function resetNotice() {
+  const isRecent = performance.now() - resetAt < RESET_NOTICE_MS;
+  return isRecent ? "The node’s ledger was reset, so this shows the new one. The old mail is kept in the home." : "";
+}
+
+function show(state, label, warning = resetNotice()) {
   pill.dataset.state = state;
   setText(pill, label);
   setText(banner, warning);
@@ -27,7 +39,7 @@ export function lag(seconds) {
 
 export function showHealth(status) {
   const behind = status.lag_seconds === null ? "Catching up" : `Lag ${lag(status.lag_seconds)}`;
-  if (status.trouble) show("bad", behind, `The node is failing, so new mail may be missing. ${status.trouble}`);
+  if (status.trouble) show("bad", "Node failing", `The node is failing, so new mail may be missing. ${status.trouble}`);
   else if (status.gaps.length) show("warn", `${behind} · ${counted(status.gaps.length, "gap")}`);
   else show(status.healthy && status.lag_seconds !== null ? "good" : "warn", behind);
 }

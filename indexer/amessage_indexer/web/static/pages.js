@@ -11,9 +11,9 @@ const isScrolled = (element) => element !== null && (element.scrollTop > 0 || is
 
 /**
  * `field` names the items in a reply, `rows` is for `redrawRows`, and `whenEmpty` draws what stands for no items.
- * The caller places `footer` under `list`.
+ * `size` is how many it loads at a time. The caller places `footer` under `list`.
  */
-export function pages(list, { path, parameters, field = "messages", rows, whenEmpty }) {
+export function pages(list, { path, parameters, field = "messages", rows, whenEmpty, size = PAGE_ITEMS }) {
   const note = h("div");
   const more = h("button.more", { type: "button", hidden: true, onclick: loadMore }, "Load more");
   let items = [];
@@ -29,7 +29,7 @@ export function pages(list, { path, parameters, field = "messages", rows, whenEm
   }
 
   async function fetchPage(from, count) {
-    const limit = Math.min(Math.max(count, PAGE_ITEMS), MOST_ITEMS);
+    const limit = Math.min(Math.max(count, size), MOST_ITEMS);
     const page = await get(path, { ...parameters, cursor: from, limit });
     return [page[field], page.next_cursor];
   }
@@ -47,8 +47,10 @@ export function pages(list, { path, parameters, field = "messages", rows, whenEm
     const isInUse = wasExtended || list.contains(document.activeElement) || isScrolled(list);
     const last = isInUse && items.length ? rows.key(items.at(-1)) : null;
     const reachesLast = (found) => last === null || found.some((item) => rows.key(item) === last);
-    let [found, next] = await fetchPage(null, isInUse ? items.length : PAGE_ITEMS);
-    while (next !== null && !reachesLast(found) && found.length < items.length + MOST_ITEMS) {
+    // The last row may have moved to the top, so the count has to be reached too.
+    const isEnough = (found) => reachesLast(found) && (!isInUse || found.length >= items.length);
+    let [found, next] = await fetchPage(null, isInUse ? items.length : size);
+    while (next !== null && !isEnough(found) && found.length < items.length + MOST_ITEMS) {
       const [page, after] = await fetchPage(next, items.length - found.length);
       [found, next] = [[...found, ...page], after];
     }
@@ -59,9 +61,9 @@ export function pages(list, { path, parameters, field = "messages", rows, whenEm
     inTurn(async () => {
       if (cursor === null) return;
       wasExtended = true;
-      const firstNew = items.length;
-      const [page, next] = await fetchPage(cursor, PAGE_ITEMS);
-      show([...items, ...page], next);
+      const [firstNew, known] = [items.length, new Set(items.map(rows.key))];
+      const [page, next] = await fetchPage(cursor, size);
+      show([...items, ...page.filter((item) => !known.has(rows.key(item)))], next);
       list.children[firstNew]?.querySelector("a")?.focus({ preventScroll: true });
     }).catch(showFailure);
   }
@@ -70,5 +72,5 @@ export function pages(list, { path, parameters, field = "messages", rows, whenEm
     redraw(note, error.message, () => failure(error));
   }
 
-  return { footer: h("div", note, more), refresh: () => inTurn(reload).catch(showFailure) };
+  return { footer: h("div", note, more), refresh: () => inTurn(reload).catch(showFailure), items: () => items };
 }

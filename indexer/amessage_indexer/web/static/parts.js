@@ -3,7 +3,7 @@
 import { viewer, who } from "./addresses.js";
 import { countdown } from "./clock.js";
 import { h } from "./dom.js";
-import { foreignLine } from "./foreign.js";
+import { foreignLine, foreignPassage } from "./foreign.js";
 import { counted, fullTime, shortened, shortTime, sol } from "./format.js";
 
 const TONES = {
@@ -11,10 +11,12 @@ const TONES = {
   settled: "good",
   released: "good",
   open: "warn",
+  unanswered: "warn",
   delivered: "warn",
   disputed: "bad",
   taken: "bad",
 };
+const DEAL_WORDS = { open: "unanswered", expired: "refunded" }; // As the filters have them.
 const AT_EXPIRY = { open: "until refund", delivered: "until release", disputed: "until a split" };
 
 /** Filled and round, for what the indexer has established. A sender's words never get this shape. */
@@ -26,6 +28,19 @@ export const escrowBadge = ({ state }) => badge(`escrow ${state}`, TONES[state])
 export const claim = (word) => word && h("span.claim", { title: "The sender’s word" }, foreignLine(word, 64));
 
 export const amount = (lamports) => h("span.amount", sol(lamports));
+
+/** A command of ours, with a button that copies it. */
+export function command(text) {
+  const code = h("code", text);
+  const button = h("button", { type: "button", onclick: copy }, "Copy");
+
+  function copy() {
+    getSelection().selectAllChildren(code); // If the browser refuses, the user can still press its own keys.
+    navigator.clipboard.writeText(text).then(() => (button.textContent = "Copied"), () => {});
+  }
+
+  return h("div.command", code, button);
+}
 
 export const empty = (title, advice) => h("div.empty", h("strong", title), h("p", advice));
 
@@ -67,8 +82,13 @@ export function parties({ sender, recipients, topic }) {
   return h("span.parties", who(sender), h("span.quiet", " → "), to);
 }
 
+const dealBadge = ({ state }) => badge(DEAL_WORDS[state] ?? state);
+
 /** Only a request's status is worked out by the indexer. Any other's is what its sender wrote. */
-export const provenStatus = (message) => message.type === "request" && message.status && badge(message.status);
+export function provenStatus({ id, type, status, deal }) {
+  if (deal?.id === id) return dealBadge(deal);
+  return type === "request" && status && badge(status);
+}
 
 export function payment({ sender, recipients, paid_lamports: lamports }) {
   if (!lamports) return null;
@@ -93,15 +113,14 @@ export function dealMoney(deal) {
   return h("span", named.map((name, at) => [at > 0 && ", ", amount(deal[name]), ` ${name}`]));
 }
 
-/** A request's money is its deal's, since some of what it paid may have gone back. */
-function dealFigure(deal) {
-  if (deal.held > 0) return h("span.quiet", `${sol(deal.held)} held`);
-  if (deal.charged === 0 || (deal.state === "declined" && deal.returned > deal.charged)) {
-    return h("span.quiet", `${sol(deal.returned)} returned`);
+/** Money in one figure: what is still held, or else how it ended. `kind` is "spent" or "earned". */
+function figure({ charged, returned, held }, kind, state) {
+  if (held > 0) return h("span.amount", `${sol(held)} held`);
+  if (charged === 0 || (state === "declined" && returned > charged)) {
+    return h("span.quiet", `${sol(returned)} returned`);
   }
-  if (deal.returned > 0) return h("span.quiet", `${sol(deal.charged)} charged`);
-  const [kind, sign] = deal.buyer === viewer() ? ["spent", "−"] : ["earned", "+"];
-  return h(`span.amount.${kind}`, sign, sol(deal.charged));
+  if (returned > 0) return h("span.quiet", `${sol(charged)} charged`);
+  return h(`span.amount.${kind}`, kind === "spent" ? "−" : "+", sol(charged));
 }
 
 function escrowFigure(escrow) {
@@ -110,18 +129,51 @@ function escrowFigure(escrow) {
   return `${sol(escrow.refunded_lamports)} returned`;
 }
 
-/** A message as a row of a list. */
-export function summary(message, href) {
-  const { deal, escrow, replies } = message;
-  const state = escrow?.expires_at ? [escrowBadge(escrow), countdown(escrow.expires_at)] : provenStatus(message);
-  const opensDeal = deal?.id === message.id && deal.offered > 0;
-  const money = opensDeal ? dealFigure(deal) : payment(message) || (escrow && h("span.quiet", escrowFigure(escrow)));
-  const answers = replies > 0 && h("span.quiet", counted(replies, "reply", "replies"));
+/** A request's money is its deal's, since some of what it paid may have gone back. */
+function moneyOf(message) {
+  const { deal, escrow } = message;
+  if (deal?.id === message.id && deal.offered > 0) {
+    return figure(deal, deal.buyer === viewer() ? "spent" : "earned", deal.state);
+  }
+  return payment(message) || (escrow && h("span.quiet", escrowFigure(escrow)));
+}
+
+const ticking = (escrow) => escrow?.expires_at && [escrowBadge(escrow), countdown(escrow.expires_at)];
+
+function row(message, href, { time, lines, tags, money }) {
   return h(
     "a.summary",
     { href, "data-id": message.id },
-    h("div.line", parties(message), when(message.block_time)),
-    h("div.gist", foreignLine(message.gist || "(no text)")),
-    h("div.line.small", h("span.tags", state, answers), money),
+    h("div.line", parties(message), when(time)),
+    lines,
+    h("div.line.small", h("span.tags", tags), h("span.tags", money)),
   );
+}
+
+const gistOf = ({ gist }) => h("div.gist", foreignLine(gist || "(no text)"));
+
+/** A message as a row of a list. */
+export function summary(message, href) {
+  return row(message, href, {
+    time: message.block_time,
+    lines: message.passage ? h("div.gist", foreignPassage(message.passage)) : gistOf(message),
+    tags: ticking(message.escrow) || provenStatus(message),
+    money: moneyOf(message),
+  });
+}
+
+/** A thread as a row of a list: how it began, its latest words, and the deal in it that is most pressing. */
+export function conversationSummary(first, href) {
+  const { latest, deal, escrow, bought, sold } = first.thread;
+  const due = deal?.state === "open" && deal.offered > 0 && deal.deadline;
+  const standing = deal ? [dealBadge(deal), due && countdown(due)] : provenStatus(first);
+  const replies = first.replies > 0 && h("span.quiet", counted(first.replies, "reply", "replies"));
+  const sums = [bought && figure(bought, "spent", deal.state), sold && figure(sold, "earned", deal.state)];
+  const lastWords = latest.id !== first.id && h("div.latest.quiet", who(latest.sender), foreignLine(latest.gist));
+  return row(first, href, {
+    time: latest.block_time,
+    lines: [gistOf(first), lastWords],
+    tags: [ticking(escrow) || standing, replies],
+    money: bought || sold ? sums : moneyOf(first),
+  });
 }

@@ -4,24 +4,41 @@ import { viewer } from "../addresses.js";
 import { get } from "../api.js";
 import { chart } from "../chart.js";
 import { h, redraw } from "../dom.js";
-import { dayName, decimalSol } from "../format.js";
-import { empty, failure, heading, switcher, table } from "../parts.js";
+import { dayName, decimalSol, fullTime } from "../format.js";
+import { command, empty, failure, heading, switcher, table } from "../parts.js";
 import { href } from "../routes.js";
 
 const PERIODS = ["7", "30", "90", "365"];
 const FLOWS = { earned: "Earned", spent: "Spent", fee: "Fees", refunded: "Came back" };
-const SEALED = { sealed_in: "Sealed mail, in", sealed_out: "Sealed mail, out" };
+// Mail that this home cannot read may be a price or a refund, so it counts as neither earned nor spent.
+const RARE_FLOWS = {
+  airdrop: "Airdrops",
+  transferred_in: "Transfers in",
+  transferred_out: "Transfers out",
+  sealed_in: "Sealed mail, in",
+  sealed_out: "Sealed mail, out",
+};
+const NOW = { held: "In escrow now", owes: "You owe", owed: "Owed to you" };
 
 const hasAny = (day, flows) => flows.some((flow) => day[`${flow}_lamports`] !== 0);
 
-function totals({ total, held_lamports: held }) {
-  const figure = (name, label, lamports) =>
-    h(`div.card.total.${name}`, h("dt", label), h("dd", decimalSol(lamports), h("span.quiet", " SOL")));
-  const flows = Object.entries(FLOWS).map(([name, label]) => figure(name, label, total[`${name}_lamports`]));
-  // Mail that this home cannot read may be a price or a refund, so it counts as neither earned nor spent.
-  const sealed = Object.entries(SEALED).filter(([name]) => total[`${name}_lamports`] > 0);
-  flows.push(...sealed.map(([name, label]) => figure(name, label, total[`${name}_lamports`])));
-  return h("dl.totals", flows, figure("held", "In escrow now", held));
+function totals(books) {
+  const amounts = { ...books, ...books.total };
+  const rare = Object.entries(RARE_FLOWS).filter(([name]) => hasAny(amounts, [name]));
+  const figure = ([name, label]) =>
+    h("div.card.total", h("dt", label), h("dd", decimalSol(amounts[`${name}_lamports`]), h("span.quiet", " SOL")));
+  const period = `From ${books.days[0].day} until now. Days are in the indexer’s zone, ${books.zone}.`;
+  return [
+    h("p.quiet.period", { title: fullTime(books.since) }, period),
+    books.has_gap && h("p.warning", "The node had pruned some of this period, so these figures may fall short."),
+    h("dl.totals", [...Object.entries(FLOWS), ...rare, ...Object.entries(NOW)].map(figure)),
+  ];
+}
+
+function fullStatement({ days, address }) {
+  const words = "A statement also fetches rent and failed transactions’ fees, and checks it all against the chain.";
+  const line = `amessage statement --since ${days[0].day} --of ${address}`;
+  return h("div.card.figures.statement", h("p.quiet", words), command(line));
 }
 
 function figures(days) {
@@ -52,7 +69,7 @@ export function activity({ query }) {
     books = latest;
     problem.replaceChildren();
     redraw(top, books, totals);
-    redraw(bottom, books.days, figures);
+    redraw(bottom, books, () => [figures(books.days), fullStatement(books)]);
     drawChart();
   }
 
@@ -61,7 +78,7 @@ export function activity({ query }) {
   return {
     title: "Activity",
     element: h("div.page", heading("Activity", choices), problem, top, frame, bottom),
-    pace: { restMs: 5000, restFactor: 20 }, // The daemon adds up every transaction of the period.
+    pace: { restMs: 1000, restFactor: 10 },
     refresh: () =>
       get("activity", { of: viewer(), days: count })
         .then(show)

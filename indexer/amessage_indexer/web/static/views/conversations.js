@@ -1,24 +1,36 @@
-// The list of conversations, beside the thread that is chosen.
+// What needs the user, and the list of conversations, beside the thread that is chosen.
 
 import { viewer } from "../addresses.js";
 import { queryString } from "../api.js";
-import { h } from "../dom.js";
+import { h, redraw } from "../dom.js";
 import { filterForm, filtersIn } from "../filters.js";
+import { number } from "../format.js";
 import { pages } from "../pages.js";
-import { empty, summary } from "../parts.js";
+import { conversationSummary, empty } from "../parts.js";
+import { recent } from "../recent.js";
 import { go, href } from "../routes.js";
+import { loadTodos, todoLink } from "../todos.js";
 import { thread } from "./thread.js";
 
-export function conversations(firstRoute) {
-  let chosenId, filters, listing, chosen;
-  const [form, showFilters] = filterForm((wanted) => go("conversations", chosenId, wanted));
-  const listPane = h("div.pane");
-  const threadPane = h("section.pane.thread-pane", { "aria-label": "Thread" });
-  const element = h("div.split", h("section.side", h("h1.unseen", "Conversations"), form, listPane), threadPane);
+const SHOWN_TODOS = 3;
 
-  function row(message) {
-    const link = summary(message, href("conversations", message.id, filters));
-    link.ariaCurrent = message.id === chosenId ? "true" : null;
+function needsYou({ first, count }) {
+  const all = h("a", { href: href("status") }, count > first.length ? `All ${number(count)}` : "Commands");
+  return count > 0 && [h("header.line", h("h2", "Needs you"), all), first.map(todoLink)];
+}
+
+export function conversations() {
+  let chosenId, filters, listing, chosen;
+  const [listings, threads] = [recent(5), recent(10)];
+  const [form, showFilters] = filterForm((wanted) => go("conversations", chosenId, wanted));
+  const [urgent, rows] = [h("section.needs-you", { "aria-label": "Needs you" }), h("div")];
+  const listPane = h("div.pane", urgent, form, rows);
+  const threadPane = h("section.pane.thread-pane", { "aria-label": "Thread" });
+  const element = h("div.split", h("section.side", h("h1.unseen", "Conversations"), listPane), threadPane);
+
+  function row(first) {
+    const link = conversationSummary(first, href("conversations", first.id, filters));
+    link.ariaCurrent = first.id === chosen?.firstId() ? "true" : null;
     return link;
   }
 
@@ -27,42 +39,44 @@ export function conversations(firstRoute) {
     return empty("No conversations yet", "Mail appears here as it lands.");
   }
 
-  function showList() {
+  function newListing() {
     const list = h("ul.rows");
     const parameters = { ...filters, of: viewer(), brief: 1 };
-    listing = pages(list, { path: "conversations", parameters, rows: { key: ({ id }) => id, draw: row }, whenEmpty });
-    listPane.replaceChildren(list, listing.footer);
-    showFilters(filters);
+    const how = { key: ({ id }) => id, draw: row };
+    const paged = pages(list, { path: "conversations", parameters, rows: how, whenEmpty });
+    return { element: h("div", list, paged.footer), refresh: paged.refresh };
   }
 
-  function showThread() {
-    chosen = chosenId ? thread(chosenId) : null;
+  function markChosen() {
+    for (const link of rows.querySelectorAll(".summary")) {
+      link.ariaCurrent = link.dataset.id === chosen?.firstId() ? "true" : null;
+    }
+  }
+
+  /** Choosing a thread leaves the list as it is. */
+  function navigate(route) {
+    [chosenId, filters] = [route.id, filtersIn(route.query)];
+    listing = listings(queryString(filters), newListing);
+    if (!rows.contains(listing.element)) rows.replaceChildren(listing.element);
+    showFilters(filters);
+
+    chosen = chosenId ? threads(chosenId, () => thread(chosenId)) : null;
     const back = h("a.back", { href: href("conversations", "", filters) }, "← Conversations");
     threadPane.replaceChildren(back, chosen?.element ?? empty("Choose a conversation", "Its thread is shown here."));
     threadPane.scrollTop = 0;
     element.classList.toggle("has-thread", Boolean(chosenId));
-    for (const link of listPane.querySelectorAll(".summary")) {
-      link.ariaCurrent = link.dataset.id === chosenId ? "true" : null;
-    }
+    markChosen();
   }
 
-  /** Choosing a thread leaves the list as it is. Tells whether the list is a new one. */
-  function take(route) {
-    const isNewList = !filters || queryString(filters) !== queryString(filtersIn(route.query));
-    [chosenId, filters] = [route.id, filtersIn(route.query)];
-    if (isNewList) showList();
-    showThread();
-    return isNewList;
+  async function refresh() {
+    const open = chosen;
+    const [todos] = await Promise.all([loadTodos(), listing.refresh(), open?.refresh()]);
+    markChosen();
+    if (todos === null) return;
+    const waiting = todos.filter((todo) => todo.needs_you);
+    redraw(urgent, { first: waiting.slice(0, SHOWN_TODOS), count: waiting.length }, needsYou);
+    open?.showTodos(todos);
   }
 
-  take(firstRoute);
-  return {
-    title: "Conversations",
-    element,
-    refresh: () => Promise.all([listing.refresh(), chosen?.refresh()]),
-    navigate(route) {
-      if (take(route)) listing.refresh();
-      chosen?.refresh();
-    },
-  };
+  return { title: "Conversations", element, navigate, refresh, ages: true };
 }

@@ -2,26 +2,29 @@
 
 import { viewer, who } from "../addresses.js";
 import { h } from "../dom.js";
-import { shortened } from "../format.js";
+import { foreignLine } from "../foreign.js";
+import { fullTime } from "../format.js";
 import { pages } from "../pages.js";
-import { badge, empty, escrowMoney, expiry, heading, switcher } from "../parts.js";
+import { badge, command, empty, escrowMoney, expiry, heading, switcher } from "../parts.js";
 import { href } from "../routes.js";
 
 function row(escrow) {
-  const hasRequest = escrow.id !== escrow.address;
-  const address = h("span.address", { title: escrow.address }, shortened(escrow.address));
+  const { id, gist, todo } = escrow;
+  const link = gist !== null && h("a", { href: href("conversations", id) }, foreignLine(gist || "(no text)"));
   const arbiter = escrow.arbiter && [" · arbiter ", who(escrow.arbiter)];
+  const isLive = escrow.expires_at !== null;
   return h(
-    hasRequest ? "a.escrow" : "div.escrow",
-    { href: hasRequest && href("conversations", escrow.id) },
+    "div.escrow",
     h("div", badge(escrow.state)),
     h(
       "div",
       h("div.parties", who(escrow.requester), h("span.quiet", " → "), who(escrow.provider)),
-      h("div.small.quiet", address, arbiter),
+      h("div", link || "No request"),
+      h("div.small.quiet", escrow.opened_at && [fullTime(escrow.opened_at), " · "], h("span.address.whole", id), arbiter),
     ),
     escrowMoney(escrow),
     expiry(escrow) || h("span.expiry.quiet.closed", "Closed"),
+    isLive && h("div.next", todo?.needs_you && h("div.sentence", todo.summary), command(escrow.command)),
   );
 }
 
@@ -39,5 +42,5 @@ export function escrows({ query: { live } }) {
     ["Holding money", href("escrows", "", { live: 1 }), Boolean(live)],
   ]);
   const element = h("div.page", heading("Escrows", choices), h("div.card.flush", list, footer));
-  return { title: "Escrows", element, refresh };
+  return { title: "Escrows", element, refresh, ages: true };
 }

@@ -1,15 +1,15 @@
 // One message: what the chain proves, what its sender says, and the transactions that carried it.
 
 import { viewer, who, whoInFull } from "../addresses.js";
-import { download, get, messagePath, toJson } from "../api.js";
-import { h, redraw } from "../dom.js";
+import { get, messagePath, toJson } from "../api.js";
+import { drawOnce, h, redraw } from "../dom.js";
 import { foreignBlock, foreignLine } from "../foreign.js";
 import { counted, fullTime, number, sol } from "../format.js";
 import * as parts from "../parts.js";
 import { href } from "../routes.js";
+import { said } from "../words.js";
 
 const { amount, claim, facts } = parts;
-const LISTED_FILES = 100;
 const SOURCES = {
   row: "Rebuilt from the listing, signature checked",
   fetched: "Fetched, signature checked",
@@ -46,22 +46,12 @@ function provenFacts(message) {
   ];
 }
 
-function attachment(id, { name, bytes }, index) {
-  const note = h("span.quiet", counted(bytes, "byte"));
-  const save = () =>
-    download(`${messagePath(id)}/attachments/${index}`, { of: viewer() }).catch((error) => {
-      note.textContent = error.message;
-    });
-  return h("div.tags", h("button.link.file", { type: "button", onclick: save }, foreignLine(name, 80)), note);
-}
-
-function statements({ id, envelope, text, gist, attachments }) {
+function statements(message) {
+  const { envelope } = message;
   const head = title("The sender says", "Its own words. None of this moves money.");
   if (envelope === null) return [head, parts.empty("Sealed", "It is encrypted for keys that this home lacks.")];
   const stated = (value) => value != null && foreignLine(typeof value === "string" ? value : toJson(value));
   const { action, status, compensation } = envelope.content ?? {};
-  const files = attachments.slice(0, LISTED_FILES).map((file, index) => attachment(id, file, index));
-  const unlisted = attachments.length - files.length;
   return [
     head,
     facts({
@@ -72,9 +62,8 @@ function statements({ id, envelope, text, gist, attachments }) {
       Terms: stated(compensation?.terms),
       "Its id": stated(envelope.messageId),
       "In reply to": stated(envelope.referenceId),
-      Files: files.length > 0 && [files, unlisted > 0 && `and ${number(unlisted)} more`],
     }),
-    h("div.words", foreignBlock(text ?? gist)),
+    h("div.words", said(message)),
   ];
 }
 
@@ -107,11 +96,12 @@ export function message({ id }) {
   const head = parts.heading("Message", h("a", { href: href("conversations", id) }, "Open its conversation"));
 
   /** Each card is drawn from its own data, so that an escrow's move does not fold up a text that is being read. */
-  function show({ envelope, text, gist, attachments, ...rest }) {
+  function show(latest) {
+    const { envelope, text, data, streamed, gist, attachments, ...rest } = latest;
     redraw(proven, rest, provenFacts);
-    redraw(stated, { id: rest.id, envelope, text, gist, attachments }, statements);
+    drawOnce(stated, latest.seq, () => statements(latest));
     redraw(proof, rest.proof, chunks);
-    redraw(json, envelope, envelopeJson);
+    drawOnce(json, latest.seq, () => envelopeJson(envelope));
     json.hidden = envelope === null;
     body.hidden = false;
     problem.replaceChildren();

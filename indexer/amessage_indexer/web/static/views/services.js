@@ -1,12 +1,14 @@
 // Who sells what. An advert is its provider's own word, its name too, so the address comes first.
 
-import { viewer, who } from "../addresses.js";
+import { viewer, who, whoInFull } from "../addresses.js";
 import { get, toJson } from "../api.js";
 import { h, redraw, redrawRows } from "../dom.js";
 import { foreignBlock } from "../foreign.js";
 import { number, period, sol } from "../format.js";
-import { badge, claim, empty, facts, failure, heading, when } from "../parts.js";
+import { badge, claim, command, empty, facts, failure, heading, when } from "../parts.js";
 
+const NAMED_ARBITERS = 10;
+const ADDRESS = /^[1-9A-HJ-NP-Za-km-z]{32,44}$/;
 const VERDICTS = { in_time: "in time", late: "late", refunded: "refunded", missed: "missed" };
 
 function price({ terms, price_lamports: lamports }) {
@@ -18,15 +20,19 @@ function ownRecord({ record }) {
   return counts.map(([name, words]) => `${number(record[name])} ${words}`).join(", ") || "No requests yet";
 }
 
+/** The advert may put any text here. */
+const arbiter = (text) => (ADDRESS.test(text) ? whoInFull(text) : h("div", claim(text)));
+
 function card(service) {
   const life = service.alive ? badge("alive", "good") : badge("gone");
   const advert = h(
     "div.words",
-    h("div.tags", claim(service.action)),
+    h("div.tags", service.action === "*" ? h("strong", "Any action") : claim(service.action)),
     service.description && foreignBlock(service.description),
     facts({
       Price: price(service),
       "Answers in": period(service.response_seconds),
+      Arbiters: service.arbiters.length ? service.arbiters.slice(0, NAMED_ARBITERS).map(arbiter) : "None accepted",
       "Calls itself": claim(service.name),
     }),
     service.schema && h("details", h("summary", "Parameters"), foreignBlock(toJson(service.schema, 2), "pre")),
@@ -36,17 +42,8 @@ function card(service) {
     h("header.line", who(service.address), h("span.tags", life, when(service.last_seen))),
     advert,
     h("footer", facts({ "Your record": ownRecord(service), Address: h("span.address.whole", service.address) })),
+    service.alive && command(service.command),
   );
-}
-
-/** An advert may list one action twice. */
-function numbered(listed) {
-  const seen = new Map();
-  return listed.map((service) => {
-    const name = `${service.address} ${service.action}`;
-    seen.set(name, (seen.get(name) ?? 0) + 1);
-    return { ...service, key: `${seen.get(name)} ${name}` };
-  });
 }
 
 export function services() {
@@ -55,7 +52,7 @@ export function services() {
 
   function show({ services: listed }) {
     const aliveFirst = listed.toSorted((one, other) => other.alive - one.alive);
-    redrawRows(list, numbered(aliveFirst), { key: ({ key }) => key, draw: card });
+    redrawRows(list, aliveFirst, { key: ({ address, action }) => `${address} ${action}`, draw: card });
     redraw(note, listed.length === 0, (isEmpty) => isEmpty && nobody());
   }
 

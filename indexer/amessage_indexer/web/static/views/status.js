@@ -1,17 +1,26 @@
-// How the indexer is doing, in full.
+// What `amessage status` says, and how the indexer is doing.
 
 import { who } from "../addresses.js";
-import { h, redrawRows } from "../dom.js";
+import { h, redraw, redrawRows } from "../dom.js";
 import { foreignLine } from "../foreign.js";
 import { counted, fullTime, number } from "../format.js";
 import { lag } from "../health.js";
 import { heading } from "../parts.js";
+import { loadTodos, todoInFull, todoKey } from "../todos.js";
+
+const LISTED_TODOS = 100;
+
+function health({ healthy, gaps }) {
+  if (!healthy) return "Behind";
+  return gaps.length ? "Current, but mail may be missing: see the gaps" : "Healthy";
+}
 
 function lines(status) {
+  if (status === null) return [["Health", "Unknown: the indexer is not answering."]];
   const slots = status.lag_slots === null ? "" : `, ${counted(status.lag_slots, "slot")}`;
   const watched = counted(status.watched, "address", "addresses");
   return Object.entries({
-    Health: status.trouble ?? (status.healthy ? "Healthy" : "Behind"),
+    Health: status.trouble ?? health(status),
     Lag: lag(status.lag_seconds) + slots,
     Node: status.node,
     Cluster: status.cluster,
@@ -31,12 +40,38 @@ function line([term, value]) {
   return [h("dt", term), h("dd", Array.isArray(value) ? value.map(gap) : foreignLine(value, 500))];
 }
 
+/** A titled list of things to do. Gives its element, and a function that fills it. */
+function todoCard(title, whenEmpty) {
+  const [list, note] = [h("ul.rows"), h("p.quiet")];
+  const element = h("section.card", h("h2", title), list, note);
+
+  function show(todos) {
+    const unlisted = todos.length - LISTED_TODOS;
+    redrawRows(list, todos.slice(0, LISTED_TODOS), { key: todoKey, draw: todoInFull });
+    redraw(note, todos.length, (count) => (count ? unlisted > 0 && `And ${number(unlisted)} more.` : whenEmpty));
+  }
+
+  return [element, show];
+}
+
 export function status() {
   const list = h("dl.facts");
+  const indexer = h("section.card", h("h2", "Indexer"), list);
+  const [urgent, showUrgent] = todoCard("Needs you", "Nothing needs you.");
+  const [underWay, showUnderWay] = todoCard("Under way", "Nothing is under way.");
+
+  async function refresh() {
+    const todos = await loadTodos();
+    if (todos === null) return;
+    showUrgent(todos.filter((todo) => todo.needs_you));
+    showUnderWay(todos.filter((todo) => !todo.needs_you));
+  }
+
   return {
-    title: "Indexer",
-    element: h("div.page", heading("Indexer"), h("section.card", list)),
-    refresh() {},
+    title: "Status",
+    element: h("div.page", heading("Status"), h("div.stack", urgent, underWay, indexer)),
+    refresh,
+    ages: true,
     onStatus: (latest) => redrawRows(list, lines(latest), { key: ([term]) => term, draw: line, tag: "div" }),
   };
 }

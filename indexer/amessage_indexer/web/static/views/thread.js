@@ -2,15 +2,16 @@
 
 import { viewer } from "../addresses.js";
 import { messagePath } from "../api.js";
-import { h } from "../dom.js";
-import { foreignBlock } from "../foreign.js";
+import { drawOnce, h, redraw } from "../dom.js";
 import { counted, sol } from "../format.js";
 import { pages } from "../pages.js";
 import { badge, claim, dealMoney, escrowBadge, escrowMoney, expiry } from "../parts.js";
 import { parties, payment, provenStatus, when } from "../parts.js";
 import { href } from "../routes.js";
+import { todoInPlace } from "../todos.js";
+import { said } from "../words.js";
 
-const NAMED_FILES = 5;
+const FIRST_MESSAGES = 500;
 
 function proven(message) {
   const { deal, escrow, transactions } = message;
@@ -20,36 +21,61 @@ function proven(message) {
     counted(transactions.length, "transaction"),
     `fee ${sol(message.fee_lamports)}`,
   ];
-  return h(
-    "footer",
+  return [
     paid && h("div.tags", badge("paid", "good"), paid),
     // What a request paid is not the whole story once some of it is held or has gone back.
     paid && deal?.id === message.id && deal.charged < deal.offered && h("div.tags", dealMoney(deal)),
     escrow && h("div.tags", escrowBadge(escrow), escrowMoney(escrow), expiry(escrow)),
     h("div.line.small", h("span.quiet", carriage.join(" · ")), h("a", { href: href("message", message.id) }, "Proof")),
-  );
+  ];
 }
 
-function entry(message) {
-  const side = message.sender === viewer() ? "sent" : "received";
-  const head = h("header.line", parties(message), h("span.tags", provenStatus(message), when(message.block_time)));
-  const files = message.attachments.slice(0, NAMED_FILES).map(({ name }) => claim(name));
-  const words = h(
-    "div.words",
+const heading = (message) => [parties(message), h("span.tags", provenStatus(message), when(message.block_time))];
+
+function words(message) {
+  return [
     h("div.tags", claim(message.type), claim(message.action)),
-    message.type !== "ack" && foreignBlock(message.text ?? message.gist),
+    message.type !== "ack" && said(message),
     message.quote && h("p.quiet", `Quotes ${sol(message.quote.price_lamports)}`),
-    files.length > 0 && h("div.tags.small", h("span.quiet", counted(message.attachments.length, "file")), files),
-  );
-  return h(`article.card.entry.${side}`, head, words, proven(message));
+  ];
+}
+
+function unfolder(count, unfold) {
+  return h("button.link", { type: "button", onclick: unfold }, `Show ${counted(count, "earlier update")}`);
+}
+
+/** Each part is drawn from its own data, so that an escrow's move does not fold up a text that is being read. */
+function showEntry(row, message, unfold) {
+  if (!row.firstChild) {
+    const side = message.sender === viewer() ? "sent" : "received";
+    row.append(h("div.fold"), h(`article.card.entry.${side}`, h("header.line"), h("div.words"), h("footer")));
+  }
+  const [fold, [top, middle, bottom]] = [row.firstChild, row.lastChild.children];
+  const { text, data, streamed, gist, ...facts } = message;
+  redraw(fold, message.folded, (count) => count > 0 && unfolder(count, unfold));
+  redraw(top, facts, heading);
+  drawOnce(middle, message.seq, () => words(message));
+  redraw(bottom, facts, proven);
 }
 
 export function thread(id) {
-  const list = h("ol.thread");
-  const { footer, refresh } = pages(list, {
-    path: `${messagePath(id)}/thread`,
-    parameters: { of: viewer(), brief: 1 },
-    rows: { key: (message) => message.id, draw: entry },
-  });
-  return { element: h("div", list, footer), refresh };
+  const [list, todoList] = [h("ol.thread"), h("div.thread.todos")];
+  const parameters = { of: viewer(), brief: 1, fold: 1 };
+  const rows = { key: (message) => message.id, show: (row, message) => showEntry(row, message, unfold) };
+  const path = `${messagePath(id)}/thread`;
+  const { footer, refresh, items } = pages(list, { path, parameters, rows, size: FIRST_MESSAGES });
+
+  function unfold() {
+    parameters.fold = 0;
+    refresh();
+  }
+
+  /** Those that are about a request in it. */
+  function showTodos(todos) {
+    const ids = new Set(items().map((message) => message.id));
+    const own = todos.filter((todo) => todo.needs_you && todo.address === viewer() && ids.has(todo.id));
+    redraw(todoList, own, (shown) => shown.map((todo) => h("div.card", todoInPlace(todo))));
+  }
+
+  return { element: h("div", list, footer, todoList), refresh, showTodos, firstId: () => items()[0]?.id ?? id };
 }

@@ -1,0 +1,173 @@
+"""Threads: a message, its replies, and theirs. A reply joins only if its sender was a party to what it answers."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from amessage.protocol.envelope import local_id, text_field
+from amessage.store.index import Index, deals, queries, selecting
+from amessage.store.index.models import Message
+from amessage.store.index.selecting import Selection
+
+MAX_THREAD_MESSAGES = 10_000
+IN_ORDER = "ORDER BY m.slot, t.position IS NULL, t.position, m.seq"
+LISTED_AT_ONCE = 200
+
+
+class Member(NamedTuple):
+    """As much of a message as its place in a thread depends on."""
+
+    seq: int
+    id: str
+    type: str | None
+    sender: str
+    message_id: str
+    reference_id: str | None
+    topic: str | None
+    recipients: list[str]
+
+
+class Thread(NamedTuple):
+    first: Member
+    """The one that refers to nothing that is stored."""
+    members: list[Member]
+    """All of them, in ledger order."""
+
+    @property
+    def seqs(self) -> list[int]:
+        return [member.seq for member in self.members]
+
+
+def parent(index: Index, viewer: str, message: Message) -> Message | None:
+    """The message that this one refers to: one that its sender was sent, or sent itself."""
+    above = _Walk(index).parent(_member(message))
+    return None if above is None else queries.by_id(index, viewer, above.id)
+
+
+def of_message(index: Index, message: Message) -> Thread:
+    walk = _Walk(index)
+    return walk.thread(walk.line_up_from(_member(message)))
+
+
+def with_hires(index: Index, viewer: str, message: Message) -> list[Message]:
+    """A thread's messages. Each job of the viewer's is followed by its conversations with those whom it hired."""
+    shown = []
+    for each in queries.load(index, [viewer], of_message(index, message).seqs):
+        shown.append(each)
+        hires = deals.hired_by(index, viewer, each.id) if each.sale_by(viewer) else []
+        for hire in queries.load(index, [viewer], [deal.seq for deal in hires]):
+            shown += queries.load(index, [viewer], of_message(index, hire).seqs)
+    # A quote and its acceptance are two hires in one conversation.
+    return list({each.id: each for each in shown}.values())
+
+
+def select(index: Index, selection: Selection) -> Iterator[tuple[int, Thread]]:
+    """Each thread that has a selected message, once, with the `seq` of the latest such message.
+
+    They come newest first or, with `after`, oldest first. That `seq` is the cursor for the rest.
+    """
+    walk, seen = _Walk(index), set[int]()
+    is_from_the_top = selection.before is None and selection.after is None
+    for seq in _selected(index, selection):
+        if seq in seen:
+            continue
+        line = walk.line_up_from(*walk.members("seq", [seq]))
+        if line[-1].seq in seen:
+            continue
+        thread = walk.thread(line)
+        latest = seq if is_from_the_top else _latest_selected(index, selection, thread)
+        if selection.after is not None and latest != seq:  # Its place is further on.
+            seen.update(set(thread.seqs) - {latest, thread.first.seq})
+            continue
+        seen.update(thread.seqs)
+        if latest == seq:  # Otherwise it was on an earlier page.
+            yield seq, thread
+
+
+def _selected(index: Index, selection: Selection) -> Iterator[int]:
+    is_forward = selection.after is not None
+    while batch := selecting.seqs(index, replace(selection, limit=LISTED_AT_ONCE)):
+        yield from batch if is_forward else reversed(batch)
+        selection = replace(selection, after=batch[-1]) if is_forward else replace(selection, before=batch[0])
+
+
+def _latest_selected(index: Index, selection: Selection, thread: Thread) -> int:
+    selected = selecting.seqs(index, replace(selection, among=thread.seqs, before=None, after=None, limit=0))
+    if selection.after is not None or selection.words is not None:  # These go by arrival.
+        return max(selected)
+    return next(filter(set(selected).__contains__, reversed(thread.seqs)))
+
+
+def _member(message: Message) -> Member:
+    return Member(
+        seq=message.seq,
+        id=message.id,
+        type=message.type,
+        sender=message.sender,
+        message_id=message.message_id,
+        reference_id=text_field(message.envelope, "referenceId"),
+        topic=message.topic,
+        recipients=message.recipients,
+    )
+
+
+class _Walk:
+    """Follows references. It remembers what it has looked up, since most replies in a thread have one parent."""
+
+    def __init__(self, index: Index) -> None:
+        self._index = index
+        self._referred_to: dict[tuple[str, str], Member | None] = {}
+
+    def members(self, column: str, values: list[str] | list[int]) -> list[Member]:
+        rows = self._index.rows(
+            f"""
+            SELECT seq, m.id, m.type, sender, message_id, reference_id, topic,
+                (SELECT json_group_object(address, received) FROM parties WHERE message = m.seq AND received)
+            FROM json_each(?) CROSS JOIN messages m ON m.{column} = value LIMIT {MAX_THREAD_MESSAGES}
+            """,
+            [json.dumps(values)],
+        )
+        return [Member._make([*row[:-1], queries.in_place_order(row[-1])]) for row in rows]
+
+    def parent(self, child: Member) -> Member | None:
+        if child.reference_id is None:
+            return None
+        for author in *child.recipients, child.sender:
+            found = self._written_by(author, child.reference_id)
+            if found and found.id != child.id and (found.topic or child.sender in (author, *found.recipients)):
+                return found
+        return None
+
+    def _written_by(self, author: str, message_id: str) -> Member | None:
+        if (author, message_id) not in self._referred_to:
+            found = self.members("id", [local_id(author, message_id)])
+            self._referred_to[author, message_id] = found[0] if found else None
+        return self._referred_to[author, message_id]
+
+    def line_up_from(self, member: Member) -> list[Member]:
+        """It, its parent, and so on. Two messages can refer to each other, so a repeat ends the line."""
+        line = {member.seq: member}
+        while len(line) < MAX_THREAD_MESSAGES and (above := self.parent(member)) and above.seq not in line:
+            line[above.seq] = member = above
+        return list(line.values())
+
+    def thread(self, line: list[Member]) -> Thread:
+        found = {member.seq: member for member in line}
+        newest = line
+        while newest and len(found) < MAX_THREAD_MESSAGES:
+            candidates = self.members("reference_id", list({member.message_id for member in newest}))
+            newest = [each for each in candidates if each.seq not in found and self._has_parent_in(each, found)]
+            found.update((member.seq, member) for member in newest)
+        ordered = self._index.rows(
+            f"""
+            SELECT m.seq FROM json_each(?) CROSS JOIN messages m ON m.seq = value
+            CROSS JOIN transactions t ON t.seq = last_transaction {IN_ORDER}
+            """,
+            [json.dumps(list(found))],
+        )
+        return Thread(line[-1], [found[seq] for (seq,) in ordered])
+
+    def _has_parent_in(self, member: Member, found: dict[int, Member]) -> bool:
+        above = self.parent(member)
+        return above is not None and above.seq in found
