@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -10,6 +11,8 @@ from typing import Any, BinaryIO
 from amessage.errors import AMessageError, UsageError
 
 FIRST_READ_BYTES = 64 * 1024
+SETTLED_SECONDS = 2
+"""The coarsest tick of a file system's timestamps."""
 
 
 @contextmanager
@@ -61,6 +64,15 @@ def parse_json(text: str, source: str) -> Any:
         cause = "it nests too deeply" if isinstance(error, RecursionError) else error
         resolution = """Correct it. JSON needs double quotes, as in '{"key": "value"}'."""
         raise UsageError("bad_json", f"{source} is not valid JSON: {cause}.", resolution) from None
+
+
+def settled_version(folder: Path) -> int | None:
+    """It changes whenever a name in the folder does. None if it is so fresh that a change could still share it."""
+    try:
+        changed_at_ns = folder.stat().st_ctime_ns
+    except OSError:
+        return 0
+    return changed_at_ns if abs(time.time() - changed_at_ns / 1e9) > SETTLED_SECONDS else None
 
 
 def private_folder(path: Path) -> Path:

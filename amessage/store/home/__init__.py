@@ -16,7 +16,7 @@ from solders.pubkey import Pubkey
 from amessage.errors import AMessageError, UsageError
 from amessage.protocol.envelope import topic_address
 from amessage.protocol.text import one_line
-from amessage.store.files import create_private, file_errors, private_folder, sync_folder
+from amessage.store.files import create_private, file_errors, private_folder, settled_version, sync_folder
 from amessage.store.home import config
 from amessage.store.home.config import Config
 from amessage.store.home.keyfile import read_key, write_key
@@ -135,6 +135,8 @@ class Keys:
     def __init__(self, home: Home) -> None:
         self._home = home
         self._folder = home.path / "keys"
+        self._read: dict[str, Keypair] = {}
+        self._read_version: int | None = None
 
     def names(self) -> list[str]:
         return sorted(path.stem for path in self._folder.glob("*.json") if _NAME.fullmatch(path.stem))
@@ -161,11 +163,14 @@ class Keys:
 
     def readable(self) -> dict[str, Keypair]:
         """One damaged file must not stop the other keys. Acting as that key shows what is wrong with it."""
-        keys = {}
-        for name in self.names():
-            with suppress(AMessageError):
-                keys[name] = read_key(self._folder / f"{name}.json")
-        return keys
+        version = settled_version(self._folder)
+        if version is None or version != self._read_version:  # A daemon asks many times a second.
+            names, self._read = self.names(), {}
+            for name in names:
+                with suppress(AMessageError):
+                    self._read[name] = read_key(self._folder / f"{name}.json")
+            self._read_version = version if len(self._read) == len(names) else None
+        return dict(self._read)
 
     def new(self, name: str) -> Named:
         made_at, named = time.time(), self.add(name, Keypair())

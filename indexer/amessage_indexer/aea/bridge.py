@@ -26,7 +26,7 @@ from amessage_indexer.aea.outbound import Outbound
 STRANGERS_SECONDS = 2
 SURVEY_SECONDS = 2
 """How often it looks for new inboxes, contacts and worktrees."""
-ERRAND_SECONDS = 0.1
+ERRAND_SECONDS = 0.2
 Sending = Coroutine[Any, Any, None]
 
 

@@ -29,7 +29,8 @@ class Inbox:
         peers = {address: address for address in own.trusted} | {
             address: name for name, address in config.contacts.items()
         }
-        identity = Identity(key_name, home.keys.load(key_name)) if key_name else None
+        key = (home.keys.readable().get(key_name) or home.keys.load(key_name)) if key_name else None
+        identity = Identity(key_name, key) if key else None
         return cls(
             folder,
             [str(identity.pubkey)] if identity else fallback_owners,

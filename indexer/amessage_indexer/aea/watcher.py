@@ -1,19 +1,17 @@
 """Notices which of an inbox's message files are new or changed, at a cost that does not grow with the old ones."""
 
 import os
-import time
 from collections import deque
 from collections.abc import Iterable
 from pathlib import Path
 
+from amessage.store.files import settled_version
 from amessage_indexer.aea.folder import message_names
 
 RECENT_FILES = 10
 """The files that changed last are looked at every time."""
 OLD_FILES = 25
 """The others take turns, this many at a time. Only rewriting one in place can go unnoticed for a while."""
-SETTLED_SECONDS = 2
-"""A folder can change again within the same tick of its timestamp, so a fresh one proves nothing."""
 Version = tuple[int, int]
 
 
@@ -50,11 +48,10 @@ class Watcher:
 
     def _come_or_gone(self, place: Path) -> set[str]:
         """A folder's time changes whenever a name in it does, so most calls list nothing."""
-        changed_at_ns, _ = _version(str(place)) or (0, 0)
-        if changed_at_ns == self._folder_times.get(place):
+        version = settled_version(place)
+        if version is not None and version == self._folder_times.get(place):
             return set()
-        is_settled = abs(time.time() - changed_at_ns / 1e9) > SETTLED_SECONDS
-        self._folder_times[place] = changed_at_ns if is_settled else None
+        self._folder_times[place] = version
         earlier = self._listed.get(place, set())
         self._listed[place] = {f"{place}/{name}" for name in message_names(place)}
         return earlier ^ self._listed[place]
