@@ -1,6 +1,7 @@
 """What needs a key's owner, and the command for each thing. It sends nothing."""
 
 import asyncio
+import os
 import shlex
 import time
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from amessage.chain.endpoints import NAMED_URLS, parse_endpoints
 from amessage.engine.session import Session
 from amessage.engine.sync import sync
 from amessage.errors import NodeError
@@ -45,6 +47,7 @@ Kind = Literal[
 ]
 UNDER_WAY: tuple[Kind, ...] = "waiting", "working"
 """These go on by themselves."""
+BLOCKING: tuple[Kind, ...] = "node", "funds"
 
 
 @dataclass(frozen=True)
@@ -88,21 +91,39 @@ async def status(session: Session, of_every_key: bool = False) -> list[Todo]:
         todos, now = [Todo("node", f"{cause} What follows is from the store alone.", "amessage doctor")], time.time()
     for identity in identities:
         todos += from_the_stores(session.acting_as(identity), now)
-    return in_order(todos)
+    return in_order(todos, now)
 
 
-def in_order(todos: list[Todo]) -> list[Todo]:
-    return sorted(todos, key=lambda todo: (not todo.needs_you, todo.kind != "node", todo.due or float("inf")))
+def in_order(todos: list[Todo], now: float) -> list[Todo]:
+    """What stands in the way of all else, then what is due soonest. What is overdue cannot get any later."""
+
+    def place(todo: Todo) -> tuple[bool, bool, float]:
+        due = todo.due if todo.due and todo.due > now else float("inf")
+        return not todo.needs_you, todo.kind not in BLOCKING, due
+
+    return sorted(todos, key=place)
 
 
-def acting_option(session: Session) -> str:
-    """What a command needs in order to act as this key."""
+def key_option(session: Session) -> str:
+    """What a command needs in order to act as this session's key."""
     name = session.identity.name
-    return f" --as {name}" if name and name != session.home.config.identity else ""
+    if name is None:
+        return f" --keypair {shlex.quote(str(Path(session.key_file or '').absolute()))}"
+    return "" if name == session.home.config.identity else f" --as {name}"
+
+
+def url_option(session: Session) -> str:
+    """What a command needs in order to reach this session's cluster. A URL that may hold an API key is left out."""
+    node = session.endpoints[0]
+    if node.url == parse_endpoints(os.environ.get("AMESSAGE_URL") or session.home.config.url)[0].url:
+        return ""
+    if node.is_local and str(node) == node.url.rstrip("/"):
+        return f" --url {shlex.quote(str(node))}"
+    return f" --url {next((name for name, url in NAMED_URLS.items() if url == node.url), 'URL')}"
 
 
 def _of_key(session: Session, todos: list[Todo]) -> list[Todo]:
-    option = acting_option(session)
+    option = key_option(session) + url_option(session)
     return [replace(todo, command=todo.command + option, address=session.address) for todo in todos]
 
 
@@ -149,10 +170,14 @@ async def low_funds(session: Session) -> list[Todo]:
     link = await session.link()
     features, [account] = await link.cluster.features(), await link.accounts.read([session.identity.pubkey])
     lamports = account.lamports if account else 0
-    if lamports >= features.rent_minimum_lamports + LOW_FUNDS_FEES * features.signature_fee_lamports:
+    owes_lamports, _ = deals.owed_now(link.index, session.address)
+    holds = f"{session.identity.name or 'This key'} holds {sol(lamports)}"
+    if lamports < features.rent_minimum_lamports + LOW_FUNDS_FEES * features.signature_fee_lamports:
+        summary = f"{holds}, which pays for fewer than {LOW_FUNDS_FEES} messages."
+    elif lamports < owes_lamports:
+        summary = f"{holds}, which is less than the {sol(owes_lamports)} that it has taken on trust."
+    else:
         return []
-    name = session.identity.name or "This key"
-    summary = f"{name} holds {sol(lamports)}, which pays for fewer than {LOW_FUNDS_FEES} messages."
     return _of_key(session, [Todo("funds", summary, "amessage address" if link.is_mainnet else "amessage airdrop 1")])
 
 
@@ -175,7 +200,10 @@ def _as_buyer(deal: Deal, seller: str, now: float, review_ends_at: int | None) -
             "waiting", f"The arbiter is to rule on {seller}'s answer.", f"amessage escrow show {deal.id}", deal.id
         )
     elif deal.asked or (deal.held and not deal.unsettled and not deal.owed):
-        summary = f"{seller} asks {deal.money(deal.asked).with_symbol}, and gets it unless you dispute its answer."
+        summary = (
+            f"{seller} asks {deal.money(deal.asked).with_symbol}, and gets it unless you use `escrow dispute`. "
+            "This pays it now."
+        )
         yield Todo("review", summary, f"amessage escrow release {deal.id}", deal.id, review_ends_at)
     elif deal.owed and (is_overdue or not deal.unsettled):
         summary = f"{seller} holds {deal.money(deal.owed).with_symbol} of yours on trust, and has not sent it back."

@@ -69,7 +69,7 @@ class Session:
         self.send_timeout_seconds = seconds(send_timeout)
         self.auto_settle = auto_settle
         self.notice, self.on_progress = on_notice, on_progress
-        self._name, self._keypair, self._transport = name, keypair, transport
+        self._name, self.key_file, self._transport = name, keypair, transport
         self._cleanup = AsyncExitStack()
         self._indexes: dict[str, Index] = {}
         self._journals: dict[str, Journal] = {}
@@ -96,12 +96,12 @@ class Session:
 
     @cached_property
     def identity(self) -> Identity:
-        return self.home.identity(self._name, self._keypair)
+        return self.home.identity(self._name, self.key_file)
 
     @property
     def outside_key(self) -> Keypair | None:
         """The key we act as, if it is not one of the home's."""
-        return self.identity.key if self._keypair else None
+        return self.identity.key if self.key_file else None
 
     @property
     def has_key(self) -> bool:
@@ -119,7 +119,7 @@ class Session:
     @property
     def was_named(self) -> bool:
         """Whether a key was chosen for this session, as opposed to the home's default."""
-        return bool(self._name or self._keypair or os.environ.get("AMESSAGE_AS"))
+        return bool(self._name or self.key_file or os.environ.get("AMESSAGE_AS"))
 
     @cached_property
     def address(self) -> str:

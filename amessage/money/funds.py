@@ -80,7 +80,7 @@ def _check_balance(link: Link, features: Features, planned: Sequence[Order], bal
     empties_it = left == 0 and transactions == 1 and not kept_lamports
     if left < minimum + kept_lamports and not empties_it:
         for_deposits = f", and {sol(kept_lamports)} for the fees that close its escrows" if kept_lamports else ""
-        source = "" if link.is_mainnet else " with `amessage airdrop 1`"
+        source = "" if link.is_mainnet else " with `amessage airdrop 1`, as that key"
         raise InsufficientFunds(
             f"Your account {planned[0].signer} has too little SOL: it holds {sol(balance)}, this takes {sol(total)}, "
             f"and it must keep the rent minimum of {_in_both_units(minimum)}{for_deposits}.",

@@ -79,3 +79,14 @@ async def test_a_peer_cannot_take_an_address_a_typing_error_or_a_file_that_alrea
             web.write(own_id)
         await web.run()
     assert await docs.client.inbox() == [] and len(web.report().unsent) == 3
+
+
+async def test_a_reply_goes_to_whom_it_answers_though_another_takes_the_same_id(three):
+    web, api, docs = three
+    [name] = web.mail()
+    docs.write("web", **{"from": {"agent_id": "claude-backend", "context": str(docs.path)}})
+    await docs.run()
+    await web.receive(2)
+    web.write("claude-backend", "response", in_reply_to=name)
+    assert await web.run() == 1
+    await api.receive(1)

@@ -168,14 +168,18 @@ def test_an_errand_that_nobody_takes_is_withdrawn(folder, monkeypatch):
     assert list((folder.notes / "errands").iterdir()) == []
 
 
-@pytest.mark.parametrize(("is_written", "code"), [(False, "daemon_silent"), (True, "timeout")])
-def test_if_the_daemon_dies_with_an_errand_the_command_says_whether_to_send_again(folder, is_written, code):
-    errand = errands.Send(uuid.uuid4(), ["api"], "Hello", "question")
-    if is_written:
-        (folder.path / f"message-1{errand.name_ending}").touch()
-    folder.write_status(Status(running=False, run_id="now"))
-    with refused(code):
-        errands.ask(folder, errand)
+@pytest.mark.parametrize(("is_written", "advice"), [(False, "only if there is no file"), (True, "Do not write")])
+def test_if_the_daemon_falls_silent_with_an_errand_the_outcome_is_unknown(folder, monkeypatch, is_written, advice):
+    def take_it_and_stop(seconds):
+        [(_, errand)] = errands.take(folder, errands.trays_of(folder), "now")
+        if is_written:
+            (folder.path / f"message-1{errand.name_ending}").touch()
+        folder.write_status(Status(running=False))
+
+    monkeypatch.setattr(time, "sleep", take_it_and_stop)
+    with refused("timeout") as caught:
+        errands.ask(folder, errands.Send(uuid.uuid4(), ["api"], "Hello", "question"))
+    assert advice in caught.value.resolution
 
 
 def test_only_a_fresh_errand_for_this_run_is_taken_and_only_once(folder):

@@ -44,7 +44,7 @@ async def test_an_expired_deposit_a_review_and_a_dispute(agents, cli):
     assert (await kinds(alice), await kinds(judge)) == (["waiting"], ["ruling"])
 
 
-async def test_an_unknown_send_low_funds_and_a_node_that_is_down(pair, agents, connect, spoiler):
+async def test_an_unknown_send_low_funds_and_a_node_that_is_down(pair, agents, connect, spoiler, node_url):
     _, bob = pair
     [poor] = await agents("poor", sol="0.001")
     assert await kinds(poor) == ["funds"]
@@ -53,7 +53,7 @@ async def test_an_unknown_send_low_funds_and_a_node_that_is_down(pair, agents, c
     with refused("outcome_unknown"):
         await alice.send(bob.address, "Lost", pay="0.01")
     [todo] = await alice.status()
-    assert todo.command == f"amessage outbox resume {todo.id}"
+    assert todo.command == f"amessage outbox resume {todo.id} --url {node_url}"
     spoiler.rules["getSignaturesForAddress"] = always({"error": {"code": -32601, "message": "No"}})
     assert await kinds(alice) == ["node", "send"]
 

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import random
+import shlex
 import signal
 import socket
 import time
@@ -15,7 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from solders.keypair import Keypair
 
 from amessage import Attachment
-from tests.support import blocks, eventually, localnet
+from tests.support import Cli, blocks, eventually, localnet
 
 
 class Served:
@@ -226,3 +227,30 @@ async def test_1000_addresses_within_the_budget_and_more_while_it_runs(agents, c
 def test_a_mistake_in_the_settings_is_named(cli, tmp_path, text, cause):
     (tmp_path / "indexer.toml").write_text(text)
     assert cause in cli("home").error("indexer", "run", "--config", tmp_path / "indexer.toml", code=2)["description"]
+
+
+async def test_a_thread_hides_no_parameter_and_no_money(pair, cli):
+    alice, bob = pair
+    first = await alice.send(bob.address, "yes", params={"delete": "yes"}, max_price="0.02")
+    paid = await alice.send(bob.address, "And this.", type="update", reference=first.message_id, pay="0.3")
+    for number in range(7):
+        await alice.send(bob.address, f"Note {number}", type="update", reference=first.message_id)
+    async with serving(cli("bob"), "--http", 0) as api:
+        await api.until("/api/conversations", lambda page: [row["replies"] for row in page["messages"]] == [8])
+        [row] = (await api.get("/api/conversations"))["messages"]
+        assert (row["thread"]["open"]["offered"], row["thread"]["open"]["deals"]) == (320_000_000, 2)
+        shown = (await api.get(f"/api/messages/{first.id}/thread", fold=1))["messages"]
+        assert shown[0]["data"] == {"parameters": {"delete": "yes"}}
+        assert (shown[1]["id"], [each["folded"] for each in shown]) == (paid.id, [0, 0, 4, 0, 0])
+
+
+async def test_commands_name_the_daemons_node_and_key_where_those_are_not_the_defaults(pair, cli, node_url, tmp_path):
+    alice, bob = pair
+    bob.keys.export("bob", tmp_path / "key.json")
+    await alice.send(bob.address, "Late.", max_price="0.001", escrow=False, deadline="1s")
+    urgent = await alice.send(bob.address, "Urgent.", max_price="0.2")
+    elsewhere = Cli(tmp_path / "elsewhere", "http://127.0.0.1:1")
+    async with serving(elsewhere, "--http", 0, "--url", node_url, "--keypair", tmp_path / "key.json") as api:
+        await api.until("/api/todos", lambda page: page["needs_you"] == 2 and page["todos"][0]["id"] == urgent.id)
+        [todo] = (await api.get("/api/todos", limit=1))["todos"]
+    assert elsewhere(*shlex.split(todo["command"].replace("SOL", "0.1"))[1:])["deal"]["charged"] == 10**8

@@ -88,7 +88,7 @@ def test_a_paid_follow_up_moves_its_thread_up_and_the_copied_command_answers_it(
     stage.buyer.send("seller", "Then do it.", reference=first.message_id, max_price="0.05", deadline="1h")
     expect(tab.locator(".summary").first).to_have_text(re.compile("survey cost.*Then do it.*0.05 SOL held"))
     [todo] = stage.cli("status")
-    expect(tab.locator(".needs-you .todo")).to_have_text(re.compile(f"{todo['summary']}Then do it.59m"))
+    expect(tab.locator(".needs-you .todo")).to_have_text(re.compile(f"{todo['summary']}It saysThen do it.59m"))
 
     tab.locator(".needs-you .todo").click()
     command = copied(tab, tab.locator(".todos"))

@@ -27,6 +27,7 @@ _PARENT = f"""
     ), NULL)
 """
 _UNFINISHED = "(held > 0 OR unsettled > 0)"
+_ON_TRUST = f"funding = '{Funding.TRUST}' AND held > 0"
 _FUNDINGS_MEANT = {"dynamic": [Funding.TRUST, Funding.ESCROW]}
 
 
@@ -105,6 +106,16 @@ def opened_by(index: Index, viewer: str, seqs: Sequence[int]) -> list[Deal]:
     """Those that these messages open, in ledger order."""
     condition = "d.request IN (SELECT value FROM json_each(:seqs)) ORDER BY m.slot, d.request"
     return _where(index, viewer, condition, seqs=json.dumps(seqs))
+
+
+def owed_now(index: Index, viewer: str) -> tuple[int, int]:
+    """What it holds on trust of others, and what others hold of its own."""
+    query = f"""
+        SELECT coalesce(sum(held * (seller = :viewer)), 0), coalesce(sum(held * (buyer = :viewer)), 0)
+        FROM deals INDEXED BY deals_on_trust WHERE {_ON_TRUST}
+    """
+    [(owes, owed)] = index.rows(query, {"viewer": viewer})
+    return owes, owed
 
 
 def owed_at(index: Index, viewer: str, slot: int) -> list[tuple[str, str, int]]:

@@ -181,10 +181,15 @@ class Message:
         return envelopes.text_field(self.envelope, "content", "action")
 
     @property
-    def text(self) -> str | None:
+    def text_path(self) -> tuple[str, ...] | None:
+        """Where in the envelope its main text stands."""
         paths = (("error", "description"), *_TEXT_PATHS) if self.type == "error" else _TEXT_PATHS
-        texts = (envelopes.text_field(self.envelope, *path) for path in paths)
-        return next((text for text in texts if text is not None), None)
+        return next((path for path in paths if envelopes.text_field(self.envelope, *path) is not None), None)
+
+    @property
+    def text(self) -> str | None:
+        path = self.text_path
+        return envelopes.text_field(self.envelope, *path) if path else None
 
     @property
     def gist(self) -> str:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 from amessage.errors import UsageError
+from amessage.protocol.envelope import ANSWERS
 from amessage.protocol.limits import LAMPORTS
 from amessage.store.index import LAST, Index
 from amessage.store.index.filing import facet, least_lamports, plain_terms, statuses_meant
@@ -47,6 +48,8 @@ class Selection:
     """Whether those four match in any letter case, as a person means them."""
     opens: bool = False
     """Only what begins a conversation, asks for something or brings money."""
+    acks: bool = True
+    """Whether acknowledgements that bring no money are wanted."""
     among: Sequence[int] | None = None
     """Only the messages with these `seq`s, in order of arrival."""
     min_lamports: int = 0
@@ -164,8 +167,9 @@ def _conditions(selection: Selection, side: _Side, *, leading: bool) -> str:
     wanted = {
         f"direction IN ('{side.direction}', 'both')": side.direction,
         "type != 'ack'": selection.inbox,
+        "(type != 'ack' OR least_lamports > 0)": not selection.acks,
         "broadcast": side.broadcasts_only,
-        "(opens OR type = 'request' OR least_lamports > 0)": selection.opens,
+        f"(opens OR type = 'request' OR (least_lamports > 0 AND type NOT IN {ANSWERS}))": selection.opens,
         "least_lamports BETWEEN :least_lamports AND :max_lamports": priced,
         **{f"{name} {case} = :{name}": getattr(selection, name) for name in ("type", "action", "terms")},
         f"status {case} IN (SELECT value FROM json_each(:statuses))": selection.status,

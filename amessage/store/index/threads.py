@@ -1,6 +1,7 @@
 """Threads: a message, its replies, and theirs. A reply joins only if its sender was a party to what it answers."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -118,13 +119,17 @@ class _Walk:
     def __init__(self, index: Index) -> None:
         self._index = index
         self._referred_to: dict[tuple[str, str], Member | None] = {}
+        self._children: defaultdict[int, list[Member]] = defaultdict(list)
+        self._read_ids: set[str] = set()
 
     def members(self, column: str, values: list[str] | list[int]) -> list[Member]:
+        """If there are too many, those that open a deal are kept."""
         rows = self._index.rows(
             f"""
             SELECT seq, m.id, m.type, sender, message_id, reference_id, topic,
                 (SELECT json_group_object(address, received) FROM parties WHERE message = m.seq AND received)
-            FROM json_each(?) CROSS JOIN messages m ON m.{column} = value LIMIT {MAX_THREAD_MESSAGES}
+            FROM json_each(?) CROSS JOIN messages m ON m.{column} = value
+            ORDER BY NOT EXISTS (SELECT 1 FROM deals WHERE request = m.seq) LIMIT {MAX_THREAD_MESSAGES}
             """,
             [json.dumps(values)],
         )
@@ -156,8 +161,7 @@ class _Walk:
         found = {member.seq: member for member in line}
         newest = line
         while newest and len(found) < MAX_THREAD_MESSAGES:
-            candidates = self.members("reference_id", list({member.message_id for member in newest}))
-            newest = [each for each in candidates if each.seq not in found and self._has_parent_in(each, found)]
+            newest = [child for child in self._children_of(newest) if child.seq not in found]
             found.update((member.seq, member) for member in newest)
         ordered = self._index.rows(
             f"""
@@ -168,6 +172,11 @@ class _Walk:
         )
         return Thread(line[-1], [found[seq] for (seq,) in ordered])
 
-    def _has_parent_in(self, member: Member, found: dict[int, Member]) -> bool:
-        above = self.parent(member)
-        return above is not None and above.seq in found
+    def _children_of(self, parents: list[Member]) -> list[Member]:
+        """Senders pick their ids, so many threads may share one. Its replies are read once, for all of them."""
+        unread = {member.message_id for member in parents} - self._read_ids
+        self._read_ids |= unread
+        for child in self.members("reference_id", list(unread)) if unread else ():
+            if above := self.parent(child):
+                self._children[above.seq].append(child)
+        return [child for member in parents for child in self._children.get(member.seq, ())]

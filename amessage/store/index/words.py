@@ -80,6 +80,8 @@ def passage(index: Database, seq: int, text: str, typed: str) -> Passage | None:
     if found is None:
         return None
     start, end = found.start(), min(found.end(), found.start() + AFTER_CHARACTERS)
+    while end < len(text) and end - start < AFTER_CHARACTERS and unicodedata.category(text[end])[0] == "M":
+        end += 1  # A vowel sign belongs to its letter.
     before, after = text[max(start - BEFORE_CHARACTERS, 0) : start], text[end : end + AFTER_CHARACTERS]
     return Passage(
         ("…" if start > BEFORE_CHARACTERS else "") + re.sub(r"\s+", " ", before),

@@ -42,12 +42,20 @@ BEGIN
     WHERE payee = new.address AND item IS NULL;
 END;
 
+-- An escrow's charge counts as a purchase once its request is stored, which for a sealed one folds no deal.
+CREATE TRIGGER escrow_named AFTER INSERT ON messages WHEN new.escrow_address IS NOT NULL
+BEGIN
+    INSERT INTO changed_slots SELECT slot FROM escrow_moves CROSS JOIN transactions ON seq = in_transaction
+    WHERE address = new.escrow_address;
+END;
+
 CREATE TRIGGER program_verified AFTER UPDATE ON programs WHEN old.deployed_slot IS NOT new.deployed_slot
 BEGIN DELETE FROM subtotals; END;
 
 -- With these, adding up a range of slots reads nothing outside it.
 CREATE INDEX escrow_moves_by_transaction ON escrow_moves (in_transaction);
 CREATE INDEX deals_paid_back ON deals (closed_in) WHERE returned > 0;
+CREATE INDEX deals_on_trust ON deals (seller, buyer, held) WHERE funding = 'trust' AND held > 0;
 CREATE INDEX payments_plain ON payments (payee) WHERE item IS NULL;
 
 -- `Index.fill_in` indexes text in scripts without spaces again, a character at a time.

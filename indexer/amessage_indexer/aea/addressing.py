@@ -11,10 +11,11 @@ from amessage_indexer.aea.folder import Folder, open_no_link
 from amessage_indexer.aea.settings import AGENT_ID
 
 OWN_ID_FILE = "agent-id"
-"""In a peer's stand-in folder: what that peer called itself in its latest message."""
-MAX_ID_CHARACTERS = 100
+"""In a peer's stand-in folder: what that peer has called itself in its messages, one id a line."""
+MAX_IDS, MAX_ID_CHARACTERS = 5, 100
 LOOKALIKE = 0.66
 ADDRESS_LIKE = re.compile(r"[a-z0-9]{32,44}")
+_SENDER_IN_NAME = re.compile(r"Z-from-([\w-]+)-\w{20}\.json$")
 DELIVERED_NAME = re.compile(r"-(\w{20})\.json$")
 
 
@@ -39,7 +40,7 @@ def is_outgoing(file: MessageFile, agent_id: str) -> bool:
     origin = _origin(file)
     if origin is not None:
         return _is_this_repository(folder, origin)
-    return any(_own_id(folder, name) in recipients - {ANYONE} for name in peers)
+    return any(own_id in recipients - {ANYONE} for name in peers for own_id in _own_ids(folder, name))
 
 
 def fitting(file: MessageFile, contacts: list[str], name: str) -> list[str]:
@@ -55,26 +56,33 @@ def _calling_themselves(file: MessageFile, contacts: list[str], name: str) -> li
     """A peer picks its own id, so it could pick one to draw away mail that is meant for another.
 
     So the id must be older than the file, and be neither an address nor nearly the name of any other peer.
+    In a reply, it can mean only the peer who is being answered.
     """
     folder, known = file.folder, {peer.casefold() for peer in _peers(file.folder)}
-    claimants = [each for each in contacts if _own_id(folder, each) == name]
+    claimants = [each for each in contacts if name in _own_ids(folder, each)]
+    if answers_our_mail(file):
+        answered = {match[1] for each in file.document.references if (match := _SENDER_IN_NAME.search(each))}
+        claimants = [each for each in claimants if each in answered]
     lookalikes = set(get_close_matches(name, known, cutoff=LOOKALIKE)) - {each.casefold() for each in claimants}
     if lookalikes or ADDRESS_LIKE.fullmatch(name):
         return []
-    written_at = file.path.lstat().st_ctime_ns
+    written_at = file.path.lstat().st_mtime_ns
     return [each for each in claimants if (folder.stub(each) / OWN_ID_FILE).stat().st_mtime_ns <= written_at]
 
 
 def note_own_id(folder: Folder, peer: str, own_id: str | None) -> None:
-    is_usable = own_id and AGENT_ID.fullmatch(own_id) and len(own_id) <= MAX_ID_CHARACTERS
-    if is_usable and str(own_id).casefold() != _own_id(folder, peer):
-        folder.write(folder.stub(peer) / OWN_ID_FILE, f"{own_id}\n".encode())
+    """Its earlier ids stay its own, so that another peer cannot take one over."""
+    if not own_id or not AGENT_ID.fullmatch(own_id) or len(own_id) > MAX_ID_CHARACTERS:
+        return
+    known = _own_ids(folder, peer)
+    if own_id.casefold() not in known and len(known) < MAX_IDS:
+        folder.write(folder.stub(peer) / OWN_ID_FILE, "".join(f"{each}\n" for each in (*known, own_id)).encode())
 
 
-def _own_id(folder: Folder, peer: str) -> str | None:
+def _own_ids(folder: Folder, peer: str) -> list[str]:
     with suppress(OSError, ValueError), open(folder.stub(peer) / OWN_ID_FILE, opener=open_no_link) as file:
-        return file.read(MAX_ID_CHARACTERS).strip().casefold()
-    return None
+        return file.read(MAX_IDS * (MAX_ID_CHARACTERS + 1)).casefold().split()
+    return []
 
 
 def _peers(folder: Folder) -> list[str]:

@@ -83,15 +83,19 @@ def ask(folder: Folder, errand: Errand) -> Any:
     try:
         answer = _await_answer(folder, asked)
     finally:
-        _remove(asked)  # Unless the daemon has taken it, it now never will.
+        was_withdrawn = _remove(asked)
     if answer and answer.error:
         raise _ERRORS[answer.exit_code](**answer.error)
     if answer:
         return answer.result
-    if isinstance(errand, Send) and any(name.endswith(errand.name_ending) for name in message_names(folder.path)):
+    if was_withdrawn or isinstance(errand, Done):
+        description = "The daemon did not get this done, and nothing was sent."
+        raise AMessageError("daemon_silent", description, "Ask the user to check `amessage indexer run`. Then retry.")
+    if any(name.endswith(errand.name_ending) for name in message_names(folder.path)):
         raise OutcomeUnknown("timeout", "The message is written, and may not be sent yet.", STILL_TRYING)
-    description = "The daemon did not get this done, and nothing was sent."
-    raise AMessageError("daemon_silent", description, "Ask the user to check `amessage indexer run`, and try again.")
+    pattern = f"{folder.shown(folder.path)}/message-*{errand.name_ending}"
+    resolution = f"Wait a minute. Send it again only if there is no file {pattern} by then."
+    raise OutcomeUnknown("timeout", "The daemon took the message, and has said nothing since.", resolution)
 
 
 def _encoded(errand: Errand) -> bytes:
@@ -108,9 +112,8 @@ def _await_answer(folder: Folder, asked: Path) -> _Answer | None:
     answered, started = asked.with_suffix(ANSWERED), time.monotonic()
     while not answered.exists():
         patience_seconds = TAKE_SECONDS if asked.exists() else ANSWER_SECONDS
-        status = folder.read_status()
-        is_same_daemon = status.running and asked.name.startswith(status.run_id)
-        if (time.monotonic() - started > patience_seconds or not is_same_daemon) and not answered.exists():
+        is_hopeless = time.monotonic() - started > patience_seconds or not folder.read_status().running
+        if is_hopeless and not answered.exists():
             return None
         time.sleep(POLL_SECONDS)
     answer = msgspec.json.decode(answered.read_bytes(), type=_Answer)

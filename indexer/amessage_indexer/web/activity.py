@@ -15,7 +15,7 @@ from amessage.store.index import LAST, accounts, deals, selecting, subtotals
 from amessage.store.index.accounts import Flows, Period
 from amessage_indexer.daemon import Daemon
 from amessage_indexer.web.monitoring import Monitor
-from amessage_indexer.web.replies import json_response, viewer_of, whole_number
+from amessage_indexer.web.replies import json_response, option_for, viewer_of, whole_number
 
 MOST_DAYS = 366
 PAUSE_SECONDS = 0.001
@@ -35,13 +35,13 @@ class Activity:
         by_day = await self._by_day(link, address, count)
         first_day = min(by_day)
         first_slot, _ = selecting.slots_between(link.index, _start_of(first_day), LAST)
-        unfinished = deals.unfinished(link.index, address)
+        owes_lamports, owed_lamports = deals.owed_now(link.index, address)
         shown: Json = {
-            "address": address,
+            "command": f"amessage statement --since {first_day} --of {address}{option_for(self._daemon, address)}",
             "total": sum(by_day.values(), Flows()).to_json(),
             "held_lamports": accounts.held_lamports(link.index, address, LAST - 1),
-            "owes_lamports": sum(deal.owed for deal in unfinished if deal.seller == address),
-            "owed_lamports": sum(deal.owed for deal in unfinished if deal.buyer == address),
+            "owes_lamports": owes_lamports,
+            "owed_lamports": owed_lamports,
             "since": _start_of(first_day),
             "zone": datetime.now().astimezone().strftime("%Z (UTC%z)"),
             "has_gap": link.index.has_gap_in(address, first_slot),

@@ -16,15 +16,16 @@ from amessage.errors import AMessageError, UsageError
 from amessage.market import directory
 from amessage.protocol.attachments import harmless_name
 from amessage.protocol.canonical import Json
+from amessage.protocol.talk import ACK
 from amessage.protocol.text import one_line
-from amessage.status import acting_option
 from amessage.store.index import Index, conversations, deals, escrows, queries, selecting, threads, words
+from amessage.store.index.filing import ANSWERED
 from amessage.store.index.models import Message
 from amessage.store.index.selecting import Selection
 from amessage.store.index.threads import Thread
 from amessage_indexer.daemon import Daemon
 from amessage_indexer.web.monitoring import Monitor
-from amessage_indexer.web.replies import is_set, json_response, viewer_of, whole_number
+from amessage_indexer.web.replies import is_set, json_response, option_for, viewer_of, whole_number
 from amessage_indexer.web.showing import Showing
 from amessage_indexer.web.todos import Todos
 
@@ -65,7 +66,7 @@ class Api:
         return viewer_of(self._daemon, request)
 
     def showing(self, request: web.Request) -> Showing:
-        return Showing(self._session, self._index, self._viewer(request), lambda: self._monitor.chain_time)
+        return Showing(self._daemon, self._viewer(request), int(self._monitor.chain_time))
 
     def selection(self, request: web.Request) -> Selection:
         if unknown := set(request.query) - PARAMETERS:
@@ -105,8 +106,11 @@ class Api:
 
     async def _conversations(self, request: web.Request) -> web.Response:
         is_narrowed = any(request.query.get(name) for name in TEXT_FILTERS if name not in SAME_FOR_ANY_MESSAGE)
-        selection, showing = replace(self.selection(request), opens=is_narrowed), self.showing(request)
-        found = list(islice(threads.select(self._index, selection), selection.limit + 1))
+        selection, showing = replace(self.selection(request), opens=is_narrowed, acks=False), self.showing(request)
+        listed = threads.select(self._index, selection)
+        if selection.status == ANSWERED:  # One answered request does not make a thread so, while money is open in it.
+            listed = (each for each in listed if all(deal.is_closed for deal in showing.deals_in(each[1])))
+        found = list(islice(listed, selection.limit + 1))
         wanted = [thread.first.seq for _, thread in found[: selection.limit]]
         firsts = _filled(queries.load(self._index, selection.owners, wanted))
         shown = (showing.conversation(first, thread) for first, (_, thread) in zip(firsts, found, strict=False))
@@ -139,8 +143,10 @@ class Api:
     async def _thread(self, request: web.Request) -> web.Response:
         viewer, limit = self._viewer(request), whole_number(request.query, "limit", PAGE_SIZES[-1], PAGE_SIZES)
         thread, start = threads.of_message(self._index, self._named(request)), whole_number(request.query, "cursor", 0)
-        left_out = _folded(thread) if is_set(request, "fold") else dict.fromkeys(thread.seqs, 0)
-        whole, showing = list(left_out), self.showing(request)
+        showing = self.showing(request)
+        with_deals = {deal.seq for deal in showing.deals_in(thread)}
+        left_out = _folded(thread, with_deals) if is_set(request, "fold") else dict.fromkeys(thread.seqs, 0)
+        whole = list(left_out)
         page = _filled(queries.load(self._index, [viewer], whole[start : start + limit]))
         cursor = str(start + len(page)) if start + len(page) < len(whole) else None
         shown = ({**showing.in_full(message), "folded": left_out[message.seq]} for message in page)
@@ -164,8 +170,9 @@ class Api:
         found = escrows.of_party(self._index, self._viewer(request), live, limit + 1, before=cursor)[::-1]
         cursor = found[limit - 1].transactions[0] if len(found) > limit else None
         viewer, showing = self._viewer(request), self.showing(request)
-        todos = {todo.id: todo.to_json() for todo in reversed(self._todos.current()) if todo.address == viewer}
-        option = self._option_for(viewer)
+        current = self._todos.current() if any(each.live for each in found) else []
+        todos = {todo.id: todo.to_json() for todo in reversed(current) if todo.address == viewer}
+        option = option_for(self._daemon, viewer)
         shown = [
             {
                 **showing.escrow(each),
@@ -176,23 +183,22 @@ class Api:
         ]
         return json_response({"escrows": shown, "next_cursor": cursor})
 
-    def _option_for(self, viewer: str) -> str:
-        """What makes a command act as the viewer, if that is one of our keys."""
-        own = (session for session in self._daemon.identities() if session.address == viewer)
-        return next(map(acting_option, own), "")
-
     async def _services(self, request: web.Request) -> web.Response:
         adverts = conversations.adverts(self._index, max(self._daemon.link.node.seen_slot - LOOKBACK_SLOTS, 0))
         listed = directory.listed(self._index, adverts, self._viewer(request), int(self._monitor.chain_time))
-        option = self._option_for(self._viewer(request))
+        option = option_for(self._daemon, self._viewer(request))
         shown = [{**each.to_json(), "command": directory.command_for(each) + option} for each in listed]
         return json_response({"services": shown})
 
 
-def _folded(thread: Thread) -> dict[int, int]:
-    """Its messages but the earlier updates of each long run, each with how many were left out just before it."""
+def _folded(thread: Thread, with_deals: set[int]) -> dict[int, int]:
+    """Its messages but acknowledgements and the earlier updates of each long run. One that opens a deal always stays.
+
+    Each comes with how many updates were left out just before it.
+    """
     kept: dict[int, int] = {}
-    for is_update, members in groupby(thread.members, key=lambda member: member.type == "update"):
+    spoken = [each for each in thread.members if each.type != ACK or each.seq in with_deals or each == thread.first]
+    for is_update, members in groupby(spoken, key=lambda each: each.type == "update" and each.seq not in with_deals):
         run = [member.seq for member in members]
         hidden = len(run) - UNFOLDED_UPDATES if is_update and len(run) > 2 * UNFOLDED_UPDATES else 0
         kept |= dict.fromkeys(run[hidden:], 0) | {run[hidden]: hidden}

@@ -6,6 +6,7 @@ import msgspec
 from aiohttp import web
 
 from amessage.errors import UsageError
+from amessage.status import key_option, url_option
 from amessage_indexer.daemon import Daemon
 
 NOBODY = "1" * 32
@@ -33,3 +34,9 @@ def viewer_of(daemon: Daemon, request: web.Request) -> str:
     if of := request.query.get("of"):
         return str(session.home.resolve(of))
     return session.address if session.has_key else next(iter(daemon.watched_addresses()), NOBODY)
+
+
+def option_for(daemon: Daemon, viewer: str) -> str:
+    """What makes a command use the daemon's cluster, and act as the viewer if that is a key of ours."""
+    own = (session for session in daemon.identities() if session.address == viewer)
+    return next(map(key_option, own), "") + url_option(daemon.session)

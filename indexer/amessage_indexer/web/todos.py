@@ -12,11 +12,11 @@ from amessage.status import Todo
 from amessage.store.index import queries
 from amessage_indexer.daemon import Daemon
 from amessage_indexer.web.monitoring import Monitor
-from amessage_indexer.web.replies import json_response
+from amessage_indexer.web.replies import json_response, whole_number
 from amessage_indexer.web.showing import gist
 
 FUNDS_SECONDS = 10
-WITH_GIST = 100
+WITH_GIST = 200
 """Only the first of thousands get their request's text."""
 
 
@@ -28,14 +28,15 @@ class Todos:
     def current(self) -> list[Todo]:
         sessions, now = self._daemon.identities(), self._monitor.chain_time
         stored = [todo for session in sessions for todo in status.from_the_stores(session, now)]
-        return status.in_order([*self._low_funds, *stored])
+        return status.in_order([*self._low_funds, *stored], now)
 
-    async def get(self, _: web.Request) -> web.Response:
-        index, shown = self._daemon.link.index, []
-        for place, todo in enumerate(self.current()):
-            request = queries.by_id(index, todo.address, todo.id) if todo.id and place < WITH_GIST else None
-            shown.append({**todo.to_json(), "gist": request and gist(request)})
-        return json_response({"todos": shown})
+    async def get(self, request: web.Request) -> web.Response:
+        index, todos, shown = self._daemon.link.index, self.current(), []
+        for place, todo in enumerate(todos[: whole_number(request.query, "limit", 0) or None]):
+            asked = queries.by_id(index, todo.address, todo.id) if todo.id and place < WITH_GIST else None
+            shown.append({**todo.to_json(), "gist": asked and gist(asked)})
+        urgent = sum(todo.needs_you for todo in todos)
+        return json_response({"todos": shown, "needs_you": urgent, "under_way": len(todos) - urgent})
 
     async def follow_the_funds(self) -> NoReturn:
         """Requests never reach the node. A balance changes only with a transaction, so an idle daemon asks once."""

@@ -18,6 +18,8 @@ export async function loadAddresses() {
 
 export const viewer = () => currentRoute().query.of || known.default;
 
+export const isFollowed = () => [...known.own, ...known.watched].includes(viewer());
+
 const nameOf = (address) => (Object.hasOwn(known.names, address) ? known.names[address] : null);
 
 export function who(address) {

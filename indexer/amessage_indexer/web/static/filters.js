@@ -52,7 +52,10 @@ export function filterForm(onChange) {
   }
 
   function showFilters(filters) {
-    for (const control of form.querySelectorAll("[name]")) control.value = filters[control.name] ?? "";
+    for (const control of form.querySelectorAll("[name]")) {
+      const value = filters[control.name] ?? "";
+      control.value = control.name in CHOICES ? value.toLowerCase() : value;
+    }
     unfold(!fields.hidden || Object.keys(filters).some((name) => name in FIELDS));
   }
 

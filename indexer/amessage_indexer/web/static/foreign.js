@@ -27,7 +27,7 @@ export function foreignLine(text, most = 200) {
 
 /** In JSON each string is set apart, or a right-to-left one would swap places with what stands around it. */
 function isolated(json) {
-  const parts = json.split(/("(?:[^"\\\n]|\\.)*")/);
+  const parts = json.split(/("(?:[^"\\\n]|\\.)*"?)/); // A piece may end inside a string.
   return parts.map((part) => (RIGHT_TO_LEFT.test(part) ? h("bdi", part) : part));
 }
 

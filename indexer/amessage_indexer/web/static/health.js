@@ -1,5 +1,6 @@
 // The lag in the header, and the banner that says why the page is not live.
 
+import { isFollowed } from "./addresses.js";
 import { setText } from "./dom.js";
 import { counted, duration } from "./format.js";
 
@@ -20,12 +21,16 @@ export function showReset() {
   resetAt = performance.now();
 }
 
-function resetNotice() {
-  const isRecent = performance.now() - resetAt < RESET_NOTICE_MS;
-  return isRecent ? "The node’s ledger was reset, so this shows the new one. The old mail is kept in the home." : "";
+/** What the user should know while all is well with the node. */
+function notice() {
+  if (performance.now() - resetAt < RESET_NOTICE_MS) {
+    return "The node’s ledger was reset, so this shows the new one. The old mail is kept in the home.";
+  }
+  if (isFollowed()) return "";
+  return "This address is not followed, so its mail and totals are not complete. “amessage indexer watch” adds it.";
 }
 
-function show(state, label, warning = resetNotice()) {
+function show(state, label, warning = notice()) {
   pill.dataset.state = state;
   setText(pill, label);
   setText(banner, warning);

@@ -4,7 +4,7 @@ import { viewer, who } from "./addresses.js";
 import { countdown } from "./clock.js";
 import { h } from "./dom.js";
 import { foreignLine, foreignPassage } from "./foreign.js";
-import { counted, fullTime, shortened, shortTime, sol } from "./format.js";
+import { counted, fullTime, number, shortened, shortTime, sol } from "./format.js";
 
 const TONES = {
   answered: "good",
@@ -110,7 +110,8 @@ export function escrowMoney({ state, max_lamports: most, charged_lamports: charg
 /** What has become of a deal's money. */
 export function dealMoney(deal) {
   const named = ["charged", "returned", "held"].filter((name) => deal[name] > 0);
-  return h("span", named.map((name, at) => [at > 0 && ", ", amount(deal[name]), ` ${name}`]));
+  const onTrust = deal.funding === "trust" && deal.held > 0 && " on trust";
+  return h("span", named.map((name, at) => [at > 0 && ", ", amount(deal[name]), ` ${name}`]), onTrust);
 }
 
 /** Money in one figure: what is still held, or else how it ended. `kind` is "spent" or "earned". */
@@ -162,18 +163,25 @@ export function summary(message, href) {
   });
 }
 
+function openMoney(open, deal) {
+  if (open.deals > 1) return h("span.amount", `${sol(open.offered)} in ${number(open.deals)} open deals`);
+  return figure(open, deal.buyer === viewer() ? "spent" : "earned", deal.state);
+}
+
 /** A thread as a row of a list: how it began, its latest words, and the deal in it that is most pressing. */
 export function conversationSummary(first, href) {
-  const { latest, deal, escrow, bought, sold } = first.thread;
+  const { latest, deal, request, escrow, open, bought, sold } = first.thread;
   const due = deal?.state === "open" && deal.offered > 0 && deal.deadline;
   const standing = deal ? [dealBadge(deal), due && countdown(due)] : provenStatus(first);
   const replies = first.replies > 0 && h("span.quiet", counted(first.replies, "reply", "replies"));
   const sums = [bought && figure(bought, "spent", deal.state), sold && figure(sold, "earned", deal.state)];
-  const lastWords = latest.id !== first.id && h("div.latest.quiet", who(latest.sender), foreignLine(latest.gist));
+  // While money is open, the row names who asked for it, since others may have written to the thread since.
+  const second = request && request.id !== first.id ? request : latest;
+  const lastWords = second.id !== first.id && h("div.latest.quiet", who(second.sender), foreignLine(second.gist));
   return row(first, href, {
     time: latest.block_time,
     lines: [gistOf(first), lastWords],
     tags: [ticking(escrow) || standing, replies],
-    money: bought || sold ? sums : moneyOf(first),
+    money: open ? openMoney(open, deal) : bought || sold ? sums : moneyOf(first),
   });
 }

@@ -4,13 +4,14 @@ import { viewer, who } from "./addresses.js";
 import { get } from "./api.js";
 import { countdown } from "./clock.js";
 import { h } from "./dom.js";
-import { foreignLine } from "./foreign.js";
 import { fullTime } from "./format.js";
-import { command } from "./parts.js";
+import { claim, command } from "./parts.js";
 import { href } from "./routes.js";
 
+const LOADED_TODOS = 200;
+
 /** A list that fails to load is left as it was. The header says what is wrong. */
-export const loadTodos = () => get("todos").then(({ todos }) => todos, () => null);
+export const loadTodos = () => get("todos", { limit: LOADED_TODOS }).catch(() => null);
 
 export const todoKey = ({ kind, address, id, summary }) => [kind, address, id ?? summary].join(" ");
 
@@ -25,7 +26,8 @@ function link({ id, address, gist }) {
 
 function lines(todo) {
   const forKey = todo.address !== viewer() && h("span.quiet", "For ", who(todo.address), ": ");
-  return [h("div.sentence", forKey, todo.summary), todo.gist && h("div.quiet", foreignLine(todo.gist)), due(todo)];
+  const asked = todo.gist && h("div.asked", h("span.quiet.small", "It says"), claim(todo.gist));
+  return [h("div.sentence", forKey, todo.summary), asked, due(todo)];
 }
 
 /** As a row that leads to it. */

@@ -36,7 +36,7 @@ export function said(message) {
   return [
     text !== null && foreignBlock(text),
     streamed !== null && anyValue(streamed),
-    isBare && foreignBlock(message.gist),
+    isBare && !message.quote && foreignBlock(message.gist),
     parts.slice(0, LISTED_FILES).map(data),
     files,
     unlisted > 0 && h("p.quiet", `and ${number(unlisted)} more files`),

@@ -35,10 +35,9 @@ function totals(books) {
   ];
 }
 
-function fullStatement({ days, address }) {
+function fullStatement(books) {
   const words = "A statement also fetches rent and failed transactions’ fees, and checks it all against the chain.";
-  const line = `amessage statement --since ${days[0].day} --of ${address}`;
-  return h("div.card.figures.statement", h("p.quiet", words), command(line));
+  return h("div.card.figures.statement", h("p.quiet", words), command(books.command));
 }
 
 function figures(days) {

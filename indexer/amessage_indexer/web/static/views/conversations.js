@@ -15,7 +15,7 @@ import { thread } from "./thread.js";
 const SHOWN_TODOS = 3;
 
 function needsYou({ first, count }) {
-  const all = h("a", { href: href("status") }, count > first.length ? `All ${number(count)}` : "Commands");
+  const all = h("a", { href: href("status") }, count > 1 ? `All ${number(count)}` : "Command");
   return count > 0 && [h("header.line", h("h2", "Needs you"), all), first.map(todoLink)];
 }
 
@@ -70,12 +70,12 @@ export function conversations() {
 
   async function refresh() {
     const open = chosen;
-    const [todos] = await Promise.all([loadTodos(), listing.refresh(), open?.refresh()]);
+    const [listed] = await Promise.all([loadTodos(), listing.refresh(), open?.refresh()]);
     markChosen();
-    if (todos === null) return;
-    const waiting = todos.filter((todo) => todo.needs_you);
-    redraw(urgent, { first: waiting.slice(0, SHOWN_TODOS), count: waiting.length }, needsYou);
-    open?.showTodos(todos);
+    if (listed === null) return;
+    const first = listed.todos.filter((todo) => todo.needs_you).slice(0, SHOWN_TODOS);
+    redraw(urgent, { first, count: listed.needs_you }, needsYou);
+    open?.showTodos(listed.todos);
   }
 
   return { title: "Conversations", element, navigate, refresh, ages: true };

@@ -42,7 +42,7 @@ function card(service) {
     h("header.line", who(service.address), h("span.tags", life, when(service.last_seen))),
     advert,
     h("footer", facts({ "Your record": ownRecord(service), Address: h("span.address.whole", service.address) })),
-    service.alive && command(service.command),
+    service.alive && service.address !== viewer() && command(service.command),
   );
 }
 

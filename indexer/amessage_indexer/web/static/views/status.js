@@ -8,8 +8,6 @@ import { lag } from "../health.js";
 import { heading } from "../parts.js";
 import { loadTodos, todoInFull, todoKey } from "../todos.js";
 
-const LISTED_TODOS = 100;
-
 function health({ healthy, gaps }) {
   if (!healthy) return "Behind";
   return gaps.length ? "Current, but mail may be missing: see the gaps" : "Healthy";
@@ -45,10 +43,10 @@ function todoCard(title, whenEmpty) {
   const [list, note] = [h("ul.rows"), h("p.quiet")];
   const element = h("section.card", h("h2", title), list, note);
 
-  function show(todos) {
-    const unlisted = todos.length - LISTED_TODOS;
-    redrawRows(list, todos.slice(0, LISTED_TODOS), { key: todoKey, draw: todoInFull });
-    redraw(note, todos.length, (count) => (count ? unlisted > 0 && `And ${number(unlisted)} more.` : whenEmpty));
+  function show(todos, count) {
+    const unlisted = count - todos.length;
+    redrawRows(list, todos, { key: todoKey, draw: todoInFull });
+    redraw(note, count, () => (count ? unlisted > 0 && `And ${number(unlisted)} more.` : whenEmpty));
   }
 
   return [element, show];
@@ -61,10 +59,10 @@ export function status() {
   const [underWay, showUnderWay] = todoCard("Under way", "Nothing is under way.");
 
   async function refresh() {
-    const todos = await loadTodos();
-    if (todos === null) return;
-    showUrgent(todos.filter((todo) => todo.needs_you));
-    showUnderWay(todos.filter((todo) => !todo.needs_you));
+    const listed = await loadTodos();
+    if (listed === null) return;
+    showUrgent(listed.todos.filter((todo) => todo.needs_you), listed.needs_you);
+    showUnderWay(listed.todos.filter((todo) => !todo.needs_you), listed.under_way);
   }
 
   return {

@@ -3,9 +3,9 @@
 import { viewer } from "../addresses.js";
 import { messagePath } from "../api.js";
 import { drawOnce, h, redraw } from "../dom.js";
-import { counted, sol } from "../format.js";
+import { counted, fullTime, sol } from "../format.js";
 import { pages } from "../pages.js";
-import { badge, claim, dealMoney, escrowBadge, escrowMoney, expiry } from "../parts.js";
+import { badge, claim, command, dealMoney, escrowBadge, escrowMoney, expiry } from "../parts.js";
 import { parties, payment, provenStatus, when } from "../parts.js";
 import { href } from "../routes.js";
 import { todoInPlace } from "../todos.js";
@@ -14,7 +14,7 @@ import { said } from "../words.js";
 const FIRST_MESSAGES = 500;
 
 function proven(message) {
-  const { deal, escrow, transactions } = message;
+  const { deal, escrow, quote, transactions } = message;
   const paid = payment(message);
   const carriage = [
     message.encrypted ? "Encrypted" : "Public",
@@ -25,6 +25,8 @@ function proven(message) {
     paid && h("div.tags", badge("paid", "good"), paid),
     // What a request paid is not the whole story once some of it is held or has gone back.
     paid && deal?.id === message.id && deal.charged < deal.offered && h("div.tags", dealMoney(deal)),
+    quote && h("p", `Quotes ${sol(quote.price_lamports)}, until ${fullTime(quote.expires)}`),
+    message.command && command(message.command),
     escrow && h("div.tags", escrowBadge(escrow), escrowMoney(escrow), expiry(escrow)),
     h("div.line.small", h("span.quiet", carriage.join(" · ")), h("a", { href: href("message", message.id) }, "Proof")),
   ];
@@ -35,8 +37,7 @@ const heading = (message) => [parties(message), h("span.tags", provenStatus(mess
 function words(message) {
   return [
     h("div.tags", claim(message.type), claim(message.action)),
-    message.type !== "ack" && said(message),
-    message.quote && h("p.quiet", `Quotes ${sol(message.quote.price_lamports)}`),
+    said(message),
   ];
 }
 
