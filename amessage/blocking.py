@@ -16,7 +16,7 @@ from amessage.protocol.canonical import Json
 from amessage.spaces.blocking import Space
 from amessage.store.home import StrPath
 from amessage.store.index.models import Message
-from amessage.store.journal import Entry
+from amessage.store.journal import OutboxEntry
 
 _NEVER = object()
 
@@ -69,7 +69,7 @@ class Client(Blocking[AsyncClient]):
         send_timeout: Duration = 120,
         auto_settle: bool = True,
         on_notice: Callable[[str], None] = LOG.warning,
-        on_progress: Callable[[Entry], None] = lambda entry: None,
+        on_progress: Callable[[OutboxEntry], None] = lambda entry: None,
         transport: Transport | None = None,
     ) -> None:
         """The arguments are those of `AsyncClient`. The two callbacks run on the client's own thread."""
@@ -106,7 +106,9 @@ class Client(Blocking[AsyncClient]):
                 yield self.run(stream.__anext__())
         finally:
             if not self._loop.is_closed:
-                with suppress(RuntimeError):  # After Ctrl-C it is still being cancelled, which also closes it.
+                with suppress(
+                    RuntimeError
+                ):  # After Ctrl-C it is still being cancelled, which also closes it.
                     self.run(stream.aclose())
 
     def stream(self, action: str, params: Json | None = None, **options: Any) -> Stream:

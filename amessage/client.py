@@ -23,11 +23,21 @@ from amessage.mail.send import plan_broadcast, plan_send
 from amessage.mail.waiting import OnUpdate
 from amessage.market import auction, directory, vote
 from amessage.market.auction import Award
-from amessage.market.call import Call
+from amessage.market.call import Purchase
 from amessage.market.directory import Service
 from amessage.market.streams import AsyncStream, OpenCalls
 from amessage.market.vote import Tally
-from amessage.money import budget, deals, deployment, expiry, gate, retiring, statement, unfinished, wallet
+from amessage.money import (
+    budget,
+    deals,
+    deployment,
+    expiry,
+    gate,
+    retiring,
+    statement,
+    unfinished,
+    wallet,
+)
 from amessage.money import escrow as deposits
 from amessage.money.budget import Budget
 from amessage.money.deals import Debt
@@ -44,7 +54,7 @@ from amessage.status import Todo
 from amessage.store.home import Who
 from amessage.store.index import Backlog
 from amessage.store.index.models import Escrow, Message, Unallocated
-from amessage.store.journal import Entry
+from amessage.store.journal import OutboxEntry
 
 
 class AsyncClient(Session):
@@ -120,11 +130,13 @@ class AsyncClient(Session):
 
         Each piece comes once and in order. If the seller crashes and then says something else, a `Restart` comes first.
         """
-        return AsyncStream(Call(self, action, params, **options), self.open_calls)
+        return AsyncStream(Purchase(self, action, params, **options), self.open_calls)
 
-    async def estimate_call(self, /, action: str, params: Json | None = None, **options: Any) -> Estimate:
+    async def estimate_call(
+        self, /, action: str, params: Json | None = None, **options: Any
+    ) -> Estimate:
         """What `call` would deposit with these arguments. It makes every check, and sends nothing."""
-        return await Call(self, action, params, **options).estimate()
+        return await Purchase(self, action, params, **options).estimate()
 
     async def cancel_request(self, request: str | Message, *, timeout: Duration = "10s") -> Message:
         """Ask the seller to stop, and wait this long for it to close the deal. Returns the request as it stands."""
@@ -295,7 +307,9 @@ class AsyncClient(Session):
         )
         return await post(self, order)
 
-    async def accept(self, /, quote: str | Message | Answer, *, escrow: bool = True, **options: Any) -> Message:
+    async def accept(
+        self, /, quote: str | Message | Answer, *, escrow: bool = True, **options: Any
+    ) -> Message:
         """Ask again for what was quoted, with its price in escrow or else paid outright. A quote is accepted once.
 
         options: Those of `send`, such as `deadline`.
@@ -303,15 +317,23 @@ class AsyncClient(Session):
         offer = quote.response if isinstance(quote, Answer) else quote
         return await post(self, await plan_accept(self, offer, escrow=escrow, **options))
 
-    async def estimate_send(self, /, to: Who | Sequence[Who], text: str | None = None, **options: Any) -> Estimate:
+    async def estimate_send(
+        self, /, to: Who | Sequence[Who], text: str | None = None, **options: Any
+    ) -> Estimate:
         """What `send` would cost with these arguments. It makes every check, and sends nothing."""
-        return await gate.estimate(self, await plan_send(self, to, text, check_adverts=True, **options))
+        return await gate.estimate(
+            self, await plan_send(self, to, text, check_adverts=True, **options)
+        )
 
-    async def estimate_reply(self, /, message: str | Message, text: str | None = None, **options: Any) -> Estimate:
+    async def estimate_reply(
+        self, /, message: str | Message, text: str | None = None, **options: Any
+    ) -> Estimate:
         """What `reply` would cost with these arguments."""
         return await gate.estimate(self, await plan_reply(self, message, text, **options))
 
-    async def estimate_broadcast(self, /, topic: str, text: str | None = None, **options: Any) -> Estimate:
+    async def estimate_broadcast(
+        self, /, topic: str, text: str | None = None, **options: Any
+    ) -> Estimate:
         """What `broadcast` would cost with these arguments."""
         return await gate.estimate(self, await plan_broadcast(self, topic, text, **options))
 
@@ -338,19 +360,31 @@ class AsyncClient(Session):
         return await self.outcome(sent, timeout=timeout, on_update=on_update)
 
     async def wait(
-        self, request: str | Message, *, timeout: Duration = "10m", on_update: OnUpdate | None = None
+        self,
+        request: str | Message,
+        *,
+        timeout: Duration = "10m",
+        on_update: OnUpdate | None = None,
     ) -> Message:
         """The first answer from an agent that was asked, also if it is an error. `on_update` gets what comes before."""
         return await answers.wait(self, request, timeout=timeout, on_update=on_update)
 
     async def outcome(
-        self, request: str | Message, *, timeout: Duration = "10m", on_update: OnUpdate | None = None
+        self,
+        request: str | Message,
+        *,
+        timeout: Duration = "10m",
+        on_update: OnUpdate | None = None,
     ) -> Answer:
         """Like `wait`, but with what was charged and refunded. It raises `Declined` if the answer is an error."""
         return await answers.outcome(self, request, timeout=timeout, on_update=on_update)
 
     async def gather(
-        self, request: str | Message, *, timeout: Duration = "10m", on_update: OnUpdate | None = None
+        self,
+        request: str | Message,
+        *,
+        timeout: Duration = "10m",
+        on_update: OnUpdate | None = None,
     ) -> dict[str, Message]:
         """Every recipient's answer, by address. When time is up, those that came."""
         return await answers.gather(self, request, timeout=timeout, on_update=on_update)
@@ -376,7 +410,12 @@ class AsyncClient(Session):
         return await inbox.history(self, offline=offline, genesis=genesis, **filters)
 
     async def search(
-        self, words: str, *, offline: bool = False, genesis: str | None = None, **filters: Unpack[Filters]
+        self,
+        words: str,
+        *,
+        offline: bool = False,
+        genesis: str | None = None,
+        **filters: Unpack[Filters],
     ) -> list[Message]:
         """The latest messages that hold all the words, a "phrase" or a prefix*, in order of arrival."""
         return await inbox.search(self, words, offline=offline, genesis=genesis, **filters)
@@ -412,7 +451,11 @@ class AsyncClient(Session):
         return await statement.statement(self, since=since, until=until, of=of)
 
     async def budget(
-        self, *, message: Amount | None = None, day: Amount | None = None, peer: Amount | None = None
+        self,
+        *,
+        message: Amount | None = None,
+        day: Amount | None = None,
+        peer: Amount | None = None,
     ) -> Budget:
         """This cluster's limits on spending and what is spent, after setting the limits that are given."""
         return await budget.budget(self, message=message, day=day, peer=peer)
@@ -450,10 +493,14 @@ class AsyncClient(Session):
         all: Send everything that open deals and a running provider do not need.
         id, again, force: As for `send`.
         """
-        order = await wallet.plan_transfer(self, to, amount, all=all, id=id, again=again, force=force)
+        order = await wallet.plan_transfer(
+            self, to, amount, all=all, id=id, again=again, force=force
+        )
         return await wallet.pay(self, order)
 
-    async def estimate_transfer(self, /, to: Who, amount: Amount | None = None, **options: Any) -> Estimate:
+    async def estimate_transfer(
+        self, /, to: Who, amount: Amount | None = None, **options: Any
+    ) -> Estimate:
         """What `transfer` would cost with these arguments."""
         return await gate.estimate(self, await wallet.plan_transfer(self, to, amount, **options))
 
@@ -466,7 +513,9 @@ class AsyncClient(Session):
 
     # Escrows. `which` is an escrow, its address, or a message that opened or moved it.
 
-    async def escrows(self, *, live: bool = False, limit: int = 0, offline: bool = False) -> list[Escrow]:
+    async def escrows(
+        self, *, live: bool = False, limit: int = 0, offline: bool = False
+    ) -> list[Escrow]:
         """Those in which this key has any role, oldest first. With `live`, only those that hold money."""
         return await deposits.escrows(self, live=live, limit=limit, offline=offline)
 
@@ -549,19 +598,21 @@ class AsyncClient(Session):
         **options: Any,
     ) -> Tally:
         """Ask named agents to choose. The quorum is a majority unless given. `options` are those of `send`."""
-        return await vote.vote(self, voters, question, choices, quorum=quorum, timeout=timeout, id=id, **options)
+        return await vote.vote(
+            self, voters, question, choices, quorum=quorum, timeout=timeout, id=id, **options
+        )
 
     # Sends that did not finish
 
-    async def outbox(self) -> list[Entry]:
+    async def outbox(self) -> list[OutboxEntry]:
         """What is pending, unknown or failed, after asking the chain. Nothing is sent."""
         return await unfinished.outbox(self)
 
-    async def resume(self, id: str) -> Entry:
+    async def resume(self, id: str) -> OutboxEntry:
         """Finish a send where it stopped. What has landed is not sent again."""
         return await unfinished.resume(self, id)
 
-    async def cancel(self, id: str) -> Entry:
+    async def cancel(self, id: str) -> OutboxEntry:
         """Give a send up. That is refused while its money may still land, or may have."""
         return await unfinished.cancel(self, id)
 
@@ -607,7 +658,9 @@ class AsyncClient(Session):
         """Put deposits, or new spaces, under someone else's deployment from now on, if it verifies."""
         return await programs.use_program(self, address)
 
-    async def verify_program(self, address: Who | None = None, *, program: str = "escrow") -> Verified:
+    async def verify_program(
+        self, address: Who | None = None, *, program: str = "escrow"
+    ) -> Verified:
         """Check that the deployment in use, or the one at an address, is a release of ours and can never change."""
         return await programs.verify_program(self, address, program=program)
 

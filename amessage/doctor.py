@@ -25,7 +25,7 @@ from amessage.errors import (
     UnverifiedProgram,
 )
 from amessage.protocol.amounts import sol
-from amessage.protocol.escrow import State
+from amessage.protocol.escrow import EscrowState
 from amessage.protocol.records import MEMO_V1
 from amessage.protocol.text import one_line
 from amessage.store.index import escrows
@@ -57,7 +57,9 @@ async def examine(session: Session) -> list[Finding]:
     """Check the keys, the node, its features, methods and history, the programs, the balance and the stores."""
     findings: list[Finding] = []
 
-    async def passes(check: str, probe: Callable[..., AsyncIterator[Finding]], *arguments: object) -> bool:
+    async def passes(
+        check: str, probe: Callable[..., AsyncIterator[Finding]], *arguments: object
+    ) -> bool:
         try:
             async for finding in probe(*arguments):
                 findings.append(finding)
@@ -87,9 +89,12 @@ async def _home(session: Session) -> AsyncIterator[Finding]:
         yield _finding("home", f"{path} does not exist yet.", None)
         return
     if any(
-        each.stat().st_mode & 0o077 for each in (*path.glob("keys"), *path.glob("clusters"), *path.glob("config.json"))
+        each.stat().st_mode & 0o077
+        for each in (*path.glob("keys"), *path.glob("clusters"), *path.glob("config.json"))
     ):
-        yield Finding("home", "failed", f"Other users can look into {path}.", f"Run `chmod -R go-rwx {path}`.")
+        yield Finding(
+            "home", "failed", f"Other users can look into {path}.", f"Run `chmod -R go-rwx {path}`."
+        )
     free_bytes = shutil.disk_usage(path).free
     advice = "Free some disk space." if free_bytes < LOW_DISK_BYTES else None
     yield _finding("home", f"{path}, with {free_bytes // 2**20:,} MiB free.", advice)
@@ -97,8 +102,12 @@ async def _home(session: Session) -> AsyncIterator[Finding]:
 
 async def _keys(session: Session) -> AsyncIterator[Finding]:
     for name in set(session.keys.names()) - set(session.keys.readable()):
-        yield _finding("keys", f"The key {name} cannot be read.", f"`amessage address --as {name}` says why.")
-    yield _finding("keys", f"Acting as {session.identity.name or 'a key file'}, {session.address}.", None)
+        yield _finding(
+            "keys", f"The key {name} cannot be read.", f"`amessage address --as {name}` says why."
+        )
+    yield _finding(
+        "keys", f"Acting as {session.identity.name or 'a key file'}, {session.address}.", None
+    )
 
 
 async def _node(session: Session) -> AsyncIterator[Finding]:
@@ -112,10 +121,16 @@ async def _node(session: Session) -> AsyncIterator[Finding]:
         else:
             cluster = cluster_name(str(link.genesis)) or f"cluster {link.genesis}"
             yield _finding(
-                "node", f"{endpoint} runs {one_line(str(version.get('solana-core')), 30)}, on {cluster}.", None
+                "node",
+                f"{endpoint} runs {one_line(str(version.get('solana-core')), 30)}, on {cluster}.",
+                None,
             )
     if link.is_mainnet and not session.home.config.allow_mainnet:
-        yield _finding("node", "Sending on mainnet is off.", "To allow it: `amessage config set allow-mainnet true`.")
+        yield _finding(
+            "node",
+            "Sending on mainnet is off.",
+            "To allow it: `amessage config set allow-mainnet true`.",
+        )
 
 
 async def _features(link: Link) -> AsyncIterator[Finding]:
@@ -128,10 +143,10 @@ async def _features(link: Link) -> AsyncIterator[Finding]:
     yield _finding("features", detail, None if features.transaction_version else costly)
 
     skew_seconds = round(await link.node.clock() - time.time())
-    advice = "Deadlines follow the chain's clock. If this machine's is right, the node may be behind."
-    detail = (
-        f"The chain's clock is {abs(skew_seconds)} s {'ahead of' if skew_seconds > 0 else 'behind'} this machine's."
+    advice = (
+        "Deadlines follow the chain's clock. If this machine's is right, the node may be behind."
     )
+    detail = f"The chain's clock is {abs(skew_seconds)} s {'ahead of' if skew_seconds > 0 else 'behind'} this machine's."
     yield _finding("clock", detail, advice if abs(skew_seconds) > CLOCK_TOLERANCE_SECONDS else None)
 
 
@@ -156,9 +171,15 @@ async def _methods(link: Link) -> AsyncIterator[Finding]:
     slot = await node.slot()
     trials: dict[str, tuple[Callable[[], Awaitable[object]], str]] = {
         "sendTransaction": (lambda: node.send(b"\0"), "Nothing can be sent."),
-        "getSignatureStatuses": (lambda: node.search_history(node.endpoint, [unknown]), "No send can be confirmed."),
+        "getSignatureStatuses": (
+            lambda: node.search_history(node.endpoint, [unknown]),
+            "No send can be confirmed.",
+        ),
         "getEpochInfo": (node.finalized, "A transaction that was lost cannot be sent again."),
-        "getTransaction": (lambda: node.transaction(unknown), "Mail in the json form and statements need it."),
+        "getTransaction": (
+            lambda: node.transaction(unknown),
+            "Mail in the json form and statements need it.",
+        ),
         "getBalance": (lambda: node.balance_at_slot(UNUSED), "Statements need it."),
         "getBlockTime": (lambda: node.block_time(slot), "A seller cannot settle an escrow."),
         "getProgramAccounts": (
@@ -188,10 +209,18 @@ async def _history(link: Link) -> AsyncIterator[Finding]:
     first_slot, slot = await link.node.first_available_slot(), await link.node.slot()
     if first_slot is None:
         advice = "All works, but mail that it pruned before this home first read it is missing with no gap reported."
-        yield _finding("history", "The node does not say where its history begins: getFirstAvailableBlock.", advice)
+        yield _finding(
+            "history",
+            "The node does not say where its history begins: getFirstAvailableBlock.",
+            advice,
+        )
         return
     pruned = "Older mail cannot be read from it. Keep `amessage indexer run` going, or use a node with more history."
-    yield _finding("history", f"The node has slots {first_slot:,} to {slot:,}.", pruned if first_slot > 1 else None)
+    yield _finding(
+        "history",
+        f"The node has slots {first_slot:,} to {slot:,}.",
+        pruned if first_slot > 1 else None,
+    )
 
 
 async def _stores(link: Link) -> AsyncIterator[Finding]:
@@ -204,30 +233,55 @@ async def _stores(link: Link) -> AsyncIterator[Finding]:
         "transactions not read yet": backlog.pending_transactions,
     }
     listed = ", ".join(f"{what}: {count}" for what, count in lacking.items() if count)
-    advice = "See `amessage indexer status`, and `amessage indexer rescan --help`." if listed else None
-    yield _finding("store", f"The index and the journal are sound{f', with {listed}' if listed else ''}.", advice)
+    advice = (
+        "See `amessage indexer status`, and `amessage indexer rescan --help`." if listed else None
+    )
+    yield _finding(
+        "store",
+        f"The index and the journal are sound{f', with {listed}' if listed else ''}.",
+        advice,
+    )
 
 
 async def _programs(session: Session) -> AsyncIterator[Finding]:
-    for name, needed_by in (ESCROW.name, "Only --max needs one."), (COORD.name, "Only spaces need one."):
+    for name, needed_by in (
+        (ESCROW.name, "Only --max needs one."),
+        (COORD.name, "Only spaces need one."),
+    ):
         try:
             program = await programs.verify_program(session, program=name)
         except UnverifiedProgram as error:
             yield _finding("programs", f"{error.description} {needed_by}", error.resolution)
         else:
-            yield _finding("programs", f"The {name} program at {program.address} is verified.", None)
+            yield _finding(
+                "programs", f"The {name} program at {program.address} is verified.", None
+            )
 
 
 async def _money(session: Session, link: Link) -> AsyncIterator[Finding]:
-    features, [lamports] = await link.cluster.features(), await link.node.balances([session.identity.pubkey])
+    features, [lamports] = (
+        await link.cluster.features(),
+        await link.node.balances([session.identity.pubkey]),
+    )
     messages = max(lamports - features.rent_minimum_lamports, 0) // features.signature_fee_lamports
     fund = f"Send SOL to {session.address}." if link.is_mainnet else "Run `amessage airdrop 1`."
     detail = f"{sol(lamports)}, enough for {messages:,} short messages."
     yield _finding("balance", detail, fund if messages < LOW_BALANCE_MESSAGES else None)
     if unfinished := link.journal.unfinished(session.address):
-        yield _finding("outbox", f"Sends that did not finish: {len(unfinished)}.", "See `amessage outbox`.")
-    now, live = await link.node.clock(), escrows.of_party(link.index, session.address, live_only=True, limit=0)
-    if expired := [e for e in live if e.requester == session.address and e.state is State.OPEN and e.deadline <= now]:
         yield _finding(
-            "escrows", f"Deposits past their deadline: {len(expired)}.", "Run `amessage escrow refund --expired`."
+            "outbox", f"Sends that did not finish: {len(unfinished)}.", "See `amessage outbox`."
+        )
+    now, live = (
+        await link.node.clock(),
+        escrows.of_party(link.index, session.address, live_only=True, limit=0),
+    )
+    if expired := [
+        e
+        for e in live
+        if e.requester == session.address and e.state is EscrowState.OPEN and e.deadline <= now
+    ]:
+        yield _finding(
+            "escrows",
+            f"Deposits past their deadline: {len(expired)}.",
+            "Run `amessage escrow refund --expired`.",
         )

@@ -22,7 +22,9 @@ class AMessageError(Exception):
     exit_code = 1
 
     def __init__(self, code: str, description: str, resolution: str) -> None:
-        description = without_phrases(description)  # It may quote what was pasted in the wrong place.
+        description = without_phrases(
+            description
+        )  # It may quote what was pasted in the wrong place.
         super().__init__(code, description, resolution)
         self.code = code
         self.description = description

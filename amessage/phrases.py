@@ -17,7 +17,9 @@ HIDDEN = "(secret words)"
 _WORD = re.compile(r"[a-z_]+")
 _GAP = r"(?:\\[nrt]|[^a-z_])+"
 """Whatever stands between words. An error that quotes its input spells a line break as an escape."""
-_SHORT_WORDS = re.compile(rf"(?:[a-z]{{3,8}}{_GAP}){{{HIDDEN_FROM_WORDS - 1},}}[a-z]{{0,8}}", re.IGNORECASE)
+_SHORT_WORDS = re.compile(
+    rf"(?:[a-z]{{3,8}}{_GAP}){{{HIDDEN_FROM_WORDS - 1},}}[a-z]{{0,8}}", re.IGNORECASE
+)
 
 
 @cache
@@ -34,7 +36,11 @@ def _listed() -> frozenset[str]:
 
 def _runs(text: str) -> list[list[str]]:
     """Each stretch of words from the list. Numbers and punctuation do not end one, as wallets number their words."""
-    return [list(run) for is_listed, run in groupby(_WORD.findall(text.lower()), _listed().__contains__) if is_listed]
+    return [
+        list(run)
+        for is_listed, run in groupby(_WORD.findall(text.lower()), _listed().__contains__)
+        if is_listed
+    ]
 
 
 def holds_phrase(text: str) -> bool:

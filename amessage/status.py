@@ -16,13 +16,13 @@ from amessage.errors import NodeError
 from amessage.money import unfinished
 from amessage.protocol.amounts import sol
 from amessage.protocol.canonical import Json
-from amessage.protocol.deals import Deal, State
-from amessage.protocol.escrow import State as EscrowState
+from amessage.protocol.deals import Deal, DealState
+from amessage.protocol.escrow import EscrowState
 from amessage.spaces import rent
 from amessage.store.files import exclusive
 from amessage.store.home import Identity
 from amessage.store.index import Index, deals, escrows, queries
-from amessage.store.journal import Entry
+from amessage.store.journal import OutboxEntry
 from amessage.store.journal.deliveries import approvals
 from amessage.store.journal.jobs import Jobs
 
@@ -81,14 +81,19 @@ async def status(session: Session, of_every_key: bool = False) -> list[Todo]:
     try:
         async with asyncio.timeout(NODE_SECONDS):
             link = await session.link()
-            for funds in await asyncio.gather(*(_from_the_node(session.acting_as(each)) for each in identities)):
+            for funds in await asyncio.gather(
+                *(_from_the_node(session.acting_as(each)) for each in identities)
+            ):
                 todos += funds
             now = link.cluster.known_time() or time.time()
     except (NodeError, TimeoutError) as error:
         if not session.knows_its_cluster:
             raise
         cause = error.description if isinstance(error, NodeError) else "The node is too slow."
-        todos, now = [Todo("node", f"{cause} What follows is from the store alone.", "amessage doctor")], time.time()
+        todos, now = (
+            [Todo("node", f"{cause} What follows is from the store alone.", "amessage doctor")],
+            time.time(),
+        )
     for identity in identities:
         todos += from_the_stores(session.acting_as(identity), now)
     return in_order(todos, now)
@@ -115,7 +120,10 @@ def key_option(session: Session) -> str:
 def url_option(session: Session) -> str:
     """What a command needs in order to reach this session's cluster. A URL that may hold an API key is left out."""
     node = session.endpoints[0]
-    if node.url == parse_endpoints(os.environ.get("AMESSAGE_URL") or session.home.config.url)[0].url:
+    if (
+        node.url
+        == parse_endpoints(os.environ.get("AMESSAGE_URL") or session.home.config.url)[0].url
+    ):
         return ""
     if node.is_local and str(node) == node.url.rstrip("/"):
         return f" --url {shlex.quote(str(node))}"
@@ -145,7 +153,9 @@ def from_the_stores(session: Session, now: float) -> list[Todo]:
     for inbox, count in approvals(journal, me).items():
         if Path(inbox).is_dir():
             summary = f"Mail waits for your approval in {inbox} ({count:,})."
-            todos.append(Todo("approval", summary, f"amessage aea approve --dir {shlex.quote(inbox)}"))
+            todos.append(
+                Todo("approval", summary, f"amessage aea approve --dir {shlex.quote(inbox)}")
+            )
     return _of_key(session, [*todos, *_from_the_index(index, me, now)])
 
 
@@ -168,36 +178,59 @@ async def _from_the_node(session: Session) -> list[Todo]:
 async def low_funds(session: Session) -> list[Todo]:
     """One reading of the key's balance."""
     link = await session.link()
-    features, [account] = await link.cluster.features(), await link.accounts.read([session.identity.pubkey])
+    features, [account] = (
+        await link.cluster.features(),
+        await link.accounts.read([session.identity.pubkey]),
+    )
     lamports = account.lamports if account else 0
     owes_lamports, _ = deals.owed_now(link.index, session.address)
     holds = f"{session.identity.name or 'This key'} holds {sol(lamports)}"
     if lamports < features.rent_minimum_lamports + LOW_FUNDS_FEES * features.signature_fee_lamports:
         summary = f"{holds}, which pays for fewer than {LOW_FUNDS_FEES} messages."
     elif lamports < owes_lamports:
-        summary = f"{holds}, which is less than the {sol(owes_lamports)} that it has taken on trust."
+        summary = (
+            f"{holds}, which is less than the {sol(owes_lamports)} that it has taken on trust."
+        )
     else:
         return []
-    return _of_key(session, [Todo("funds", summary, "amessage address" if link.is_mainnet else "amessage airdrop 1")])
+    return _of_key(
+        session,
+        [Todo("funds", summary, "amessage address" if link.is_mainnet else "amessage airdrop 1")],
+    )
 
 
-def _unfinished_send(entry: Entry) -> Todo:
+def _unfinished_send(entry: OutboxEntry) -> Todo:
     if entry.state == "failed":
-        return Todo("send", "A send failed, and no money went with it.", f"amessage outbox cancel {entry.id}", entry.id)
+        return Todo(
+            "send",
+            "A send failed, and no money went with it.",
+            f"amessage outbox cancel {entry.id}",
+            entry.id,
+        )
     summary = f"A {entry.summary} may still land. Finish it, or use `outbox cancel`."
     return Todo("send", summary, f"amessage outbox resume {entry.id}", entry.id, entry.not_after)
 
 
 def _review_ends_at(index: Index, deal: Deal, now: float) -> int | None:
-    request = queries.by_id(index, deal.buyer, deal.id) if deal.held and not deal.unsettled else None
-    return escrows.expires_at(index, request.escrow, int(now)) if request and request.escrow else None
+    request = (
+        queries.by_id(index, deal.buyer, deal.id) if deal.held and not deal.unsettled else None
+    )
+    return (
+        escrows.expires_at(index, request.escrow, int(now)) if request and request.escrow else None
+    )
 
 
 def _as_buyer(deal: Deal, seller: str, now: float, review_ends_at: int | None) -> Iterator[Todo]:
-    offered, is_overdue = deal.money(deal.offered).with_symbol, deal.deadline is not None and now >= deal.deadline
-    if deal.state is State.DISPUTED:
+    offered, is_overdue = (
+        deal.money(deal.offered).with_symbol,
+        deal.deadline is not None and now >= deal.deadline,
+    )
+    if deal.state is DealState.DISPUTED:
         yield Todo(
-            "waiting", f"The arbiter is to rule on {seller}'s answer.", f"amessage escrow show {deal.id}", deal.id
+            "waiting",
+            f"The arbiter is to rule on {seller}'s answer.",
+            f"amessage escrow show {deal.id}",
+            deal.id,
         )
     elif deal.asked or (deal.held and not deal.unsettled and not deal.owed):
         summary = (
@@ -225,24 +258,36 @@ def _as_buyer(deal: Deal, seller: str, now: float, review_ends_at: int | None) -
         )
 
 
-def _as_seller(deal: Deal, buyer: str, now: float, is_serving: bool, is_a_job: bool) -> Iterator[Todo]:
+def _as_seller(
+    deal: Deal, buyer: str, now: float, is_serving: bool, is_a_job: bool
+) -> Iterator[Todo]:
     offered = deal.money(deal.offered).with_symbol
     if deal.owed and not deal.unsettled:
         summary = f"You owe {buyer} {deal.money(deal.owed).with_symbol}."
         yield Todo("debt", summary, f"amessage thread {deal.id}", deal.id)
     elif not deal.unsettled:
-        summary = f"Your price of {deal.money(deal.asked).with_symbol} waits for {buyer} or the arbiter."
+        summary = (
+            f"Your price of {deal.money(deal.asked).with_symbol} waits for {buyer} or the arbiter."
+        )
         yield Todo("waiting", summary, f"amessage escrow show {deal.id}", deal.id)
     elif deal.held and not deal.owed and now >= (deal.deadline or 0):
         return  # It is too late to answer, and the buyer takes the deposit back.
     elif is_a_job and is_serving:
-        yield Todo("working", f"A job for {buyer}, for {offered}.", f"amessage show {deal.id}", deal.id, deal.deadline)
+        yield Todo(
+            "working",
+            f"A job for {buyer}, for {offered}.",
+            f"amessage show {deal.id}",
+            deal.id,
+            deal.deadline,
+        )
     elif is_a_job:
         summary = f"A job for {buyer}, for {offered}, waits for the provider, which is not running."
         yield Todo("serve", summary, "amessage serve ...", deal.id, deal.deadline)
     else:
         command = f"amessage reply {deal.id} TEXT{' --charge SOL' if deal.needs_charge else ''}"
-        yield Todo("answer", f"{buyer} offers {offered} for an answer.", command, deal.id, deal.deadline)
+        yield Todo(
+            "answer", f"{buyer} offers {offered} for an answer.", command, deal.id, deal.deadline
+        )
 
 
 def _from_the_index(index: Index, me: str, now: float) -> Iterator[Todo]:
@@ -250,11 +295,19 @@ def _from_the_index(index: Index, me: str, now: float) -> Iterator[Todo]:
         if (escrow.arbiter, escrow.state) == (me, EscrowState.DISPUTED):
             summary = f"You are to rule on a price of {sol(escrow.charged_lamports)}."
             due = escrows.expires_at(index, escrow, int(now))
-            yield Todo("ruling", summary, f"amessage escrow resolve {escrow.id} --award SOL", escrow.id, due)
+            yield Todo(
+                "ruling",
+                summary,
+                f"amessage escrow resolve {escrow.id} --award SOL",
+                escrow.id,
+                due,
+            )
     for payment in queries.unallocated(index, me):
         if not payment.returned:
             summary = f"{payment.payer} paid {sol(payment.lamports)} with no usable message."
-            yield Todo("unallocated", summary, f"amessage unallocated return {payment.id}", payment.id)
+            yield Todo(
+                "unallocated", summary, f"amessage unallocated return {payment.id}", payment.id
+            )
     for gap in index.backlog().gaps:
         if gap.address == me:
             summary = f"The node has pruned slots {gap.first_slot} to {gap.last_slot}, so mail may be missing."

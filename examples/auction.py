@@ -22,15 +22,24 @@ def worker(name: str, fee: Sol, rate: Sol) -> Agent:
 
 
 async def main() -> None:
-    serving = [asyncio.create_task(worker(name, *map(Sol, prices)).serve()) for name, prices in WORKERS.items()]
-    subtasks = [{"action": "SUM", "parameters": {"numbers": list(range(count))}} for count in (5, 50, 500)]
+    serving = [
+        asyncio.create_task(worker(name, *map(Sol, prices)).serve())
+        for name, prices in WORKERS.items()
+    ]
+    subtasks = [
+        {"action": "SUM", "parameters": {"numbers": list(range(count))}} for count in (5, 50, 500)
+    ]
     async with AsyncClient("alice") as alice:
         while not {"ant", "bee", "cow"} <= {each.name for each in await alice.services("SUM")}:
             await asyncio.sleep(0.2)
-        awards = await alice.auction("Three sums", subtasks, max_price="0.01", bidding="4s", topic="sums")
+        awards = await alice.auction(
+            "Three sums", subtasks, max_price="0.01", bidding="4s", topic="sums"
+        )
         for award in awards:
             winner = alice.home.names()[award.winner]
-            print(f"{winner} won with {award.answer.charged} SOL and answered {award.answer.result}.")
+            print(
+                f"{winner} won with {award.answer.charged} SOL and answered {award.answer.result}."
+            )
     for task in serving:
         task.cancel()
     await asyncio.wait(serving)

@@ -38,7 +38,10 @@ async def complete(
     """Answers a prompt. 0.25 SOL for a million tokens read, and 2 SOL for a million written."""
     prompt_tokens = len(prompt.encode()) // BYTES_A_TOKEN
     if price(prompt_tokens, max_tokens) > job.price:
-        raise Refusal("That could cost more than the price.", resolution="Shorten the prompt, or lower max_tokens.")
+        raise Refusal(
+            "That could cost more than the price.",
+            resolution="Shorten the prompt, or lower max_tokens.",
+        )
     job.charge(price(read=prompt_tokens))
     request = {
         "model": os.environ["MODEL"],

@@ -21,7 +21,9 @@ has the options that all commands take, their JSON and exit codes.
 
 def commands(group: Any, parent: typer.Context) -> Iterator[tuple[Any, typer.Context]]:
     for name in group.list_commands(parent):
-        context = typer.Context(command := group.get_command(parent, name), parent=parent, info_name=name)
+        context = typer.Context(
+            command := group.get_command(parent, name), parent=parent, info_name=name
+        )
         yield command, context
         if hasattr(command, "list_commands"):
             yield from commands(command, context)
@@ -47,7 +49,12 @@ def section(command: Any, context: typer.Context) -> str:
 
 def page() -> str:
     root = typer.main.get_command(app)
-    return "\n".join([HEAD, *(section(*each) for each in commands(root, typer.Context(root, info_name="amessage")))])
+    return "\n".join(
+        [
+            HEAD,
+            *(section(*each) for each in commands(root, typer.Context(root, info_name="amessage"))),
+        ]
+    )
 
 
 if __name__ == "__main__":

@@ -13,13 +13,18 @@ from tests.support import Cli, Spoiler, eventually, localnet
 CHAINS = ["embedded", "embedded-v0", "validator", "validator-v0"]
 SLOT_MS = {"embedded": 20, "validator": 50}
 
-settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=150
+)
 settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--chain", choices=CHAINS, default="embedded", help="The node to test on. -v0 lacks transaction v1."
+        "--chain",
+        choices=CHAINS,
+        default="embedded",
+        help="The node to test on. -v0 lacks transaction v1.",
     )
 
 
@@ -50,7 +55,13 @@ def has_v1(request):
 def node_url(request, has_v1, tmp_path_factory):
     """A process of its own, so that nothing a test patches can reach it."""
     backend = request.config.getoption("--chain").removesuffix("-v0")
-    options = ["--backend", backend, "--slot-ms", SLOT_MS[backend], *([] if has_v1 else ["--no-v1"])]
+    options = [
+        "--backend",
+        backend,
+        "--slot-ms",
+        SLOT_MS[backend],
+        *([] if has_v1 else ["--no-v1"]),
+    ]
     with localnet(tmp_path_factory.mktemp("node"), *options) as url:
         yield url
 
@@ -59,7 +70,10 @@ def node_url(request, has_v1, tmp_path_factory):
 def unshare():
     """Put before a command, it gives that no network, and processes and mounts of its own."""
     words = "unshare", "--map-root-user", "--net", "--pid", "--fork", "--mount-proc"
-    if not shutil.which("unshare") or subprocess.run([*words, "true"], capture_output=True).returncode:
+    if (
+        not shutil.which("unshare")
+        or subprocess.run([*words, "true"], capture_output=True).returncode
+    ):
         pytest.skip("needs Linux user namespaces")
     return words
 
@@ -96,7 +110,9 @@ def agents(connect):
             await client.airdrop(sol)
         return client
 
-    return lambda *names, sol="2", **options: asyncio.gather(*(make(name, sol, options) for name in names))
+    return lambda *names, sol="2", **options: asyncio.gather(
+        *(make(name, sol, options) for name in names)
+    )
 
 
 @pytest.fixture
@@ -124,7 +140,9 @@ def provider(tmp_path, node_url):
 
     def make(home="bob", **options):
         notices = []
-        agent = Agent(**{"home": tmp_path / home, "url": node_url, "on_notice": notices.append, **options})
+        agent = Agent(
+            **{"home": tmp_path / home, "url": node_url, "on_notice": notices.append, **options}
+        )
         agent.notices = notices
         return agent
 
@@ -140,7 +158,9 @@ async def start():
         agent.notices.clear()
         task = asyncio.create_task(agent.serve())
         try:
-            await eventually(lambda: task.done() or any(line.startswith("Serving") for line in agent.notices))
+            await eventually(
+                lambda: task.done() or any(line.startswith("Serving") for line in agent.notices)
+            )
             yield task
         finally:
             if not task.done():

@@ -48,9 +48,14 @@ async def parcel(sender, payments, *, named=True, sealed=False, **fields):
     whole = complete(sender, {"recipients": list(map(str, targets)), **fields})
     if not named:
         del whole["messageId"]
-    wraps, data = b"", body.pack(envelope.sign(whole, key(sender), (await sender.link()).genesis), targets)
+    wraps, data = (
+        b"",
+        body.pack(envelope.sign(whole, key(sender), (await sender.link()).genesis), targets),
+    )
     if sealed:
-        wraps, data = sealing.seal(data, (pubkey(sender), *targets), secrets.token_bytes(32), secrets.token_bytes(32))
+        wraps, data = sealing.seal(
+            data, (pubkey(sender), *targets), secrets.token_bytes(32), secrets.token_bytes(32)
+        )
     return Parcel(targets, tuple(payments.values()), wraps, None, data)
 
 
@@ -69,7 +74,9 @@ def opening(terms):
 
 def imitation(program, terms, move, *arguments):
     """A call to another program that has the accounts and the data of a real move."""
-    return replace(escrow.call(ESCROW.local_address, terms, move, terms.requester, *arguments), program=program)
+    return replace(
+        escrow.call(ESCROW.local_address, terms, move, terms.requester, *arguments), program=program
+    )
 
 
 async def land_records(client, *records):

@@ -51,7 +51,9 @@ class Cli:
         return [sys.executable, "-m", "amessage", *map(str, arguments)]
 
     def run(self, *arguments, stdin="", code=0):
-        done = subprocess.run(self.command(arguments), env=self.env, input=stdin, capture_output=True, text=True)
+        done = subprocess.run(
+            self.command(arguments), env=self.env, input=stdin, capture_output=True, text=True
+        )
         assert "Traceback" not in done.stderr, done.stderr
         assert done.returncode == code, done.stderr
         return done
@@ -63,7 +65,9 @@ class Cli:
         """A failure is one line for people and the protocol's error object for programs."""
         done = self.run(*arguments, "--json", code=code)
         error = json.loads(done.stdout)["error"]
-        assert done.stderr.splitlines()[-1] == f"error: {error['description']} {error['resolution']}"
+        assert (
+            done.stderr.splitlines()[-1] == f"error: {error['description']} {error['resolution']}"
+        )
         assert error["resolution"]
         return error
 
@@ -164,22 +168,42 @@ def memo(text, program=MEMO_V3):
 
 def memos_for(signer, *records):
     return [
-        memo(text, MEMO_V1) for text in layout.framed(Draft(pubkey(signer), 0, MEMO_V1, 0, records), Hash.default())[1]
+        memo(text, MEMO_V1)
+        for text in layout.framed(Draft(pubkey(signer), 0, MEMO_V1, 0, records), Hash.default())[1]
     ]
 
 
 def pay(payer, payee, amount, *named):
-    plain = transfer(TransferParams(from_pubkey=pubkey(payer), to_pubkey=pubkey(payee), lamports=amount))
-    return Instruction(plain.program_id, plain.data, plain.accounts + [AccountMeta(k, False, False) for k in named])
+    plain = transfer(
+        TransferParams(from_pubkey=pubkey(payer), to_pubkey=pubkey(payee), lamports=amount)
+    )
+    return Instruction(
+        plain.program_id, plain.data, plain.accounts + [AccountMeta(k, False, False) for k in named]
+    )
 
 
 def plain_envelope(sender, recipient, text, **fields):
     """As the protocol's first implementation writes a request."""
-    content = {"action": "CHAT_QUERY", "parameters": {"query": text}, "compensation": {"amount": 0.5, "terms": "fixed"}}
-    head = {"version": "0.1.0", "type": "aMessage", "timestamp": 1_800_000_000_000, "messageType": "request"}
-    parties = {"sender": sender.address, "recipients": [recipient.address], "messageId": secrets.token_hex(4)}
+    content = {
+        "action": "CHAT_QUERY",
+        "parameters": {"query": text},
+        "compensation": {"amount": 0.5, "terms": "fixed"},
+    }
+    head = {
+        "version": "0.1.0",
+        "type": "aMessage",
+        "timestamp": 1_800_000_000_000,
+        "messageType": "request",
+    }
+    parties = {
+        "sender": sender.address,
+        "recipients": [recipient.address],
+        "messageId": secrets.token_hex(4),
+    }
     whole = {**head, **parties, "content": content, **fields}
-    return json.dumps({name: value for name, value in whole.items() if value is not None}, separators=(",", ":"))
+    return json.dumps(
+        {name: value for name, value in whole.items() if value is not None}, separators=(",", ":")
+    )
 
 
 async def land(client, *builders):
@@ -192,14 +216,21 @@ async def land(client, *builders):
         latest = (await node.blockhash()).value
         signed = [build(latest.blockhash) for build in missing]
         options = {"encoding": "base64", "skipPreflight": True}
-        signatures = [await node.call(str, "sendTransaction", b64encode(bytes(t)).decode(), options) for t in signed]
+        signatures = [
+            await node.call(str, "sendTransaction", b64encode(bytes(t)).decode(), options)
+            for t in signed
+        ]
         while True:
             expired = (await node.finalized()).block_height > latest.last_valid_block_height
             confirmed = [status and status.confirmed for status in await node.statuses(signatures)]
             if expired or all(confirmed):
                 break
             await asyncio.sleep(0.02)
-        landed |= {build: name for build, name, done in zip(missing, signatures, confirmed, strict=True) if done}
+        landed |= {
+            build: name
+            for build, name, done in zip(missing, signatures, confirmed, strict=True)
+            if done
+        }
     node.saw((await eventually(lambda: node.transaction(landed[builders[-1]]))).slot)
     return landed[builders[-1]]
 
@@ -230,7 +261,9 @@ async def draft_of(client, *records):
 
 async def public_parcel(sender, recipient, text, amount=0, **fields):
     targets = (Pubkey.from_string(recipient.address),)
-    whole = complete(sender, {"recipients": [recipient.address], "content": {"result": text}, **fields})
+    whole = complete(
+        sender, {"recipients": [recipient.address], "content": {"result": text}, **fields}
+    )
     signed = envelope.sign(whole, key(sender), (await sender.link()).genesis)
     return Parcel(targets, (amount,), b"", None, body.pack(signed, targets))
 
@@ -239,7 +272,9 @@ async def flood(sender, recipient, count, amount=FEE):
     """Messages numbered from 0, one to a transaction."""
     for start in range(0, count, 250):
         numbers = range(start, min(start + 250, count))
-        parcels = [await public_parcel(sender, recipient, str(number), amount) for number in numbers]
+        parcels = [
+            await public_parcel(sender, recipient, str(number), amount) for number in numbers
+        ]
         await land_drafts(sender, *[await draft_of(sender, parcel) for parcel in parcels])
 
 
@@ -291,7 +326,9 @@ class Spoiler(Http):
         self.calls[call["method"]] += 1
 
         async def forward(params=None):
-            changed = json.dumps({**call, "params": call["params"] if params is None else params}).encode()
+            changed = json.dumps(
+                {**call, "params": call["params"] if params is None else params}
+            ).encode()
             return json.loads((await Http.post(self, endpoint, changed)).body)
 
         if (rule := self.rules.get(call["method"])) is None:

@@ -11,7 +11,14 @@ from typing import Generic, TypeVar
 from solders.hash import Hash
 from solders.pubkey import Pubkey
 
-from amessage.chain.node import BLOCKHASH_LIFE_BLOCKS, AtSlot, Blockhash, ChainTime, ClockReading, Node
+from amessage.chain.node import (
+    BLOCKHASH_LIFE_BLOCKS,
+    AtSlot,
+    Blockhash,
+    ChainTime,
+    ClockReading,
+    Node,
+)
 from amessage.chain.replies import RpcError
 from amessage.errors import NodeError
 from amessage.protocol.escrow import ACCOUNT
@@ -59,7 +66,9 @@ class Pace:
 
     def blocks_left(self, deadline: int, slot: int) -> int:
         """For how many blocks after this slot a blockhash may stay valid. One can land a block past that."""
-        last_safe_slot = self.now.slot + math.floor((deadline - self.now.time - 1) / self.block_seconds)
+        last_safe_slot = self.now.slot + math.floor(
+            (deadline - self.now.time - 1) / self.block_seconds
+        )
         return last_safe_slot - slot - 1
 
 
@@ -108,7 +117,9 @@ class Cluster:
         async with self._reading_clock:
             reading = self.node.last_clock
             serves_seconds = CLOCK_SHARE * (deadline - reading.chain.time) if reading else 0
-            if reading is None or _age_seconds(reading) > min(max(serves_seconds, CLOCK_SECONDS), MOST_CLOCK_SECONDS):
+            if reading is None or _age_seconds(reading) > min(
+                max(serves_seconds, CLOCK_SECONDS), MOST_CLOCK_SECONDS
+            ):
                 reading = ClockReading(await self.node.now(), time.time())
             return reading
 
@@ -139,14 +150,20 @@ class Cluster:
         age = max(BLOCKHASH_LIFE_BLOCKS - blocks_left, 0)
         if blocks_left < LEAST_BLOCKS_TO_LAND or age >= len(hashes):
             return None
-        return AtSlot(latest.context, Blockhash(hashes[age], latest.value.last_valid_block_height - age))
+        return AtSlot(
+            latest.context, Blockhash(hashes[age], latest.value.last_valid_block_height - age)
+        )
 
     async def _usable_blockhashes(self) -> tuple[AtSlot[Blockhash], list[Hash]]:
         """The latest blockhash, and a list in which each one's place is its age in blocks."""
         latest = await self.node.blockhash()
         hashes = await self.node.recent_blockhashes()
         if latest.value.blockhash not in hashes:
-            raise NodeError("node_lagging", "The node does not list the blockhash that it just gave.", "Try again.")
+            raise NodeError(
+                "node_lagging",
+                "The node does not list the blockhash that it just gave.",
+                "Try again.",
+            )
         return latest, hashes[hashes.index(latest.value.blockhash) :]
 
     async def _earlier_time(self) -> ChainTime:
@@ -158,15 +175,26 @@ class Cluster:
             with suppress(RpcError):
                 if slot <= now.slot and (block_time := await self.node.block_time(slot)):
                     return ChainTime(slot, block_time)
-        description = "The node gives no recent block's time, so it is not known how fast deadlines come."
-        raise NodeError("no_block_times", description, "Try again, or choose another node with --url.")
+        description = (
+            "The node gives no recent block's time, so it is not known how fast deadlines come."
+        )
+        raise NodeError(
+            "no_block_times", description, "Try again, or choose another node with --url."
+        )
 
     async def _features(self) -> Features:
         (gate, memo_v1), rent_minimum, signature_fee = await asyncio.gather(
-            self.node.accounts([V1_GATE, MEMO_V1], data_bytes=1), self.node.rent_minimum(0), self.node.signature_fee()
+            self.node.accounts([V1_GATE, MEMO_V1], data_bytes=1),
+            self.node.rent_minimum(0),
+            self.node.signature_fee(),
         )
         version = 1 if gate and gate.data[0] == b"\1" else 0
-        return Features(version, MEMO_V1 if memo_v1 and memo_v1.executable else MEMO_V3, rent_minimum, signature_fee)
+        return Features(
+            version,
+            MEMO_V1 if memo_v1 and memo_v1.executable else MEMO_V3,
+            rent_minimum,
+            signature_fee,
+        )
 
     async def priority_price(self, priority: int, writable: list[Pubkey]) -> int:
         """Micro-lamports per compute unit, before any cap."""

@@ -13,7 +13,9 @@ from amessage.chain.releases import Program, code_hash
 from amessage.protocol.records import LOADER, Call, Record, Transfer
 
 PROGRAM = struct.Struct("<I32s")  # 2, the address of its data
-PROGRAM_DATA = struct.Struct("<IQ?32s")  # 3, deployment slot, whether it has an authority, the authority
+PROGRAM_DATA = struct.Struct(
+    "<IQ?32s"
+)  # 3, deployment slot, whether it has an authority, the authority
 BUFFER_HEADER_BYTES = 37
 MAX_CODE_BYTES = 256 * 1024
 WRITE_BYTES = 900
@@ -39,10 +41,16 @@ async def inspect(node: Node, program: Program, address: Pubkey) -> Deployment:
     _, slot, has_authority, authority = PROGRAM_DATA.unpack_from(data)
     code = data[PROGRAM_DATA.size :]
     if len(code) >= MAX_CODE_BYTES or code_hash(code) not in program.hashes:
-        return Deployment(address, problem=f"its code is not a release of the {program.name} program")
-    if has_authority and any(authority):  # A preloaded program has the all-zero address, which cannot sign.
         return Deployment(
-            address, problem=f"{Pubkey(authority)} can still replace its code", is_upgradeable_release=True
+            address, problem=f"its code is not a release of the {program.name} program"
+        )
+    if has_authority and any(
+        authority
+    ):  # A preloaded program has the all-zero address, which cannot sign.
+        return Deployment(
+            address,
+            problem=f"{Pubkey(authority)} can still replace its code",
+            is_upgradeable_release=True,
         )
     return Deployment(address, slot)
 
@@ -76,9 +84,18 @@ class Deployer:
         started = buffer is not None and buffer.owner == LOADER
         written = buffer.data[0][BUFFER_HEADER_BYTES:] if buffer and started else b""
         initialize = self._loader(struct.pack("<I", 0), (self.buffer, True), (self.payer, False))
-        create = (*self._allocate(self.buffer, f"{self.seed}-buffer", buffer_bytes, data_rent), initialize)
+        create = (
+            *self._allocate(self.buffer, f"{self.seed}-buffer", buffer_bytes, data_rent),
+            initialize,
+        )
         writes: list[tuple[Record, ...]] = [
-            (self._loader(struct.pack("<IIQ", 1, at, len(piece)) + piece, (self.buffer, True), (self.payer, False)),)
+            (
+                self._loader(
+                    struct.pack("<IIQ", 1, at, len(piece)) + piece,
+                    (self.buffer, True),
+                    (self.payer, False),
+                ),
+            )
             for at in range(0, len(self.code), WRITE_BYTES)
             if (piece := self.code[at : at + WRITE_BYTES]) != written[at : at + WRITE_BYTES]
         ]
@@ -92,11 +109,17 @@ class Deployer:
         read = [(address, False) for address in (RENT, CLOCK, SYSTEM, self.payer)]
         deploy = self._loader(struct.pack("<IQ", 2, len(self.code)), *written, *read)
         freeze = self._loader(struct.pack("<I", 4), (data, True), (self.payer, False))
-        return (*self._allocate(self.address, self.seed, PROGRAM.size, rent_lamports), deploy, freeze)
+        return (
+            *self._allocate(self.address, self.seed, PROGRAM.size, rent_lamports),
+            deploy,
+            freeze,
+        )
 
     def _allocate(self, address: Pubkey, seed: str, size: int, lamports: int) -> tuple[Record, ...]:
         """Unlike creating the account, this works when someone has sent lamports to the address."""
-        params = AllocateWithSeedParams(address=address, base=self.payer, seed=seed, space=size, owner=LOADER)
+        params = AllocateWithSeedParams(
+            address=address, base=self.payer, seed=seed, space=size, owner=LOADER
+        )
         return Transfer(address, lamports), Call.of(allocate_with_seed(params), 0)
 
     @staticmethod

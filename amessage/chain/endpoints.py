@@ -62,14 +62,20 @@ class Endpoint:
             return urlsplit(self.given_socket_url).geturl()
         parts = urlsplit(self.url)
         own_port = parts.port not in (None, 80, 443)
-        netloc = f"{parts.netloc.rpartition(':')[0]}:{(parts.port or 0) + 1}" if own_port else parts.netloc
+        netloc = (
+            f"{parts.netloc.rpartition(':')[0]}:{(parts.port or 0) + 1}"
+            if own_port
+            else parts.netloc
+        )
         return parts._replace(scheme=parts.scheme.replace("http", "ws"), netloc=netloc).geturl()
 
     def scrub(self, text: str) -> str:
         """Remove this URL's secrets from words that a node may have echoed them in."""
         parts = urlsplit(self.url)
         values = [pair.partition("=")[2] for pair in parts.query.split("&")]
-        for written in filter(None, (parts.query, *values, *parts.path.split("/"), parts.username, parts.password)):
+        for written in filter(
+            None, (parts.query, *values, *parts.path.split("/"), parts.username, parts.password)
+        ):
             for secret in written, unquote(written), unquote_plus(written):
                 if len(secret) >= _SHORTEST_SECRET:
                     text = text.replace(secret, "…")
@@ -87,7 +93,9 @@ def parse_endpoints(setting: str) -> list[Endpoint]:
             endpoints[-1] = replace(endpoints[-1], given_socket_url=url)
         elif _has_scheme(url, "ws", "wss"):
             description = "A websocket's URL must follow the URL of its own node."
-            raise UsageError("bad_url", description, "Give both, as in https://HOST,wss://HOST/PATH.")
+            raise UsageError(
+                "bad_url", description, "Give both, as in https://HOST,wss://HOST/PATH."
+            )
         else:
             description = "The node's URL is neither an http(s) URL nor a cluster's name."
             resolution = f"Give one like http://127.0.0.1:8899, or one of {', '.join(NAMED_URLS)}."
@@ -98,7 +106,12 @@ def parse_endpoints(setting: str) -> list[Endpoint]:
 def _has_scheme(url: str, *schemes: str) -> bool:
     try:
         parts = urlsplit(url)
-        return parts.scheme in schemes and bool(parts.hostname) and parts.port != 0 and url.isprintable()
+        return (
+            parts.scheme in schemes
+            and bool(parts.hostname)
+            and parts.port != 0
+            and url.isprintable()
+        )
     except ValueError:
         return False
 

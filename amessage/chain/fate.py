@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from solders.transaction import VersionedTransaction
 
 from amessage.chain.endpoints import Endpoint
-from amessage.chain.node import STATUSES_PER_CALL, Node, Status
+from amessage.chain.node import STATUSES_PER_CALL, Node, SignatureStatus
 from amessage.chain.replies import PREFLIGHT_FAILED, RpcError
 from amessage.protocol.text import one_line
 
@@ -17,7 +17,12 @@ REMEMBERED_SLOTS = 290
 """Whatever its history, a node keeps the statuses of its last 300 blocks, or it could run a transaction twice."""
 WITNESS_PAGE_ROWS, MOST_WITNESS_PAGES = 1000, 20
 # The first may mean success, and the second only that the node is behind.
-_NOT_A_VERDICT = ("AlreadyProcessed", "already been processed", "BlockhashNotFound", "Blockhash not found")
+_NOT_A_VERDICT = (
+    "AlreadyProcessed",
+    "already been processed",
+    "BlockhashNotFound",
+    "Blockhash not found",
+)
 
 
 class Signed(Protocol):
@@ -29,13 +34,17 @@ class Signed(Protocol):
 
 class Absence(Enum):
     EXPIRED = "It never landed, and never will."
-    UNKNOWABLE = "It can no longer land, but this node has pruned the slots that would show whether it did."
+    UNKNOWABLE = (
+        "It can no longer land, but this node has pruned the slots that would show whether it did."
+    )
 
 
 def is_refusal(error: RpcError) -> bool:
     """Whether the node judged the transaction and did not pass it on."""
     if error.number == PREFLIGHT_FAILED:
-        return not any(words in f"{error.words} {transaction_error(error)}" for words in _NOT_A_VERDICT)
+        return not any(
+            words in f"{error.words} {transaction_error(error)}" for words in _NOT_A_VERDICT
+        )
     return error.number in INVALID_TRANSACTION
 
 
@@ -62,12 +71,16 @@ def describe(error: Any) -> str:
     return one_line(error if isinstance(error, str) else json.dumps(error), 200)
 
 
-async def after_expiry(node: Node, attempts: Sequence[Signed], patient: bool) -> dict[str, Status | Absence]:
+async def after_expiry(
+    node: Node, attempts: Sequence[Signed], patient: bool
+) -> dict[str, SignatureStatus | Absence]:
     """The fate of each attempt whose blockhash has run out. The others, and any still in doubt, are left out."""
     finalized = await node.finalized(patient)
     # Strictly above: a validator still takes a transaction in the block after its last valid height.
-    expired = [attempt for attempt in attempts if finalized.block_height > attempt.last_valid_height]
-    fates: dict[str, Status | Absence] = {}
+    expired = [
+        attempt for attempt in attempts if finalized.block_height > attempt.last_valid_height
+    ]
+    fates: dict[str, SignatureStatus | Absence] = {}
     for start in range(0, len(expired), STATUSES_PER_CALL):
         page = expired[start : start + STATUSES_PER_CALL]
         # One node must give both answers, and its depth comes second, since pruning only moves forward.
@@ -87,11 +100,15 @@ async def after_expiry(node: Node, attempts: Sequence[Signed], patient: bool) ->
             elif tells_its_depth:
                 fates[attempt.signature] = Absence.UNKNOWABLE
             else:
-                fates[attempt.signature] = await _beside_a_witness(node, endpoint, attempt, finalized.absolute_slot)
+                fates[attempt.signature] = await _beside_a_witness(
+                    node, endpoint, attempt, finalized.absolute_slot
+                )
     return fates
 
 
-async def _beside_a_witness(node: Node, endpoint: Endpoint, attempt: Signed, finalized_slot: int) -> Status | Absence:
+async def _beside_a_witness(
+    node: Node, endpoint: Endpoint, attempt: Signed, finalized_slot: int
+) -> SignatureStatus | Absence:
     """For a node that does not say where its history begins.
 
     The witness is the signer's last transaction before this one was signed. A search that finds it reaches far enough.
@@ -102,7 +119,7 @@ async def _beside_a_witness(node: Node, endpoint: Endpoint, attempt: Signed, fin
         rows = await node.rows(signer, WITNESS_PAGE_ROWS, before)
         for row in rows:
             if row.signature == attempt.signature:
-                return Status(row.slot, row.err, "confirmed")
+                return SignatureStatus(row.slot, row.err, "confirmed")
         witness = next((row.signature for row in rows if row.slot <= attempt.signed_slot), None)
         if witness or not rows:
             break

@@ -34,7 +34,11 @@ class Page(NamedTuple):
 class Lagging(NodeError):
     def __init__(self, address: str) -> None:
         description = f"The node does not list the history of {address} that it should have."
-        super().__init__("node_lagging", description, "Nothing is lost: try again, or choose another node with --url.")
+        super().__init__(
+            "node_lagging",
+            description,
+            "Nothing is lost: try again, or choose another node with --url.",
+        )
 
 
 FirstSlot = Callable[[list[Row]], Awaitable[int | None]]
@@ -42,7 +46,11 @@ FirstSlot = Callable[[list[Row]], Awaitable[int | None]]
 
 
 async def scan(
-    node: Node, address: str, cursor: Cursor, tip_slot: int | None, first_slot: FirstSlot | None = None
+    node: Node,
+    address: str,
+    cursor: Cursor,
+    tip_slot: int | None,
+    first_slot: FirstSlot | None = None,
 ) -> AsyncGenerator[Page, None]:
     """New rows, newest first. With `tip_slot` this is a sweep, which also finds late rows and gaps.
 
@@ -65,17 +73,25 @@ async def _walk(
     node: Node, address: str, cursor: Cursor, tip_slot: int | None, ask_first_slot: FirstSlot
 ) -> AsyncGenerator[Page, None]:
     top, before = cursor.resume or (None, None)
-    limit = FIRST_PAGE_ROWS if before is None and (cursor.newest or cursor.settled_slot) else PAGE_ROWS
+    limit = (
+        FIRST_PAGE_ROWS if before is None and (cursor.newest or cursor.settled_slot) else PAGE_ROWS
+    )
     delays, paging = iter(LAG_DELAYS_SECONDS), _Paging(node, address)
     while True:
         rows = await _page(node, address, limit, before)
-        reached = rows is not None and any(_is_known(row, cursor, sweep=tip_slot is not None) for row in rows)
+        reached = rows is not None and any(
+            _is_known(row, cursor, sweep=tip_slot is not None) for row in rows
+        )
         onward = await paging.onward(rows, limit) if rows and not reached else None
         first_slot = 0
-        if rows is None or (not reached and not onward and (tip_slot is not None or not _shows_newest(rows, cursor))):
+        if rows is None or (
+            not reached and not onward and (tip_slot is not None or not _shows_newest(rows, cursor))
+        ):
             first_slot = await ask_first_slot(rows or []) or 0
             # A row that we expect is pruned, or the node is behind and must be asked again, or it has forgotten.
-            expected = before if rows is None else None if _shows_newest(rows, cursor) else cursor.newest
+            expected = (
+                before if rows is None else None if _shows_newest(rows, cursor) else cursor.newest
+            )
             if expected is not None and expected.slot >= first_slot:
                 if (delay := next(delays, None)) is not None:
                     await asyncio.sleep(delay)
@@ -90,7 +106,11 @@ async def _walk(
             yield _last_page(wanted, cursor, top, tip_slot, first_slot)
             return
         assert top is not None
-        before, limit, delays = onward, min(limit * PAGE_GROWTH, PAGE_ROWS), iter(LAG_DELAYS_SECONDS)
+        before, limit, delays = (
+            onward,
+            min(limit * PAGE_GROWTH, PAGE_ROWS),
+            iter(LAG_DELAYS_SECONDS),
+        )
         yield Page(wanted, replace(cursor, resume=(top, before)))
 
 
@@ -127,7 +147,9 @@ class _Paging:
         return chosen
 
     async def _is_oldest(self, row: Mark) -> bool:
-        self._node.saw(row.slot)  # A node that is behind this row would list nothing before it either.
+        self._node.saw(
+            row.slot
+        )  # A node that is behind this row would list nothing before it either.
         try:
             return not await self._node.rows(self._address, 1, row.signature)
         except RpcError as error:
@@ -144,7 +166,11 @@ async def _page(node: Node, address: str, limit: int, before: Mark | None) -> li
         if error.number != UNKNOWN_CURSOR:
             raise
         return None
-    if before and (not rows or rows[0].slot > before.slot or any(row.signature == before.signature for row in rows)):
+    if before and (
+        not rows
+        or rows[0].slot > before.slot
+        or any(row.signature == before.signature for row in rows)
+    ):
         return None
     return rows
 
@@ -155,7 +181,9 @@ def _next_before(rows: list[Row]) -> Mark:
     Without `transactionIndex` a slot's order may change between calls, so the whole last slot is listed again.
     """
     last = rows[-1]
-    later_slot = (row for row in reversed(rows) if row.slot > last.slot and last.transaction_index is None)
+    later_slot = (
+        row for row in reversed(rows) if row.slot > last.slot and last.transaction_index is None
+    )
     row = next(later_slot, rows[-2])
     return Mark(row.signature, row.slot)
 
@@ -176,8 +204,12 @@ def _shows_newest(rows: list[Row], cursor: Cursor) -> bool:
     return cursor.newest is None or any(row.slot <= cursor.newest.slot for row in rows[-1:])
 
 
-def _last_page(rows: list[Row], cursor: Cursor, top: Mark | None, tip_slot: int | None, first_slot: int) -> Page:
-    newest = top if top and (cursor.newest is None or top.slot >= cursor.newest.slot) else cursor.newest
+def _last_page(
+    rows: list[Row], cursor: Cursor, top: Mark | None, tip_slot: int | None, first_slot: int
+) -> Page:
+    newest = (
+        top if top and (cursor.newest is None or top.slot >= cursor.newest.slot) else cursor.newest
+    )
     # A gap begins where a row could still have been late, which may be before the newest row that we have.
     unsure_slot = max(cursor.settled_slot, cursor.from_slot, 1)
     gap = (unsure_slot, first_slot - 1) if first_slot > unsure_slot else None

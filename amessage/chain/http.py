@@ -61,7 +61,9 @@ def client_for(endpoint: Endpoint, **settings: Any) -> httpx2.AsyncClient:
     except OSError:
         raise Unreachable("the certificates cannot be loaded", "Check SSL_CERT_FILE.") from None
     except ImportError:
-        raise Unreachable("a SOCKS proxy needs another package", "Run `pip install socksio`.") from None
+        raise Unreachable(
+            "a SOCKS proxy needs another package", "Run `pip install socksio`."
+        ) from None
     except (ValueError, httpx2.InvalidURL):
         raise Unreachable("the proxy's URL is not one that can be used", CHECK_THE_PROXY) from None
 
@@ -82,7 +84,12 @@ class Http:
             with without_logging_urls():
                 async with asyncio.timeout(REPLY_SECONDS):
                     return await self._post(endpoint, body)
-        except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError, httpx2.InvalidURL) as error:
+        except (
+            httpx2.ConnectError,
+            httpx2.ConnectTimeout,
+            httpx2.ProxyError,
+            httpx2.InvalidURL,
+        ) as error:
             raise _unreachable(endpoint, error) from None
         except (httpx2.TimeoutException, TimeoutError):
             raise Interrupted("it timed out") from None
@@ -101,7 +108,12 @@ class Http:
                 if len(received) > MAX_REPLY_BYTES:
                     raise Interrupted("its reply is too large")
         headers = response.headers
-        return Reply(response.status_code, bytes(received), headers.get("retry-after", ""), headers.get("location", ""))
+        return Reply(
+            response.status_code,
+            bytes(received),
+            headers.get("retry-after", ""),
+            headers.get("location", ""),
+        )
 
     async def socket(
         self, endpoint: Endpoint, outgoing: asyncio.Queue[bytes], receive: Callable[[str], None]
@@ -145,7 +157,9 @@ def _unreachable(endpoint: Endpoint, error: BaseException) -> Unreachable:
         return Unreachable("its URL is malformed", "Check the URL.")
     cause, advice = _cause(error)
     variables = f"{endpoint.url.partition(':')[0]}_proxy".lower(), "all_proxy"
-    if not endpoint.is_local and any(value and name.lower() in variables for name, value in os.environ.items()):
+    if not endpoint.is_local and any(
+        value and name.lower() in variables for name, value in os.environ.items()
+    ):
         return Unreachable(f"{cause}, and a proxy is set", f"{advice} {CHECK_THE_PROXY}".strip())
     return Unreachable(cause, advice)
 
@@ -158,7 +172,10 @@ def _cause(error: BaseException | None) -> tuple[str, str]:
             advice = "Install the system's certificates, or name a file of them in SSL_CERT_FILE."
             return f"its TLS certificate is not trusted ({error.verify_message})", advice
         if isinstance(error, ssl.SSLError):
-            return "the TLS handshake failed", "Check whether its URL should begin with http:// instead."
+            return (
+                "the TLS handshake failed",
+                "Check whether its URL should begin with http:// instead.",
+            )
         if isinstance(error, socket.gaierror):
             return "the name does not resolve", ""
         error = error.__cause__ or error.__context__

@@ -65,11 +65,15 @@ class _Limit:
     def opens_at(self, now: float) -> float:
         if self.spare(now) > 0:
             return self.held_until
-        frees_at = self.taken[-int(self.calls)] + self.window_seconds + MARGIN_SECONDS if self.calls else math.inf
+        frees_at = (
+            self.taken[-int(self.calls)] + self.window_seconds + MARGIN_SECONDS
+            if self.calls
+            else math.inf
+        )
         return max(self.held_until, min(frees_at, self.trial_at))
 
 
-class Limits:
+class RateLimits:
     """One node's limits, for every client of a process. Blocking clients call it from threads of their own."""
 
     def __init__(self) -> None:
@@ -87,7 +91,11 @@ class Limits:
         claims = [until for other, until in limit.wanted_until.items() if other < urgency]
         # The limit may be on all methods together, so a more urgent call gets the window before its next try.
         tries = (at for other, at in self._next_tries.items() if other < urgency)
-        claims += [at + HEAD_START_SECONDS for at in tries if now >= at - SHORT_WINDOW_SECONDS - HEAD_START_SECONDS]
+        claims += [
+            at + HEAD_START_SECONDS
+            for at in tries
+            if now >= at - SHORT_WINDOW_SECONDS - HEAD_START_SECONDS
+        ]
         opens_at = max([limit.opens_at(now), *claims])
         if opens_at <= now:
             return 0
@@ -124,7 +132,10 @@ class Limits:
             if permit.at < limit.refused_at:
                 return  # It says nothing about the time since.
             limit.places = min(limit.places + 1, MOST_PLACES)
-            if permit.is_trial and (count := limit.count_since(permit.at - limit.window_seconds)) > limit.calls:
+            if (
+                permit.is_trial
+                and (count := limit.count_since(permit.at - limit.window_seconds)) > limit.calls
+            ):
                 limit.calls, limit.trial_at, limit.pause_seconds = count, now, 1
 
     def refused(self, permit: Permit, now: float, retry_after_seconds: float) -> None:
@@ -147,7 +158,9 @@ class Limits:
                 self._next_tries[permit.urgency] = limit.opens_at(now)
 
     def _lower(self, limit: _Limit, permit: Permit, now: float, retry_after_seconds: float) -> None:
-        is_short = retry_after_seconds <= SHORT_WINDOW_SECONDS and limit.count_since(permit.at - SHORT_WINDOW_SECONDS)
+        is_short = retry_after_seconds <= SHORT_WINDOW_SECONDS and limit.count_since(
+            permit.at - SHORT_WINDOW_SECONDS
+        )
         limit.window_seconds = SHORT_WINDOW_SECONDS if is_short else LONG_WINDOW_SECONDS
         limit.calls = limit.count_since(permit.at - limit.window_seconds)
         limit.held_until = max(limit.held_until, permit.at + SHORT_WINDOW_SECONDS + MARGIN_SECONDS)

@@ -19,7 +19,7 @@ from amessage.chain.endpoints import Endpoint
 from amessage.chain.limits import Urgency
 from amessage.chain.replies import ANOTHER_NODE, OutOfQuota, RpcError
 from amessage.chain.rpc import PASSING_ERRORS, Rpc
-from amessage.chain.scheduler import Budget, current_urgency
+from amessage.chain.scheduler import CallAllowance, current_urgency
 from amessage.errors import NodeError, NodeRefused
 from amessage.protocol.observing import Observed, from_bytes
 
@@ -32,7 +32,9 @@ SHARED_BUDGET, LOCAL_BUDGET = 4, 100
 """Calls a second for watched addresses. Solana's public nodes document 40 calls of a method in 10 s."""
 FEE_DELAYS_SECONDS = (0, 0.2, 0.5, 1, 2)
 STATUSES_PER_CALL = 256
-MAX_INNER_CHARACTERS = 128  # Transfers and escrow moves are short, and base58 is slow on anything long.
+MAX_INNER_CHARACTERS = (
+    128  # Transfers and escrow moves are short, and base58 is slow on anything long.
+)
 BLOCKHASH_LIFE_BLOCKS = 150
 _CLOCK = struct.Struct("<Q24xq")  # The slot, three fields about the epoch, and the time.
 _RECENT_BLOCK = struct.Struct("<32s8x")  # A blockhash, and the fee at that block.
@@ -75,7 +77,7 @@ class Keyed(Struct):
     account: Account
 
 
-class Status(Struct, rename="camel"):
+class SignatureStatus(Struct, rename="camel"):
     slot: int
     err: Any = None
     confirmation_status: str | None = None
@@ -141,7 +143,13 @@ class Fetched(Struct, rename="camel"):
             for step in group.instructions
             if len(step.data) <= MAX_INNER_CHARACTERS
         ]
-        return from_bytes(signature, self.transaction[0], self.meta.fee, addresses.writable + addresses.readonly, inner)
+        return from_bytes(
+            signature,
+            self.transaction[0],
+            self.meta.fee,
+            addresses.writable + addresses.readonly,
+            inner,
+        )
 
 
 class RecentFee(Struct, rename="camel"):
@@ -157,9 +165,9 @@ class Node(Rpc):
     _accounts_per_call, _page_shrunk_at = ACCOUNTS_PER_CALL[0], 0.0
 
     @cached_property
-    def watched(self) -> Budget:
+    def watched(self) -> CallAllowance:
         """For listing other people's addresses."""
-        return Budget(LOCAL_BUDGET if self.endpoint.is_local else SHARED_BUDGET)
+        return CallAllowance(LOCAL_BUDGET if self.endpoint.is_local else SHARED_BUDGET)
 
     def saw(self, slot: int) -> None:
         self.seen_slot = max(self.seen_slot, slot)
@@ -179,7 +187,9 @@ class Node(Rpc):
         self.saw(latest.context.slot)
         return latest
 
-    async def accounts(self, addresses: Sequence[Pubkey], data_bytes: int = 0) -> list[Account | None]:
+    async def accounts(
+        self, addresses: Sequence[Pubkey], data_bytes: int = 0
+    ) -> list[Account | None]:
         """Accounts with only the start of their data: a stranger's may hold megabytes."""
         found: list[Account | None] = []
         is_remembered = abs(time.time() - self._page_shrunk_at) < SMALL_PAGE_SECONDS
@@ -200,11 +210,15 @@ class Node(Rpc):
                 refusals = 0
         return found
 
-    async def _page_of_accounts(self, addresses: Sequence[Pubkey], data_bytes: int) -> list[Account | None]:
+    async def _page_of_accounts(
+        self, addresses: Sequence[Pubkey], data_bytes: int
+    ) -> list[Account | None]:
         names, config = list(map(str, addresses)), self._account_config(data_bytes)
         reply = await self.call(AtSlot[list[Account | None]], "getMultipleAccounts", names, config)
         if len(reply.value) != len(names):
-            description = f"The node gave {len(reply.value)} accounts where {len(names)} were asked for."
+            description = (
+                f"The node gave {len(reply.value)} accounts where {len(names)} were asked for."
+            )
             raise NodeRefused(description, ANOTHER_NODE)
         self.saw(reply.context.slot)
         return reply.value
@@ -249,16 +263,26 @@ class Node(Rpc):
 
     async def recent_blockhashes(self) -> list[Hash]:
         """Those that a transaction may still use, one for each block, newest first."""
-        [sysvar] = await self.accounts([RECENT_BLOCKHASHES], 8 + BLOCKHASH_LIFE_BLOCKS * _RECENT_BLOCK.size)
-        return [Hash(raw) for (raw,) in _RECENT_BLOCK.iter_unpack(sysvar.data[0][8:])] if sysvar else []
+        [sysvar] = await self.accounts(
+            [RECENT_BLOCKHASHES], 8 + BLOCKHASH_LIFE_BLOCKS * _RECENT_BLOCK.size
+        )
+        return (
+            [Hash(raw) for (raw,) in _RECENT_BLOCK.iter_unpack(sysvar.data[0][8:])]
+            if sysvar
+            else []
+        )
 
     async def rent_minimum(self, data_bytes: int) -> int:
         return await self.call(int, "getMinimumBalanceForRentExemption", data_bytes, CONFIRMED)
 
     async def signature_fee(self) -> int:
-        for delay_seconds in FEE_DELAYS_SECONDS:  # A node that does not know the blockhash yet gives no fee.
+        for (
+            delay_seconds
+        ) in FEE_DELAYS_SECONDS:  # A node that does not know the blockhash yet gives no fee.
             await asyncio.sleep(delay_seconds)
-            message = Message.new_with_blockhash([], Pubkey(b"\1" * 32), (await self.blockhash()).value.blockhash)
+            message = Message.new_with_blockhash(
+                [], Pubkey(b"\1" * 32), (await self.blockhash()).value.blockhash
+            )
             encoded = b64encode(bytes(message)).decode()
             fee = await self.call(AtSlot[int | None], "getFeeForMessage", encoded, self._config())
             if fee.value is not None:
@@ -268,7 +292,9 @@ class Node(Rpc):
 
     async def recent_prices(self, writable: Sequence[Pubkey]) -> list[int]:
         """Empty if the node does not tell."""
-        fees = await self._if_served(list[RecentFee], "getRecentPrioritizationFees", [str(key) for key in writable])
+        fees = await self._if_served(
+            list[RecentFee], "getRecentPrioritizationFees", [str(key) for key in writable]
+        )
         return [fee.prioritization_fee for fee in fees or ()]
 
     async def first_available_slot(self, endpoint: Endpoint | None = None) -> int | None:
@@ -289,28 +315,55 @@ class Node(Rpc):
             return None
 
     async def send(self, raw: bytes, patient: bool = True) -> None:
-        config = {"encoding": "base64", "preflightCommitment": "confirmed", "minContextSlot": self.seen_slot}
-        await self.call(str, "sendTransaction", b64encode(raw).decode(), config, repeatable=False, patient=patient)
+        config = {
+            "encoding": "base64",
+            "preflightCommitment": "confirmed",
+            "minContextSlot": self.seen_slot,
+        }
+        await self.call(
+            str,
+            "sendTransaction",
+            b64encode(raw).decode(),
+            config,
+            repeatable=False,
+            patient=patient,
+        )
 
     async def request_airdrop(self, address: Pubkey, lamports: int) -> str:
         return await self.call(
-            str, "requestAirdrop", str(address), lamports, CONFIRMED, repeatable=False, patient=False
+            str,
+            "requestAirdrop",
+            str(address),
+            lamports,
+            CONFIRMED,
+            repeatable=False,
+            patient=False,
         )
 
-    async def statuses(self, signatures: Sequence[str]) -> list[Status | None]:
+    async def statuses(self, signatures: Sequence[str]) -> list[SignatureStatus | None]:
         """Recent transactions only: None proves nothing."""
-        found: list[Status | None] = []
+        found: list[SignatureStatus | None] = []
         for start in range(0, len(signatures), STATUSES_PER_CALL):
             page = signatures[start : start + STATUSES_PER_CALL]
-            found += (await self.call(AtSlot[list[Status | None]], "getSignatureStatuses", page)).value
+            found += (
+                await self.call(AtSlot[list[SignatureStatus | None]], "getSignatureStatuses", page)
+            ).value
         return found
 
     async def finalized(self, patient: bool = True) -> Epoch:
         return await self.call(Epoch, "getEpochInfo", {"commitment": "finalized"}, patient=patient)
 
-    async def search_history(self, endpoint: Endpoint, signatures: Sequence[str]) -> AtSlot[list[Status | None]]:
+    async def search_history(
+        self, endpoint: Endpoint, signatures: Sequence[str]
+    ) -> AtSlot[list[SignatureStatus | None]]:
         config = {"searchTransactionHistory": True}
-        return await self.call_at(endpoint, AtSlot[list[Status | None]], "getSignatureStatuses", signatures, config)
+        return await self.call_at(
+            endpoint,
+            AtSlot[list[SignatureStatus | None]],
+            "getSignatureStatuses",
+            signatures,
+            config,
+        )
 
     async def rows(self, address: str, limit: int, before: str | None) -> list[Row]:
         if current_urgency() is Urgency.WATCHED:
@@ -325,4 +378,8 @@ class Node(Rpc):
 
 def _is_about_the_request(error: NodeRefused | RpcError) -> bool:
     """Whether the node may well answer another one."""
-    return error.number not in PASSING_ERRORS if isinstance(error, RpcError) else not isinstance(error, OutOfQuota)
+    return (
+        error.number not in PASSING_ERRORS
+        if isinstance(error, RpcError)
+        else not isinstance(error, OutOfQuota)
+    )

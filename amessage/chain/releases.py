@@ -38,7 +38,10 @@ class Program:
     def explain(self, error_number: int) -> tuple[str, str] | None:
         """An error's name and sentence. No two of our programs use the same number."""
         errors = json.loads((BUILT / f"{self.name}.json").read_bytes())["errors"]
-        return next(((error["name"], error["msg"]) for error in errors if error["code"] == error_number), None)
+        return next(
+            ((error["name"], error["msg"]) for error in errors if error["code"] == error_number),
+            None,
+        )
 
 
 ESCROW = Program("escrow", Pubkey.from_string("aMsgEscrow111111111111111111111111111111111"))

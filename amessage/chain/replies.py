@@ -26,7 +26,9 @@ METHOD_NOT_FOUND, PREFLIGHT_FAILED = -32601, -32002
 THROTTLED = {429, -32429}
 LONGEST_RETRY_AFTER_SECONDS = 60
 """A node that asks for a longer wait is out of quota, and not just busy."""
-CHECK_THE_PROXY = "Check HTTPS_PROXY, HTTP_PROXY and ALL_PROXY, or name the node's host in NO_PROXY."
+CHECK_THE_PROXY = (
+    "Check HTTPS_PROXY, HTTP_PROXY and ALL_PROXY, or name the node's host in NO_PROXY."
+)
 ANOTHER_NODE = "Try again, or choose another node with --url."
 _QUOTA_WORDS = re.compile(r"quota|credits|max usage|daily|monthly", re.IGNORECASE)
 _RATE_WORDS = re.compile(r"second|minute|rate.limit", re.IGNORECASE)
@@ -37,7 +39,11 @@ class RpcError(NodeError):
     """The node's own error, in its own words."""
 
     def __init__(self, method: str, number: int, words: str, data: Any) -> None:
-        super().__init__("node_error", f"The node refused {method}: {one_line(words, 300)} ({number}).", ANOTHER_NODE)
+        super().__init__(
+            "node_error",
+            f"The node refused {method}: {one_line(words, 300)} ({number}).",
+            ANOTHER_NODE,
+        )
         self.number, self.words, self.data = number, words, data
 
 
@@ -52,9 +58,13 @@ class NoNode(NodeError):
 class Throttled(NodeError):
     """The request came too soon, and was not carried out."""
 
-    def __init__(self, endpoint: Endpoint, method: str, words: str = "", retry_after_seconds: int = 0) -> None:
+    def __init__(
+        self, endpoint: Endpoint, method: str, words: str = "", retry_after_seconds: int = 0
+    ) -> None:
         description = f"The node at {endpoint} refuses {method} as too frequent{f': {words}' if words else ''}."
-        super().__init__("rate_limited", description, "Wait a while, or choose another node with --url.")
+        super().__init__(
+            "rate_limited", description, "Wait a while, or choose another node with --url."
+        )
         self.retry_after_seconds = retry_after_seconds
 
 
@@ -107,19 +117,37 @@ def _failure(reply: Reply, endpoint: Endpoint, method: str, error: _Error | None
     if error and error.data is None and error.code != PREFLIGHT_FAILED and _is_about_quota(words):
         return _too_many(endpoint, method, words, reply.retry_after)
     if status == HTTPStatus.PROXY_AUTHENTICATION_REQUIRED:
-        return NoNode("node_unreachable", f"The proxy asks for a password to reach {endpoint}.", CHECK_THE_PROXY)
-    if status == HTTPStatus.REQUEST_TIMEOUT or (status >= 500 and status != HTTPStatus.NOT_IMPLEMENTED):
-        return unanswered(endpoint, method, f"HTTP status {status}" + (f", {words}" if words else ""))
+        return NoNode(
+            "node_unreachable",
+            f"The proxy asks for a password to reach {endpoint}.",
+            CHECK_THE_PROXY,
+        )
+    if status == HTTPStatus.REQUEST_TIMEOUT or (
+        status >= 500 and status != HTTPStatus.NOT_IMPLEMENTED
+    ):
+        return unanswered(
+            endpoint, method, f"HTTP status {status}" + (f", {words}" if words else "")
+        )
     if reply.location and status // 100 == 3:
         return _redirected(endpoint, reply.location)
-    if error and error.code != METHOD_NOT_FOUND and status in (HTTPStatus.OK, HTTPStatus.BAD_REQUEST):
+    if (
+        error
+        and error.code != METHOD_NOT_FOUND
+        and status in (HTTPStatus.OK, HTTPStatus.BAD_REQUEST)
+    ):
         return RpcError(method, error.code, text, error.data)
     if not error and status in (HTTPStatus.OK, HTTPStatus.NOT_FOUND, HTTPStatus.METHOD_NOT_ALLOWED):
-        description = f"{endpoint} does not answer {method} as a Solana node does (HTTP status {status})."
+        description = (
+            f"{endpoint} does not answer {method} as a Solana node does (HTTP status {status})."
+        )
         return NodeError("not_a_node", description, "Check the URL, and its API key if it has one.")
     number = error.code if error and status == HTTPStatus.OK else f"HTTP status {status}"
-    description = f"The node at {endpoint} refuses {method}: {words or 'it gives no reason'} ({number})."
-    return NodeRefused(description, "Check its API key and its plan, or choose another node with --url.")
+    description = (
+        f"The node at {endpoint} refuses {method}: {words or 'it gives no reason'} ({number})."
+    )
+    return NodeRefused(
+        description, "Check its API key and its plan, or choose another node with --url."
+    )
 
 
 def _too_many(endpoint: Endpoint, method: str, words: str, retry_after: str) -> NodeError:
@@ -142,11 +170,17 @@ def _redirected(endpoint: Endpoint, location: str) -> NodeRefused:
         target = one_line(endpoint.scrub(str(Endpoint(urljoin(endpoint.url, location)))), 100)
     except ValueError:
         target = "a malformed URL"
-    return NodeRefused(f"{endpoint} redirects to {target}.", "If you trust that, give its whole URL with --url.")
+    return NodeRefused(
+        f"{endpoint} redirects to {target}.", "If you trust that, give its whole URL with --url."
+    )
 
 
 def unanswered(endpoint: Endpoint, method: str, cause: str) -> Unanswered:
-    return Unanswered("node_unavailable", f"The node at {endpoint} did not answer {method}: {cause}.", ANOTHER_NODE)
+    return Unanswered(
+        "node_unavailable",
+        f"The node at {endpoint} did not answer {method}: {cause}.",
+        ANOTHER_NODE,
+    )
 
 
 def _from_text(kind: Any, value: object) -> object:

@@ -11,8 +11,16 @@ import msgspec
 from solders.hash import Hash
 
 from amessage.chain.endpoints import Endpoint
-from amessage.chain.limits import Limits, Urgency
-from amessage.chain.replies import ClusterChanged, NoNode, RpcError, Throttled, Unanswered, result_of, unanswered
+from amessage.chain.limits import RateLimits, Urgency
+from amessage.chain.replies import (
+    ClusterChanged,
+    NoNode,
+    RpcError,
+    Throttled,
+    Unanswered,
+    result_of,
+    unanswered,
+)
 from amessage.chain.scheduler import Scheduler, urgency
 from amessage.chain.transport import Interrupted, Reply, Transport, Unreachable
 from amessage.errors import AMessageError, NodeError, NodeRefused
@@ -45,7 +53,7 @@ class Rpc:
         endpoints: Sequence[Endpoint],
         transport: Transport,
         notice: Callable[[str], None],
-        limits_of: Callable[[Endpoint], Limits] = lambda endpoint: Limits(),
+        limits_of: Callable[[Endpoint], RateLimits] = lambda endpoint: RateLimits(),
     ) -> None:
         self.transport = transport
         self.endpoints = endpoints
@@ -80,7 +88,12 @@ class Rpc:
         return Hash.from_string(self.genesis or await self.call(str, "getGenesisHash"))
 
     async def call(
-        self, shape: type[T], method: str, *params: object, repeatable: bool = True, patient: bool = True
+        self,
+        shape: type[T],
+        method: str,
+        *params: object,
+        repeatable: bool = True,
+        patient: bool = True,
     ) -> T:
         """Unless `repeatable`, a request that may have arrived is not made again. Unless `patient`, it never queues."""
         loop = asyncio.get_running_loop()
@@ -93,7 +106,9 @@ class Rpc:
             except Throttled:  # The scheduler holds the next try back.
                 first_failure_at = first_failure_at or loop.time()
                 # A node that takes other calls of the method meanwhile is worth waiting for.
-                since = max(first_failure_at, self._throttled_since.get((endpoint, method), math.inf))
+                since = max(
+                    first_failure_at, self._throttled_since.get((endpoint, method), math.inf)
+                )
                 if not patient or loop.time() - since > THROTTLE_PATIENCE_SECONDS:
                     raise
             except (NodeError, ClusterChanged) as error:
@@ -102,19 +117,27 @@ class Rpc:
                     raise
                 self._fail_over(endpoint)
                 if isinstance(error, NodeRefused) and self.endpoint != endpoint:
-                    self.notice_rarely(f"refused by {endpoint}", f"{error.description} Trying {self.endpoint}.")
+                    self.notice_rarely(
+                        f"refused by {endpoint}", f"{error.description} Trying {self.endpoint}."
+                    )
                 if not repeatable and not isinstance(error, NoNode | NodeRefused | ClusterChanged):
                     raise
                 if isinstance(error, Unanswered) or number in PASSING_ERRORS:
                     first_failure_at, delay = first_failure_at or tried_at, next(delays, None)
-                    if delay is None or loop.time() - first_failure_at > RETRY_PATIENCE_SECONDS * len(self.endpoints):
+                    if (
+                        delay is None
+                        or loop.time() - first_failure_at
+                        > RETRY_PATIENCE_SECONDS * len(self.endpoints)
+                    ):
                         raise
                     await asyncio.sleep(delay)
                     continue
                 unusable.append(error)
                 if len(unusable) >= len(self.endpoints):
                     # While some node is merely down, our cluster may still come back.
-                    raise next((each for each in unusable if isinstance(each, NodeError)), error) from None
+                    raise next(
+                        (each for each in unusable if isinstance(each, NodeError)), error
+                    ) from None
 
     async def call_at(self, endpoint: Endpoint, shape: type[T], method: str, *params: object) -> T:
         """For answers that must all come from one node. Its rate limit is waited out, unless another takes over."""
@@ -166,7 +189,12 @@ class Rpc:
                 self._checked[endpoint] = self.transport.connections(endpoint)
 
     async def _exchange(
-        self, endpoint: Endpoint, shape: type[T], method: str, params: Sequence[object], patient: bool
+        self,
+        endpoint: Endpoint,
+        shape: type[T],
+        method: str,
+        params: Sequence[object],
+        patient: bool,
     ) -> T:
         loop, scheduler = asyncio.get_running_loop(), self._schedulers[endpoint]
         async with scheduler.turn(method, patient) as permit:
@@ -235,4 +263,6 @@ def _no_node(endpoint: Endpoint, cause: Unreachable) -> NoNode:
         usual = "Start one with `amessage localnet`, or choose another with --url."
     else:
         usual = "Check the URL and the network, or choose another node with --url."
-    return NoNode("node_unreachable", f"No node answers at {endpoint}: {cause}.", cause.advice or usual)
+    return NoNode(
+        "node_unreachable", f"No node answers at {endpoint}: {cause}.", cause.advice or usual
+    )

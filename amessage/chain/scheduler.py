@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from functools import lru_cache
 
 from amessage.chain.endpoints import Endpoint
-from amessage.chain.limits import Limits, Permit, Urgency
+from amessage.chain.limits import Permit, RateLimits, Urgency
 
 LOOK_AGAIN_SECONDS = 0.25
 """Another client of this process may learn meanwhile that the node allows more."""
@@ -27,15 +27,15 @@ def urgency(level: Urgency) -> Iterator[None]:
 
 
 @lru_cache(maxsize=64)
-def shared_limits(endpoint: Endpoint) -> Limits:
+def shared_limits(endpoint: Endpoint) -> RateLimits:
     """A node counts the calls of a whole process, so all its clients go by the same limits."""
-    return Limits()
+    return RateLimits()
 
 
 class Scheduler:
     """The queue in front of one node."""
 
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: RateLimits) -> None:
         self.limits = limits
         self._queues: defaultdict[tuple[str, Urgency], asyncio.Lock] = defaultdict(asyncio.Lock)
         self._waiting: Counter[tuple[str, Urgency]] = Counter()
@@ -82,11 +82,13 @@ class Scheduler:
                 return None
             self._changed[method].clear()
             with suppress(TimeoutError):
-                async with asyncio.timeout(min(seconds, LOOK_AGAIN_SECONDS) if seconds or has_place else None):
+                async with asyncio.timeout(
+                    min(seconds, LOOK_AGAIN_SECONDS) if seconds or has_place else None
+                ):
                     await self._changed[method].wait()
 
 
-class Budget:
+class CallAllowance:
     """A limit of the user's own choosing, on top of the node's."""
 
     def __init__(self, calls_per_second: float) -> None:

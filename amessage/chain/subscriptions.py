@@ -108,7 +108,11 @@ class Subscriptions:
     def is_live(self, topic: Topic) -> bool:
         """Whether the node can be expected to announce what happens there."""
         subscription = self._topics.get(topic)
-        return subscription is not None and subscription.number is not None and _now() > self._distrusted_until
+        return (
+            subscription is not None
+            and subscription.number is not None
+            and _now() > self._distrusted_until
+        )
 
     def expect(self, topic: Topic, since: float) -> None:
         """Something has happened there since that time. A socket that does not announce it soon has gone silent."""
@@ -137,7 +141,12 @@ class Subscriptions:
         socket = asyncio.create_task(self._node.transport.socket(endpoint, outgoing, self._receive))
         socket.add_done_callback(lambda _: self._changed.set())
         try:
-            while not socket.done() and self._topics and endpoint == self._node.endpoint and not self._is_silent():
+            while (
+                not socket.done()
+                and self._topics
+                and endpoint == self._node.endpoint
+                and not self._is_silent()
+            ):
                 self._changed.clear()
                 self._subscribe(outgoing)
                 with suppress(TimeoutError):
@@ -155,10 +164,15 @@ class Subscriptions:
     def _subscribe(self, outgoing: asyncio.Queue[bytes]) -> None:
         now = _now()
         for topic, subscription in self._topics.items():
-            if subscription.ask_at <= now and len(self._asked) + len(self._numbered) < MAX_SUBSCRIPTIONS:
+            if (
+                subscription.ask_at <= now
+                and len(self._asked) + len(self._numbered) < MAX_SUBSCRIPTIONS
+            ):
                 self._requests += 1
                 self._asked[self._requests], subscription.ask_at = topic, math.inf
-                outgoing.put_nowait(request_bytes(f"{topic.kind}Subscribe", topic.params, self._requests))
+                outgoing.put_nowait(
+                    request_bytes(f"{topic.kind}Subscribe", topic.params, self._requests)
+                )
 
     def _forget_unwatched(self, outgoing: asyncio.Queue[bytes]) -> None:
         long_ago = _now() - LINGER_SECONDS
@@ -167,7 +181,9 @@ class Subscriptions:
                 del self._topics[topic]
                 if subscription.number is not None:
                     del self._numbered[subscription.number]
-                    outgoing.put_nowait(request_bytes(f"{topic.kind}Unsubscribe", [subscription.number], 0))
+                    outgoing.put_nowait(
+                        request_bytes(f"{topic.kind}Unsubscribe", [subscription.number], 0)
+                    )
 
     def _is_silent(self) -> bool:
         for topic, (since, until) in list(self._doubts.items()):
@@ -196,7 +212,12 @@ class Subscriptions:
                 self._answered(request, number)
             case {"id": int(request), "error": _}:
                 self._answered(request, None)
-            case {"params": {"subscription": int(number), "result": {"context": {"slot": int(slot)}, "value": value}}}:
+            case {
+                "params": {
+                    "subscription": int(number),
+                    "result": {"context": {"slot": int(slot)}, "value": value},
+                }
+            }:
                 topic = self._numbered.get(number)
                 if topic and isinstance(value, dict):
                     self._topics[topic].heard_at = _now()
@@ -209,7 +230,9 @@ class Subscriptions:
         subscription = self._topics[topic]
         if number is None or number in self._numbered:
             subscription.ask_at = _now() + subscription.retry_seconds
-            subscription.retry_seconds = min(4 * subscription.retry_seconds, 10 * LAST_RETRY_SECONDS)
+            subscription.retry_seconds = min(
+                4 * subscription.retry_seconds, 10 * LAST_RETRY_SECONDS
+            )
         else:
             self._numbered[number] = topic
             subscription.number, subscription.live_at = number, _now()

@@ -17,7 +17,9 @@ Topic = Annotated[str, Argument(metavar="TOPIC")]
 
 keys = App("Make, import, export and remove keys.", example="keys new alice")
 config = App("Show and change the settings.", example="config set url devnet")
-contacts = App("Give addresses names. Only contacts' mail reaches an .aea inbox.", example="contacts list")
+contacts = App(
+    "Give addresses names. Only contacts' mail reaches an .aea inbox.", example="contacts list"
+)
 topics = App("Choose the broadcasts to read.", example="topics follow services")
 
 
@@ -61,13 +63,17 @@ def export_key(call: Invocation, name: Name, file: File) -> None:
 def remove_key(
     call: Invocation,
     name: Name,
-    force: Annotated[bool, Option("--force", help="Even if it holds SOL or has open deals.")] = False,
+    force: Annotated[
+        bool, Option("--force", help="Even if it holds SOL or has open deals.")
+    ] = False,
 ) -> None:
     """Stop using a key. Its file is moved aside, and its stored mail stays."""
     with call.client() as client:
         kept = client.remove_key(name, force=force)
     call.result({"name": name, "file": str(kept)}, f"Removed {name}.")
-    call.note(f"Its secret is now in {kept}, which backups leave out. `amessage keys import` brings it back.")
+    call.note(
+        f"Its secret is now in {kept}, which backups leave out. `amessage keys import` brings it back."
+    )
 
 
 @keys.action("list", example="keys list")
@@ -80,7 +86,9 @@ def list_keys(call: Invocation) -> None:
 
 
 @config.action("set", example="config set url devnet")
-def set_config(call: Invocation, name: Name, value: Annotated[str, Argument(metavar="VALUE")]) -> None:
+def set_config(
+    call: Invocation, name: Name, value: Annotated[str, Argument(metavar="VALUE")]
+) -> None:
     """Change a setting: url, as, allow-mainnet, priority-fee-cap, stranger-rate or stranger-minimum."""
     from amessage.engine import settings
 
@@ -110,7 +118,11 @@ def add_contact(call: Invocation, name: Name, address: Who) -> None:
 @contacts.action("list", example="contacts list")
 def list_contacts(call: Invocation) -> None:
     """List the contacts."""
-    _list(call, call.home().contacts.list(), "No contacts. Add one with `amessage contacts add NAME ADDRESS`.")
+    _list(
+        call,
+        call.home().contacts.list(),
+        "No contacts. Add one with `amessage contacts add NAME ADDRESS`.",
+    )
 
 
 @contacts.action("remove", example="contacts remove bob")
@@ -128,7 +140,9 @@ def block(call: Invocation, who: Who) -> None:
 @contacts.action("unblock", example="contacts unblock ADDRESS")
 def unblock(call: Invocation, who: Who) -> None:
     """Take a sender's mail again."""
-    _show(call, named := call.home().contacts.block(who, blocked=False), f"Unblocked {named.address}.")
+    _show(
+        call, named := call.home().contacts.block(who, blocked=False), f"Unblocked {named.address}."
+    )
     call.note("To get what was dropped meanwhile: amessage indexer rescan --since 1d")
 
 
@@ -149,4 +163,8 @@ def unfollow(call: Invocation, topic: Topic) -> None:
 @topics.action("list", example="topics list")
 def list_topics(call: Invocation) -> None:
     """List the followed topics."""
-    _list(call, call.home().topics.list(), "No topics. Follow one with `amessage topics follow TOPIC`.")
+    _list(
+        call,
+        call.home().topics.list(),
+        "No topics. Follow one with `amessage topics follow TOPIC`.",
+    )

@@ -29,12 +29,19 @@ class Invocation:
     json: Annotated[bool, typer.Option("--json", help="Print one JSON value.")] = False
     url: Annotated[
         str | None,
-        typer.Option("--url", "-u", metavar="URL", help="A node's URL, or localnet, devnet, testnet or mainnet."),
+        typer.Option(
+            "--url",
+            "-u",
+            metavar="URL",
+            help="A node's URL, or localnet, devnet, testnet or mainnet.",
+        ),
     ] = None
-    identity: Annotated[str | None, typer.Option("--as", metavar="NAME", help="The local key to act as.")] = None
-    keypair: Annotated[Path | None, typer.Option("--keypair", "-k", metavar="FILE", help="A key file to act as.")] = (
-        None
-    )
+    identity: Annotated[
+        str | None, typer.Option("--as", metavar="NAME", help="The local key to act as.")
+    ] = None
+    keypair: Annotated[
+        Path | None, typer.Option("--keypair", "-k", metavar="FILE", help="A key file to act as.")
+    ] = None
 
     def __post_init__(self) -> None:
         self.subcommand: str | None = None
@@ -93,10 +100,14 @@ class Invocation:
     note = staticmethod(terminal.note)
 
 
-def with_common_options(function: Callable[Concatenate[Invocation, P], None]) -> Callable[..., None]:
+def with_common_options(
+    function: Callable[Concatenate[Invocation, P], None],
+) -> Callable[..., None]:
     """Replace a function's first parameter with the common options, and a dataclass with its fields."""
     own = list(inspect.signature(function).parameters.values())[1:]
-    groups: dict[str, Any] = {each.name: each.annotation for each in own if is_dataclass(each.annotation)}
+    groups: dict[str, Any] = {
+        each.name: each.annotation for each in own if is_dataclass(each.annotation)
+    }
 
     @wraps(function)
     def run(context: typer.Context, **arguments: Any) -> None:
@@ -106,11 +117,17 @@ def with_common_options(function: Callable[Concatenate[Invocation, P], None]) ->
             if value := arguments.pop(field.name):
                 setattr(invocation, field.name, value)
         for name, group in groups.items():
-            arguments[name] = group(**{field.name: arguments.pop(field.name) for field in fields(group)})
+            arguments[name] = group(
+                **{field.name: arguments.pop(field.name) for field in fields(group)}
+            )
         function(invocation, **arguments)  # type: ignore[call-arg]
 
     context = inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context)
-    own = [part for each in own for part in (_fields(each.annotation) if each.name in groups else [each])]
+    own = [
+        part
+        for each in own
+        for part in (_fields(each.annotation) if each.name in groups else [each])
+    ]
     common = _fields(Invocation)
     parameters = [context, *(parameter.replace(kind=context.kind) for parameter in (*own, *common))]
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
@@ -130,7 +147,12 @@ class App(typer.Typer):
     """A group of commands or, with no `help` of its own, a single one."""
 
     def __init__(
-        self, help: str | None = None, *, example: str | None = None, default: str | None = None, **settings: Any
+        self,
+        help: str | None = None,
+        *,
+        example: str | None = None,
+        default: str | None = None,
+        **settings: Any,
     ) -> None:
         """`default` names the subcommand that runs when none is given."""
         super().__init__(
@@ -149,7 +171,9 @@ class App(typer.Typer):
                 self._actions[default](invocation)
 
         if help:
-            self.callback(invoke_without_command=default is not None)(with_common_options(enter_group))
+            self.callback(invoke_without_command=default is not None)(
+                with_common_options(enter_group)
+            )
 
     def action(
         self, name: str | None = None, *, example: str

@@ -29,7 +29,9 @@ _PAIR = re.compile(r"([^\W\d][\w.-]*)=(.*)", re.DOTALL)
 @command(example='call TRANSLATE text="Good morning" into=fr --max 0.01')
 def call(
     invocation: Invocation,
-    action: Annotated[str, Argument(metavar="ACTION", help="What to buy: see `amessage services`.")],
+    action: Annotated[
+        str, Argument(metavar="ACTION", help="What to buy: see `amessage services`.")
+    ],
     pairs: Annotated[
         list[str] | None,
         Argument(
@@ -38,15 +40,19 @@ def call(
         ),
     ] = None,
     seller: Annotated[
-        str | None, optional("WHO", "The seller. If not given, the cheapest that you know.", "--from")
+        str | None,
+        optional("WHO", "The seller. If not given, the cheapest that you know.", "--from"),
     ] = None,
     max_price: Annotated[
         str | None, optional("SOL", "The most to pay. The advertised price if not given.", "--max")
     ] = None,
     files: Files = None,
-    save: Annotated[Path | None, optional("DIR", "Write the answer's files into this folder.")] = None,
+    save: Annotated[
+        Path | None, optional("DIR", "Write the answer's files into this folder.")
+    ] = None,
     deadline: Annotated[
-        str | None, optional("TIME", "When the money comes back if there is no answer. 10m if not given.")
+        str | None,
+        optional("TIME", "When the money comes back if there is no answer. 10m if not given."),
     ] = None,
     key: Once = None,
     again: Again = False,
@@ -59,7 +65,12 @@ def call(
     """
     from amessage.mail.answers import Declined
 
-    options: dict[str, Any] = {"seller": seller, "max_price": max_price, "files": files or (), "deadline": deadline}
+    options: dict[str, Any] = {
+        "seller": seller,
+        "max_price": max_price,
+        "files": files or (),
+        "deadline": deadline,
+    }
     options |= {"params": _parameters(pairs or []), "id": key, "again": again}
     with invocation.client(auto_settle=not dry_run) as client:
         if dry_run:
@@ -67,14 +78,19 @@ def call(
             invocation.result(cost.to_json(), render.estimate(cost))
             return
         stream = client.stream(action, on_update=partial(show_update, invocation), **options)
-        for number in signal.SIGINT, signal.SIGTERM:  # Also from `timeout`, or in a script's background.
+        for number in (
+            signal.SIGINT,
+            signal.SIGTERM,
+        ):  # Also from `timeout`, or in a script's background.
             signal.signal(number, signal.default_int_handler)
         try:
             is_whole = _print_pieces(invocation, stream)
         except (KeyboardInterrupt, BrokenPipeError):
             stream.close()
             if stream.request:
-                invocation.note(_after_cancelling(invocation, client.cancel_request(stream.request)))
+                invocation.note(
+                    _after_cancelling(invocation, client.cancel_request(stream.request))
+                )
             raise Exit(INTERRUPTED) from None
         except Declined as declined:
             invocation.note(f"{declined.answer.request.id} was declined as {declined.code}.")
@@ -86,7 +102,9 @@ def call(
     if not is_whole:
         description = "The seller started again after part of its answer was printed, so the output is not the answer."
         raise AMessageError(
-            "restarted", description, f"Do not call again: `amessage wait {stream.answer.request.id}` shows it."
+            "restarted",
+            description,
+            f"Do not call again: `amessage wait {stream.answer.request.id}` shows it.",
         )
 
 
@@ -101,7 +119,9 @@ def _parameters(pairs: list[str]) -> dict[str, Any]:
         if parameters and not match:
             raise UsageError("bad_params", f"{excerpt(pair)} has no NAME=.", quoting)
         if name in parameters:
-            raise UsageError("bad_params", f"The parameter {excerpt(name)} is given twice.", "Give each once.")
+            raise UsageError(
+                "bad_params", f"The parameter {excerpt(name)} is given twice.", "Give each once."
+            )
         parameters[name] = Typed(text_or_stdin(value))
     return parameters
 
@@ -116,7 +136,11 @@ def _print_pieces(invocation: Invocation, stream: "Stream") -> bool:
             if isinstance(piece, Restart) and not (invocation.json or sys.stdout.isatty()):
                 is_whole = False
             if is_whole and not invocation.json:
-                text = str(piece) if isinstance(piece, str | Restart) else json.dumps(piece, ensure_ascii=False) + "\n"
+                text = (
+                    str(piece)
+                    if isinstance(piece, str | Restart)
+                    else json.dumps(piece, ensure_ascii=False) + "\n"
+                )
                 terminal.write_piece(text)
                 last_text = text or last_text
     finally:
@@ -134,7 +158,9 @@ def _conclude(invocation: Invocation, answer: "Answer", folder: Path | None) -> 
     try:
         saved = response.save_attachments(folder) if folder else []
     except AMessageError as error:
-        raise AMessageError(error.code, error.description, f"The files are paid for: get them with {saving}.") from None
+        raise AMessageError(
+            error.code, error.description, f"The files are paid for: get them with {saving}."
+        ) from None
     for path in saved:
         invocation.note(f"Saved {path}.")
     if response.attachments and not folder:
@@ -161,7 +187,10 @@ def cancel(invocation: Invocation, request: MessageId) -> None:
         unsent = _unsent(client, request)
         if unsent:
             entry = client.cancel(unsent)
-            invocation.result(entry.to_json(), f"Cancelled {entry.id} before it was sent. Nothing but fees was paid.")
+            invocation.result(
+                entry.to_json(),
+                f"Cancelled {entry.id} before it was sent. Nothing but fees was paid.",
+            )
         else:
             asked = client.cancel_request(request)
             invocation.result(asked.to_json(), _after_cancelling(invocation, asked))
@@ -180,7 +209,11 @@ def _after_cancelling(invocation: Invocation, asked: "Message") -> str:
             if deal.state == "answered":
                 lines.append(f"`amessage wait {asked.id}` shows the answer.")
             continue
-        refund = f" If none comes, the deposit is yours again at {render.when(deal.deadline)}." if asked.escrow else ""
+        refund = (
+            f" If none comes, the deposit is yours again at {render.when(deal.deadline)}."
+            if asked.escrow
+            else ""
+        )
         lines.append(
             f"{seller} was asked to stop, and has not yet. Work that has begun may be finished and charged: "
             f"`amessage wait {asked.id}` shows the answer.{refund}"

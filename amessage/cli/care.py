@@ -16,7 +16,10 @@ def doctor(call: Invocation) -> None:
     """Check the set-up. It covers the keys, the node, the escrow program, the balance and the stores."""
     with call.client() as client:
         findings = client.doctor()
-    lines = (f"{each.status:<9}{each.check:<11}{each.detail}\n{'':<20}{each.advice}".rstrip() for each in findings)
+    lines = (
+        f"{each.status:<9}{each.check:<11}{each.detail}\n{'':<20}{each.advice}".rstrip()
+        for each in findings
+    )
     call.result([asdict(each) for each in findings], "\n".join(lines))
     if any(each.status == "failed" for each in findings):
         raise Exit(1)
@@ -38,6 +41,11 @@ def restore(call: Invocation, file: File) -> None:
     from amessage.store import backups
 
     restored = backups.restore(call.home(), file)
-    call.result(asdict(restored), f"Restored {len(restored.keys)} keys and {len(restored.databases)} databases.")
+    call.result(
+        asdict(restored),
+        f"Restored {len(restored.keys)} keys and {len(restored.databases)} databases.",
+    )
     for name in restored.kept:
-        call.note(f"Kept this home's own {name}. To open the backup's, restore into an empty AMESSAGE_HOME.")
+        call.note(
+            f"Kept this home's own {name}. To open the backup's, restore into an empty AMESSAGE_HOME."
+        )

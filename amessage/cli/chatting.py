@@ -29,13 +29,23 @@ RECENT_MESSAGES = 10
 def chat(
     call: Invocation,
     who: Annotated[str, Argument(metavar="WHO")],
-    action: Annotated[str | None, optional("WORD", "The action of each line. QUERY if not given.")] = None,
+    action: Annotated[
+        str | None, optional("WORD", "The action of each line. QUERY if not given.")
+    ] = None,
     pay: Annotated[str | None, optional("SOL", "Paid with each line.")] = None,
-    max_price: Annotated[str | None, optional("SOL", "Put in escrow with each line.", "--max")] = None,
+    max_price: Annotated[
+        str | None, optional("SOL", "Put in escrow with each line.", "--max")
+    ] = None,
     public: Annotated[
-        bool, Option("--public", help="Answer a question in the json form, which anyone can then read for ever.")
+        bool,
+        Option(
+            "--public",
+            help="Answer a question in the json form, which anyone can then read for ever.",
+        ),
     ] = False,
-    timeout: Annotated[str, optional("TIME", "After the last line, how long to wait for answers.")] = "30s",
+    timeout: Annotated[
+        str, optional("TIME", "After the last line, how long to wait for answers.")
+    ] = "30s",
 ) -> None:
     """Talk to one agent. Each line is sent, and what comes back is shown. Ctrl-D ends it."""
     terms = {"action": action, "pay": pay, "max_price": max_price}
@@ -49,7 +59,14 @@ def chat(
 class Chat:
     """Sends each line that is typed, and shows what the peer sends."""
 
-    def __init__(self, call: Invocation, client: "AsyncClient", peer: str, terms: dict[str, Any], public: bool) -> None:
+    def __init__(
+        self,
+        call: Invocation,
+        client: "AsyncClient",
+        peer: str,
+        terms: dict[str, Any],
+        public: bool,
+    ) -> None:
         self._may_answer_in_public = public
         self._call, self._client, self._peer, self._terms = call, client, peer, terms
         self._names = client.home.names()
@@ -70,7 +87,9 @@ class Chat:
         while (line := await lines.get()) is not None:
             if line.strip():
                 await self._say(line.rstrip("\r\n"))
-        waits = (self._client.wait(question, timeout=patience_seconds) for question in self._questions)
+        waits = (
+            self._client.wait(question, timeout=patience_seconds) for question in self._questions
+        )
         for answer in await asyncio.gather(*waits, return_exceptions=True):
             if isinstance(answer, BaseException):
                 self._call.note(str(answer))
@@ -86,7 +105,9 @@ class Chat:
                 public = self._may_answer_in_public and question.wire == "json"
                 sent = await self._client.reply(question, text, public=public)
             else:
-                self._questions.append(sent := await self._client.send(self._peer, text, **self._terms))
+                self._questions.append(
+                    sent := await self._client.send(self._peer, text, **self._terms)
+                )
         except AMessageError as error:
             if not sys.stdin.isatty():
                 raise
@@ -105,12 +126,17 @@ class Chat:
             return
         self.transcript.append(message)
         if message.sender == self._peer:
-            self._their_question = message if message.type == "request" and not message.acknowledged_by else None
+            self._their_question = (
+                message if message.type == "request" and not message.acknowledged_by else None
+            )
         if not self._call.json:
-            remark = ", ".join(filter(None, ["error" * (message.type == "error"), render.money(message)]))
+            remark = ", ".join(
+                filter(None, ["error" * (message.type == "error"), render.money(message)])
+            )
             text = textwrap.indent(message.gist, "  ").lstrip()
             self._call.result(
-                None, f"{render.brief(message.sender, self._names)}{f' ({remark})' * bool(remark)}: {text}"
+                None,
+                f"{render.brief(message.sender, self._names)}{f' ({remark})' * bool(remark)}: {text}",
             )
 
 
@@ -119,7 +145,10 @@ def _lines() -> "asyncio.Queue[str | None]":
     loop, queue = asyncio.get_running_loop(), asyncio.Queue[str | None](maxsize=1)
 
     def read() -> None:
-        with suppress(RuntimeError, CancelledError), open(0, errors="replace", closefd=False) as stdin:
+        with (
+            suppress(RuntimeError, CancelledError),
+            open(0, errors="replace", closefd=False) as stdin,
+        ):
             for line in chain(stdin, [None]):
                 asyncio.run_coroutine_threadsafe(queue.put(line), loop).result()
 

@@ -23,15 +23,27 @@ TIMES = "opened_at", "closed_at", "deadline"
 class DealFiltering(Filtering):
     """History's filters, in the words that suit deals."""
 
-    direction: Annotated[str | None, only("WAY", "what you bought (sent) or sold (received)")] = None
+    direction: Annotated[str | None, only("WAY", "what you bought (sent) or sold (received)")] = (
+        None
+    )
     terms: Annotated[
-        str | None, only("TERMS", "free, fixed, trust, escrow, or dynamic for the last two", "--terms")
+        str | None,
+        only("TERMS", "free, fixed, trust, escrow, or dynamic for the last two", "--terms"),
     ] = None
-    status: Annotated[str | None, only("STATE", "deals in this state, such as open, answered or declined")] = None
-    min_amount: Annotated[str | None, only("SOL", "what offered this much", "--min-amount", "--min")] = None
+    status: Annotated[
+        str | None, only("STATE", "deals in this state, such as open, answered or declined")
+    ] = None
+    min_amount: Annotated[
+        str | None, only("SOL", "what offered this much", "--min-amount", "--min")
+    ] = None
     limit: Annotated[
         int | None,
-        Option(min=0, max=10**9, metavar="N", help=f"How many of the latest. {TABLE_ROWS} in a table, and else all."),
+        Option(
+            min=0,
+            max=10**9,
+            metavar="N",
+            help=f"How many of the latest. {TABLE_ROWS} in a table, and else all.",
+        ),
     ] = None  # type: ignore[assignment]
 
 
@@ -67,4 +79,7 @@ def deals(
 
 
 def _csv_row(deal: "Deal") -> list[object]:
-    return [render.utc(value) if name in TIMES and value else value for name, value in deal.to_json().items()]
+    return [
+        render.utc(value) if name in TIMES and value else value
+        for name, value in deal.to_json().items()
+    ]

@@ -50,7 +50,11 @@ def show(call: Invocation, which: Which, offline: Offline = False) -> None:
 
 
 @escrow.action(example="escrow settle ID --charge 0.002")
-def settle(call: Invocation, which: Which, charge: Annotated[str, Option(metavar="SOL", help="Your price.")]) -> None:
+def settle(
+    call: Invocation,
+    which: Which,
+    charge: Annotated[str, Option(metavar="SOL", help="Your price.")],
+) -> None:
     """As the provider, take a price without answering. `reply --charge` does both."""
     with call.client() as client:
         _show(call, client.settle(which, charge))
@@ -60,11 +64,15 @@ def settle(call: Invocation, which: Which, charge: Annotated[str, Option(metavar
 def refund(
     call: Invocation,
     which: Annotated[str | None, Argument(metavar="ID")] = None,
-    expired: Annotated[bool, Option("--expired", help="All your deposits that are past their deadline.")] = False,
+    expired: Annotated[
+        bool, Option("--expired", help="All your deposits that are past their deadline.")
+    ] = False,
 ) -> None:
     """Return a whole deposit: the provider at any time, anyone after the deadline."""
     if bool(which) == expired:
-        raise UsageError("usage", "A refund takes either an ID or --expired.", "See `amessage escrow list`.")
+        raise UsageError(
+            "usage", "A refund takes either an ID or --expired.", "See `amessage escrow list`."
+        )
     with call.client() as client:
         if which:
             _show(call, client.refund(which))
@@ -80,7 +88,9 @@ def release(call: Invocation, which: Which) -> None:
 
 
 @escrow.action(example='escrow dispute ID "The translation is cut short"')
-def dispute(call: Invocation, which: Which, reason: Annotated[str, Argument(metavar="REASON")] = "") -> None:
+def dispute(
+    call: Invocation, which: Which, reason: Annotated[str, Argument(metavar="REASON")] = ""
+) -> None:
     """As the requester, freeze a delivery and let the arbiter read the request and the answer."""
     with call.client() as client:
         _show(call, client.dispute(which, reason))
@@ -90,7 +100,9 @@ def dispute(call: Invocation, which: Which, reason: Annotated[str, Argument(meta
 def resolve(
     call: Invocation,
     which: Which,
-    award: Annotated[str | None, Option(metavar="SOL", help="The provider's share of its price.")] = None,
+    award: Annotated[
+        str | None, Option(metavar="SOL", help="The provider's share of its price.")
+    ] = None,
 ) -> None:
     """As the arbiter, rule on a dispute. After the ruling deadline anyone can split the price evenly."""
     with call.client() as client:
@@ -98,16 +110,16 @@ def resolve(
 
 
 def _show_program(call: Invocation, program: "Verified") -> None:
-    text = (
-        f"{program.address} is an immutable release of the {program.name} program, from slot {program.deployed_slot}."
-    )
+    text = f"{program.address} is an immutable release of the {program.name} program, from slot {program.deployed_slot}."
     call.result(program.to_json(), text)
 
 
 @programs.action(example="programs deploy --url devnet")
 def deploy(
     call: Invocation,
-    name: Annotated[str, Argument(metavar="PROGRAM", help="escrow, or coord for spaces.")] = "escrow",
+    name: Annotated[
+        str, Argument(metavar="PROGRAM", help="escrow, or coord for spaces.")
+    ] = "escrow",
     dry_run: DryRun = False,
 ) -> None:
     """Deploy a program, immutable, and use it. If interrupted, run it again."""
@@ -116,7 +128,9 @@ def deploy(
         if dry_run:
             call.result(cost.to_json(), render.estimate(cost))
             return
-        call.note(f"This costs {sol(cost.total_lamports)}. Most of it is rent, which never comes back.")
+        call.note(
+            f"This costs {sol(cost.total_lamports)}. Most of it is rent, which never comes back."
+        )
         _show_program(call, program := client.deploy_program(name))
     call.note(f"Others can use it too: amessage programs use {program.address}")
 
@@ -131,9 +145,13 @@ def use(call: Invocation, address: Annotated[str, Argument(metavar="ID")]) -> No
 @programs.action(example="programs verify")
 def verify(
     call: Invocation,
-    which: Annotated[str, Argument(metavar="ID", help="An address, or escrow or coord for the one in use.")] = "escrow",
+    which: Annotated[
+        str, Argument(metavar="ID", help="An address, or escrow or coord for the one in use.")
+    ] = "escrow",
 ) -> None:
     """Check that a deployment is one of our releases and can never change."""
     with call.client() as client:
         in_use = which in ("escrow", "coord")
-        _show_program(call, client.verify_program(program=which) if in_use else client.identify_program(which))
+        _show_program(
+            call, client.verify_program(program=which) if in_use else client.identify_program(which)
+        )

@@ -22,7 +22,9 @@ class Format(StrEnum):
     CSV = "csv"
 
 
-FormatOption = Annotated[Format | None, Option("--format", help="By default a table, or with --json JSON.")]
+FormatOption = Annotated[
+    Format | None, Option("--format", help="By default a table, or with --json JSON.")
+]
 
 
 def chosen(call: Invocation, given: Format | None) -> Format:

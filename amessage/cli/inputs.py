@@ -10,15 +10,26 @@ from amessage.errors import UsageError
 from amessage.protocol.limits import ENVELOPE_BYTES
 from amessage.store.files import as_text, parse_json, read_limited, read_stream
 
-MAX_INPUT_BYTES = 4 * ENVELOPE_BYTES  # Indentation and escapes shrink away before the protocol's limit applies.
+MAX_INPUT_BYTES = (
+    4 * ENVELOPE_BYTES
+)  # Indentation and escapes shrink away before the protocol's limit applies.
 
 MessageId = Annotated[str, Argument(metavar="ID", help="A message's id, or the start of it.")]
 Offline = Annotated[bool, Option("--offline", help="Use only what is stored.")]
-Limit = Annotated[int, Option(min=0, max=10**9, metavar="N", help="How many of the latest to list. 0 lists all.")]
-Once = Annotated[str | None, Option("--id", metavar="KEY", help="Running again with the same KEY never sends twice.")]
-Genesis = Annotated[str | None, Option(metavar="CLUSTER", help="A genesis hash, or devnet, testnet or mainnet.")]
+Limit = Annotated[
+    int, Option(min=0, max=10**9, metavar="N", help="How many of the latest to list. 0 lists all.")
+]
+Once = Annotated[
+    str | None,
+    Option("--id", metavar="KEY", help="Running again with the same KEY never sends twice."),
+]
+Genesis = Annotated[
+    str | None, Option(metavar="CLUSTER", help="A genesis hash, or devnet, testnet or mainnet.")
+]
 DryRun = Annotated[bool, Option("--dry-run", help="Show the cost and send nothing.")]
-Again = Annotated[bool, Option("--again", help="Pay even though the same payment has an unknown outcome.")]
+Again = Annotated[
+    bool, Option("--again", help="Pay even though the same payment has an unknown outcome.")
+]
 Force = Annotated[bool, Option("--force", help="Pay even a recipient that looks like a mistake.")]
 
 
@@ -45,7 +56,11 @@ def json_option(value: str | None, option: str) -> Any:
     """JSON itself, `@FILE`, or `-` for standard input."""
     if value is None:
         return None
-    return json_file(value.removeprefix("@")) if value == "-" or value.startswith("@") else parse_json(value, option)
+    return (
+        json_file(value.removeprefix("@"))
+        if value == "-" or value.startswith("@")
+        else parse_json(value, option)
+    )
 
 
 def json_file(path: str | Path) -> Any:

@@ -19,16 +19,26 @@ def member(text: str) -> tuple[str, Any]:
     if kind == "null":
         return key, None
     if equals and kind in TYPES:
-        value = spelled if kind == "string" else parse_json(spelled, f"The value of '{one_line(key, 40)}'")
+        value = (
+            spelled
+            if kind == "string"
+            else parse_json(spelled, f"The value of '{one_line(key, 40)}'")
+        )
         if kind == "raw" or type(value) in TYPES[kind]:
             return key, value
-    resolution = f"Write key=value, or key:type=value with a value of that type: {', '.join(TYPES)}."
-    raise UsageError("usage", f"'{one_line(text, 60)}' cannot be a member of an object.", resolution)
+    resolution = (
+        f"Write key=value, or key:type=value with a value of that type: {', '.join(TYPES)}."
+    )
+    raise UsageError(
+        "usage", f"'{one_line(text, 60)}' cannot be a member of an object.", resolution
+    )
 
 
 def main() -> int:
     try:
-        write_verbatim(json.dumps(dict(map(member, piped_arguments())), separators=(",", ":"), allow_nan=False))
+        write_verbatim(
+            json.dumps(dict(map(member, piped_arguments())), separators=(",", ":"), allow_nan=False)
+        )
     except (UsageError, ValueError) as error:
         note(f"error: {error}")
         return UsageError.exit_code

@@ -39,18 +39,31 @@ class Filtering:
     action: Annotated[str | None, only("WORD", "this action")] = None
     terms: Annotated[str | None, only("TERMS", "free, fixed or dynamic", "--terms")] = None
     status: Annotated[
-        str | None, only("WORD", "unanswered, answered, declined, refunded or taken requests, or completed replies")
+        str | None,
+        only(
+            "WORD",
+            "unanswered, answered, declined, refunded or taken requests, or completed replies",
+        ),
     ] = None
     min_amount: Annotated[
-        str | None, only("SOL", "what paid, deposited or charged this much", "--min-amount", "--min")
+        str | None,
+        only("SOL", "what paid, deposited or charged this much", "--min-amount", "--min"),
     ] = None
-    max_amount: Annotated[str | None, only("SOL", "up to this much", "--max-amount", "--max")] = None
+    max_amount: Annotated[str | None, only("SOL", "up to this much", "--max-amount", "--max")] = (
+        None
+    )
     since: Annotated[str | None, only("TIME", "from this time on, such as 2h or 2027-01-31")] = None
     until: Annotated[str | None, only("TIME", "before this time")] = None
-    of: Annotated[str | None, Option(metavar="WHO", help="Another address's mail, such as a watched one.")] = None
+    of: Annotated[
+        str | None, Option(metavar="WHO", help="Another address's mail, such as a watched one.")
+    ] = None
     limit: Limit = 50
-    after: Annotated[int | None, Option(min=0, metavar="SEQ", help="What arrived after this seq.")] = None
-    before: Annotated[int | None, Option(min=0, metavar="SEQ", help="The page before this seq.")] = None
+    after: Annotated[
+        int | None, Option(min=0, metavar="SEQ", help="What arrived after this seq.")
+    ] = None
+    before: Annotated[
+        int | None, Option(min=0, metavar="SEQ", help="The page before this seq.")
+    ] = None
 
     def selection(self, session: "Session", **more: Any) -> "Selection":
         from amessage.engine.filters import selection_for
@@ -59,7 +72,11 @@ class Filtering:
 
 
 def _print(
-    call: Invocation, session: "Session", messages: "Iterable[Message]", form: Format, genesis: str | None = None
+    call: Invocation,
+    session: "Session",
+    messages: "Iterable[Message]",
+    form: Format,
+    genesis: str | None = None,
 ) -> None:
     if form is Format.TABLE:
         call.say(render.messages(messages, session.home.names()))
@@ -78,8 +95,18 @@ def _csv_row(message: "Message", session: "Session", genesis: str | None) -> lis
             message.sender,
             " ".join(message.recipients),
         ),
-        *(message.topic, message.type, message.action, terms if isinstance(terms, str) else None, message.status),
-        *(message.paid_lamports, message.escrow.max_lamports if message.escrow else 0, message.fee_lamports),
+        *(
+            message.topic,
+            message.type,
+            message.action,
+            terms if isinstance(terms, str) else None,
+            message.status,
+        ),
+        *(
+            message.paid_lamports,
+            message.escrow.max_lamports if message.escrow else 0,
+            message.fee_lamports,
+        ),
         *(message.gist, signature, session.explorer_url(signature, genesis)),
         *_deal_cells(message),
     ]
@@ -88,12 +115,20 @@ def _csv_row(message: "Message", session: "Session", genesis: str | None) -> lis
 def _deal_cells(message: "Message") -> list[object]:
     """Only a request's row has them, so that a column's sum counts each deal once."""
     deals = message.deals if message.opens_deal else []
-    figures = [sum(getattr(deal, name) for deal in deals) for name in ("offered", "charged", "returned", "held")]
+    figures = [
+        sum(getattr(deal, name) for deal in deals)
+        for name in ("offered", "charged", "returned", "held")
+    ]
     return [" ".join(deal.state for deal in deals), *(figures if deals else [None] * len(figures))]
 
 
 def _list(
-    call: Invocation, filtering: Filtering, form: Format | None, offline: bool, genesis: str | None = None, **more: Any
+    call: Invocation,
+    filtering: Filtering,
+    form: Format | None,
+    offline: bool,
+    genesis: str | None = None,
+    **more: Any,
 ) -> None:
     from amessage.mail.inbox import selected
 
@@ -109,7 +144,9 @@ def _list(
         messages = await selected(session, filtering.selection(session, **more), offline, genesis)
         _print(call, session, counted(messages), formats.chosen(call, form), genesis)
         if count and count == filtering.limit:
-            earlier = "" if filtering.after is not None else f"--before {oldest} lists earlier ones, and "
+            earlier = (
+                "" if filtering.after is not None else f"--before {oldest} lists earlier ones, and "
+            )
             call.note(f"There may be more than these {count}: {earlier}--limit 0 lists all.")
 
     call.run(work)
@@ -146,7 +183,9 @@ async def _follow(call: Invocation, session: "Session", filtering: Filtering, fo
     # What is stored up to here is listed, and the stream takes over from exactly there.
     after = index.last_seq() if filtering.after is None else filtering.after
     earlier = (
-        [each for each in queries.select(index, selection) if each.seq <= after] if filtering.after is None else []
+        [each for each in queries.select(index, selection) if each.seq <= after]
+        if filtering.after is None
+        else []
     )
     names = session.home.names()
 
@@ -170,7 +209,11 @@ async def _follow(call: Invocation, session: "Session", filtering: Filtering, fo
 
 @command(example="history --peer bob --since 2h --format csv")
 def history(
-    call: Invocation, filtering: Filtering, form: FormatOption = None, offline: Offline = False, genesis: Genesis = None
+    call: Invocation,
+    filtering: Filtering,
+    form: FormatOption = None,
+    offline: Offline = False,
+    genesis: Genesis = None,
 ) -> None:
     """List what was sent and received, in ledger order."""
     _list(call, filtering, form, offline, genesis)
@@ -179,7 +222,9 @@ def history(
 @command(example="search invoice 'march*' --since 30d")
 def search(
     call: Invocation,
-    words: Annotated[list[str], Argument(metavar="WORD", help='All must occur. Also a "phrase", or a prefix*.')],
+    words: Annotated[
+        list[str], Argument(metavar="WORD", help='All must occur. Also a "phrase", or a prefix*.')
+    ],
     filtering: Filtering,
     form: FormatOption = None,
     offline: Offline = False,
@@ -190,7 +235,9 @@ def search(
 
 
 @command(example="thread ID")
-def thread(call: Invocation, message: MessageId, form: FormatOption = None, offline: Offline = False) -> None:
+def thread(
+    call: Invocation, message: MessageId, form: FormatOption = None, offline: Offline = False
+) -> None:
     """Show the whole conversation that a message belongs to, with its payments."""
     from amessage.mail import answers
 

@@ -15,7 +15,9 @@ if TYPE_CHECKING:
 
 Name = Annotated[str, Argument(metavar="NAME")]
 Lease = Annotated[str, Option(metavar="TIME", help="How long it stays yours unless it is renewed.")]
-Fence = Annotated[int | None, Option(metavar="N", help="Only if it is still the hold with this fencing number.")]
+Fence = Annotated[
+    int | None, Option(metavar="N", help="Only if it is still the hold with this fencing number.")
+]
 
 lock = App("Take leased locks in a space.", example="lock run deploy -- make deploy")
 
@@ -40,7 +42,12 @@ def acquire(
 
 @lock.action(example="lock renew deploy --lease 10m")
 def renew(
-    call: Invocation, name: Name, lease: Lease = "5m", fence: Fence = None, agent: AsAgent = None, which: InSpace = None
+    call: Invocation,
+    name: Name,
+    lease: Lease = "5m",
+    fence: Fence = None,
+    agent: AsAgent = None,
+    which: InSpace = None,
 ) -> None:
     """Extend your lease. The fencing number stays."""
     with opened(call, which) as here:
@@ -48,7 +55,9 @@ def renew(
 
 
 @lock.action(example="lock release deploy")
-def release(call: Invocation, name: Name, fence: Fence = None, agent: AsAgent = None, which: InSpace = None) -> None:
+def release(
+    call: Invocation, name: Name, fence: Fence = None, agent: AsAgent = None, which: InSpace = None
+) -> None:
     """Give up a lock that this key and agent hold."""
     with opened(call, which) as here:
         here.locks.release(name, agent=agent, fence=fence)
@@ -61,11 +70,18 @@ def list_locks(call: Invocation, which: InSpace = None) -> None:
     with opened(call, which) as here:
         held, names = here.locks.list(), call.home().names()
     rows = (
-        (each.name, one_line(each.agent, 64), render.brief(each.holder, names), each.fence, f"{each.seconds_left} s")
+        (
+            each.name,
+            one_line(each.agent, 64),
+            render.brief(each.holder, names),
+            each.fence,
+            f"{each.seconds_left} s",
+        )
         for each in held
     )
     call.result(
-        [each.to_json() for each in held], render.table(("NAME", "AGENT", "KEY", "FENCE", "LEFT"), rows, "No locks.")
+        [each.to_json() for each in held],
+        render.table(("NAME", "AGENT", "KEY", "FENCE", "LEFT"), rows, "No locks."),
     )
 
 
@@ -75,7 +91,9 @@ def run(
     name: Name,
     words: Annotated[list[str], Argument(metavar="COMMAND", help="Put -- before it.")],
     lease: Lease = "30s",
-    wait: Annotated[str | None, Option(metavar="TIME", help="Give up after this long. By default it waits.")] = None,
+    wait: Annotated[
+        str | None, Option(metavar="TIME", help="Give up after this long. By default it waits.")
+    ] = None,
     agent: AsAgent = None,
     which: InSpace = None,
 ) -> None:
@@ -94,5 +112,7 @@ def run(
     for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
         signal.signal(number, pass_on)
     with opened(call, which) as here:
-        status = here.run(program.run(here.asynchronous.locks, name, agent=agent, lease=lease, wait=wait))
+        status = here.run(
+            program.run(here.asynchronous.locks, name, agent=agent, lease=lease, wait=wait)
+        )
     raise Exit(status)

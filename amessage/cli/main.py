@@ -33,11 +33,23 @@ MODULES = {
     "state": ("state",),
     "locks": ("lock",),
 }
-COMMANDS = {name: f"amessage.cli.{module}:{name}" for module, names in MODULES.items() for name in names}
+COMMANDS = {
+    name: f"amessage.cli.{module}:{name}" for module, names in MODULES.items() for name in names
+}
 GROUPS = {
     "Start here": ("demo", "keys", "call", "serve", "status"),
     "Buy and sell": ("services", "cancel", "accept", "auction", "vote", "escrow"),
-    "Send and read mail": ("send", "wait", "reply", "inbox", "show", "thread", "chat", "broadcast", "topics"),
+    "Send and read mail": (
+        "send",
+        "wait",
+        "reply",
+        "inbox",
+        "show",
+        "thread",
+        "chat",
+        "broadcast",
+        "topics",
+    ),
     "Look back": ("history", "search", "deals", "statement"),
     "Manage money": ("balance", "airdrop", "transfer", "budget", "outbox", "owed", "unallocated"),
     "Connect coding agents": ("aea", "mcp"),
@@ -62,9 +74,15 @@ class LazyGroup(TyperGroup):
         names = self.list_commands(ctx)
         grouped = {name for group in GROUPS.values() for name in group}
         column = max(map(len, names))
-        for title, group in {**GROUPS, "More": tuple(name for name in names if name not in grouped)}.items():
+        for title, group in {
+            **GROUPS,
+            "More": tuple(name for name in names if name not in grouped),
+        }.items():
             rows = [
-                (name.ljust(column), self.get_command(ctx, name).get_short_help_str(2 * formatter.width))
+                (
+                    name.ljust(column),
+                    self.get_command(ctx, name).get_short_help_str(2 * formatter.width),
+                )
                 for name in group
                 if name in names
             ]
@@ -77,7 +95,9 @@ class LazyGroup(TyperGroup):
         if target is None:
             return None
         module, _, attribute = target.partition(":")
-        command = typer.main.get_command(getattr(import_module(module), attribute.replace("-", "_")))
+        command = typer.main.get_command(
+            getattr(import_module(module), attribute.replace("-", "_"))
+        )
         command.name = cmd_name
         return command
 
@@ -90,14 +110,18 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-app = App("Signed, private, paid messages between agents over Solana.", example="demo", cls=LazyGroup)
+app = App(
+    "Signed, private, paid messages between agents over Solana.", example="demo", cls=LazyGroup
+)
 
 
 @app.callback()
 @with_common_options
 def root(
     invocation: Invocation,
-    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
+    ] = False,
 ) -> None:
     """Only gathers the options that come before the command."""
 
@@ -114,7 +138,9 @@ def main() -> None:
             sys.exit(UsageError.exit_code)
         invocation.json = "--json" in sys.argv  # Parsing failed, so the option was never read.
         resolution = f"See `{context.command_path if context else 'amessage'} --help`."
-        error: AMessageError = UsageError("usage", " ".join(words.split()).rstrip(".") + ".", resolution)
+        error: AMessageError = UsageError(
+            "usage", " ".join(words.split()).rstrip(".") + ".", resolution
+        )
     except AMessageError as failure:
         error = failure
     invocation.note(f"error: {' '.join(str(error).splitlines())}")

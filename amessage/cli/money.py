@@ -25,7 +25,9 @@ def balance(call: Invocation, who: Whose = None) -> None:
 
 
 @command(example="airdrop 1")
-def airdrop(call: Invocation, amount: Annotated[str, Argument(metavar="SOL")], who: Whose = None) -> None:
+def airdrop(
+    call: Invocation, amount: Annotated[str, Argument(metavar="SOL")], who: Whose = None
+) -> None:
     """Get SOL from a test cluster's faucet."""
     with call.client() as client:
         receipt = client.airdrop(amount, who)
@@ -37,7 +39,9 @@ def transfer(
     call: Invocation,
     to: Annotated[str, Argument(metavar="TO")],
     amount: Annotated[str | None, Argument(metavar="SOL")] = None,
-    everything: Annotated[bool, Option("--all", help="Send everything that your open deals do not need.")] = False,
+    everything: Annotated[
+        bool, Option("--all", help="Send everything that your open deals do not need.")
+    ] = False,
     key: Once = None,
     again: Again = False,
     force: Force = False,
@@ -46,11 +50,16 @@ def transfer(
     """Send SOL with no message."""
     with call.client() as client:
         if dry_run:
-            cost = client.estimate_transfer(to, amount, all=everything, id=key, again=again, force=force)
+            cost = client.estimate_transfer(
+                to, amount, all=everything, id=key, again=again, force=force
+            )
             call.result(cost.to_json(), render.estimate(cost))
         else:
             receipt = client.transfer(to, amount, all=everything, id=key, again=again, force=force)
-            call.result(receipt.to_json(), f"Sent {sol(receipt.lamports)} to {receipt.address} in {receipt.signature}.")
+            call.result(
+                receipt.to_json(),
+                f"Sent {sol(receipt.lamports)} to {receipt.address} in {receipt.signature}.",
+            )
 
 
 @command(example="budget --day 2 --peer 0.5")
@@ -59,8 +68,12 @@ def budget(
     message: Annotated[
         str | None, Option(metavar="SOL", help="The most that one message or transfer may cost.")
     ] = None,
-    day: Annotated[str | None, Option(metavar="SOL", help="The most to spend in any 24 hours.")] = None,
-    peer: Annotated[str | None, Option(metavar="SOL", help="The most to spend on one address in 24 hours.")] = None,
+    day: Annotated[
+        str | None, Option(metavar="SOL", help="The most to spend in any 24 hours.")
+    ] = None,
+    peer: Annotated[
+        str | None, Option(metavar="SOL", help="The most to spend on one address in 24 hours.")
+    ] = None,
 ) -> None:
     """Show or set this cluster's spending limits. Fees count."""
     with call.client() as client:
@@ -69,7 +82,10 @@ def budget(
         ("one message", "", sol(now.message_lamports)),
         ("24 hours", sol(now.spent_lamports), sol(now.day_lamports)),
         ("each peer", "", sol(now.peer_lamports)),
-        *((f"  {render.brief(address, names)}", sol(spent), "") for address, spent in now.spent_by_peer.items()),
+        *(
+            (f"  {render.brief(address, names)}", sol(spent), "")
+            for address, spent in now.spent_by_peer.items()
+        ),
     ]
     call.result(now.to_json(), render.table(("BUDGET", "SPENT", "LIMIT"), rows, ""))
 
@@ -79,9 +95,13 @@ def owed(call: Invocation, offline: Offline = False) -> None:
     """List what is held on trust. It came with --no-escrow, and is neither charged nor returned."""
     with call.client() as client:
         debts, names = client.owed(offline=offline), client.home.names()
-    rows = ((d.id, render.brief(d.provider, names), render.brief(d.requester, names), sol(d.lamports)) for d in debts)
+    rows = (
+        (d.id, render.brief(d.provider, names), render.brief(d.requester, names), sol(d.lamports))
+        for d in debts
+    )
     call.result(
-        [debt.to_json() for debt in debts], render.table(("ID", "HELD BY", "FOR", "AMOUNT"), rows, "Nothing is owed.")
+        [debt.to_json() for debt in debts],
+        render.table(("ID", "HELD BY", "FOR", "AMOUNT"), rows, "Nothing is owed."),
     )
 
 
@@ -91,10 +111,18 @@ def list_unallocated(call: Invocation, offline: Offline = False) -> None:
     with call.client() as client:
         payments, names = client.unallocated(offline=offline), client.home.names()
     rows = (
-        (each.id, render.brief(each.payer, names), sol(each.lamports), "returned" if each.returned else each.reason)
+        (
+            each.id,
+            render.brief(each.payer, names),
+            sol(each.lamports),
+            "returned" if each.returned else each.reason,
+        )
         for each in payments
     )
-    call.result([each.to_json() for each in payments], render.table(("ID", "FROM", "AMOUNT", "WHY"), rows, "None."))
+    call.result(
+        [each.to_json() for each in payments],
+        render.table(("ID", "FROM", "AMOUNT", "WHY"), rows, "None."),
+    )
 
 
 @unallocated.action("return", example="unallocated return ID")

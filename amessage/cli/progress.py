@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from amessage.store.journal import Entry
+from amessage.store.journal import OutboxEntry
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -14,18 +14,26 @@ class ProgressBar:
     def __init__(self) -> None:
         self._progress: Progress | None = None
 
-    def show(self, entry: Entry) -> None:
+    def show(self, entry: OutboxEntry) -> None:
         if entry.transactions < LONG_SEND_TRANSACTIONS:
             return
         if self._progress is None:
             from rich.console import Console
             from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
-            columns = "Sending", BarColumn(), MofNCompleteColumn(), "transactions", TimeElapsedColumn()
+            columns = (
+                "Sending",
+                BarColumn(),
+                MofNCompleteColumn(),
+                "transactions",
+                TimeElapsedColumn(),
+            )
             self._progress = Progress(*columns, console=Console(stderr=True), redirect_stdout=False)
             self._progress.add_task("")
             self._progress.start()
-        self._progress.update(self._progress.task_ids[0], total=entry.transactions, completed=entry.confirmed)
+        self._progress.update(
+            self._progress.task_ids[0], total=entry.transactions, completed=entry.confirmed
+        )
         if entry.state != "pending":
             self.close()
 

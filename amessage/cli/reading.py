@@ -13,14 +13,18 @@ from amessage.cli.inputs import Genesis, MessageId, Offline, json_file
 if TYPE_CHECKING:
     from amessage.engine.session import Session
 
-EnvelopeFile = Annotated[Path, Argument(metavar="FILE", help="An envelope in JSON, or - for standard input.")]
+EnvelopeFile = Annotated[
+    Path, Argument(metavar="FILE", help="An envelope in JSON, or - for standard input.")
+]
 
 
 @command(example="show ID --save downloads")
 def show(
     call: Invocation,
     message: MessageId,
-    save: Annotated[Path | None, Option(metavar="DIR", help="Write its files there. None is overwritten.")] = None,
+    save: Annotated[
+        Path | None, Option(metavar="DIR", help="Write its files there. None is overwritten.")
+    ] = None,
     offline: Offline = False,
 ) -> None:
     """Show one message, with what the chain proves about it."""
@@ -51,4 +55,6 @@ def verify(call: Invocation, file: EnvelopeFile, genesis: Genesis = None) -> Non
     exported = json_file(file)
     with call.client() as client:
         sender = client.verify(exported, genesis=genesis)
-    call.result({"valid": True, "sender": sender}, f"Signed by {render.full(sender, call.home().names())}.")
+    call.result(
+        {"valid": True, "sender": sender}, f"Signed by {render.full(sender, call.home().names())}."
+    )

@@ -32,7 +32,11 @@ def facts(pairs: Iterable[tuple[str, object]]) -> str:
 
 
 def when(unix_seconds: float | None) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(unix_seconds)) if unix_seconds else "just now"
+    return (
+        time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(unix_seconds))
+        if unix_seconds
+        else "just now"
+    )
 
 
 def utc(unix_seconds: float) -> str:
@@ -56,14 +60,21 @@ def money(message: "Message") -> str:
     if message.paid_lamports:
         return f"{sol(message.paid_lamports)}{' back' if message.deals else ''}"
     if message.escrow:
-        return _figures(message.deals) or f"escrow {sol(message.escrow.max_lamports)}, {message.escrow.state}"
+        return (
+            _figures(message.deals)
+            or f"escrow {sol(message.escrow.max_lamports)}, {message.escrow.state}"
+        )
     return ""
 
 
 def _figures(deals: Sequence["Deal"]) -> str:
     """Such as `0.004 SOL charged, 0.006 SOL returned`. A request's deals all have one asset."""
-    sums = {name: sum(getattr(deal, name) for deal in deals) for name in ("charged", "returned", "held")}
-    return ", ".join(f"{deals[0].money(units).with_symbol} {name}" for name, units in sums.items() if units)
+    sums = {
+        name: sum(getattr(deal, name) for deal in deals) for name in ("charged", "returned", "held")
+    }
+    return ", ".join(
+        f"{deals[0].money(units).with_symbol} {name}" for name, units in sums.items() if units
+    )
 
 
 def deal_line(deal: "Deal") -> str:
@@ -81,7 +92,9 @@ def deals(listed: Sequence["Deal"], names: Names) -> str:
     def row(deal: "Deal") -> tuple[object, ...]:
         parties = brief(deal.buyer, names), brief(deal.seller, names)
         what = one_line(deal.action or "", 20), deal.funding, deal.state
-        figures = (deal.money(units) for units in (deal.offered, deal.charged, deal.returned, deal.held))
+        figures = (
+            deal.money(units) for units in (deal.offered, deal.charged, deal.returned, deal.held)
+        )
         return (
             f"{'└ ' if deal.parent in ids else ''}{deal.id[:SHORT_ID]}",
             when(deal.opened_at),
@@ -108,14 +121,23 @@ def glimpse(value: object) -> str:
 
 def _audience(message: "Message", names: Names) -> str:
     return (
-        f"#{one_line(message.topic, 20)}" if message.topic else ", ".join(brief(to, names) for to in message.recipients)
+        f"#{one_line(message.topic, 20)}"
+        if message.topic
+        else ", ".join(brief(to, names) for to in message.recipients)
     )
 
 
 def _row(message: "Message", names: Names) -> tuple[str, ...]:
     parties = brief(message.sender, names), _audience(message, names)
     kind = one_line(message.type or "", 10), one_line(message.status or "", 10)
-    return message.id[:SHORT_ID], when(message.block_time), *parties, *kind, money(message), one_line(message.gist, 60)
+    return (
+        message.id[:SHORT_ID],
+        when(message.block_time),
+        *parties,
+        *kind,
+        money(message),
+        one_line(message.gist, 60),
+    )
 
 
 def messages(listed: Iterable["Message"], names: Names) -> str:
@@ -134,7 +156,10 @@ def conversation(listed: Sequence["Message"], names: Names) -> str:
         route = f"{brief(each.sender, names)} -> {_audience(each, names)}"
         kind = one_line(" ".join(filter(None, (each.type, each.action))), 40)
         lines = [f"{each.id[:SHORT_ID]}  {when(each.block_time)}  {route}  {kind}"]
-        lines += [f"Paid {sol(lamports)} to {brief(payee, names)}" for payee, lamports in each.payments.items()]
+        lines += [
+            f"Paid {sol(lamports)} to {brief(payee, names)}"
+            for payee, lamports in each.payments.items()
+        ]
         if each.escrow and each.escrow.id == each.id:
             lines.append(f"Escrow: {escrow_line(each.escrow, names)}")
         elif each.quote:
@@ -146,7 +171,11 @@ def conversation(listed: Sequence["Message"], names: Names) -> str:
         part = "\n".join([*lines, _quoted(each.gist)]).rstrip()
         is_hired = any(deal.parent in ids for deal in each.deals)
         parts.append(textwrap.indent(part, "│ ", lambda line: True) if is_hired else part)
-    totals = [f"{brief(a, names)} paid {brief(b, names)} {sol(units)}" for (a, b), units in charged.items() if units]
+    totals = [
+        f"{brief(a, names)} paid {brief(b, names)} {sol(units)}"
+        for (a, b), units in charged.items()
+        if units
+    ]
     nothing = "nothing was charged" if charged else "none of it is a deal of yours"
     fees = sol(sum(each.fee_lamports for each in listed))
     return "\n\n".join([*parts, f"In all: {'; '.join(totals) or nothing}. Fees: {fees}."])
@@ -159,8 +188,14 @@ def _quoted(text: str) -> str:
 
 def message(shown: "Message", names: Names, explorer_url: str | None = None) -> str:
     kind = " ".join(filter(None, (shown.type, shown.action)))
-    to = f"#{one_line(shown.topic, 64)}" if shown.topic else ", ".join(str(full(to, names)) for to in shown.recipients)
-    files = ", ".join(f"{one_line(file.name, 60)} ({len(file.data):,} bytes)" for file in shown.attachments)
+    to = (
+        f"#{one_line(shown.topic, 64)}"
+        if shown.topic
+        else ", ".join(str(full(to, names)) for to in shown.recipients)
+    )
+    files = ", ".join(
+        f"{one_line(file.name, 60)} ({len(file.data):,} bytes)" for file in shown.attachments
+    )
     head = facts(
         [
             ("Id", shown.id),
@@ -170,8 +205,14 @@ def message(shown: "Message", names: Names, explorer_url: str | None = None) -> 
             ("Type", one_line(kind, 80)),
             ("Status", one_line(shown.status or "", 80)),
             ("Privacy", f"{'encrypted' if shown.encrypted else 'public'}, {shown.wire} form"),
-            *(("Paid", f"{sol(lamports)} to {brief(payee, names)}") for payee, lamports in shown.payments.items()),
-            *(("Deal", f"{deal_line(deal)}, with {brief(deal.seller, names)}") for deal in shown.deals),
+            *(
+                ("Paid", f"{sol(lamports)} to {brief(payee, names)}")
+                for payee, lamports in shown.payments.items()
+            ),
+            *(
+                ("Deal", f"{deal_line(deal)}, with {brief(deal.seller, names)}")
+                for deal in shown.deals
+            ),
             ("Owed", shown.owed_lamports and f"{sol(shown.owed_lamports)}, held on trust"),
             (
                 "Quote",
@@ -181,10 +222,15 @@ def message(shown: "Message", names: Names, explorer_url: str | None = None) -> 
             ("Acknowledged", ", ".join(brief(address, names) for address in shown.acknowledged_by)),
             (
                 "Escrow",
-                "NOT COUNTED: it is not this message's own, or not verified" if shown.route.escrow_unverified else None,
+                "NOT COUNTED: it is not this message's own, or not verified"
+                if shown.route.escrow_unverified
+                else None,
             ),
             ("Escrow", shown.escrow and escrow_line(shown.escrow, names)),
-            ("Fees", f"{sol(shown.fee_lamports)} in {count(len(shown.transactions), 'transaction')}"),
+            (
+                "Fees",
+                f"{sol(shown.fee_lamports)} in {count(len(shown.transactions), 'transaction')}",
+            ),
             ("Transaction", shown.transactions[-1]),
             ("Explorer", explorer_url),
             ("Files", files),
@@ -204,7 +250,11 @@ def escrow_line(shown: "Escrow", names: Names) -> str:
     line = f"{shown.state}, {sol(shown.max_lamports)} deposited"
     if not shown.live:
         return f"{line}, {sol(shown.charged_lamports)} charged, {sol(shown.refunded_lamports)} refunded"
-    line += f", answer by {when(shown.deadline)}" if shown.state == "open" else f", {sol(shown.charged_lamports)} asked"
+    line += (
+        f", answer by {when(shown.deadline)}"
+        if shown.state == "open"
+        else f", {sol(shown.charged_lamports)} asked"
+    )
     return f"{line}, arbiter {full(shown.arbiter, names)}" if shown.arbiter else line
 
 
@@ -216,7 +266,11 @@ def escrow(shown: "Escrow", names: Names, explorer_url: str | None = None) -> st
             ("State", escrow_line(shown, names)),
             ("Requester", full(shown.requester, names)),
             ("Provider", full(shown.provider, names)),
-            ("Periods", shown.arbiter and f"{shown.review_seconds} s to review, {shown.ruling_seconds} s to rule"),
+            (
+                "Periods",
+                shown.arbiter
+                and f"{shown.review_seconds} s to review, {shown.ruling_seconds} s to rule",
+            ),
             *(("Transaction", signature) for signature in shown.transactions),
             ("Explorer", explorer_url),
         ]
@@ -236,7 +290,9 @@ def escrows(listed: Sequence["Escrow"], names: Names) -> str:
         for each in listed
     )
     return table(
-        ("ID", "STATE", "REQUESTER", "PROVIDER", "MAX", "CHARGED", "REFUNDED", "DEADLINE"), rows, "No escrows."
+        ("ID", "STATE", "REQUESTER", "PROVIDER", "MAX", "CHARGED", "REFUNDED", "DEADLINE"),
+        rows,
+        "No escrows.",
     )
 
 
@@ -247,7 +303,8 @@ def estimate(cost: "Estimate") -> str:
             ("Payment", cost.paid_lamports and sol(cost.paid_lamports)),
             (
                 "Rent",
-                cost.rent_lamports and f"{sol(cost.rent_lamports)}{', which comes back' if cost.paid_lamports else ''}",
+                cost.rent_lamports
+                and f"{sol(cost.rent_lamports)}{', which comes back' if cost.paid_lamports else ''}",
             ),
             ("Total", sol(cost.total_lamports)),
         ]

@@ -9,7 +9,16 @@ from typer import Argument, Exit, Option
 
 from amessage.cli import render
 from amessage.cli.base import App, Invocation, command
-from amessage.cli.inputs import Again, DryRun, MessageId, Once, json_file, json_option, optional, text_or_stdin
+from amessage.cli.inputs import (
+    Again,
+    DryRun,
+    MessageId,
+    Once,
+    json_file,
+    json_option,
+    optional,
+    text_or_stdin,
+)
 from amessage.errors import AMessageError, OutcomeUnknown
 from amessage.protocol.amounts import seconds, sol
 from amessage.protocol.text import one_line
@@ -19,17 +28,29 @@ if TYPE_CHECKING:
     from amessage.money.gate import Estimate
     from amessage.store.index.models import Message
 
-Text = Annotated[str | None, Argument(metavar="TEXT", help="The text, or - to read it from standard input.")]
-Action = Annotated[str | None, Option(metavar="WORD", help="QUERY, COMPUTE, COORDINATE, UPDATE or a service's own.")]
-Params = Annotated[str | None, Option(metavar="JSON|@FILE|-", help="The parameters, as a JSON object.")]
-Files = Annotated[list[Path] | None, Option("--file", metavar="PATH", help="Attach a file. May be repeated.")]
+Text = Annotated[
+    str | None, Argument(metavar="TEXT", help="The text, or - to read it from standard input.")
+]
+Action = Annotated[
+    str | None,
+    Option(metavar="WORD", help="QUERY, COMPUTE, COORDINATE, UPDATE or a service's own."),
+]
+Params = Annotated[
+    str | None, Option(metavar="JSON|@FILE|-", help="The parameters, as a JSON object.")
+]
+Files = Annotated[
+    list[Path] | None, Option("--file", metavar="PATH", help="Attach a file. May be repeated.")
+]
 Priority = Annotated[
-    int | None, Option(min=1, max=5, metavar="1-5", help="5 is most urgent. 4 and 5 pay a priority fee.")
+    int | None,
+    Option(min=1, max=5, metavar="1-5", help="5 is most urgent. 4 and 5 pay a priority fee."),
 ]
 Public = Annotated[bool, Option("--public", help="Do not encrypt: anyone can read it, for ever.")]
 WIRE_HELP = "json is the plain form that the protocol's first implementation reads."
 Wire = Annotated[Literal["packed", "json"], Option(help=WIRE_HELP)]
-Envelope = Annotated[Path | None, Option(metavar="FILE", help="Send this envelope. Missing fields are filled in.")]
+Envelope = Annotated[
+    Path | None, Option(metavar="FILE", help="Send this envelope. Missing fields are filled in.")
+]
 Timeout = Annotated[str, Option(metavar="TIME", help="How long to wait for the answer.")]
 AndWait = Annotated[bool, Option("--wait", help="Wait for the answer, or for each recipient's.")]
 OrderId = Annotated[str, Argument(metavar="ID")]
@@ -38,21 +59,37 @@ OrderId = Annotated[str, Argument(metavar="ID")]
 @command(example='send bob "What is the answer?" --pay 0.001 --wait')
 def send(
     call: Invocation,
-    to: Annotated[str | None, Argument(metavar="TO", help="An address, a contact or a local key.")] = None,
+    to: Annotated[
+        str | None, Argument(metavar="TO", help="An address, a contact or a local key.")
+    ] = None,
     text: Text = None,
-    more: Annotated[list[str] | None, optional("WHO", "Another recipient. May be repeated.", "--to")] = None,
+    more: Annotated[
+        list[str] | None, optional("WHO", "Another recipient. May be repeated.", "--to")
+    ] = None,
     action: Action = None,
     params: Params = None,
     files: Files = None,
     priority: Priority = None,
     pay: Annotated[str | None, optional("SOL", "A fixed price, paid to each recipient.")] = None,
-    max_price: Annotated[str | None, optional("SOL", "Deposit this; what is not charged comes back.", "--max")] = None,
-    deadline: Annotated[str | None, optional("TIME", "How long the answer may take. 10m with --max.")] = None,
-    no_escrow: Annotated[bool, Option("--no-escrow", help="Hand --max to the provider, on trust.")] = False,
+    max_price: Annotated[
+        str | None, optional("SOL", "Deposit this; what is not charged comes back.", "--max")
+    ] = None,
+    deadline: Annotated[
+        str | None, optional("TIME", "How long the answer may take. 10m with --max.")
+    ] = None,
+    no_escrow: Annotated[
+        bool, Option("--no-escrow", help="Hand --max to the provider, on trust.")
+    ] = False,
     arbiter: Annotated[str | None, optional("WHO", "Who rules if you dispute the answer.")] = None,
-    review: Annotated[str | None, optional("TIME", "How long you have to dispute. 1d if not given.")] = None,
-    ruling: Annotated[str | None, optional("TIME", "How long the arbiter has to rule. 7d if not given.")] = None,
-    terms: Annotated[str | None, optional("dynamic:A:B", "What a dynamic price depends on.")] = None,
+    review: Annotated[
+        str | None, optional("TIME", "How long you have to dispute. 1d if not given.")
+    ] = None,
+    ruling: Annotated[
+        str | None, optional("TIME", "How long the arbiter has to rule. 7d if not given.")
+    ] = None,
+    terms: Annotated[
+        str | None, optional("dynamic:A:B", "What a dynamic price depends on.")
+    ] = None,
     reference: Annotated[str | None, optional("MESSAGE_ID", "The envelope's referenceId.")] = None,
     public: Public = False,
     wire: Wire = "packed",
@@ -86,7 +123,9 @@ def send(
         "force": force,
     }
     with call.client(auto_settle=and_wait) as client:
-        sent = _send_or_estimate(call, dry_run, client.send, client.estimate_send, options, quietly=and_wait)
+        sent = _send_or_estimate(
+            call, dry_run, client.send, client.estimate_send, options, quietly=and_wait
+        )
         _follow_up(call, client, sent, and_wait, timeout)
 
 
@@ -94,8 +133,12 @@ def send(
 def accept(
     call: Invocation,
     quote: MessageId,
-    outright: Annotated[bool, Option("--no-escrow", help="Pay the price at once, as a fixed price.")] = False,
-    deadline: Annotated[str | None, optional("TIME", "How long the answer may take. 10m if not given.")] = None,
+    outright: Annotated[
+        bool, Option("--no-escrow", help="Pay the price at once, as a fixed price.")
+    ] = False,
+    deadline: Annotated[
+        str | None, optional("TIME", "How long the answer may take. 10m if not given.")
+    ] = None,
     and_wait: AndWait = False,
     timeout: Timeout = "10m",
     dry_run: DryRun = False,
@@ -104,11 +147,15 @@ def accept(
     seconds(timeout)
     options = {"quote": quote, "escrow": not outright, "deadline": deadline}
     with call.client(auto_settle=and_wait) as client:
-        sent = _send_or_estimate(call, dry_run, client.accept, client.estimate_accept, options, quietly=and_wait)
+        sent = _send_or_estimate(
+            call, dry_run, client.accept, client.estimate_accept, options, quietly=and_wait
+        )
         _follow_up(call, client, sent, and_wait, timeout)
 
 
-def _follow_up(call: Invocation, client: "Client", sent: "Message | None", and_wait: bool, timeout: str) -> None:
+def _follow_up(
+    call: Invocation, client: "Client", sent: "Message | None", and_wait: bool, timeout: str
+) -> None:
     if sent and and_wait:
         _show_answers(call, client, sent, timeout)
     elif sent:
@@ -142,10 +189,16 @@ def show_update(call: Invocation, update: "Message") -> None:
 def _show_answers(call: Invocation, client: "Client", sent: "Message", timeout: str) -> None:
     on_update, names = partial(show_update, call), client.home.names()
     several = len(sent.recipients) > 1 or sent.topic
-    answers = list(client.gather(sent, timeout=timeout, on_update=on_update).values()) if several else []
+    answers = (
+        list(client.gather(sent, timeout=timeout, on_update=on_update).values()) if several else []
+    )
     answers = answers or [client.wait(sent, timeout=0 if several else timeout, on_update=on_update)]
     responses = [answer.to_json() for answer in answers]
-    shown = {**client.show(sent, offline=True).to_json(), "response": responses[0], "responses": responses}
+    shown = {
+        **client.show(sent, offline=True).to_json(),
+        "response": responses[0],
+        "responses": responses,
+    }
     call.result(shown, "\n\n".join(render.message(answer, names) for answer in answers))
     if silent := [] if sent.topic else set(sent.recipients) - {answer.sender for answer in answers}:
         listed = ", ".join(render.brief(address, names) for address in silent)
@@ -164,20 +217,32 @@ def reply(
     call: Invocation,
     message: MessageId,
     text: Text = None,
-    result: Annotated[str | None, optional("JSON|@FILE|-", "A result that is not plain text.")] = None,
+    result: Annotated[
+        str | None, optional("JSON|@FILE|-", "A result that is not plain text.")
+    ] = None,
     files: Files = None,
-    kind: Annotated[str | None, optional("TYPE", "response, update, completion, feedback or error.", "--type")] = None,
+    kind: Annotated[
+        str | None, optional("TYPE", "response, update, completion, feedback or error.", "--type")
+    ] = None,
     charge: Annotated[str | None, optional("SOL", "Your price. The rest goes back.")] = None,
-    reject: Annotated[bool, Option("--reject", help="Decline, and pay the money back less the fee.")] = False,
+    reject: Annotated[
+        bool, Option("--reject", help="Decline, and pay the money back less the fee.")
+    ] = False,
     quote: Annotated[str | None, optional("SOL", "Offer to do it at this price.")] = None,
     expires: Annotated[str, optional("TIME", "How long the quote holds.")] = "5m",
-    subtask: Annotated[str | None, optional("ID", "With --quote on an auction: what you bid for.")] = None,
-    rating: Annotated[int | None, Option(min=1, max=5, metavar="1-5", help="Send feedback.")] = None,
+    subtask: Annotated[
+        str | None, optional("ID", "With --quote on an auction: what you bid for.")
+    ] = None,
+    rating: Annotated[
+        int | None, Option(min=1, max=5, metavar="1-5", help="Send feedback.")
+    ] = None,
     action: Action = None,
     params: Params = None,
     priority: Priority = None,
     public: Public = False,
-    wire: Annotated[Literal["packed", "json"] | None, Option(help=f"{WIRE_HELP} By default, the request's.")] = None,
+    wire: Annotated[
+        Literal["packed", "json"] | None, Option(help=f"{WIRE_HELP} By default, the request's.")
+    ] = None,
     key: Once = None,
     dry_run: DryRun = False,
 ) -> None:
@@ -262,7 +327,9 @@ def _sent_line(sent: "Message") -> str:
     return f"Sent {sent.id}: {'; '.join(str(part) for part in parts if part)}."
 
 
-outbox = App("See and finish sends that are pending, unknown or failed.", example="outbox", default="list")
+outbox = App(
+    "See and finish sends that are pending, unknown or failed.", example="outbox", default="list"
+)
 
 
 @outbox.action("list", example="outbox list")
@@ -289,11 +356,15 @@ def list_outbox(call: Invocation) -> None:
 @outbox.action(example="outbox resume ID")
 def resume(
     call: Invocation,
-    order: Annotated[str | None, Argument(metavar="ID", help="All but the failed, if left out.")] = None,
+    order: Annotated[
+        str | None, Argument(metavar="ID", help="All but the failed, if left out.")
+    ] = None,
 ) -> None:
     """Finish a send where it stopped. Nothing is paid twice."""
     with call.client() as client:
-        ids = [order] if order else [entry.id for entry in client.outbox() if entry.state != "failed"]
+        ids = (
+            [order] if order else [entry.id for entry in client.outbox() if entry.state != "failed"]
+        )
         entries = [client.resume(each) for each in ids]
     lines = [f"Sent {entry.id} in {entry.signature}." for entry in entries]
     call.result([entry.to_json() for entry in entries], "\n".join(lines) or "Nothing is waiting.")

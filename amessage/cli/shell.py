@@ -39,24 +39,32 @@ class Functions:
 
     async def status(self, id: str = "") -> str:
         agent = await self._space.agents.status(id or self._me)
-        return _json({"ok": True, "data": agent.to_json() | {"last_seen": _iso_time(agent.last_seen)}})
+        return _json(
+            {"ok": True, "data": agent.to_json() | {"last_seen": _iso_time(agent.last_seen)}}
+        )
 
     async def heartbeat(self, id: str = "") -> None:
         await self._space.agents.heartbeat(id or self._me)
 
     async def send(self, to: str, type: str, json: str) -> str:
         ttl = os.environ["AGENT_MESSAGE_TTL"]
-        return await self._space.messages.send(to, type, parse_json(json, "The payload"), agent=self._me, ttl=ttl)
+        return await self._space.messages.send(
+            to, type, parse_json(json, "The payload"), agent=self._me, ttl=ttl
+        )
 
     async def broadcast(self, type: str, json: str) -> None:
         ttl = os.environ["AGENT_MESSAGE_TTL"]
-        await self._space.messages.broadcast(type, parse_json(json, "The payload"), agent=self._me, ttl=ttl)
+        await self._space.messages.broadcast(
+            type, parse_json(json, "The payload"), agent=self._me, ttl=ttl
+        )
 
     async def receive(self, id: str = "", max: str = "0") -> str:
         return await self.receive_type(id, "", max)
 
     async def receive_type(self, id: str, type: str, max: str = "0") -> str:
-        notes = await self._space.messages.receive(id or self._me, type=type or None, limit=_whole(max))
+        notes = await self._space.messages.receive(
+            id or self._me, type=type or None, limit=_whole(max)
+        )
         return _json([each.to_json() | {"timestamp": _iso_time(each.timestamp)} for each in notes])
 
     async def ack(self, message: str, id: str = "") -> None:
@@ -64,12 +72,16 @@ class Functions:
 
     async def post_task(self, type: str, json: str) -> str:
         ttl = os.environ["AGENT_TASK_TTL"]
-        return await self._space.tasks.post(type, parse_json(json, "The payload"), agent=self._me, ttl=ttl)
+        return await self._space.tasks.post(
+            type, parse_json(json, "The payload"), agent=self._me, ttl=ttl
+        )
 
     async def claim_task(self, task: str, agent: str = "") -> None:
         if not task:  # What `agent_list_tasks pending | head -1` gives when there is none.
             raise AMessageError("task_taken", "", "")
-        await self._space.tasks.claim(task, agent=agent or self._me, lease=os.environ["AGENT_TASK_LEASE"])
+        await self._space.tasks.claim(
+            task, agent=agent or self._me, lease=os.environ["AGENT_TASK_LEASE"]
+        )
 
     async def complete_task(self, task: str, text: str = "") -> None:
         await self._space.tasks.complete(task, text, agent=os.environ["AGENT_REGISTERED"] or None)
@@ -106,7 +118,9 @@ class Functions:
         await self.take(name, agent, lease)
 
     async def unlock(self, name: str, agent: str = "", fence: str = "") -> None:
-        await self._space.locks.release(name, agent=agent or self._me, fence=_whole(fence) if fence else None)
+        await self._space.locks.release(
+            name, agent=agent or self._me, fence=_whole(fence) if fence else None
+        )
 
     async def take(self, name: str, agent: str, lease: str) -> str:
         """Gives the fencing number, and the seconds for which the lock needs no renewal."""
@@ -119,7 +133,9 @@ class Functions:
         while not told.is_set():
             with suppress(NodeError, OutcomeUnknown):
                 try:
-                    await locks.renew(name, agent=agent or self._me, fence=int(fence), lease=_lease(lease))
+                    await locks.renew(
+                        name, agent=agent or self._me, fence=int(fence), lease=_lease(lease)
+                    )
                 except AMessageError as error:
                     if error.code in ("not_holder", "lock_lost"):
                         break  # The release says so, if the shell has not just made it.
@@ -147,16 +163,26 @@ def _whole(text: str) -> int:
     try:
         return int(text)
     except ValueError:
-        raise UsageError("usage", f"{quoted(text)} is not a whole number.", "Give one like 10.") from None
+        raise UsageError(
+            "usage", f"{quoted(text)} is not a whole number.", "Give one like 10."
+        ) from None
 
 
 async def _call(name: str, arguments: list[str]) -> str | None:
     function: Callable[..., Awaitable[str | None]] = getattr(Functions, name)
     names = function.__code__.co_varnames[1 : function.__code__.co_argcount]
-    if not (needed := len(names) - len(function.__defaults__ or ())) <= len(arguments) <= len(names):
-        usage = (each.upper() if at < needed else f"[{each.upper()}]" for at, each in enumerate(names))
+    if (
+        not (needed := len(names) - len(function.__defaults__ or ()))
+        <= len(arguments)
+        <= len(names)
+    ):
+        usage = (
+            each.upper() if at < needed else f"[{each.upper()}]" for at, each in enumerate(names)
+        )
         raise UsageError(
-            "usage", f"That is not how agent_{name} is called.", f"Use: {' '.join([f'agent_{name}', *usage])}"
+            "usage",
+            f"That is not how agent_{name} is called.",
+            f"Use: {' '.join([f'agent_{name}', *usage])}",
         )
     async with Session(on_notice=note, keypair=os.environ.get("AGENT_KEYPAIR") or None) as session:
         return await function(Functions(await space_or_default(session)), *arguments)

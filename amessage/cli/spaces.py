@@ -21,9 +21,16 @@ if TYPE_CHECKING:
 
 InSpace = Annotated[
     str | None,
-    Option("--space", "-s", metavar="SPACE", help="NAME, OWNER/NAME or an address. By default the one in use."),
+    Option(
+        "--space",
+        "-s",
+        metavar="SPACE",
+        help="NAME, OWNER/NAME or an address. By default the one in use.",
+    ),
 ]
-AsAgent = Annotated[str | None, Option("--agent", envvar="AGENT_ID", metavar="ID", help="The agent to act as.")]
+AsAgent = Annotated[
+    str | None, Option("--agent", envvar="AGENT_ID", metavar="ID", help="The agent to act as.")
+]
 AgentId = Annotated[str | None, Argument(metavar="ID", envvar="AGENT_ID", show_envvar=False)]
 Kind = Annotated[str, Argument(metavar="TYPE")]
 OfKind = Annotated[str | None, Option("--type", metavar="TYPE", help="Only of this type.")]
@@ -31,7 +38,9 @@ Payload = Annotated[str, Argument(metavar="JSON", help="Any JSON, @FILE, or - fo
 Ttl = Annotated[str, Option(metavar="TIME", help="How long it is kept.")]
 Wait = Annotated[str, Option(metavar="TIME", help="How long to wait for one.")]
 
-space = App("Make and join spaces, where agents share tasks, state and locks.", example="space new team")
+space = App(
+    "Make and join spaces, where agents share tasks, state and locks.", example="space new team"
+)
 agent = App("Register the agents of a space, and pass messages between them.", example="agent list")
 
 
@@ -46,7 +55,11 @@ def _show(call: Invocation, info: "SpaceInfo") -> None:
     lines = [
         ("Space", f"{one_line(info.name, 40)} ({info.address})"),
         ("Owner", render.full(info.owner, names)),
-        *(("Member", render.full(member, names)) for member in info.members if member != info.owner),
+        *(
+            ("Member", render.full(member, names))
+            for member in info.members
+            if member != info.owner
+        ),
         ("Privacy", "public" if info.public else "encrypted to its members"),
         ("Holds", f"{render.count(info.cells, 'cell')}, at revision {info.revision}"),
     ]
@@ -66,7 +79,10 @@ def new(
 
 
 @space.action(example="space use alice/team")
-def use(call: Invocation, which: Annotated[str, Argument(metavar="SPACE", help="OWNER/NAME, or an address.")]) -> None:
+def use(
+    call: Invocation,
+    which: Annotated[str, Argument(metavar="SPACE", help="OWNER/NAME, or an address.")],
+) -> None:
     """Choose the space that commands and the shell library work in."""
     with call.client() as client:
         _show(call, client.use_space(which).info())
@@ -84,7 +100,10 @@ def list_spaces(call: Invocation) -> None:
     """List the spaces that this key owns or this home has used."""
     with call.client() as client:
         listed, names = client.spaces(), client.home.names()
-    rows = ((one_line(s.name, 40), s.address, render.brief(s.owner, names), len(s.members), s.cells) for s in listed)
+    rows = (
+        (one_line(s.name, 40), s.address, render.brief(s.owner, names), len(s.members), s.cells)
+        for s in listed
+    )
     call.result(
         [s.to_json() for s in listed],
         render.table(("NAME", "ADDRESS", "OWNER", "MEMBERS", "CELLS"), rows, "No spaces."),
@@ -92,7 +111,9 @@ def list_spaces(call: Invocation) -> None:
 
 
 @space.action(example="space admit bob carol")
-def admit(call: Invocation, who: Annotated[list[str], Argument(metavar="WHO")], which: InSpace = None) -> None:
+def admit(
+    call: Invocation, who: Annotated[list[str], Argument(metavar="WHO")], which: InSpace = None
+) -> None:
     """As the owner, let others read and change everything in the space."""
     with opened(call, which) as here:
         _show(call, here.admit(*who))
@@ -100,7 +121,9 @@ def admit(call: Invocation, who: Annotated[list[str], Argument(metavar="WHO")], 
 
 
 @space.action(example="space remove carol")
-def remove(call: Invocation, who: Annotated[str, Argument(metavar="WHO")], which: InSpace = None) -> None:
+def remove(
+    call: Invocation, who: Annotated[str, Argument(metavar="WHO")], which: InSpace = None
+) -> None:
     """As the owner, remove a member and change the space's key."""
     with opened(call, which) as here:
         _show(call, here.remove(who))
@@ -128,7 +151,10 @@ def delete(
 
 def _agents(listed: "list[Presence]", call: Invocation) -> str:
     names = call.home().names()
-    rows = ((each.id, each.status, render.when(each.last_seen), render.brief(each.address, names)) for each in listed)
+    rows = (
+        (each.id, each.status, render.when(each.last_seen), render.brief(each.address, names))
+        for each in listed
+    )
     return render.table(("ID", "STATUS", "LAST SEEN", "KEY"), rows, "No agents.")
 
 
@@ -185,7 +211,9 @@ def send(
 ) -> None:
     """Send an agent a typed message, and print its id."""
     with opened(call, which) as here:
-        note_id = here.messages.send(to, kind, json_option(payload, "The payload"), agent=sender, ttl=ttl)
+        note_id = here.messages.send(
+            to, kind, json_option(payload, "The payload"), agent=sender, ttl=ttl
+        )
     call.result({"id": note_id}, note_id)
 
 
@@ -200,7 +228,9 @@ def broadcast(
 ) -> None:
     """Send a typed message to every registered agent but the sender."""
     with opened(call, which) as here:
-        ids = here.messages.broadcast(kind, json_option(payload, "The payload"), agent=sender, ttl=ttl)
+        ids = here.messages.broadcast(
+            kind, json_option(payload, "The payload"), agent=sender, ttl=ttl
+        )
     call.result([{"id": each} for each in ids], f"Sent to {render.count(len(ids), 'agent')}.")
 
 
@@ -209,7 +239,9 @@ def receive(
     call: Invocation,
     agent_id: AgentId = None,
     kind: OfKind = None,
-    limit: Annotated[int, Option(min=0, metavar="N", help="How many of the oldest. 0 lists all.")] = 0,
+    limit: Annotated[
+        int, Option(min=0, metavar="N", help="How many of the oldest. 0 lists all.")
+    ] = 0,
     wait: Wait = "0",
     which: InSpace = None,
 ) -> None:
@@ -217,7 +249,13 @@ def receive(
     with opened(call, which) as here:
         notes = here.messages.receive(agent_id, type=kind, limit=limit, wait=wait)
     rows = (
-        (n.id, render.when(n.timestamp), one_line(n.sender, 64), one_line(n.type, 64), render.glimpse(n.payload))
+        (
+            n.id,
+            render.when(n.timestamp),
+            one_line(n.sender, 64),
+            one_line(n.type, 64),
+            render.glimpse(n.payload),
+        )
         for n in notes
     )
     call.result(
@@ -227,7 +265,9 @@ def receive(
 
 
 @agent.action(example="agent ack ID")
-def ack(call: Invocation, message: Annotated[str, Argument(metavar="ID")], which: InSpace = None) -> None:
+def ack(
+    call: Invocation, message: Annotated[str, Argument(metavar="ID")], which: InSpace = None
+) -> None:
     """Delete a message that was handled."""
     with opened(call, which) as here:
         existed = here.messages.ack(message)
@@ -243,7 +283,9 @@ def shell_lib(call: Invocation) -> None:
         "AGENT_KEYPAIR": call.keypair and call.keypair.absolute(),
     }
     fillings = {
-        "@PRESETS@": "".join(f"{name}={shlex.quote(str(value))} " for name, value in presets.items() if value),
+        "@PRESETS@": "".join(
+            f"{name}={shlex.quote(str(value))} " for name, value in presets.items() if value
+        ),
         "@HOME@": shlex.quote(str(call.home().path)),
         "@PYTHON@": shlex.quote(sys.executable),
     }

@@ -31,12 +31,16 @@ def get(call: Invocation, key: Key, which: InSpace = None) -> None:
     """Print a value. If there is none, the exit code is 1."""
     with opened(call, which) as here:
         if (value := here.state.get(key)) is None:
-            raise AMessageError("not_found", f"'{one_line(key, 60)}' has no value.", "See `amessage state list`.")
+            raise AMessageError(
+                "not_found", f"'{one_line(key, 60)}' has no value.", "See `amessage state list`."
+            )
     _print(call, key, value)
 
 
 @state.action("set", example="state set phase ready")
-def set_value(call: Invocation, key: Key, value: Value, ttl: Ttl = None, which: InSpace = None) -> None:
+def set_value(
+    call: Invocation, key: Key, value: Value, ttl: Ttl = None, which: InSpace = None
+) -> None:
     """Set a value."""
     with opened(call, which) as here:
         here.state.set(key, text := text_or_stdin(value) or "", ttl=ttl)
@@ -48,7 +52,9 @@ def cas(
     call: Invocation,
     key: Key,
     value: Value,
-    expect: Annotated[str | None, Option(metavar="VALUE", help="Only if it has this value now.")] = None,
+    expect: Annotated[
+        str | None, Option(metavar="VALUE", help="Only if it has this value now.")
+    ] = None,
     absent: Annotated[bool, Option("--absent", help="Only if it has none.")] = False,
     ttl: Ttl = None,
     which: InSpace = None,
@@ -69,7 +75,8 @@ def increment(
     key: Key,
     by: Annotated[int, Option(metavar="N", help="What to add. It may be negative.")] = 1,
     once: Annotated[
-        str | None, Option("--id", metavar="KEY", help="Running again with the same KEY adds nothing.")
+        str | None,
+        Option("--id", metavar="KEY", help="Running again with the same KEY adds nothing."),
     ] = None,
     which: InSpace = None,
 ) -> None:
@@ -87,7 +94,9 @@ def delete(call: Invocation, key: Key, which: InSpace = None) -> None:
 
 
 @state.action("list", example="state list build/")
-def list_keys(call: Invocation, prefix: Annotated[str, Argument(metavar="PREFIX")] = "", which: InSpace = None) -> None:
+def list_keys(
+    call: Invocation, prefix: Annotated[str, Argument(metavar="PREFIX")] = "", which: InSpace = None
+) -> None:
     """List the keys."""
     with opened(call, which) as here:
         keys = here.state.keys(prefix)

@@ -26,7 +26,13 @@ LABELS = {
     "rent": "Rent, net",
     "other": "Other programs",
 }
-COLUMNS = {"spent": "SPENT", "earned": "EARNED", "fee": "FEES", "escrowed": "INTO ESCROW", "refunded": "REFUNDED"}
+COLUMNS = {
+    "spent": "SPENT",
+    "earned": "EARNED",
+    "fee": "FEES",
+    "escrowed": "INTO ESCROW",
+    "refunded": "REFUNDED",
+}
 
 
 @command(example="statement --since 2027-01-01 --until 2027-02-01")
@@ -35,9 +41,12 @@ def statement(
     since: Annotated[
         str | None, Option(metavar="TIME", help="Such as 7d or 2027-01-01. By default, the start.")
     ] = None,
-    until: Annotated[str | None, Option(metavar="TIME", help="Up to, and not including. By default, now.")] = None,
+    until: Annotated[
+        str | None, Option(metavar="TIME", help="Up to, and not including. By default, now.")
+    ] = None,
     by: Annotated[
-        str | None, Option(metavar="day|peer", help="Only that breakdown. CSV has one: by default, day.")
+        str | None,
+        Option(metavar="day|peer", help="Only that breakdown. CSV has one: by default, day."),
     ] = None,
     of: Annotated[str | None, Option(metavar="WHO", help="Another address.")] = None,
     form: FormatOption = None,
@@ -61,9 +70,13 @@ def statement(
         case chosen:
             formats.print_json(rows if chosen is Format.JSONL else [shown.to_json()], as_lines=True)
     if shown.total.sealed_in_lamports or shown.total.sealed_out_lamports:
-        call.note("This home cannot read some of its mail, so those payments may be prices or refunds.")
+        call.note(
+            "This home cannot read some of its mail, so those payments may be prices or refunds."
+        )
     if not shown.complete:
-        call.note("The node lacks part of this history, or a reward was paid, so the flows are not the whole story.")
+        call.note(
+            "The node lacks part of this history, or a reward was paid, so the flows are not the whole story."
+        )
 
 
 def _text(shown: "Statement", by: str | None, names: render.Names) -> str:
@@ -84,14 +97,19 @@ def _text(shown: "Statement", by: str | None, names: render.Names) -> str:
         f"{render.full(shown.address, names)}, from {start} to {end}, in SOL\n",
         _line("Opening balance", shown.opening_lamports),
         *(_line(f"  {label}", lamports, "+") for label, lamports in moves.items() if lamports),
-        _line("Closing balance", shown.closing_lamports) + "  agrees with the chain" * shown.complete + "\n",
+        _line("Closing balance", shown.closing_lamports)
+        + "  agrees with the chain" * shown.complete
+        + "\n",
         *(_line(label, lamports) for label, lamports in aside.items()),
     ]
     for breakdown, more in ("peer", {"owes": "YOU OWE", "owed": "OWES YOU"}), ("day", {}):
         if by in (None, breakdown) and (rows := whole[f"by_{breakdown}"]):
             columns = COLUMNS | more
             cells = (
-                [row.get("day") or (render.brief(row["peer"], names) if row["peer"] else "(no peer)")]
+                [
+                    row.get("day")
+                    or (render.brief(row["peer"], names) if row["peer"] else "(no peer)")
+                ]
                 + [Sol.from_lamports(row[f"{name}_lamports"]) for name in columns]
                 for row in rows
                 if any(row[f"{name}_lamports"] for name in columns)

@@ -21,7 +21,10 @@ def status(call: Invocation) -> None:
 
 
 def _report(todos: "list[Todo]") -> str:
-    urgent, under_way = [todo for todo in todos if todo.needs_you], [todo for todo in todos if not todo.needs_you]
+    urgent, under_way = (
+        [todo for todo in todos if todo.needs_you],
+        [todo for todo in todos if not todo.needs_you],
+    )
     sections = [f"Needs you:\n{_lines(urgent)}" if urgent else "Nothing needs you."]
     return "\n\n".join([*sections, f"Under way:\n{_lines(under_way)}"] if under_way else sections)
 
@@ -34,4 +37,6 @@ def _lines(todos: "list[Todo]") -> str:
             due = f" By {render.when(todo.due)}." if todo.due else ""
             lines += [f"  {todo.summary}{due}", f"    {todo.command}"]
     left_out = sum(max(count - MOST_OF_A_KIND, 0) for count in counts.values())
-    return "\n".join([*lines, f"  And {left_out:,} more like these: --json lists all."] if left_out else lines)
+    return "\n".join(
+        [*lines, f"  And {left_out:,} more like these: --json lists all."] if left_out else lines
+    )

@@ -16,9 +16,13 @@ if TYPE_CHECKING:
     from amessage.spaces.tasks import TaskSummary
 
 TaskId = Annotated[str, Argument(metavar="ID")]
-Lease = Annotated[str, Option(metavar="TIME", help="How long it stays yours if you neither renew nor finish it.")]
+Lease = Annotated[
+    str, Option(metavar="TIME", help="How long it stays yours if you neither renew nor finish it.")
+]
 Text = Annotated[str | None, Argument(metavar="TEXT", help="Or - for standard input.")]
-Timeout = Annotated[str | None, Option(metavar="TIME", help="Give up after this long, with exit code 3.")]
+Timeout = Annotated[
+    str | None, Option(metavar="TIME", help="Give up after this long, with exit code 3.")
+]
 
 task = App("Post tasks to a space, claim them and finish them.", example="task list pending")
 
@@ -30,13 +34,23 @@ def _show(call: Invocation, shown: "TaskSummary") -> None:
         ("Type", one_line(shown.type, 64)),
         ("Status", shown.status),
         ("Posted", f"{render.when(shown.created_at)} by {one_line(shown.posted_by, 64)}"),
-        ("Claimed by", shown.claimed_by and f"{one_line(shown.claimed_by, 64)}, attempt {shown.attempts}"),
+        (
+            "Claimed by",
+            shown.claimed_by and f"{one_line(shown.claimed_by, 64)}, attempt {shown.attempts}",
+        ),
         ("Lease ends", shown.lease_ends_at and render.when(shown.lease_ends_at)),
         ("Expires", render.when(shown.expires_at)),
     ]
-    data = ((name, values[name]) for name in ("payload", "result", "error") if values.get(name) is not None)
+    data = (
+        (name, values[name])
+        for name in ("payload", "result", "error")
+        if values.get(name) is not None
+    )
     call.result(
-        values, lambda: render.facts([*lines, *((n.title(), json.dumps(v, ensure_ascii=False)) for n, v in data)])
+        values,
+        lambda: render.facts(
+            [*lines, *((n.title(), json.dumps(v, ensure_ascii=False)) for n, v in data)]
+        ),
     )
 
 
@@ -46,20 +60,26 @@ def post(
     kind: Kind,
     payload: Payload = "null",
     ttl: Ttl = "1d",
-    key: Annotated[str | None, Option("--id", metavar="ID", help="Its id. Running again posts no second one.")] = None,
+    key: Annotated[
+        str | None, Option("--id", metavar="ID", help="Its id. Running again posts no second one.")
+    ] = None,
     agent: AsAgent = None,
     which: InSpace = None,
 ) -> None:
     """Add a task to the pool, and print its id."""
     with opened(call, which) as here:
-        task_id = here.tasks.post(kind, json_option(payload, "The payload"), agent=agent, ttl=ttl, id=key)
+        task_id = here.tasks.post(
+            kind, json_option(payload, "The payload"), agent=agent, ttl=ttl, id=key
+        )
     call.result({"id": task_id}, task_id)
 
 
 @task.action("list", example="task list pending")
 def list_tasks(
     call: Invocation,
-    status: Annotated[str | None, Argument(metavar="STATUS", help="pending, active, completed or failed.")] = None,
+    status: Annotated[
+        str | None, Argument(metavar="STATUS", help="pending, active, completed or failed.")
+    ] = None,
     kind: OfKind = None,
     which: InSpace = None,
 ) -> None:
@@ -67,7 +87,13 @@ def list_tasks(
     with opened(call, which) as here:
         listed = here.tasks.list(status, type=kind)  # type: ignore[arg-type]
     rows = (
-        (t.id, one_line(t.type, 64), t.status, one_line(t.claimed_by or "", 64), render.when(t.created_at))
+        (
+            t.id,
+            one_line(t.type, 64),
+            t.status,
+            one_line(t.claimed_by or "", 64),
+            render.when(t.created_at),
+        )
         for t in listed
     )
     call.result(
@@ -84,7 +110,13 @@ def get(call: Invocation, task_id: TaskId, which: InSpace = None) -> None:
 
 
 @task.action(example="task claim ID --agent worker-1")
-def claim(call: Invocation, task_id: TaskId, lease: Lease = "5m", agent: AsAgent = None, which: InSpace = None) -> None:
+def claim(
+    call: Invocation,
+    task_id: TaskId,
+    lease: Lease = "5m",
+    agent: AsAgent = None,
+    which: InSpace = None,
+) -> None:
     """Claim one task. Exactly one claimant succeeds."""
     with opened(call, which) as here:
         _show(call, here.tasks.claim(task_id, agent=agent, lease=lease))
@@ -107,7 +139,13 @@ def claim_next(
 
 
 @task.action(example="task renew ID --lease 10m")
-def renew(call: Invocation, task_id: TaskId, lease: Lease = "5m", agent: AsAgent = None, which: InSpace = None) -> None:
+def renew(
+    call: Invocation,
+    task_id: TaskId,
+    lease: Lease = "5m",
+    agent: AsAgent = None,
+    which: InSpace = None,
+) -> None:
     """Extend your claim."""
     with opened(call, which) as here:
         _show(call, here.tasks.renew(task_id, agent=agent, lease=lease))
@@ -118,7 +156,9 @@ def complete(
     call: Invocation,
     task_id: TaskId,
     text: Text = None,
-    result: Annotated[str | None, Option(metavar="JSON", help="In place of a text: JSON, @FILE or -.")] = None,
+    result: Annotated[
+        str | None, Option(metavar="JSON", help="In place of a text: JSON, @FILE or -.")
+    ] = None,
     agent: AsAgent = None,
     which: InSpace = None,
 ) -> None:
@@ -132,7 +172,13 @@ def complete(
 
 
 @task.action(example='task fail ID "The file is missing"')
-def fail(call: Invocation, task_id: TaskId, text: Text = None, agent: AsAgent = None, which: InSpace = None) -> None:
+def fail(
+    call: Invocation,
+    task_id: TaskId,
+    text: Text = None,
+    agent: AsAgent = None,
+    which: InSpace = None,
+) -> None:
     """As its claimant, end a task as failed. It is not tried again."""
     with opened(call, which) as here:
         here.tasks.fail(task_id, text_or_stdin(text), agent=agent)

@@ -22,7 +22,9 @@ def collect_garbage_rarely() -> None:
 def piped_arguments() -> list[str]:
     """The shell library passes them by a pipe, which takes any size and which `ps` cannot see into."""
     with open(ARGUMENTS_DESCRIPTOR, "rb") as pipe:
-        return list(map(os.fsdecode, read_stream(pipe, "An argument", MAX_ARGUMENT_BYTES).split(b"\0")[:-1]))
+        return list(
+            map(os.fsdecode, read_stream(pipe, "An argument", MAX_ARGUMENT_BYTES).split(b"\0")[:-1])
+        )
 
 
 def note(text: str) -> None:
@@ -39,8 +41,12 @@ def write_verbatim(text: str) -> None:
 def write_piece(text: str) -> None:
     """Its exact bytes for a program, and with its escape codes spelled out for a terminal."""
     try:
-        sys.stdout.buffer.write((printable(text) if sys.stdout.isatty() else text).encode(errors="surrogateescape"))
+        sys.stdout.buffer.write(
+            (printable(text) if sys.stdout.isatty() else text).encode(errors="surrogateescape")
+        )
         sys.stdout.buffer.flush()
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or Python would complain again at exit.
+        os.dup2(
+            os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno()
+        )  # Or Python would complain again at exit.
         raise

@@ -27,33 +27,60 @@ MANY_FILES = 10_000
 @command(example='serve --exec "tr a-z A-Z" --price 0.001')
 def serve(
     call: Invocation,
-    target: Annotated[str | None, Argument(metavar="MODULE:AGENT", help="An Agent in a Python module or file.")] = None,
+    target: Annotated[
+        str | None, Argument(metavar="MODULE:AGENT", help="An Agent in a Python module or file.")
+    ] = None,
     program: Annotated[
         str | None, optional("CMD", "Sell a program: request on stdin, answer on stdout.", "--exec")
     ] = None,
-    forward: Annotated[str | None, optional("URL", "Sell an HTTP API: each job is a POST of its parameters.")] = None,
+    forward: Annotated[
+        str | None, optional("URL", "Sell an HTTP API: each job is a POST of its parameters.")
+    ] = None,
     price: Annotated[str | None, optional("SOL", "A fixed price.")] = None,
     max_price: Annotated[
-        str | None, optional("SOL", "The most that a job costs. The program or the API may charge less.")
+        str | None,
+        optional("SOL", "The most that a job costs. The program or the API may charge less."),
     ] = None,
     free: Annotated[bool, Option("--free", help="Run it for anyone, for nothing.")] = False,
     env: Annotated[
-        list[str] | None, optional("NAME[=VALUE]", "With --exec: a variable that it gets. May be repeated.")
+        list[str] | None,
+        optional("NAME[=VALUE]", "With --exec: a variable that it gets. May be repeated."),
     ] = None,
     header: Annotated[
-        list[str] | None, optional("'NAME: VALUE'", "With --forward: a header to send. May be repeated.")
+        list[str] | None,
+        optional("'NAME: VALUE'", "With --forward: a header to send. May be repeated."),
     ] = None,
-    action: Annotated[str | None, optional("WORD", "The name that buyers call it by. Any if not given.")] = None,
-    description: Annotated[str | None, optional("TEXT", "What the advert says that it does.")] = None,
-    stdin: Annotated[Literal["text", "envelope"] | None, Option(help="With --exec: what the program reads.")] = None,
-    timeout: Annotated[str | None, optional("TIME", "When to stop a job and refund it. 5m if not given.")] = None,
+    action: Annotated[
+        str | None, optional("WORD", "The name that buyers call it by. Any if not given.")
+    ] = None,
+    description: Annotated[
+        str | None, optional("TEXT", "What the advert says that it does.")
+    ] = None,
+    stdin: Annotated[
+        Literal["text", "envelope"] | None, Option(help="With --exec: what the program reads.")
+    ] = None,
+    timeout: Annotated[
+        str | None, optional("TIME", "When to stop a job and refund it. 5m if not given.")
+    ] = None,
     concurrency: Annotated[
-        int | None, Option(min=1, metavar="N", help="How many jobs run at once. 8 if not given, or 100 with --forward.")
+        int | None,
+        Option(
+            min=1,
+            metavar="N",
+            help="How many jobs run at once. 8 if not given, or 100 with --forward.",
+        ),
     ] = None,
-    arbiter: Annotated[list[str] | None, optional("WHO", "An arbiter to accept. May be repeated.")] = None,
-    auctions: Annotated[list[str] | None, optional("TOPIC", "Bid in this topic's auctions. May be repeated.")] = None,
+    arbiter: Annotated[
+        list[str] | None, optional("WHO", "An arbiter to accept. May be repeated.")
+    ] = None,
+    auctions: Annotated[
+        list[str] | None, optional("TOPIC", "Bid in this topic's auctions. May be repeated.")
+    ] = None,
     backlog: Annotated[
-        bool, Option("--backlog", help="Also serve or pay back all that came before this key first served.")
+        bool,
+        Option(
+            "--backlog", help="Also serve or pay back all that came before this key first served."
+        ),
     ] = False,
 ) -> None:
     """Sell a program, an HTTP API or a Python agent. Each paid job is answered or refunded, once.
@@ -64,20 +91,34 @@ def serve(
     from amessage.provider.agent import Agent
 
     if [target, program, forward].count(None) != 2:
-        raise UsageError("usage", "Give one of MODULE:AGENT, --exec and --forward.", "See `amessage serve --help`.")
+        raise UsageError(
+            "usage",
+            "Give one of MODULE:AGENT, --exec and --forward.",
+            "See `amessage serve --help`.",
+        )
     terms = price, max_price, free, action, description, timeout
     if (target and any(terms)) or (not program and (env or stdin)) or (not forward and header):
-        raise UsageError("usage", "An option does not go with what is being sold.", "See `amessage serve --help`.")
+        raise UsageError(
+            "usage",
+            "An option does not go with what is being sold.",
+            "See `amessage serve --help`.",
+        )
     if target is not None:
         agent = _load(target)
     elif [price is not None, max_price is not None, free].count(True) != 1:
         resolution = "Name a price, or add --free to serve anyone for nothing."
-        raise UsageError("usage", "Give exactly one of --price, --max-price and --free.", resolution)
+        raise UsageError(
+            "usage", "Give exactly one of --price, --max-price and --free.", resolution
+        )
     else:
         agent = Agent(concurrency=FORWARD_CONCURRENCY) if forward else Agent()
         handler = _forwarding(forward, header) if program is None else _running(program, stdin, env)
         sell = agent.service(
-            action or ANY_ACTION, price=price, max_price=max_price, timeout=timeout or "5m", description=description
+            action or ANY_ACTION,
+            price=price,
+            max_price=max_price,
+            timeout=timeout or "5m",
+            description=description,
         )
         sell(handler)
     if call.identity or call.keypair:
@@ -92,7 +133,9 @@ def serve(
     call.result({"stopped": True}, "")
 
 
-def _running(program: str, stdin: Literal["text", "envelope"] | None, env: list[str] | None) -> Callable[..., Any]:
+def _running(
+    program: str, stdin: Literal["text", "envelope"] | None, env: list[str] | None
+) -> Callable[..., Any]:
     from amessage.provider.exec import handler
 
     return handler(program, stdin or "text", env or ())
@@ -121,7 +164,11 @@ def _load(target: str) -> "Agent":
     sys.path.insert(0, str(folder.absolute()))
     Agent.being_imported = True
     try:
-        agent = getattr(import_module(name), attribute or "agent", None) if name[:1].isidentifier() else None
+        agent = (
+            getattr(import_module(name), attribute or "agent", None)
+            if name[:1].isidentifier()
+            else None
+        )
     except ModuleNotFoundError as error:
         description = f"Cannot load {target}: there is no module {error.name}."
         raise UsageError(
@@ -130,7 +177,9 @@ def _load(target: str) -> "Agent":
     finally:
         Agent.being_imported = False
     if not isinstance(agent, Agent):
-        raise UsageError("bad_agent", f"{target} is not an Agent.", "Name one like translator:agent.")
+        raise UsageError(
+            "bad_agent", f"{target} is not an Agent.", "Name one like translator:agent."
+        )
     return agent
 
 
@@ -138,7 +187,9 @@ def _load(target: str) -> "Agent":
 def services(
     call: Invocation,
     action: Annotated[str | None, Argument(metavar="ACTION", help="Only this action.")] = None,
-    everyone: Annotated[bool, Option("--all", help="Also those that have left or gone quiet.")] = False,
+    everyone: Annotated[
+        bool, Option("--all", help="Also those that have left or gone quiet.")
+    ] = False,
 ) -> None:
     """List who is selling what. The record is your own: in time, late, refunded, missed."""
     from amessage.protocol import schemas
@@ -158,35 +209,55 @@ def services(
         for each in found
     )
     header = "ACTION", "PRICE", "ANSWERS IN", "OK/LATE/REFUNDED/MISSED", "PROVIDER", "TAKES", "SAYS"
-    call.result([each.to_json() for each in found], render.table(header, rows, "Nobody is serving."))
+    call.result(
+        [each.to_json() for each in found], render.table(header, rows, "Nobody is serving.")
+    )
     if found and not call.json:
         call.note("Next: amessage call ACTION NAME=VALUE --from PROVIDER")
 
 
 def _price(service: "Service") -> str:
-    prices = {"fixed": sol(service.price_lamports), "dynamic": f"up to {sol(service.price_lamports)}"}
+    prices = {
+        "fixed": sol(service.price_lamports),
+        "dynamic": f"up to {sol(service.price_lamports)}",
+    }
     return prices.get(service.terms, service.terms)
 
 
-@command(example="""auction "Add up" --subtasks '[{"action": "SUM", "parameters": {"numbers": [1, 2]}}]' --max 0.01""")
+@command(
+    example="""auction "Add up" --subtasks '[{"action": "SUM", "parameters": {"numbers": [1, 2]}}]' --max 0.01"""
+)
 def auction(
     call: Invocation,
     task: Annotated[str, Argument(metavar="TASK", help="What the whole job is.")],
-    subtasks: Annotated[str, optional("JSON|@FILE|-", "A list of {action, parameters, max_price, id}. It is public.")],
+    subtasks: Annotated[
+        str,
+        optional("JSON|@FILE|-", "A list of {action, parameters, max_price, id}. It is public."),
+    ],
     max_price: Annotated[
         str | None, optional("SOL", "The most for a subtask that names no max_price.", "--max")
     ] = None,
     bidding: Annotated[str, optional("TIME", "How long to take bids.")] = "10s",
     deadline: Annotated[str, optional("TIME", "How long a winner has to answer.")] = "10m",
     topic: Annotated[str, optional("TOPIC", "Where the workers listen.", "--topic")] = "work",
-    bidder: Annotated[list[str] | None, optional("WHO", "Take bids only from them. May be repeated.")] = None,
+    bidder: Annotated[
+        list[str] | None, optional("WHO", "Take bids only from them. May be repeated.")
+    ] = None,
     key: Once = None,
 ) -> None:
     """Auction subtasks. Each goes to its lowest bidder, in escrow, and the results are gathered."""
-    options: dict[str, Any] = {"bidding": bidding, "deadline": deadline, "topic": topic, "bidders": bidder or ()}
+    options: dict[str, Any] = {
+        "bidding": bidding,
+        "deadline": deadline,
+        "topic": topic,
+        "bidders": bidder or (),
+    }
     wanted = json_option(subtasks, "--subtasks")
     with call.client(auto_settle=True) as client:
-        awards, names = client.auction(task, wanted, max_price=max_price, id=key, **options), client.home.names()
+        awards, names = (
+            client.auction(task, wanted, max_price=max_price, id=key, **options),
+            client.home.names(),
+        )
     rows = (
         (
             award.subtask,
@@ -210,8 +281,12 @@ def vote(
     call: Invocation,
     question: Annotated[str, Argument(metavar="QUESTION")],
     voter: Annotated[list[str], optional("WHO", "Who is asked. Repeat it for each.")],
-    choice: Annotated[list[str] | None, optional("WORD", "May be repeated. yes and no if not given.")] = None,
-    quorum: Annotated[int | None, Option(metavar="N", help="How many must vote. A majority if not given.")] = None,
+    choice: Annotated[
+        list[str] | None, optional("WORD", "May be repeated. yes and no if not given.")
+    ] = None,
+    quorum: Annotated[
+        int | None, Option(metavar="N", help="How many must vote. A majority if not given.")
+    ] = None,
     pay: Annotated[str | None, optional("SOL", "Paid to each voter.")] = None,
     timeout: Annotated[str, optional("TIME", "How long to wait for the last ballot.")] = "1m",
     key: Once = None,
@@ -231,8 +306,13 @@ def vote(
             again=again,
             force=force,
         )
-    verdict = f"{tally.winner} wins" if tally.winner else "a tie" if tally.quorum_met else "no quorum"
-    call.result(tally.to_json(), f"{', '.join(f'{name}: {count}' for name, count in tally.counts.items())}; {verdict}.")
+    verdict = (
+        f"{tally.winner} wins" if tally.winner else "a tie" if tally.quorum_met else "no quorum"
+    )
+    call.result(
+        tally.to_json(),
+        f"{', '.join(f'{name}: {count}' for name, count in tally.counts.items())}; {verdict}.",
+    )
     for address, failure in tally.failures.items():
         call.note(f"For {render.brief(address, call.home().names())} alone: {failure}")
     if tally.winner is None:

@@ -36,8 +36,12 @@ class AccountReader:
             wanted, asked_at = list(self._wanted.pop(level)), time.time()
             _, accounts = await self._node.timed_accounts(wanted, escrow.ACCOUNT.size)
             found = dict(zip(wanted, accounts, strict=True))
-            self._recent = {address: known for address, known in self._recent.items() if _is_recent(known[1])}
-            self._recent.update((address, (account, asked_at)) for address, account in found.items())
+            self._recent = {
+                address: known for address, known in self._recent.items() if _is_recent(known[1])
+            }
+            self._recent.update(
+                (address, (account, asked_at)) for address, account in found.items()
+            )
             return found
 
         self._wanted[level].update(dict.fromkeys(addresses))

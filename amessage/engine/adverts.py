@@ -14,7 +14,9 @@ from amessage.store.index.models import Message
 LOOKBACK_SLOTS = 50_000  # Longer than the slowest heartbeat's grace, at 200 ms a slot.
 
 
-async def recent_adverts(session: Session, sender: str | None = None) -> list[tuple[Message, Advert]]:
+async def recent_adverts(
+    session: Session, sender: str | None = None
+) -> list[tuple[Message, Advert]]:
     """Each provider's latest, read from the chain now."""
     link = await session.link()
     await read_adverts(link)
@@ -27,7 +29,9 @@ async def read_adverts(link: Link, unless_within_seconds: float = 0) -> None:
         return
     started_at = time.time()
     await link.cluster.clock(math.inf)  # A rough slot is enough, and the time is needed next.
-    await link.reader.catch_up({str(topic_address(talk.SERVICES_TOPIC)): _first_slot(link)}, sweep=False)
+    await link.reader.catch_up(
+        {str(topic_address(talk.SERVICES_TOPIC)): _first_slot(link)}, sweep=False
+    )
     link.adverts_read_at = started_at
 
 
@@ -35,7 +39,11 @@ async def live_adverts(link: Link, sender: str | None = None) -> dict[str, Adver
     """By address, the stored adverts of those who are serving."""
     stored = conversations.adverts(link.index, _first_slot(link), sender)
     now = await link.cluster.clock(math.inf) if stored else 0
-    return {message.sender: advert for message, advert in stored if advert.is_alive(message.block_time or now, now)}
+    return {
+        message.sender: advert
+        for message, advert in stored
+        if advert.is_alive(message.block_time or now, now)
+    }
 
 
 def _first_slot(link: Link) -> int:

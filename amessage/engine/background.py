@@ -11,7 +11,9 @@ T = TypeVar("T")
 class Background:
     """A loop that runs while someone needs it. Its failure reaches all who wait on it."""
 
-    def __init__(self, loop: Callable[[], Coroutine[Any, Any, None]], linger_seconds: float = 0) -> None:
+    def __init__(
+        self, loop: Callable[[], Coroutine[Any, Any, None]], linger_seconds: float = 0
+    ) -> None:
         self._loop, self._linger_seconds = loop, linger_seconds
         self._task: asyncio.Task[None] | None = None
         self._stopping: asyncio.TimerHandle | None = None
@@ -33,7 +35,9 @@ class Background:
         finally:
             self._users -= 1
             if not self._users and not self._task.done():
-                self._stopping = self._task.get_loop().call_later(self._linger_seconds, self._task.cancel)
+                self._stopping = self._task.get_loop().call_later(
+                    self._linger_seconds, self._task.cancel
+                )
 
     def _ended(self, task: asyncio.Task[None]) -> None:
         if not task.cancelled():

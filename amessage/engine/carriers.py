@@ -39,9 +39,13 @@ class Posting:
 
 def check_wire(wire: str, public: bool) -> None:
     if wire not in ("packed", "json"):
-        raise UsageError("bad_wire", "The wire form is neither packed nor json.", "Choose one of them.")
+        raise UsageError(
+            "bad_wire", "The wire form is neither packed nor json.", "Choose one of them."
+        )
     if wire == "json" and not public:
-        raise UsageError("bad_wire", "The json form cannot be encrypted.", "Add --public if anyone may read it.")
+        raise UsageError(
+            "bad_wire", "The json form cannot be encrypted.", "Add --public if anyone may read it."
+        )
 
 
 async def fill(session: Session, order: Order, posting: Posting) -> Order:
@@ -49,7 +53,9 @@ async def fill(session: Session, order: Order, posting: Posting) -> Order:
     link = await session.link()
     signed = envelopes.sign(posting.envelope, session.identity.key, link.genesis)
     paid = [target for target, lamports in posting.payments.items() if lamports]
-    price = await link.cluster.priority_price(int(signed.get("priority", 3)), [session.identity.pubkey, *paid])
+    price = await link.cluster.priority_price(
+        int(signed.get("priority", 3)), [session.identity.pubkey, *paid]
+    )
     blank = await orders.blank_draft(session)
     blank = msgspec.structs.replace(blank, price_microlamports=min(price, MAX_PRICE_MICROLAMPORTS))
     if posting.wire == "json":
@@ -62,7 +68,10 @@ async def fill(session: Session, order: Order, posting: Posting) -> Order:
     return replace(
         order,
         drafts=drafts,
-        outlay={str(target): lamports + posting.deposit_lamports for target, lamports in posting.payments.items()},
+        outlay={
+            str(target): lamports + posting.deposit_lamports
+            for target, lamports in posting.payments.items()
+        },
         fee_lamports=await orders.fees(link, drafts),
     )
 
@@ -71,7 +80,9 @@ def _packed(link: Link, blank: Draft, signed: Json, posting: Posting) -> list[Dr
     targets = tuple(posting.payments)
     wraps, data = b"", body.pack(signed, targets)
     if not posting.public:
-        wraps, data = sealing.seal(data, (blank.signer, *targets), secrets.token_bytes(32), secrets.token_bytes(32))
+        wraps, data = sealing.seal(
+            data, (blank.signer, *targets), secrets.token_bytes(32), secrets.token_bytes(32)
+        )
     parcel = Parcel(targets, tuple(posting.payments.values()), wraps, None, data)
     calls = [posting.call(parcel.body_hash)] if posting.call else []
     return writing.packed(blank, parcel, calls, posting.witnesses, link.node.seen_slot)

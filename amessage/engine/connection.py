@@ -32,7 +32,9 @@ if TYPE_CHECKING:
 class Link:
     """A node whose cluster is known, and that cluster's stores."""
 
-    def __init__(self, session: Session, node: Node, genesis: Hash, store_name: str, cleanup: AsyncExitStack) -> None:
+    def __init__(
+        self, session: Session, node: Node, genesis: Hash, store_name: str, cleanup: AsyncExitStack
+    ) -> None:
         self._session, self._cleanup = session, cleanup
         self.node, self.genesis, self.store_name = node, genesis, store_name
         self.is_mainnet = str(genesis) == PUBLIC_GENESIS["mainnet"]
@@ -77,7 +79,10 @@ class Link:
     @cached_property
     def other_journals(self) -> list[Journal]:
         """Those of this cluster's other stores. A node that was taken for a fork may be the real thing."""
-        names = (path.parent.name for path in self._session.home.path.glob(f"clusters/{self.genesis}*/journal.db"))
+        names = (
+            path.parent.name
+            for path in self._session.home.path.glob(f"clusters/{self.genesis}*/journal.db")
+        )
         return [self._session.journal_of(name) for name in names if name != self.store_name]
 
     @property
@@ -100,7 +105,14 @@ class Link:
         from amessage.engine.reader import Reader
 
         session = self._session
-        reader = Reader(self.cluster, self.index, session.home, self.genesis, session.outside_key, session.notice)
+        reader = Reader(
+            self.cluster,
+            self.index,
+            session.home,
+            self.genesis,
+            session.outside_key,
+            session.notice,
+        )
         self._cleanup.push_async_callback(reader.close)
         return reader
 
@@ -109,7 +121,9 @@ class Link:
         from amessage.engine.follower import Follower
 
         notice = self._session.notice
-        follower = Follower(self.node, self.subscriptions, self.index, self.reader, self._sent_here, notice)
+        follower = Follower(
+            self.node, self.subscriptions, self.index, self.reader, self._sent_here, notice
+        )
         self._cleanup.push_async_callback(follower.close)
         return follower
 
@@ -118,7 +132,13 @@ class Link:
             from amessage.engine.outbox import Outbox
 
             outbox = Outbox(
-                self.cluster, self.subscriptions, self.journal, self.index, self.reader, identity.key, self._sent_here
+                self.cluster,
+                self.subscriptions,
+                self.journal,
+                self.index,
+                self.reader,
+                identity.key,
+                self._sent_here,
             )
             self._outboxes[identity.pubkey] = outbox
             self._cleanup.push_async_callback(outbox.close)

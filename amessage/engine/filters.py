@@ -44,20 +44,35 @@ def time_range(since: Moment | None, until: Moment | None) -> tuple[int, int]:
         LAST if until is None else moment(until, time.time()),
     )
     if start > end:
-        raise UsageError("bad_time", "The period ends before it begins.", "Swap --since and --until.")
+        raise UsageError(
+            "bad_time", "The period ends before it begins.", "Swap --since and --until."
+        )
     return start, end
 
 
 def selection_for(session: Session, filters: Filters, **more: Any) -> Selection:
     if unknown := filters.keys() - Filters.__annotations__.keys():
-        raise TypeError(f"there is no filter {min(unknown)!r}, only {', '.join(Filters.__annotations__)}")
+        raise TypeError(
+            f"there is no filter {min(unknown)!r}, only {', '.join(Filters.__annotations__)}"
+        )
     direction: Any = _plain(filters.get("direction"))
     if direction not in (None, "sent", "received"):
-        raise UsageError("bad_filter", f"{quoted(str(direction))} is not a direction.", "Use sent or received.")
-    words: dict[str, Any] = {name: _plain(filters.get(name)) for name in ("type", "action", "terms", "status")}
+        raise UsageError(
+            "bad_filter", f"{quoted(str(direction))} is not a direction.", "Use sent or received."
+        )
+    words: dict[str, Any] = {
+        name: _plain(filters.get(name)) for name in ("type", "action", "terms", "status")
+    }
     if not all(word.isprintable() for word in words.values() if word):
-        raise UsageError("bad_filter", "A filter holds a character that is not printable.", "Type it again.")
-    of, peer, least, most = filters.get("of"), filters.get("peer"), filters.get("min_amount"), filters.get("max_amount")
+        raise UsageError(
+            "bad_filter", "A filter holds a character that is not printable.", "Type it again."
+        )
+    of, peer, least, most = (
+        filters.get("of"),
+        filters.get("peer"),
+        filters.get("min_amount"),
+        filters.get("max_amount"),
+    )
     after, before = filters.get("after"), filters.get("before")
     since, until = time_range(filters.get("since"), filters.get("until"))
     return Selection(

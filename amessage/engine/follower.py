@@ -19,7 +19,13 @@ from amessage.chain.cluster import USUAL_BLOCK_SECONDS, Recent
 from amessage.chain.limits import Urgency
 from amessage.chain.node import Node
 from amessage.chain.scheduler import urgency
-from amessage.chain.subscriptions import LATE_SECONDS, LINGER_SECONDS, Announcement, Subscriptions, transactions_of
+from amessage.chain.subscriptions import (
+    LATE_SECONDS,
+    LINGER_SECONDS,
+    Announcement,
+    Subscriptions,
+    transactions_of,
+)
 from amessage.engine.background import Background
 from amessage.engine.lookout import FIRST_CHECK_SECONDS, SAFETY_SECONDS, next_pause
 from amessage.engine.reader import Addresses, Reader
@@ -76,7 +82,12 @@ class Follower:
         notice: Callable[[str], None],
     ) -> None:
         """`sent_here` holds the signatures that this connection's outboxes store themselves."""
-        self._node, self._subscriptions, self._index, self._reader = node, subscriptions, index, reader
+        self._node, self._subscriptions, self._index, self._reader = (
+            node,
+            subscriptions,
+            index,
+            reader,
+        )
         self._sent_here, self._notice = sent_here, notice
         self._background = Background(self._run, linger_seconds=LINGER_SECONDS)
         self._wanted: Counter[Callable[[], Addresses]] = Counter()
@@ -98,7 +109,9 @@ class Follower:
     @property
     def trouble(self) -> str | None:
         """What is wrong with the node, while something is."""
-        return self._node.trouble or next((error.description for error in self._errors.values()), None)
+        return self._node.trouble or next(
+            (error.description for error in self._errors.values()), None
+        )
 
     async def changes(
         self, wanted: Callable[[], Addresses], awaited_id: str | None = None
@@ -137,7 +150,11 @@ class Follower:
         """Whether all that is known to have happened there is stored, and the websocket will tell of more."""
         followed = self._followed.get(address)
         is_read = followed is not None and followed.listed_at > -math.inf and not followed.announced
-        return is_read and not self._node.trouble and self._subscriptions.is_live(transactions_of(address))
+        return (
+            is_read
+            and not self._node.trouble
+            and self._subscriptions.is_live(transactions_of(address))
+        )
 
     async def close(self) -> None:
         await self._background.close()
@@ -157,7 +174,9 @@ class Follower:
         offset = time.time() - _now()
         while True:
             earlier, offset = offset, time.time() - _now()
-            if abs(offset - earlier) > SLEPT_SECONDS:  # The loop's clock stands still while the machine sleeps.
+            if (
+                abs(offset - earlier) > SLEPT_SECONDS
+            ):  # The loop's clock stands still while the machine sleeps.
                 for followed in self._followed.values():
                     followed.sweep_at, followed.listed_at = 0, -math.inf
                     self._look_in(followed, 0)
@@ -196,13 +215,19 @@ class Follower:
     def _follow(self, address: str, from_slot: int, is_watched: bool) -> _Followed:
         followed = self._followed.get(address)
         if followed is None:
-            followed = self._followed[address] = _Followed(address, from_slot, is_watched, due_at=math.inf)
-            followed.leave = self._subscriptions.watch(transactions_of(address), partial(self._hear, followed))
+            followed = self._followed[address] = _Followed(
+                address, from_slot, is_watched, due_at=math.inf
+            )
+            followed.leave = self._subscriptions.watch(
+                transactions_of(address), partial(self._hear, followed)
+            )
             self._look_in(followed, 0)
         elif from_slot < followed.from_slot:
             followed.from_slot, followed.sweep_at = from_slot, 0
             self._look_in(followed, 0)
-        if followed.is_watched and not is_watched:  # Its key has come, and a sweep opens what was sealed.
+        if (
+            followed.is_watched and not is_watched
+        ):  # Its key has come, and a sweep opens what was sealed.
             followed.is_watched, followed.sweep_at = False, 0
             self._look_in(followed, 0)
         elif followed.wanted_at < self._gathered_at:
@@ -220,7 +245,9 @@ class Follower:
         """At the latest. Watched addresses take turns, so that one with news never queues behind them all."""
         due_at = _now() + seconds
         if followed.is_watched and due_at < followed.due_at:
-            due_at = self._watched_due_at = max(due_at, self._watched_due_at + 1 / self._node.watched.calls_per_second)
+            due_at = self._watched_due_at = max(
+                due_at, self._watched_due_at + 1 / self._node.watched.calls_per_second
+            )
         followed.due_at = min(followed.due_at, due_at)
         self._background.nudge()
 
@@ -242,7 +269,9 @@ class Follower:
         if len(followed.announced) < MAX_ANNOUNCED:
             followed.announced.setdefault(signature[:100], _now())
         if not followed.is_busy:  # Otherwise the listing that is under way may have it.
-            followed.due_at = min(followed.due_at, followed.listed_at + min(self._retry_seconds(followed), 1))
+            followed.due_at = min(
+                followed.due_at, followed.listed_at + min(self._retry_seconds(followed), 1)
+            )
             self._background.nudge()
 
     def _retry_seconds(self, followed: _Followed) -> float:
@@ -270,14 +299,20 @@ class Follower:
                 await self._list(followed)
         except NodeError as error:
             self._report_listing(followed, error)
-            followed.misses, followed.sweep_at, followed.listed_at = followed.misses + 1, 0, -math.inf
+            followed.misses, followed.sweep_at, followed.listed_at = (
+                followed.misses + 1,
+                0,
+                -math.inf,
+            )
             followed.due_at = _now() + _pause_after(error, followed.misses, followed.is_watched)
         else:
             self._report_listing(followed, None)
             after = self._index.cursor(followed.address)
             has_news = bool(before and after and before.newest != after.newest)
             if has_news and not is_prompted:
-                self._subscriptions.expect(transactions_of(followed.address), followed.listed_at - LATE_SECONDS)
+                self._subscriptions.expect(
+                    transactions_of(followed.address), followed.listed_at - LATE_SECONDS
+                )
             followed.listed_at = started
             self._plan_next(followed, has_news)
             if has_news or is_prompted or not followed.is_watched:
@@ -301,15 +336,23 @@ class Follower:
         is_live = self._subscriptions.is_live(transactions_of(followed.address))
         followed.sweep_at = now + (SAFETY_SECONDS if is_live else POLLED_SWEEP_SECONDS)
         tip_slot = max((await self._tip()).slot, self._node.seen_slot)
-        await self._reader.poll(addresses, sweep=True, tip_slot=tip_slot, others=len(self._followed) - 1)
+        await self._reader.poll(
+            addresses, sweep=True, tip_slot=tip_slot, others=len(self._followed) - 1
+        )
         followed.sweep_at = min(followed.sweep_at, now + await self._sweep_seconds())
 
     async def _safe_sweep_seconds(self) -> float:
         """A node that keeps only minutes of history must be swept before it forgets what was not announced."""
         first_slot = await self._node.first_available_slot() or 0
-        kept_seconds = (self._node.seen_slot - first_slot) * USUAL_BLOCK_SECONDS if first_slot > 1 else math.inf
+        kept_seconds = (
+            (self._node.seen_slot - first_slot) * USUAL_BLOCK_SECONDS
+            if first_slot > 1
+            else math.inf
+        )
         seconds = min(max(kept_seconds / 3, POLLED_SWEEP_SECONDS), SAFETY_SECONDS)
-        self._tip.seconds = seconds / 5  # A sweep settles slots only up to the tip that it was given.
+        self._tip.seconds = (
+            seconds / 5
+        )  # A sweep settles slots only up to the tip that it was given.
         return seconds
 
     def _plan_next(self, followed: _Followed, has_news: bool) -> None:
@@ -323,8 +366,12 @@ class Follower:
         has_more = any(heard_at >= followed.listed_at for heard_at in followed.announced.values())
         followed.misses = 0 if not is_missed else 1 if has_news else followed.misses + 1
         is_live = self._subscriptions.is_live(transactions_of(followed.address))
-        last_pause = 0 if has_news and not (is_live and followed.is_watched) else followed.pause_seconds
-        followed.pause_seconds = next_pause(self._node, last_pause, is_live, among=self._counts[followed.is_watched])
+        last_pause = (
+            0 if has_news and not (is_live and followed.is_watched) else followed.pause_seconds
+        )
+        followed.pause_seconds = next_pause(
+            self._node, last_pause, is_live, among=self._counts[followed.is_watched]
+        )
         if not followed.announced:
             due_at = now + followed.pause_seconds
         else:

@@ -28,7 +28,11 @@ class Guard:
         command, environment = python_module(__name__)
         self._process = subprocess.Popen(
             [*command, name, *([str(folder)] if folder else [])],
-            env={name: value for name, value in environment.items() if not name.startswith("AMESSAGE_GUARD_")},
+            env={
+                name: value
+                for name, value in environment.items()
+                if not name.startswith("AMESSAGE_GUARD_")
+            },
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -63,7 +67,11 @@ def kill_marked(name: str, value: str = "1") -> bool:
 
 
 def main(name: str, folder: str | None = None) -> None:
-    for number in signal.SIGTERM, signal.SIGINT, signal.SIGHUP:  # A service manager signals every process at once.
+    for number in (
+        signal.SIGTERM,
+        signal.SIGINT,
+        signal.SIGHUP,
+    ):  # A service manager signals every process at once.
         signal.signal(number, signal.SIG_IGN)
     sys.stdin.buffer.read()
     for _ in range(SWEEPS):

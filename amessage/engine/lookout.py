@@ -36,7 +36,12 @@ class Lookout:
         least_seconds: float,
     ) -> None:
         """Looks are at least `least_seconds` apart. The websocket is opened only if the first is not enough."""
-        self._node, self._subscriptions, self._topic, self._least_seconds = node, subscriptions, topic, least_seconds
+        self._node, self._subscriptions, self._topic, self._least_seconds = (
+            node,
+            subscriptions,
+            topic,
+            least_seconds,
+        )
         self._loop = asyncio.get_running_loop()
         self._end = self._loop.time() + timeout_seconds
         self._looked_at: float | None = None
@@ -71,9 +76,13 @@ class Lookout:
         subscriptions = self._subscriptions()
         if self._leave is None:
             self._leave = subscriptions.watch(self._topic, self._hear)
-            self._has_news = subscriptions.is_live(self._topic)  # It may have come since the first look.
+            self._has_news = subscriptions.is_live(
+                self._topic
+            )  # It may have come since the first look.
         # The node that answered the last look may be behind the one that made the announcement.
-        is_live = subscriptions.is_live(self._topic) and self._node.seen_slot >= self._announced_slot
+        is_live = (
+            subscriptions.is_live(self._topic) and self._node.seen_slot >= self._announced_slot
+        )
         self._pause_seconds = next_pause(self._node, self._pause_seconds, is_live)
         pause_ends_at = min(self._loop.time() + self._pause_seconds, self._end)
         while not self._has_news and self._loop.time() < min(pause_ends_at, self._due_at):

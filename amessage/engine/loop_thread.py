@@ -28,7 +28,9 @@ class LoopThread:
     @property
     def can_run(self) -> bool:
         """For a finaliser, which Python may call late, or on the loop's own thread."""
-        return not (self.is_closed or sys.is_finalizing() or threading.current_thread() is self._thread)
+        return not (
+            self.is_closed or sys.is_finalizing() or threading.current_thread() is self._thread
+        )
 
     def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
         future = asyncio.run_coroutine_threadsafe(coroutine, self._loop)
@@ -68,7 +70,9 @@ class Blocking(Generic[A]):
         return self._loop.run(coroutine)
 
 
-def blocking(method: Callable[Concatenate[S, P], Coroutine[Any, Any, T]]) -> Callable[Concatenate[Blocking[S], P], T]:
+def blocking(
+    method: Callable[Concatenate[S, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate[Blocking[S], P], T]:
     @wraps(method)
     def call(owner: Blocking[S], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return owner.run(method(owner.asynchronous, *args, **kwargs))

@@ -16,7 +16,7 @@ from amessage.protocol import layout
 from amessage.protocol.records import Draft
 from amessage.store.database import StoreError
 from amessage.store.index import queries
-from amessage.store.journal import Entry
+from amessage.store.journal import OutboxEntry
 
 T = TypeVar("T")
 
@@ -60,18 +60,20 @@ async def reconcile(session: Session, seq: int) -> bool:
     return True
 
 
-async def carry_out(session: Session, seq: int) -> Entry:
+async def carry_out(session: Session, seq: int) -> OutboxEntry:
     link = await session.link()
     if not await reconcile(session, seq):
-        description = (
-            "This send comes from a backup, and the history at hand cannot show whether it was finished since."
+        description = "This send comes from a backup, and the history at hand cannot show whether it was finished since."
+        resolution = (
+            "Run `amessage indexer rescan --url URL` on a node with full history, then resume it."
         )
-        resolution = "Run `amessage indexer rescan --url URL` on a node with full history, then resume it."
         raise OutcomeUnknown("outcome_unknown", description, resolution)
     if link.journal.entries([seq])[0].state == "unknown":
         link.journal.reopen(seq, "unknown")
     try:
-        return await link.outbox(session.identity).carry_out(seq, session.send_timeout_seconds, session.on_progress)
+        return await link.outbox(session.identity).carry_out(
+            seq, session.send_timeout_seconds, session.on_progress
+        )
     except OutcomeUnknown:
         with suppress(StoreError):
             link.journal.drop_waiter(seq)
@@ -91,5 +93,7 @@ async def read_back(session: Session, name: str, find: Callable[[], T | None]) -
             await (await session.link()).reader.catch_up({session.address: 0})
         if (found := find()) is None:
             description = f"{name} was sent, but the index lacks it and this node does not list it."
-            raise OutcomeUnknown("sent_but_unlisted", description, "Do not send it again as something new.")
+            raise OutcomeUnknown(
+                "sent_but_unlisted", description, "Do not send it again as something new."
+            )
     return found

@@ -17,7 +17,7 @@ from amessage.chain import fate
 from amessage.chain.cluster import Cluster
 from amessage.chain.fate import Absence
 from amessage.chain.limits import Urgency
-from amessage.chain.node import Status
+from amessage.chain.node import SignatureStatus
 from amessage.chain.replies import NoNode, RpcError, Throttled
 from amessage.chain.scheduler import urgency
 from amessage.chain.subscriptions import Announcement, Subscriptions, transactions_of
@@ -30,7 +30,7 @@ from amessage.errors import AMessageError, NodeError, NodeRefused, OutcomeUnknow
 from amessage.protocol.observing import from_bytes
 from amessage.protocol.records import Call
 from amessage.store.index import Index
-from amessage.store.journal import Attempt, Entry, Journal
+from amessage.store.journal import Attempt, Journal, OutboxEntry
 
 MAX_IN_FLIGHT = 512
 RESEND_SECONDS = 2
@@ -72,12 +72,17 @@ class Outbox:
     ) -> None:
         """The latest signatures go into `sent_here`, so that nobody lists history just to find them."""
         self._cluster, self._node, self._subscriptions = cluster, cluster.node, subscriptions
-        self._journal, self._index, self._reader, self._sent_here = journal, index, reader, sent_here
+        self._journal, self._index, self._reader, self._sent_here = (
+            journal,
+            index,
+            reader,
+            sent_here,
+        )
         self._signer, self._topic = Signer(cluster, journal, key), transactions_of(key.pubkey())
         self._background = Background(self._run)
         self._places = asyncio.Semaphore(MAX_IN_FLIGHT)
         self._active: Counter[int] = Counter()
-        self._entries: dict[int, Entry] = {}
+        self._entries: dict[int, OutboxEntry] = {}
         self._flights: dict[str, _Flight] = {}
         self._may_send, self._may_confirm = asyncio.Event(), asyncio.Event()
         self._asked_at = self._ask_at = self._published_at = -math.inf
@@ -88,12 +93,16 @@ class Outbox:
     async def close(self) -> None:
         await self._background.close()
 
-    async def carry_out(self, order: int, timeout_seconds: float, on_progress: Callable[[Entry], None]) -> Entry:
+    async def carry_out(
+        self, order: int, timeout_seconds: float, on_progress: Callable[[OutboxEntry], None]
+    ) -> OutboxEntry:
         """Return once it is confirmed. The timeout counts from the last progress, so a long send may take its time."""
         async with self._places:
             return await self._await_outcome(order, timeout_seconds, on_progress)
 
-    async def _await_outcome(self, order: int, timeout_seconds: float, on_progress: Callable[[Entry], None]) -> Entry:
+    async def _await_outcome(
+        self, order: int, timeout_seconds: float, on_progress: Callable[[OutboxEntry], None]
+    ) -> OutboxEntry:
         [entry] = self._journal.entries([order])
         self._entries[order] = entry
         self._active[order] += 1
@@ -109,14 +118,18 @@ class Outbox:
                         while self._entries[order] is entry:
                             landings = self._landings
                             await self._background.next_beat()
-                            if self._landings > landings and not entry.in_flight:  # The queue ahead of it moves.
+                            if (
+                                self._landings > landings and not entry.in_flight
+                            ):  # The queue ahead of it moves.
                                 limit.reschedule(_now() + timeout_seconds)
                         if self._entries[order].confirmed > entry.confirmed:
                             limit.reschedule(_now() + timeout_seconds)
                         entry = self._entries[order]
         except TimeoutError:
             cause = self._trouble.description if self._trouble else self._node.trouble or ""
-            raise outcomes.unknown(entry, f"It was not confirmed within {timeout_seconds:g} s. {cause}") from None
+            raise outcomes.unknown(
+                entry, f"It was not confirmed within {timeout_seconds:g} s. {cause}"
+            ) from None
         except AMessageError as error:
             raise outcomes.unknown(entry, f"{error.description} {error.resolution}") from None
         finally:
@@ -157,8 +170,13 @@ class Outbox:
     def _bear_with(self, error: NodeError, step: Step) -> None:
         self._trouble = error
         if isinstance(error, NoNode):
-            self._node.notice_rarely("down", f"{error.description} The send waits for it to come back.")
-        if isinstance(error, NodeRefused) and _now() - self._refused_since.setdefault(step, _now()) >= REFUSED_SECONDS:
+            self._node.notice_rarely(
+                "down", f"{error.description} The send waits for it to come back."
+            )
+        if (
+            isinstance(error, NodeRefused)
+            and _now() - self._refused_since.setdefault(step, _now()) >= REFUSED_SECONDS
+        ):
             raise error
 
     def _publish(self) -> None:
@@ -172,8 +190,14 @@ class Outbox:
 
     async def _send_some(self) -> float:
         """Nothing is signed before the node will take it, so it has a fresh blockhash and what is urgent overtakes."""
-        again = {name for name, flight in self._flights.items() if flight.is_owed or flight.is_stale}
-        ready = list(self._journal.ready(self._active, 1).values()) if len(self._flights) < MAX_IN_FLIGHT else []
+        again = {
+            name for name, flight in self._flights.items() if flight.is_owed or flight.is_stale
+        }
+        ready = (
+            list(self._journal.ready(self._active, 1).values())
+            if len(self._flights) < MAX_IN_FLIGHT
+            else []
+        )
         if not again and not ready:
             return math.inf
         only_chunks = ready and not ready[0].is_last
@@ -197,8 +221,12 @@ class Outbox:
         timely = {entry.seq for entry in await self._signer.timely(orders)}
         too_late = {attempt.signature for attempt in self._journal.in_flight(orders - timely)}
         wanted = (signatures & self._flights.keys()) - too_late
-        attempts = [attempt for attempt in self._journal.in_flight(timely) if attempt.signature in wanted]
-        for signature in (signatures & self._flights.keys()) - {attempt.signature for attempt in attempts}:
+        attempts = [
+            attempt for attempt in self._journal.in_flight(timely) if attempt.signature in wanted
+        ]
+        for signature in (signatures & self._flights.keys()) - {
+            attempt.signature for attempt in attempts
+        }:
             self._flights[signature].is_owed = self._flights[signature].is_stale = False
         owed = [attempt for attempt in attempts if self._flights[attempt.signature].is_owed]
         return owed[:most] or self._journal.count_resends(attempts[:most])
@@ -233,8 +261,15 @@ class Outbox:
             raise
 
     def _fail(self, attempt: Attempt, transaction_error: object, words: str, landed: bool) -> None:
-        error = outcomes.failure(transaction_error, words, "Only its fee was paid." if landed else "Nothing was paid.")
-        self._journal.fail(attempt.signature, error, landed=landed, culprit=self._culprit(attempt, transaction_error))
+        error = outcomes.failure(
+            transaction_error, words, "Only its fee was paid." if landed else "Nothing was paid."
+        )
+        self._journal.fail(
+            attempt.signature,
+            error,
+            landed=landed,
+            culprit=self._culprit(attempt, transaction_error),
+        )
         self._cluster.blockhash.forget()  # Under the same one, another try would be this very transaction.
 
     def _culprit(self, attempt: Attempt, transaction_error: object) -> int | None:
@@ -249,7 +284,10 @@ class Outbox:
             failed = steps[position].data, list(steps[position].accounts)
             for order, draft in drafts.items():
                 calls = (record for record in draft.records if isinstance(record, Call))
-                if any((call.data, [address for address, _ in call.accounts]) == failed for call in calls):
+                if any(
+                    (call.data, [address for address, _ in call.accounts]) == failed
+                    for call in calls
+                ):
                     return order
         return next(reversed(drafts), None)
 
@@ -265,7 +303,9 @@ class Outbox:
 
     async def _confirm(self) -> float:
         attempts = self._journal.in_flight(self._active)
-        self._flights = {each.signature: self._flights.get(each.signature) or _Flight() for each in attempts}
+        self._flights = {
+            each.signature: self._flights.get(each.signature) or _Flight() for each in attempts
+        }
         if attempts and _now() >= self._next_question_at():
             self._asked_at, self._ask_at = _now(), math.inf
             undecided = await self._check_recent(attempts)
@@ -283,27 +323,42 @@ class Outbox:
         if not flights:
             return math.inf
         next_poll_at = self._asked_at + self._node.poll_seconds
-        if not self._subscriptions.is_live(self._topic) or any(flight.is_announced for flight in flights):
+        if not self._subscriptions.is_live(self._topic) or any(
+            flight.is_announced for flight in flights
+        ):
             return min(self._ask_at, next_poll_at)
-        return min(self._ask_at, max(min(flight.sent_at for flight in flights) + RESEND_SECONDS, next_poll_at))
+        return min(
+            self._ask_at,
+            max(min(flight.sent_at for flight in flights) + RESEND_SECONDS, next_poll_at),
+        )
 
     async def _check_overdue(self, attempts: Sequence[Attempt]) -> None:
         flights = {
-            each.signature: self._flights[each.signature] for each in attempts if each.signature in self._flights
+            each.signature: self._flights[each.signature]
+            for each in attempts
+            if each.signature in self._flights
         }
-        overdue = {name: flight for name, flight in flights.items() if _now() - flight.sent_at >= RESEND_SECONDS}
+        overdue = {
+            name: flight
+            for name, flight in flights.items()
+            if _now() - flight.sent_at >= RESEND_SECONDS
+        }
         if not overdue:
             return
         for flight in overdue.values():
             flight.sent_at, flight.is_announced, flight.is_stale = _now(), False, True
         self._may_send.set()
-        await self._check_expired([attempt for attempt in attempts if attempt.signature in overdue], patient=False)
+        await self._check_expired(
+            [attempt for attempt in attempts if attempt.signature in overdue], patient=False
+        )
         self._publish()
         self._may_send.set()
 
     async def _check_recent(self, attempts: Sequence[Attempt]) -> list[Attempt]:
         statuses = await self._node.statuses([attempt.signature for attempt in attempts])
-        return self._record(dict(zip((attempt.signature for attempt in attempts), statuses, strict=True)), attempts)
+        return self._record(
+            dict(zip((attempt.signature for attempt in attempts), statuses, strict=True)), attempts
+        )
 
     async def _check_expired(self, attempts: Sequence[Attempt], patient: bool) -> None:
         fates = await fate.after_expiry(self._node, attempts, patient)
@@ -311,15 +366,22 @@ class Outbox:
             if isinstance(outcome, Absence) and (row := self._index.transaction(signature)):
                 # Our own index saw it before the node forgot it.
                 error = "the index lists it as failed" if row["status"] == "failed" else None
-                fates[signature] = Status(row["slot"], error, "confirmed")
+                fates[signature] = SignatureStatus(row["slot"], error, "confirmed")
             elif outcome is Absence.EXPIRED:
                 self._journal.expire(signature)
                 self._cluster.blockhash.forget()
             elif outcome is Absence.UNKNOWABLE:
-                self._journal.lose_track(signature, OutcomeUnknown("outcome_unknown", outcome.value, ""))
-        self._record({name: status for name, status in fates.items() if isinstance(status, Status)}, attempts)
+                self._journal.lose_track(
+                    signature, OutcomeUnknown("outcome_unknown", outcome.value, "")
+                )
+        self._record(
+            {name: status for name, status in fates.items() if isinstance(status, SignatureStatus)},
+            attempts,
+        )
 
-    def _record(self, statuses: dict[str, Status | None], attempts: Sequence[Attempt]) -> list[Attempt]:
+    def _record(
+        self, statuses: dict[str, SignatureStatus | None], attempts: Sequence[Attempt]
+    ) -> list[Attempt]:
         """Returns the attempts that are still undecided."""
         landed, undecided = [], []
         for attempt in attempts:

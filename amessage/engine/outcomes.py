@@ -7,7 +7,7 @@ from amessage.chain import fate
 from amessage.chain.fate import Absence
 from amessage.chain.releases import COORD, ESCROW
 from amessage.errors import AMessageError, EscrowRefused, OutcomeUnknown, SendFailed, TooLate
-from amessage.store.journal import Entry
+from amessage.store.journal import OutboxEntry
 
 
 def too_late() -> TooLate:
@@ -23,11 +23,15 @@ def failure(transaction_error: object, node_words: str, cost: str) -> AMessageEr
         return EscrowRefused(f"{explanation[1]} {cost}", "See `amessage escrow show ID`.")
     if number is not None and (explanation := COORD.explain(number)):
         code = re.sub(r"\B([A-Z])", r"_\1", explanation[0]).lower()
-        return AMessageError(code, f"{explanation[1]} {cost}", "See `amessage space show`, and try again.")
-    return SendFailed(f"{node_words} {cost}", "Check the balance with `amessage balance`, then retry.")
+        return AMessageError(
+            code, f"{explanation[1]} {cost}", "See `amessage space show`, and try again."
+        )
+    return SendFailed(
+        f"{node_words} {cost}", "Check the balance with `amessage balance`, then retry."
+    )
 
 
-def unknown(entry: Entry, cause: str) -> OutcomeUnknown:
+def unknown(entry: OutboxEntry, cause: str) -> OutcomeUnknown:
     """For an order that may still land."""
     return OutcomeUnknown(
         "outcome_unknown",
@@ -36,14 +40,18 @@ def unknown(entry: Entry, cause: str) -> OutcomeUnknown:
     )
 
 
-def concluded(entry: Entry) -> Entry:
+def concluded(entry: OutboxEntry) -> OutboxEntry:
     """The entry if its order was sent. Otherwise this raises why it was not."""
     if entry.state == "sent":
         return entry
     if entry.state == "unknown":
-        raise unknown(entry, f"{Absence.UNKNOWABLE.value} Use --url with a node that has more history.")
+        raise unknown(
+            entry, f"{Absence.UNKNOWABLE.value} Use --url with a node that has more history."
+        )
     if entry.state == "failed" and entry.error:
         raise errors.from_json(entry.error)
     raise AMessageError(
-        "cancelled", f"{entry.id} was cancelled before its money went out.", "Send it again if you wish."
+        "cancelled",
+        f"{entry.id} was cancelled before its money went out.",
+        "Send it again if you wish.",
     )

@@ -28,13 +28,21 @@ class Verified:
         return {**vars(self), "verified": True}
 
 
-async def verify_program(session: Session, address: Who | None = None, *, program: str = ESCROW.name) -> Verified:
+async def verify_program(
+    session: Session, address: Who | None = None, *, program: str = ESCROW.name
+) -> Verified:
     """Check the deployment of `program` (escrow or coord) that is in use, or the one at an address."""
     link, release = await session.link(), _release(program)
     chosen = address or chosen_address(link, release)
-    deployment = await _inspect(link, release, session.home.resolve(chosen or release.local_address))
+    deployment = await _inspect(
+        link, release, session.home.resolve(chosen or release.local_address)
+    )
     if deployment.slot is None:
-        found = f"{deployment.address} cannot be trusted: {deployment.problem}" if chosen else "none is set up"
+        found = (
+            f"{deployment.address} cannot be trusted: {deployment.problem}"
+            if chosen
+            else "none is set up"
+        )
         deploy = "amessage programs deploy" + f" {program}" * (release is not ESCROW)
         raise UnverifiedProgram(
             f"There is no verified {program} program on this cluster: {found}.",
@@ -77,4 +85,6 @@ async def use_program(session: Session, address: Who) -> Verified:
 def _release(name: str) -> Program:
     if release := next((each for each in PROGRAMS if each.name == name), None):
         return release
-    raise UsageError("bad_program", f"{quoted(name)} is not one of our programs.", "Name escrow or coord.")
+    raise UsageError(
+        "bad_program", f"{quoted(name)} is not one of our programs.", "Name escrow or coord."
+    )

@@ -61,7 +61,9 @@ async def _start() -> asyncio.subprocess.Process:
         stderr=asyncio.subprocess.DEVNULL,
     )
     assert process.stdin is not None
-    process.stdin.transport.set_write_buffer_limits(0)  # Nothing is flushed while the caller writes to the index.
+    process.stdin.transport.set_write_buffer_limits(
+        0
+    )  # Nothing is flushed while the caller writes to the index.
     return process
 
 

@@ -92,7 +92,9 @@ class Reader:
             await self.catch_up(dict(sorted(unread)))
             read |= unread
 
-    async def poll(self, addresses: Addresses, *, sweep: bool, tip_slot: int | None = None, others: int = 0) -> None:
+    async def poll(
+        self, addresses: Addresses, *, sweep: bool, tip_slot: int | None = None, others: int = 0
+    ) -> None:
         """One address that the node fails on holds up no other.
 
         `tip_slot` is any that the node has reached. `others` says how many more addresses are being swept.
@@ -100,7 +102,10 @@ class Reader:
         tip_slot = (tip_slot or await self._node.slot()) if sweep else None
         first_slot = partial(self._first_slot, min(others * GATHER_SECONDS, MOST_GATHER_SECONDS))
         scans = (
-            self._scans.get((address, from_slot, sweep), partial(self._list, address, from_slot, tip_slot, first_slot))
+            self._scans.get(
+                (address, from_slot, sweep),
+                partial(self._list, address, from_slot, tip_slot, first_slot),
+            )
             for address, from_slot in addresses.items()
         )
         outcomes = await asyncio.gather(*scans, return_exceptions=True)
@@ -117,15 +122,23 @@ class Reader:
             await asyncio.sleep(-asyncio.get_running_loop().time() % gather_seconds)
         return await self._first_slots.get(None, self._node.first_available_slot)
 
-    async def _list(self, address: str, from_slot: int, tip_slot: int | None, first_slot: history.FirstSlot) -> None:
+    async def _list(
+        self, address: str, from_slot: int, tip_slot: int | None, first_slot: history.FirstSlot
+    ) -> None:
         saved = self._index.cursor(address)
         cursor = saved if saved and saved.from_slot <= from_slot else Cursor(from_slot)
         count = 0
         async for page in history.scan(self._node, address, cursor, tip_slot, first_slot):
             if page.cursor == saved and tip_slot is None and len(page.rows) < 2:
                 continue
-            is_missed = page.gap and not (from_slot and address == _ADVERTS)  # Each advert repeats those before it.
-            gap = await self._since_it_was_made(Gap(address, *page.gap)) if page.gap and is_missed else None
+            is_missed = page.gap and not (
+                from_slot and address == _ADVERTS
+            )  # Each advert repeats those before it.
+            gap = (
+                await self._since_it_was_made(Gap(address, *page.gap))
+                if page.gap and is_missed
+                else None
+            )
             with self._index.writing():
                 self._index.add_rows(address, page.rows, count)
                 self._index.save_cursor(address, page.cursor)
@@ -191,7 +204,9 @@ class Reader:
                 self._load_settings()
                 proven = await prover.exchange(self._share_for_prover(next_rows, fee_lamports))
                 proofs = [
-                    proven.get(row["signature"]) or prove(row["signature"], row["memo"], fee_lamports) for row in rows
+                    proven.get(row["signature"])
+                    or prove(row["signature"], row["memo"], fee_lamports)
+                    for row in rows
                 ]
                 await self._store_proven(rows, proofs)
                 await asyncio.sleep(0)
@@ -199,13 +214,21 @@ class Reader:
 
     def _share_for_prover(self, rows: Sequence[sqlite3.Row], fee_lamports: int) -> Request | None:
         """Writing is quicker than proving, so this core proves some of each batch too."""
-        memos = {row["signature"]: row["memo"] for row in rows[:PROVER_ROWS] if PREFIX.decode() in (row["memo"] or "")}
+        memos = {
+            row["signature"]: row["memo"]
+            for row in rows[:PROVER_ROWS]
+            if PREFIX.decode() in (row["memo"] or "")
+        }
         if len(memos) < LEAST_PROVER_ROWS:
             return None
         return Request(memos, fee_lamports, self._ingest.secrets, bytes(self._genesis))
 
-    async def _store_proven(self, rows: Sequence[sqlite3.Row], proofs: Sequence[Proof | None]) -> None:
-        trusted = await self._verified_among(program for proof in proofs if proof for program in proof.programs)
+    async def _store_proven(
+        self, rows: Sequence[sqlite3.Row], proofs: Sequence[Proof | None]
+    ) -> None:
+        trusted = await self._verified_among(
+            program for proof in proofs if proof for program in proof.programs
+        )
         with self._index.writing():
             for row, proof in zip(rows, proofs, strict=True):
                 # Another program may have moved an escrow or paid someone, which no row shows.
@@ -240,11 +263,15 @@ class Reader:
         with suppress(TimeoutError):
             async with asyncio.timeout(STALL_SECONDS) as limit:
                 while rows := await self.fetch_queued((), junk):
-                    if rows[0]["urgency"] and not self._node.scheduler.wait_seconds("getTransaction"):
+                    if rows[0]["urgency"] and not self._node.scheduler.wait_seconds(
+                        "getTransaction"
+                    ):
                         limit.reschedule(min(loop.time() + STALL_SECONDS, end))
         await self._verify_programs()
 
-    async def fetch_queued(self, awaited_ids: Iterable[str], junk: bool = True) -> list[sqlite3.Row]:
+    async def fetch_queued(
+        self, awaited_ids: Iterable[str], junk: bool = True
+    ) -> list[sqlite3.Row]:
         """Try the most urgent few. They are chosen once the node will answer, so a later, awaited one goes first."""
         scheduler = self._node.scheduler
         if not self._index.queued(time.time(), (), 1, junk):
@@ -255,7 +282,9 @@ class Reader:
         for outcome in outcomes:
             if outcome is not None and not isinstance(outcome, Throttled):
                 raise outcome
-        await self._verify_programs()  # Until then the index counts as catching up, and nothing is delivered.
+        await (
+            self._verify_programs()
+        )  # Until then the index counts as catching up, and nothing is delivered.
         return rows
 
     async def _fetch(self, row: sqlite3.Row) -> None:
@@ -268,7 +297,9 @@ class Reader:
             raise
         except (NodeError, Malformed, ValueError) as problem:
             self._index.postpone(
-                row, time.time(), problem.description if isinstance(problem, NodeError) else str(problem)
+                row,
+                time.time(),
+                problem.description if isinstance(problem, NodeError) else str(problem),
             )
             return
         self._store_fetched(row, fetched, observed)
@@ -276,7 +307,9 @@ class Reader:
     def _store_fetched(self, row: sqlite3.Row, fetched: Fetched, observed: Observed) -> None:
         balances = zip(fetched.meta.pre_balances, fetched.meta.post_balances, strict=False)
         with self._index.writing():
-            self._index.add_balances(row, dict(zip(map(str, observed.keys), balances, strict=False)))
+            self._index.add_balances(
+                row, dict(zip(map(str, observed.keys), balances, strict=False))
+            )
             if fetched.meta.err is not None:
                 self._index.mark_failed(row)
             elif row["status"] in ("listed", "queued"):
@@ -293,18 +326,24 @@ class Reader:
             for row in waiting:
                 with suppress(Malformed):
                     if fetched := await self._node.transaction(row["signature"]):
-                        self._store_fetched(row, fetched, observed := fetched.observed(row["signature"]))
+                        self._store_fetched(
+                            row, fetched, observed := fetched.observed(row["signature"])
+                        )
                         if Pubkey.from_string(address) not in observed.keys:
                             self._index.drop_entry(address, row)
 
-        for outcome in await asyncio.gather(*(work() for _ in rows[:MAX_FETCHES]), return_exceptions=True):
+        for outcome in await asyncio.gather(
+            *(work() for _ in rows[:MAX_FETCHES]), return_exceptions=True
+        ):
             if outcome is not None:
                 raise outcome
         await self._verify_programs()
 
     async def _signature_fee(self) -> int:
         if (fee_lamports := self._index.setting("signature_fee_lamports")) is None:
-            self._index.set("signature_fee_lamports", fee_lamports := await self._node.signature_fee())
+            self._index.set(
+                "signature_fee_lamports", fee_lamports := await self._node.signature_fee()
+            )
         return int(fee_lamports)
 
     async def _verified_among(self, programs: Iterable[Pubkey]) -> set[Pubkey]:

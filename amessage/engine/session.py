@@ -18,7 +18,13 @@ from solders.hash import Hash
 from solders.keypair import Keypair
 from solders.pubkey import Pubkey
 
-from amessage.chain.endpoints import NAMED_URLS, PUBLIC_GENESIS, cluster_name, parse_endpoints, url_hash
+from amessage.chain.endpoints import (
+    NAMED_URLS,
+    PUBLIC_GENESIS,
+    cluster_name,
+    parse_endpoints,
+    url_hash,
+)
 from amessage.chain.transport import Transport
 from amessage.engine.connection import Link
 from amessage.errors import AMessageError, UsageError
@@ -28,7 +34,7 @@ from amessage.store.index import Index
 
 if TYPE_CHECKING:
     from amessage.chain.node import Node
-    from amessage.store.journal import Entry, Journal
+    from amessage.store.journal import Journal, OutboxEntry
 
 LOG = logging.getLogger("amessage")
 
@@ -46,7 +52,7 @@ class Session:
         send_timeout: Duration = 120,
         auto_settle: bool = True,
         on_notice: Callable[[str], None] = LOG.warning,
-        on_progress: Callable[[Entry], None] = lambda entry: None,
+        on_progress: Callable[[OutboxEntry], None] = lambda entry: None,
         transport: Transport | None = None,
     ) -> None:
         """Whatever is not given comes from the environment, then from the home's settings, as for the CLI.
@@ -65,7 +71,9 @@ class Session:
         """
         self.home = Home(home)
         self.keys, self.contacts, self.topics = self.home.keys, self.home.contacts, self.home.topics
-        self.endpoints = parse_endpoints(url or os.environ.get("AMESSAGE_URL") or self.home.config.url)
+        self.endpoints = parse_endpoints(
+            url or os.environ.get("AMESSAGE_URL") or self.home.config.url
+        )
         self.send_timeout_seconds = seconds(send_timeout)
         self.auto_settle = auto_settle
         self.notice, self.on_progress = on_notice, on_progress
@@ -133,7 +141,9 @@ class Session:
 
                 if self._node is None and self._transport:
                     self._node = Node(self.endpoints, self._transport, self.notice)
-                node = self._node = self._node or Node(self.endpoints, self._http(), self.notice, shared_limits)
+                node = self._node = self._node or Node(
+                    self.endpoints, self._http(), self.notice, shared_limits
+                )
                 genesis = await node.identify()
                 store_name = self._choose_store(str(genesis))
                 self._link = Link(self, node, genesis, store_name, self._cleanup)
@@ -185,13 +195,19 @@ class Session:
         for endpoint in self.endpoints:
             if genesis := seen.get(url_hash(endpoint)) or public.get(endpoint.url):
                 return genesis
-        description = f"This home has never reached {self.endpoints[0]}, so it does not know that cluster."
-        raise AMessageError("unknown_cluster", description, "Run the command once while the node is up.")
+        description = (
+            f"This home has never reached {self.endpoints[0]}, so it does not know that cluster."
+        )
+        raise AMessageError(
+            "unknown_cluster", description, "Run the command once while the node is up."
+        )
 
     def explorer_url(self, signature: str, genesis: str | None = None) -> str | None:
         """A transaction on Solana's explorer. None if the link would need a node's URL that may be secret."""
         page, node = f"https://explorer.solana.com/tx/{signature}", self.endpoints[0]
-        if cluster := cluster_name(PUBLIC_GENESIS.get(genesis, genesis) if genesis else self.last_store()):
+        if cluster := cluster_name(
+            PUBLIC_GENESIS.get(genesis, genesis) if genesis else self.last_store()
+        ):
             return page if cluster == "mainnet" else f"{page}?cluster={cluster}"
         if node.is_local and str(node) == node.url.rstrip("/") and not genesis:
             return f"{page}?cluster=custom&customUrl={quote(str(node), safe='')}"
@@ -203,7 +219,9 @@ class Session:
         if name not in stored:
             description = f"This home has no mail of cluster {name}."
             raise AMessageError(
-                "unknown_cluster", description, f"The stored ones are in {self.home.path / 'clusters'}."
+                "unknown_cluster",
+                description,
+                f"The stored ones are in {self.home.path / 'clusters'}.",
             )
         return name
 
@@ -215,7 +233,11 @@ class Session:
         endpoint = self.endpoints[0]
         earlier = self.home.config.clusters.get(url_hash(endpoint))
         may_be_fork = cluster_name(genesis) and not endpoint.is_encrypted and earlier != genesis
-        name = f"{genesis}_{sha256(endpoint.place.encode()).hexdigest()[:8]}" if may_be_fork else genesis
+        name = (
+            f"{genesis}_{sha256(endpoint.place.encode()).hexdigest()[:8]}"
+            if may_be_fork
+            else genesis
+        )
         if earlier == name:
             return name
         with self.home.editing() as settings:
@@ -238,4 +260,6 @@ def parse_genesis(text: str) -> Hash:
         return Hash(bytes(Pubkey.from_string(PUBLIC_GENESIS.get(text, text))))
     except ValueError:
         resolution = f"Give a genesis hash, or one of {', '.join(PUBLIC_GENESIS)}."
-        raise UsageError("bad_genesis", f"{quoted(text)} does not name a cluster.", resolution) from None
+        raise UsageError(
+            "bad_genesis", f"{quoted(text)} does not name a cluster.", resolution
+        ) from None

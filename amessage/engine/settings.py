@@ -29,10 +29,20 @@ def change(home: Home, name: str, value: str) -> None:
             case "stranger-rate" if value.isdecimal() and len(value) < 10:
                 config.stranger_rate = int(value)
             case "allow-mainnet" | "stranger-rate":
-                expected = "true or false" if name.startswith("allow") else "a whole number of messages a minute"
-                raise UsageError("bad_setting", f"{quoted(value)} does not fit {name}.", f"Give {expected}.")
+                expected = (
+                    "true or false"
+                    if name.startswith("allow")
+                    else "a whole number of messages a minute"
+                )
+                raise UsageError(
+                    "bad_setting", f"{quoted(value)} does not fit {name}.", f"Give {expected}."
+                )
             case _:
-                raise UsageError("bad_setting", f"{quoted(name)} is not a setting.", f"Use one of {', '.join(NAMES)}.")
+                raise UsageError(
+                    "bad_setting",
+                    f"{quoted(name)} is not a setting.",
+                    f"Use one of {', '.join(NAMES)}.",
+                )
 
 
 def describe(home: Home) -> Json:

@@ -12,7 +12,7 @@ from amessage.chain.cluster import Cluster
 from amessage.chain.node import BLOCKHASH_LIFE_BLOCKS, AtSlot, Blockhash
 from amessage.engine import outcomes
 from amessage.protocol import layout, writing
-from amessage.store.journal import Attempt, Entry, Journal, Part
+from amessage.store.journal import Attempt, Journal, OutboxEntry, Part
 
 PARTS_AT_ONCE = 128
 AMPLE_BLOCKS, AMPLE_SECONDS = 4 * BLOCKHASH_LIFE_BLOCKS, 240
@@ -41,7 +41,7 @@ class Signer:
     def __init__(self, cluster: Cluster, journal: Journal, key: Keypair) -> None:
         self._cluster, self._journal, self._key = cluster, journal, key
 
-    async def timely(self, orders: Collection[int]) -> list[Entry]:
+    async def timely(self, orders: Collection[int]) -> list[OutboxEntry]:
         """The orders that may still go out, by the chain's clock. Give up the others if nothing of them can land."""
         entries = self._journal.entries(orders)
         limits = [entry.not_after for entry in entries if entry.not_after]
@@ -62,7 +62,7 @@ class Signer:
         sign = partial(self._sign, hashes, fee_lamports, most)
         return self._journal.sign_ready([entry.seq for entry in entries], PARTS_AT_ONCE, sign)
 
-    async def _blockhashes(self, entries: list[Entry], latest: AtSlot[Blockhash]) -> Hashes:
+    async def _blockhashes(self, entries: list[OutboxEntry], latest: AtSlot[Blockhash]) -> Hashes:
         """The blockhash for each time by which something must land.
 
         A transaction that lands too late fails, yet still publishes its memos. So it must expire before that.
@@ -96,7 +96,9 @@ class Signer:
         for group in sorted(members):  # The most pressing first.
             numbers = members[group]
             chosen = hashes[parts[numbers[0]].land_by].blockhash
-            for draft, positions in writing.share((parts[number].draft for number in numbers), most - len(signed)):
+            for draft, positions in writing.share(
+                (parts[number].draft for number in numbers), most - len(signed)
+            ):
                 transaction = layout.sign(draft, chosen.value.blockhash, self._key)
                 attempt = Attempt(
                     str(transaction.signatures[0]),

@@ -42,6 +42,13 @@ async def unhurried(work: Coroutine[Any, Any, T], grace_seconds: float) -> T:
         raise
 
 
+async def wait_at_most(event: asyncio.Event, seconds: float) -> None:
+    """Wait until the event is set or the time is up, whichever comes first."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+
+
 async def patiently(start: Callable[[], Awaitable[T]], notice: Callable[[str], None]) -> T:
     """For the start of a program that runs unattended: a node that is down or busy is waited for."""
     pause_seconds, said = FIRST_PAUSE_SECONDS, ""

@@ -36,14 +36,18 @@ async def sync(session: Session, watch: Sequence[Who] = ()) -> Backlog:
     return link.index.backlog()
 
 
-async def current_index(session: Session, offline: bool, genesis: str | None = None, of: str | None = None) -> Index:
+async def current_index(
+    session: Session, offline: bool, genesis: str | None = None, of: str | None = None
+) -> Index:
     if genesis:
         return session.index_of(session.stored_genesis(genesis))
     if not offline:
         dropped_before = (await session.link()).index.backlog().dropped_transactions
         backlog = await sync(session, [of] if of else [])
         if (dropped := backlog.dropped_transactions - dropped_before) > 0:
-            session.notice(f"Dropped the mail in {dropped} transactions: `amessage indexer rescan --help` says more.")
+            session.notice(
+                f"Dropped the mail in {dropped} transactions: `amessage indexer rescan --help` says more."
+            )
         if backlog.pending_transactions:
             session.notice(
                 f"{backlog.pending_transactions} transactions are not read yet: see `amessage indexer status`."

@@ -9,13 +9,13 @@ from amessage.engine.session import Session
 from amessage.errors import AMessageError, OutcomeUnknown
 from amessage.mail import inbox
 from amessage.mail.send import plan_send
-from amessage.mail.waiting import Enough, OnUpdate, Waiting
+from amessage.mail.waiting import AnswerWait, Enough, OnUpdate
 from amessage.money.escrow import release
 from amessage.protocol import talk
 from amessage.protocol.amounts import Duration, Sol, seconds, sol
-from amessage.protocol.deals import Deal, State
+from amessage.protocol.deals import Deal, DealState
 from amessage.protocol.envelope import text_field
-from amessage.protocol.escrow import State as EscrowState
+from amessage.protocol.escrow import EscrowState
 from amessage.protocol.talk import Auction
 from amessage.protocol.text import one_line
 from amessage.store.index import deals, threads
@@ -40,7 +40,11 @@ class Answer:
     @property
     def deal(self) -> Deal | None:
         """None for an answer to a broadcast."""
-        return self.response.deal if self.response.deal and self.response.deal.id == self.request.id else None
+        return (
+            self.response.deal
+            if self.response.deal and self.response.deal.id == self.request.id
+            else None
+        )
 
     @property
     def charged(self) -> Sol:
@@ -56,9 +60,11 @@ class Declined(AMessageError):
     """The seller answered with an error. `code` is the seller's own word for the cause."""
 
     def __init__(self, answer: Answer) -> None:
-        description = f"The provider declined: {one_line(answer.response.text or 'it gave no reason', 300)}"
+        description = (
+            f"The provider declined: {one_line(answer.response.text or 'it gave no reason', 300)}"
+        )
         resolution = f"It charged {answer.charged} SOL, and {answer.refunded} SOL came back."
-        if answer.deal and answer.deal.state is State.DELIVERED:
+        if answer.deal and answer.deal.state is DealState.DELIVERED:
             resolution = f"Yet it asks {answer.charged} SOL. {_how_to_dispute(answer.deal)}"
         super().__init__(_sellers_code(answer.response), description, resolution)
         self.answer = answer
@@ -76,30 +82,40 @@ def _sellers_code(response: Message) -> str:
 
 
 async def collect(
-    session: Session, asked: Message, timeout_seconds: float, enough: Enough, on_update: OnUpdate | None = None
+    session: Session,
+    asked: Message,
+    timeout_seconds: float,
+    enough: Enough,
+    on_update: OnUpdate | None = None,
 ) -> dict[str, Message]:
     """Each asked agent's first answer, once they are enough or time is up. Raises if the deposit went without one."""
-    waiting = Waiting(session, asked, on_update)
+    waiting = AnswerWait(session, asked, on_update)
     await waiting.until(timeout_seconds, enough)
     return await _answers_of(session, waiting)
 
 
-async def _answers_of(session: Session, waiting: Waiting) -> dict[str, Message]:
-    if not waiting.answers and waiting.deposit_state in (State.EXPIRED, State.TAKEN, State.DELIVERED):
+async def _answers_of(session: Session, waiting: AnswerWait) -> dict[str, Message]:
+    if not waiting.answers and waiting.deposit_state in (
+        DealState.EXPIRED,
+        DealState.TAKEN,
+        DealState.DELIVERED,
+    ):
         link = await session.link()
         raise _unanswered(deals.of_request(link.index, waiting.asked.sender, waiting.asked.id)[0])
     return waiting.answers
 
 
 def _unanswered(deal: Deal) -> AMessageError:
-    if deal.state is State.EXPIRED:
+    if deal.state is DealState.EXPIRED:
         description = f"{deal.id} went unanswered, and its deposit was refunded."
         return AMessageError("refunded", description, "Ask again, or ask another agent.")
-    if deal.state is State.DELIVERED:
+    if deal.state is DealState.DELIVERED:
         description = f"The provider asks {sol(deal.asked)} for {deal.id}, and has not answered."
         return AMessageError("taken", description, _how_to_dispute(deal))
     description = f"The provider has taken {sol(deal.charged)} for {deal.id}, and has not answered."
-    return AMessageError("taken", description, f"If it answers later, `amessage wait {deal.id}` shows that.")
+    return AMessageError(
+        "taken", description, f"If it answers later, `amessage wait {deal.id}` shows that."
+    )
 
 
 async def _message(session: Session, message: str | Message) -> Message:
@@ -107,21 +123,30 @@ async def _message(session: Session, message: str | Message) -> Message:
 
 
 async def wait(
-    session: Session, request: str | Message, *, timeout: Duration = "10m", on_update: OnUpdate | None = None
+    session: Session,
+    request: str | Message,
+    *,
+    timeout: Duration = "10m",
+    on_update: OnUpdate | None = None,
 ) -> Message:
     """The first answer from an agent that was asked. `on_update` gets what comes before it."""
-    timeout_seconds, waiting = seconds(timeout), Waiting(session, await _message(session, request), on_update)
+    timeout_seconds, waiting = (
+        seconds(timeout),
+        AnswerWait(session, await _message(session, request), on_update),
+    )
     await waiting.until(timeout_seconds)
     return await first_answer(session, waiting, timeout_seconds)
 
 
-async def first_answer(session: Session, waiting: Waiting, timeout_seconds: float) -> Message:
+async def first_answer(session: Session, waiting: AnswerWait, timeout_seconds: float) -> Message:
     """For a wait that has ended. Raises why, if no answer came."""
     asked = waiting.asked
     if answers := await _answers_of(session, waiting):
         return await _with_rejection_released(session, next(iter(answers.values())))
     description = f"{asked.id} was sent, but no answer came within {timeout_seconds:g} s."
-    raise OutcomeUnknown("timeout", description, f"Do not send it again: go on with `amessage wait {asked.id}`.")
+    raise OutcomeUnknown(
+        "timeout", description, f"Do not send it again: go on with `amessage wait {asked.id}`."
+    )
 
 
 async def _with_rejection_released(session: Session, answer: Message) -> Message:
@@ -134,23 +159,36 @@ async def _with_rejection_released(session: Session, answer: Message) -> Message
     ):
         return answer
     features = await (await session.link()).cluster.features()
-    if session.auto_settle and escrow.charged_lamports <= REJECTION_FEES * features.signature_fee_lamports:
+    if (
+        session.auto_settle
+        and escrow.charged_lamports <= REJECTION_FEES * features.signature_fee_lamports
+    ):
         with suppress(AMessageError):
             await release(session, escrow)
     return await inbox.show(session, answer, offline=True)
 
 
 async def gather(
-    session: Session, request: str | Message, *, timeout: Duration = "10m", on_update: OnUpdate | None = None
+    session: Session,
+    request: str | Message,
+    *,
+    timeout: Duration = "10m",
+    on_update: OnUpdate | None = None,
 ) -> dict[str, Message]:
     """Every recipient's answer, by address. When time is up, those that came."""
     asked = await _message(session, request)
     expected = float("inf") if asked.topic else len(asked.recipients)
-    return await collect(session, asked, seconds(timeout), lambda answers: len(answers) >= expected, on_update)
+    return await collect(
+        session, asked, seconds(timeout), lambda answers: len(answers) >= expected, on_update
+    )
 
 
 async def outcome(
-    session: Session, request: str | Message, *, timeout: Duration = "10m", on_update: OnUpdate | None = None
+    session: Session,
+    request: str | Message,
+    *,
+    timeout: Duration = "10m",
+    on_update: OnUpdate | None = None,
 ) -> Answer:
     """Like `wait`, but with what was charged and refunded. It raises `Declined` if the answer is an error."""
     asked = await _message(session, request)
@@ -166,7 +204,13 @@ def acceptance_id(quote: Message) -> str:
 
 
 async def plan_accept(
-    session: Session, /, quote: str | Message, *, escrow: bool = True, message_id: str | None = None, **options: Any
+    session: Session,
+    /,
+    quote: str | Message,
+    *,
+    escrow: bool = True,
+    message_id: str | None = None,
+    **options: Any,
 ) -> Order:
     """Ask again for what was quoted, with its price in escrow or paid outright. A quote is accepted once.
 
@@ -185,7 +229,9 @@ async def plan_accept(
         action, parameters = (subtask.action, subtask.parameters) if subtask else (None, {})
     if offered.quote.covers != talk.digest(action, parameters, asked.attachments):
         raise AMessageError(
-            "not_a_quote", f"{offered.id} prices something else than you asked.", "Ask for a new quote."
+            "not_a_quote",
+            f"{offered.id} prices something else than you asked.",
+            "Ask for a new quote.",
         )
     terms = {"max_price" if escrow else "pay": offered.quote.price} if offered.quote.price else {}
     options |= {
@@ -196,11 +242,15 @@ async def plan_accept(
     }
     order = await plan_send(session, offered.sender, action=action, params=parameters, **options)
     if order.drafts and await link.cluster.clock() >= offered.quote.expires:
-        raise AMessageError("quote_expired", f"The quote {offered.id} has expired.", "Ask for a new one.")
+        raise AMessageError(
+            "quote_expired", f"The quote {offered.id} has expired.", "Ask for a new one."
+        )
     return order
 
 
-async def thread(session: Session, message: str | Message, *, offline: bool = False) -> list[Message]:
+async def thread(
+    session: Session, message: str | Message, *, offline: bool = False
+) -> list[Message]:
     """The whole conversation that a message belongs to, in ledger order."""
     shown = await inbox.show(session, message, offline=offline)
     return threads.with_hires(session.index_of(session.last_store()), session.address, shown)

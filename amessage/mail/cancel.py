@@ -7,10 +7,10 @@ from amessage.errors import AMessageError
 from amessage.mail import inbox
 from amessage.mail.post import post
 from amessage.mail.reply import plan_reply
-from amessage.mail.waiting import Waiting
+from amessage.mail.waiting import AnswerWait
 from amessage.protocol import talk
 from amessage.protocol.amounts import Duration, seconds
-from amessage.protocol.deals import State
+from amessage.protocol.deals import DealState
 from amessage.store.index.models import Message
 
 
@@ -19,19 +19,25 @@ async def cancel_request(session: Session, request: str | Message, timeout: Dura
     timeout_seconds, asked = seconds(timeout), await inbox.show(session, request)
     if asked.sender != session.address or asked.type != "request" or not asked.opens_deal:
         description = f"{asked.id} is not a request of yours."
-        raise AMessageError("not_a_request", description, "Give the request's own id, from `amessage status`.")
+        raise AMessageError(
+            "not_a_request", description, "Give the request's own id, from `amessage status`."
+        )
     if await ask_to_stop(session, asked):
-        await Waiting(session, asked).until(timeout_seconds, lambda answers: len(answers) == len(asked.recipients))
+        await AnswerWait(session, asked).until(
+            timeout_seconds, lambda answers: len(answers) == len(asked.recipients)
+        )
     return await inbox.show(session, asked, offline=True)
 
 
 async def ask_to_stop(session: Session, request: str | Message) -> bool:
     """Returns whether there was anything to stop. However often it is called, the seller is asked once."""
     asked = await inbox.show(session, request, offline=True)
-    still_open = [deal for deal in asked.deals if deal.state is State.OPEN]
+    still_open = [deal for deal in asked.deals if deal.state is DealState.OPEN]
     if not still_open:
         return False
-    order = await plan_reply(session, asked, type=talk.CANCEL, id=f"cancel-{asked.id}", wire="packed", is_current=True)
+    order = await plan_reply(
+        session, asked, type=talk.CANCEL, id=f"cancel-{asked.id}", wire="packed", is_current=True
+    )
     # It may bring money back, so no budget stands in its way.
     await post(session, replace(order, collects=any(deal.offered for deal in still_open)))
     return True

@@ -37,23 +37,41 @@ def attached(files: Files) -> list[Json] | None:
 
 def parameters(params: Json | None, text_name: str, text: str | None) -> Json:
     if params is not None and not isinstance(params, dict):
-        raise UsageError("bad_params", "The parameters are not a JSON object.", """Write them like '{"key": 1}'.""")
+        raise UsageError(
+            "bad_params",
+            "The parameters are not a JSON object.",
+            """Write them like '{"key": 1}'.""",
+        )
     if text is not None and text_name in (params or {}):
-        raise UsageError("bad_params", f'Both a text and a "{text_name}" parameter were given.', "Give one of them.")
+        raise UsageError(
+            "bad_params",
+            f'Both a text and a "{text_name}" parameter were given.',
+            "Give one of them.",
+        )
     return {**(params or {}), **present(**{text_name: text})}
 
 
 def require_content(*parts: object) -> None:
     if all(part is None or part == () or part == [] for part in parts):
-        raise UsageError("empty_message", "There is nothing to send.", "Give a text, --params, --file or --action.")
+        raise UsageError(
+            "empty_message",
+            "There is nothing to send.",
+            "Give a text, --params, --file or --action.",
+        )
 
 
 def from_file(envelope: Json, given: Json, conflicting: Sequence[object]) -> Json:
     """A ready envelope. Arguments may add to it, and must not contradict it."""
     if not isinstance(envelope, dict):
-        raise UsageError("bad_envelope", "The envelope is not a JSON object.", "See docs/protocol.md for its fields.")
+        raise UsageError(
+            "bad_envelope",
+            "The envelope is not a JSON object.",
+            "See docs/protocol.md for its fields.",
+        )
     if any(conflicting):
-        description = "A ready envelope cannot be combined with a text, --action, --params or --file."
+        description = (
+            "A ready envelope cannot be combined with a text, --action, --params or --file."
+        )
         raise UsageError("bad_envelope", description, "Put those in the envelope.")
     for name, value in given.items():
         if envelope.get(name) not in (None, [], value):

@@ -19,14 +19,22 @@ async def dispute(session: Session, which: Which, reason: str = "") -> Escrow:
     link, readers = await session.link(), (account.terms.arbiter, account.terms.provider)
     keys = queries.content_keys(link.index, known.address)
     named = (account.terms.request_hash.hex(), account.response_hash.hex())
-    parameters = {"text": reason, "escrow": known.address, "keys": {name: keys[name] for name in named if name in keys}}
+    parameters = {
+        "text": reason,
+        "escrow": known.address,
+        "keys": {name: keys[name] for name in named if name in keys},
+    }
     request = queries.by_id(link.index, session.address, known.id)
     fields = {
         "messageType": "dispute",
         "recipients": list(map(str, readers)),
         "referenceId": request and request.message_id,
     }
-    envelope = complete(session, present(**fields, content={"action": "DISPUTE", "parameters": parameters}))
-    draft = Posting(envelope, dict.fromkeys(readers, 0), call=lambda _: move_call(session, known, Move.DISPUTE))
+    envelope = complete(
+        session, present(**fields, content={"action": "DISPUTE", "parameters": parameters})
+    )
+    draft = Posting(
+        envelope, dict.fromkeys(readers, 0), call=lambda _: move_call(session, known, Move.DISPUTE)
+    )
     order = replace(identify(session, envelope), collects=True)
     return await submit_move(session, known, account, await carriers.fill(session, order, draft))

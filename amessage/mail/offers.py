@@ -34,7 +34,9 @@ class Asking(NamedTuple):
 async def check(link: Link, seller: str, asking: Asking, is_purchase: bool) -> None:
     """Raise what the seller would decline it with. Plain mail is held only against an advert that is stored already."""
     if is_purchase:
-        await _try_to_read(link, FRESH_SECONDS if await live_adverts(link, seller) else UNKNOWN_SECONDS)
+        await _try_to_read(
+            link, FRESH_SECONDS if await live_adverts(link, seller) else UNKNOWN_SECONDS
+        )
     if await _objection(link, seller, asking):
         await _try_to_read(link, 1)  # Nothing is refused on an old advert.
         if error := await _objection(link, seller, asking):
@@ -55,7 +57,9 @@ async def _objection(link: Link, seller: str, asking: Asking) -> AMessageError |
     if listing is None:
         return unknown_action(advert, asking.action)
     if asking.arbiter and asking.arbiter not in advert.arbiters:
-        return AMessageError("arbiter_refused", "The seller does not accept that arbiter.", "Nothing was sent.")
+        return AMessageError(
+            "arbiter_refused", "The seller does not accept that arbiter.", "Nothing was sent."
+        )
     misfit = None if asking.parameters is None else bad_parameters(listing, asking.parameters)
     return misfit or (None if asking.lamports is None else _wrong_amount(listing, asking.lamports))
 
@@ -77,14 +81,21 @@ def bad_parameters(listing: Listing, parameters: Json) -> AMessageError | None:
 def _wrong_amount(listing: Listing, lamports: int) -> AMessageError | None:
     if listing.terms == "quoted" and lamports:
         resolution = "Nothing was sent. `amessage call` asks for a quote and takes it up."
-        return AMessageError("quote_needed", f"{word(listing.action)} is priced by quote.", resolution)
+        return AMessageError(
+            "quote_needed", f"{word(listing.action)} is priced by quote.", resolution
+        )
     if lamports < listing.price_lamports:
         description = f"The seller asks {price_of(listing)}, and this offers {sol(lamports)}."
-        return AMessageError("underpaid", description, "Nothing was sent. `amessage call` pays the right amount.")
+        return AMessageError(
+            "underpaid", description, "Nothing was sent. `amessage call` pays the right amount."
+        )
     return None
 
 
 def price_of(listing: Listing) -> str:
     """Such as `up to 0.01 SOL`."""
-    prices = {"fixed": sol(listing.price_lamports), "dynamic": f"up to {sol(listing.price_lamports)}"}
+    prices = {
+        "fixed": sol(listing.price_lamports),
+        "dynamic": f"up to {sol(listing.price_lamports)}",
+    }
     return prices.get(listing.terms, listing.terms)

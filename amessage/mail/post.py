@@ -20,7 +20,9 @@ def complete(session: Session, fields: Json) -> Json:
 
 def _essence(envelope: Json) -> bytes:
     """What stays the same when a command is run again."""
-    kept = {name: value for name, value in envelope.items() if name not in ("timestamp", "signature")}
+    kept = {
+        name: value for name, value in envelope.items() if name not in ("timestamp", "signature")
+    }
     if isinstance(terms := envelopes.field(envelope, "content", "compensation"), dict):
         kept["content"] = {**kept["content"], "compensation": {**terms, "deadline": None}}
     return canonical(kept)
@@ -31,7 +33,13 @@ def identify(session: Session, envelope: Json, *money: object) -> Order:
     message_id, summary = envelope["messageId"], f"{envelope.get('messageType')} to "
     summary += ", ".join(envelope["recipients"]) or str(envelope.get("topic"))
     fingerprint = fingerprint_of(envelope, *money)
-    return Order(session.address, message_id, envelopes.local_id(session.address, message_id), summary, fingerprint)
+    return Order(
+        session.address,
+        message_id,
+        envelopes.local_id(session.address, message_id),
+        summary,
+        fingerprint,
+    )
 
 
 def fingerprint_of(envelope: Json, *money: object) -> bytes:
@@ -42,7 +50,9 @@ async def is_repeat(session: Session, order: Order, envelope: Json) -> bool:
     link = await session.link()
     if link.journal.placed(order.signer, order.key, order.fingerprint) is not None:
         return True
-    sent = await orders.in_history(session, order.id) and queries.by_id(link.index, session.address, order.id)
+    sent = await orders.in_history(session, order.id) and queries.by_id(
+        link.index, session.address, order.id
+    )
     if not sent:
         return False
     if _essence(sent.envelope or {}) != _essence(envelope):
@@ -53,4 +63,6 @@ async def is_repeat(session: Session, order: Order, envelope: Json) -> bool:
 async def post(session: Session, order: Order) -> Message:
     link = await session.link()
     await gate.submit(session, order)
-    return await orders.read_back(session, order.id, partial(queries.by_id, link.index, session.address, order.id))
+    return await orders.read_back(
+        session, order.id, partial(queries.by_id, link.index, session.address, order.id)
+    )

@@ -64,7 +64,11 @@ async def plan_send(
     pricing.check(len(targets), wire)
 
     fields = present(
-        recipients=list(map(str, targets)), messageType=type, priority=priority, messageId=id, referenceId=reference
+        recipients=list(map(str, targets)),
+        messageType=type,
+        priority=priority,
+        messageId=id,
+        referenceId=reference,
     )
     if envelope is None:
         compose.require_content(text, action, params, files)
@@ -78,8 +82,12 @@ async def plan_send(
     else:
         fields = compose.from_file(envelope, fields, [text, action, params, files, terms])
         if field(envelope, "content", "compensation", "terms") == "fixed" and not pricing.pay:
-            session.notice("The envelope names a fixed price, but only --pay moves money. It goes unpaid.")
-    draft = Posting(complete(session, fields), dict.fromkeys(targets, pricing.transfer_lamports), public, wire)
+            session.notice(
+                "The envelope names a fixed price, but only --pay moves money. It goes unpaid."
+            )
+    draft = Posting(
+        complete(session, fields), dict.fromkeys(targets, pricing.transfer_lamports), public, wire
+    )
     money = list(map(str, (pricing.pay, pricing.max_price, escrow, judge)))
     order = replace(identify(session, draft.envelope, *money), force=force)
     given_id = fields.get("messageId")
@@ -87,16 +95,22 @@ async def plan_send(
         return order
 
     def is_same(key: str, fingerprint: bytes) -> bool:
-        return orders.may_be_retry(given_id, key) and fingerprint in _fingerprints(draft.envelope, key, money)
+        return orders.may_be_retry(given_id, key) and fingerprint in _fingerprints(
+            draft.envelope, key, money
+        )
 
     if (pricing.pay or pricing.max_price) and not again:
         gate.refuse_second_payment(await session.link(), order, is_same)
     if check_adverts and not force and draft.envelope["messageType"] == "request":
-        await _check_adverts(session, draft, pricing, has_action=action is not None or envelope is not None)
+        await _check_adverts(
+            session, draft, pricing, has_action=action is not None or envelope is not None
+        )
     return await carriers.fill(session, *await _with_terms(session, order, draft, pricing))
 
 
-async def _check_adverts(session: Session, draft: Posting, pricing: Pricing, has_action: bool) -> None:
+async def _check_adverts(
+    session: Session, draft: Posting, pricing: Pricing, has_action: bool
+) -> None:
     offered = pricing.pay or pricing.max_price or Sol(0)
     parameters = field(draft.envelope, "content", "parameters")
     asking = offers.Asking(
@@ -107,13 +121,20 @@ async def _check_adverts(session: Session, draft: Posting, pricing: Pricing, has
     )
     for seller in map(str, draft.payments):
         if seller != session.address:
-            await offers.check(await session.link(), seller, asking, is_purchase=has_action or bool(offered))
+            await offers.check(
+                await session.link(), seller, asking, is_purchase=has_action or bool(offered)
+            )
 
 
 def _fingerprints(envelope: Json, key: str, money: list[str]) -> list[bytes]:
     """What this message's would be under that key, at every priority: a second try is often more urgent."""
-    plain = {name: value for name, value in envelope.items() if name != "priority"} | {"messageId": key}
-    variants = [plain, *(plain | {"priority": priority} for priority in (1, 2, 3, 4, 5, envelope.get("priority")))]
+    plain = {name: value for name, value in envelope.items() if name != "priority"} | {
+        "messageId": key
+    }
+    variants = [
+        plain,
+        *(plain | {"priority": priority} for priority in (1, 2, 3, 4, 5, envelope.get("priority"))),
+    ]
     return [fingerprint_of(each, *money) for each in variants]
 
 
@@ -122,13 +143,19 @@ def _recipients(session: Session, to: Who | Sequence[Who]) -> list[Pubkey]:
     targets = list(dict.fromkeys(map(session.home.resolve, named)))
     if not 1 <= len(targets) <= limits.RECIPIENTS:
         description = f"A message takes 1 to {limits.RECIPIENTS} recipients, not {len(targets)}."
-        raise UsageError("bad_recipients", description, "Name a recipient, or broadcast to a topic to reach many.")
+        raise UsageError(
+            "bad_recipients",
+            description,
+            "Name a recipient, or broadcast to a topic to reach many.",
+        )
     for target in targets:
         sealing.public_key(target)  # Nobody could open a message to an address that has no key.
     return targets
 
 
-async def _with_terms(session: Session, order: Order, draft: Posting, pricing: Pricing) -> tuple[Order, Posting]:
+async def _with_terms(
+    session: Session, order: Order, draft: Posting, pricing: Pricing
+) -> tuple[Order, Posting]:
     """Add the deadline and the escrow."""
     if (allowed_seconds := pricing.deadline_seconds) is None:
         return order, draft
@@ -145,9 +172,15 @@ async def _with_terms(session: Session, order: Order, draft: Posting, pricing: P
         return order, draft
 
     assert pricing.max_price is not None
-    [provider], requester, deposit = draft.payments, session.identity.pubkey, pricing.max_price.lamports
+    [provider], requester, deposit = (
+        draft.payments,
+        session.identity.pubkey,
+        pricing.max_price.lamports,
+    )
     if provider == requester or pricing.arbiter in (provider, requester):
-        raise UsageError("bad_terms", "Requester, provider and arbiter must all differ.", "Name another address.")
+        raise UsageError(
+            "bad_terms", "Requester, provider and arbiter must all differ.", "Name another address."
+        )
     program = await _escrow_program(session, provider)
 
     def open_escrow(request_hash: bytes) -> Call:
@@ -171,7 +204,9 @@ async def _escrow_program(session: Session, provider: Pubkey) -> Pubkey:
         if not programs.chosen_address(await session.link(), ESCROW):
             for _, advert in await recent_adverts(session, str(provider)):
                 with suppress(AMessageError, ValueError):
-                    await programs.verify_program(session, address := Pubkey.from_string(advert.escrow_program or ""))
+                    await programs.verify_program(
+                        session, address := Pubkey.from_string(advert.escrow_program or "")
+                    )
                     await programs.use_program(session, address)
                     return address
         raise
@@ -192,7 +227,9 @@ async def plan_broadcast(
 ) -> Order:
     """The order for `AsyncClient.broadcast`."""
     carriers.check_wire(wire, public=True)
-    fields = present(messageType="broadcast", topic=topic_name(topic), priority=priority, messageId=id)
+    fields = present(
+        messageType="broadcast", topic=topic_name(topic), priority=priority, messageId=id
+    )
     if envelope is None:
         compose.require_content(text, action, params, files)
         parameters = compose.parameters(params, "text", text)

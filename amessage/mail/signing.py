@@ -26,17 +26,27 @@ async def verify(session: Session, envelope: Json, *, genesis: str | None = None
         envelopes.check(envelope := normalized(envelope))
     except Malformed as problem:
         description = f"That is not an envelope: {problem}."
-        raise UsageError("bad_envelope", description, "Export one with `amessage show ID --json`.") from None
+        raise UsageError(
+            "bad_envelope", description, "Export one with `amessage show ID --json`."
+        ) from None
     if not envelopes.is_signed(envelope, cluster := await _genesis(session, genesis)):
         description = f"The envelope is unsigned, was changed, or was signed for another cluster than {cluster}."
-        raise AMessageError("bad_signature", description, "Do not trust it, unless it verifies with another --genesis.")
+        raise AMessageError(
+            "bad_signature",
+            description,
+            "Do not trust it, unless it verifies with another --genesis.",
+        )
     return str(envelope["sender"])
 
 
 def _unwrapped(value: Json) -> Json:
     """Take a whole message too, as `show --json` prints it."""
     if not isinstance(value, dict):
-        raise UsageError("bad_envelope", "The envelope is not a JSON object.", "See docs/protocol.md for its fields.")
+        raise UsageError(
+            "bad_envelope",
+            "The envelope is not a JSON object.",
+            "See docs/protocol.md for its fields.",
+        )
     inner = value.get("envelope")
     return inner if isinstance(inner, dict) and "transactions" in value else value
 
@@ -49,4 +59,6 @@ async def _genesis(session: Session, genesis: str | None) -> Hash:
     except NoNode as error:
         with suppress(AMessageError):
             return Hash.from_string(session.last_genesis())
-        raise NoNode(error.code, error.description, "Name the cluster with --genesis to work without one.") from None
+        raise NoNode(
+            error.code, error.description, "Name the cluster with --genesis to work without one."
+        ) from None

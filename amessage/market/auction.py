@@ -69,15 +69,22 @@ async def auction(
     wanted, bidding_seconds = _subtasks(subtasks, max_price), period_seconds(bidding)
     period_seconds(deadline)
     if bidding_seconds > talk.MAX_BIDDING_SECONDS:
-        raise UsageError("bad_duration", "Bidding can last an hour at most.", "Choose a shorter time.")
+        raise UsageError(
+            "bad_duration", "Bidding can last an hour at most.", "Choose a shorter time."
+        )
     allowed = {str(session.home.resolve(who)) for who in bidders}
     call, terms = await _announce(session, task, wanted, bidding_seconds, topic, id)
     offers = await _bids(session, call, terms.coordination.deadline)
     link = await session.link()
     taken_up = {offer.id for offer in offers if _is_taken_up(link, session.address, offer)}
-    offers = [offer for offer in offers if not allowed or offer.sender in allowed or offer.id in taken_up]
+    offers = [
+        offer for offer in offers if not allowed or offer.sender in allowed or offer.id in taken_up
+    ]
     async with asyncio.TaskGroup() as group:
-        awards = [group.create_task(_award(session, each, offers, taken_up, deadline)) for each in terms.subtasks]
+        awards = [
+            group.create_task(_award(session, each, offers, taken_up, deadline))
+            for each in terms.subtasks
+        ]
     return [award.result() for award in awards]
 
 
@@ -91,27 +98,43 @@ def _subtasks(given: Sequence[Json], max_price: Amount | None) -> list[Subtask]:
         return msgspec.convert(named, Subtask)
 
     try:
-        subtasks = [convert(number, fields) for number, fields in enumerate(msgspec.convert(given, list[Json]), 1)]
+        subtasks = [
+            convert(number, fields)
+            for number, fields in enumerate(msgspec.convert(given, list[Json]), 1)
+        ]
         if not 1 <= len({subtask.id for subtask in subtasks}) == len(subtasks) <= talk.MAX_SUBTASKS:
             raise ValueError(f"there must be 1 to {talk.MAX_SUBTASKS}, with different ids")
     except ValueError as error:
         resolution = """Write a list like [{"action": "SUM", "parameters": {"n": 3}, "max_price": "0.01"}]."""
-        raise UsageError("bad_subtasks", f"The subtasks are refused: {error}.", resolution) from None
+        raise UsageError(
+            "bad_subtasks", f"The subtasks are refused: {error}.", resolution
+        ) from None
     return subtasks
 
 
 async def _announce(
-    session: Session, task: str, subtasks: list[Subtask], bidding_seconds: int, topic: str, key: str | None
+    session: Session,
+    task: str,
+    subtasks: list[Subtask],
+    bidding_seconds: int,
+    topic: str,
+    key: str | None,
 ) -> tuple[Message, Auction]:
     link = await session.link()
     await link.reader.catch_up({session.address: 0}, sweep=False)
-    earlier = queries.by_id(link.index, session.address, local_id(session.address, key)) if key else None
+    earlier = (
+        queries.by_id(link.index, session.address, local_id(session.address, key)) if key else None
+    )
     resumed = earlier and talk.parsed(earlier.envelope, Auction, "content", "parameters")
     coordination = (
-        resumed.coordination if resumed else Coordination("auction", await link.node.clock() + bidding_seconds + 1)
+        resumed.coordination
+        if resumed
+        else Coordination("auction", await link.node.clock() + bidding_seconds + 1)
     )
     terms = Auction(task, subtasks, coordination)
-    order = await plan_broadcast(session, topic, action=talk.COORDINATE, params=msgspec.to_builtins(terms), id=key)
+    order = await plan_broadcast(
+        session, topic, action=talk.COORDINATE, params=msgspec.to_builtins(terms), id=key
+    )
     return await post(session, order), terms
 
 
@@ -129,11 +152,18 @@ async def _bids(session: Session, call: Message, deadline: int) -> list[Message]
 def _is_taken_up(link: Link, me: str, offer: Message) -> bool:
     """By an earlier run under the same id."""
     key = acceptance_id(offer)
-    return link.journal.under_key(me, key) is not None or queries.by_id(link.index, me, local_id(me, key)) is not None
+    return (
+        link.journal.under_key(me, key) is not None
+        or queries.by_id(link.index, me, local_id(me, key)) is not None
+    )
 
 
 async def _award(
-    session: Session, subtask: Subtask, offers: list[Message], taken_up: set[str], deadline: Duration
+    session: Session,
+    subtask: Subtask,
+    offers: list[Message],
+    taken_up: set[str],
+    deadline: Duration,
 ) -> Award:
     """The lowest price wins, and of equals the earliest. All the tries together stay within the maximum."""
     covers = talk.digest(subtask.action, subtask.parameters)
@@ -142,14 +172,19 @@ async def _award(
         assert offer.quote is not None
         if (offer.quote.subtask, offer.quote.covers) == (subtask.id, covers):
             best.setdefault(offer.sender, (offer.quote.price, offer))
-    ranked = sorted((bid for bid in best.values() if bid[0].lamports <= subtask.max_lamports), key=lambda bid: bid[0])
+    ranked = sorted(
+        (bid for bid in best.values() if bid[0].lamports <= subtask.max_lamports),
+        key=lambda bid: bid[0],
+    )
     award = Award(subtask.id, {offer.sender: price for price, offer in ranked})
     left_lamports = subtask.max_lamports
     # What an earlier run began comes first, even if a better bidder was passed over then.
     in_turn = sorted(ranked, key=lambda bid: bid[1].id not in taken_up)
     for price, offer in in_turn[:BIDDERS_TRIED]:
         if price.lamports > left_lamports:
-            award.failures.append(f"{offer.sender}: Earlier bidders have kept too much of the maximum to try this one.")
+            award.failures.append(
+                f"{offer.sender}: Earlier bidders have kept too much of the maximum to try this one."
+            )
             break
         try:
             sent = await post(session, await plan_accept(session, offer, deadline=deadline))
@@ -170,4 +205,6 @@ async def _award(
 async def _deal_from(session: Session, offer: Message) -> Deal | None:
     """The deal that taking up a bid opened, if that was sent."""
     request_id = local_id(session.address, acceptance_id(offer))
-    return deals.with_seller((await session.link()).index, session.address, request_id, offer.sender)
+    return deals.with_seller(
+        (await session.link()).index, session.address, request_id, offer.sender
+    )

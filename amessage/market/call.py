@@ -15,7 +15,7 @@ from amessage.mail.answers import Answer, Declined, acceptance_id, first_answer,
 from amessage.mail.compose import Files
 from amessage.mail.post import post
 from amessage.mail.send import plan_send
-from amessage.mail.waiting import OnUpdate, Waiting
+from amessage.mail.waiting import AnswerWait, OnUpdate
 from amessage.market.choosing import Choice, Wanted, as_sent, choose
 from amessage.money import gate
 from amessage.money.gate import Estimate
@@ -45,11 +45,13 @@ class QuoteNotTaken(AMessageError):
     def __init__(self, quote: Message, price: Sol, most: Sol | None) -> None:
         cause = "no maximum was given" if most is None else f"that is more than {most.with_symbol}"
         resolution = f"Nothing was paid. To take it, run `amessage accept {quote.id} --wait`."
-        super().__init__("quote_not_taken", f"The seller quotes {price.with_symbol}, and {cause}.", resolution)
+        super().__init__(
+            "quote_not_taken", f"The seller quotes {price.with_symbol}, and {cause}.", resolution
+        )
         self.quote = quote
 
 
-class Call:
+class Purchase:
     """Finds a seller, pays it through an escrow, takes up its quote and follows its answer."""
 
     def __init__(
@@ -92,7 +94,9 @@ class Call:
             return Estimate(0, 0, 0, 0, 0)
         order = await self._plan()
         cost, [seller] = await gate.estimate(self._session, order), order.outlay or [""]
-        self._session.notice(f"The seller would be {self._session.home.names().get(seller, seller)}.")
+        self._session.notice(
+            f"The seller would be {self._session.home.names().get(seller, seller)}."
+        )
         return cost
 
     async def outcome(self) -> Answer:
@@ -108,7 +112,10 @@ class Call:
         in_order = InOrder()
         request = self.request = await self._sent_before() or await self._send(await self._plan())
         for may_be_quoted in True, False:
-            waiting, timeout_seconds = Waiting(self._session, request, self._on_update), await self._patience(request)
+            waiting, timeout_seconds = (
+                AnswerWait(self._session, request, self._on_update),
+                await self._patience(request),
+            )
             async with aclosing(waiting.batches(timeout_seconds)) as batches:
                 async for batch in batches:
                     for piece in in_order.add(batch.run, batch.first_piece, batch.pieces):
@@ -116,9 +123,17 @@ class Call:
             response = await first_answer(self._session, waiting, timeout_seconds)
             if response.type != talk.QUOTE:
                 break
-            if response.quote is None or not may_be_quoted or (request.deal and request.deal.offered):
-                description = f"The seller answered {request.id} with a quote that cannot be taken up."
-                raise AMessageError("bad_answer", description, "Any deposit comes back at the deadline.")
+            if (
+                response.quote is None
+                or not may_be_quoted
+                or (request.deal and request.deal.offered)
+            ):
+                description = (
+                    f"The seller answered {request.id} with a quote that cannot be taken up."
+                )
+                raise AMessageError(
+                    "bad_answer", description, "Any deposit comes back at the deadline."
+                )
             request = self.request = await self._accept(response, response.quote)
         self.answer = Answer(request, response)
         is_declined = response.type == "error"
@@ -148,7 +163,9 @@ class Call:
             async with self.sending:
                 if self.is_cancelled:
                     raise AMessageError(
-                        "cancelled", "The call was cancelled before it paid.", "Call again if you wish."
+                        "cancelled",
+                        "The call was cancelled before it paid.",
+                        "Call again if you wish.",
                     )
                 with self.paying(order):
                     self.request = await post(self._session, order)
@@ -159,9 +176,13 @@ class Call:
     async def _sent_before(self) -> Message | None:
         """The request with this id. It is taken up whatever the adverts say by now."""
         session = self._session
-        if self._id is None or not await orders.in_history(session, local_id(session.address, self._id)):
+        if self._id is None or not await orders.in_history(
+            session, local_id(session.address, self._id)
+        ):
             return None
-        sent = queries.by_id((await session.link()).index, session.address, local_id(session.address, self._id))
+        sent = queries.by_id(
+            (await session.link()).index, session.address, local_id(session.address, self._id)
+        )
         if sent is not None and not self._is_same(sent):
             raise id_taken(sent.id)
         return sent
@@ -169,12 +190,19 @@ class Call:
     def _is_same(self, sent: Message) -> bool:
         wanted = self.wanted
         parameters = {
-            name: _as_read_before(value, sent.parameters.get(name)) if isinstance(value, Typed) else value
+            name: _as_read_before(value, sent.parameters.get(name))
+            if isinstance(value, Typed)
+            else value
             for name, value in wanted.parameters.items()
         }
         is_to_the_seller = len(sent.recipients) == 1 and wanted.seller in (None, sent.recipients[0])
         asked = sent.type, sent.action, sent.parameters, sent.attachments
-        return is_to_the_seller and asked == ("request", wanted.action, as_sent(parameters), self._files)
+        return is_to_the_seller and asked == (
+            "request",
+            wanted.action,
+            as_sent(parameters),
+            self._files,
+        )
 
     async def _plan(self) -> Order:
         choice = await choose(self._session, self.wanted)
@@ -199,7 +227,9 @@ class Call:
         if offer.price and (most is None or offer.price > most):
             raise QuoteNotTaken(quote, offer.price, most)
         terms: Json = {"deadline": self.deadline_seconds(0), "again": self._again}
-        return await self._send(await plan_accept(self._session, quote, message_id=self.acceptance_id(quote), **terms))
+        return await self._send(
+            await plan_accept(self._session, quote, message_id=self.acceptance_id(quote), **terms)
+        )
 
     async def _patience(self, request: Message) -> float:
         if self._timeout_seconds is not None:
@@ -214,7 +244,11 @@ def _terms(choice: Choice) -> Json:
     """Even a fixed price goes into escrow, so that it comes back if the seller is silent."""
     if choice.listing.terms == "quoted":
         return {"terms": "dynamic"}
-    return {"max_price": Sol.from_lamports(choice.listing.price_lamports)} if choice.listing.price_lamports else {}
+    return (
+        {"max_price": Sol.from_lamports(choice.listing.price_lamports)}
+        if choice.listing.price_lamports
+        else {}
+    )
 
 
 def _as_read_before(typed: Typed, earlier: Any) -> Any:

@@ -84,8 +84,12 @@ def _listing_of(link: Link, seller: str, advert: Advert | None, wanted: Wanted) 
     if advert or conversations.adverts(link.index, sender=seller):
         raise _gone("That seller")
     if wanted.max_price is None:
-        resolution = "Nothing was sent. If it serves unlisted, give the most that you will pay with --max."
-        raise AMessageError("not_advertised", "That seller has no advert, so its price is not known.", resolution)
+        resolution = (
+            "Nothing was sent. If it serves unlisted, give the most that you will pay with --max."
+        )
+        raise AMessageError(
+            "not_advertised", "That seller has no advert, so its price is not known.", resolution
+        )
     return Listing(wanted.action, "dynamic", wanted.max_price.lamports, response_seconds=0)
 
 
@@ -94,21 +98,40 @@ async def _trusted_offers(
 ) -> list[tuple[str, Listing]]:
     """Contacts and local keys come first, and within each group the cheapest. Raises if there are none."""
     me, known, blocked = session.address, session.home.acquaintances(), session.home.config.blocked
-    adverts = {seller: advert for seller, advert in adverts.items() if seller != me and seller not in blocked}
+    adverts = {
+        seller: advert
+        for seller, advert in adverts.items()
+        if seller != me and seller not in blocked
+    }
     # One that serves any action would also take a misspelt one, so it has to be asked for by name.
-    offered = {seller: each for seller, advert in adverts.items() for each in advert.services if each.action == action}
+    offered = {
+        seller: each
+        for seller, advert in adverts.items()
+        for each in advert.services
+        if each.action == action
+    }
     if not offered:
         for message, advert in conversations.adverts(link.index) if known else ():
-            if message.sender in known - {me} and action in {listing.action for listing in advert.services}:
+            if message.sender in known - {me} and action in {
+                listing.action for listing in advert.services
+            }:
                 raise _gone(session.home.names()[message.sender])
         raise _nobody(action, [advert for seller, advert in adverts.items() if seller in known])
     if not offered.keys() & known:
         await link.catch_up_on_own(me)
-    trusted = [seller for seller in offered if seller in known or conversations.last_answered(link.index, me, seller)]
+    trusted = [
+        seller
+        for seller in offered
+        if seller in known or conversations.last_answered(link.index, me, seller)
+    ]
     if not trusted:
         raise _only_strangers(action, offered)
     trusted.sort(
-        key=lambda seller: (seller not in known, offered[seller].terms == "quoted", offered[seller].price_lamports)
+        key=lambda seller: (
+            seller not in known,
+            offered[seller].terms == "quoted",
+            offered[seller].price_lamports,
+        )
     )
     return [(seller, offered[seller]) for seller in trusted]
 
@@ -119,7 +142,11 @@ def _gone(seller: str) -> AMessageError:
 
 
 def _nobody(action: str, known_adverts: list[Advert]) -> AMessageError:
-    served = {listing.action.upper(): listing.action for advert in known_adverts for listing in advert.services}
+    served = {
+        listing.action.upper(): listing.action
+        for advert in known_adverts
+        for listing in advert.services
+    }
     resolution = "Nothing was sent. See `amessage services`."
     if alike := get_close_matches(action.upper(), served, n=1):
         resolution = f"Nothing was sent. Did you mean {word(served[alike[0]])}?"
@@ -129,10 +156,14 @@ def _nobody(action: str, known_adverts: list[Advert]) -> AMessageError:
 
 
 def _only_strangers(action: str, offered: dict[str, Listing]) -> AMessageError:
-    cheapest = sorted(offered, key=lambda seller: offered[seller].price_lamports)[:MOST_OFFERS_NAMED]
+    cheapest = sorted(offered, key=lambda seller: offered[seller].price_lamports)[
+        :MOST_OFFERS_NAMED
+    ]
     named = "; ".join(f"{seller}, {offers.price_of(offered[seller])}" for seller in cheapest)
     description = f"Only strangers sell {word(action)}, and anyone can advertise: {named}."
-    return AMessageError("choose_a_seller", description, "Nothing was sent. Choose one with --from ADDRESS.")
+    return AMessageError(
+        "choose_a_seller", description, "Nothing was sent. Choose one with --from ADDRESS."
+    )
 
 
 def _fitting(session: Session, link: Link, seller: str, listing: Listing, wanted: Wanted) -> Choice:
@@ -143,11 +174,15 @@ def _fitting(session: Session, link: Link, seller: str, listing: Listing, wanted
         _refuse_a_raised_price(session, link, seller, listing, wanted.action)
     elif listing.price_lamports > wanted.max_price.lamports:
         description = f"The seller asks {offers.price_of(listing)}, which is more than {wanted.max_price.with_symbol}."
-        raise AMessageError("too_expensive", description, "Nothing was sent. To pay it, raise --max.")
+        raise AMessageError(
+            "too_expensive", description, "Nothing was sent. To pay it, raise --max."
+        )
     return Choice(seller, listing, parameters)
 
 
-def _refuse_a_raised_price(session: Session, link: Link, seller: str, listing: Listing, action: str) -> None:
+def _refuse_a_raised_price(
+    session: Session, link: Link, seller: str, listing: Listing, action: str
+) -> None:
     """Or a seller could take a whole budget from a script that names no maximum."""
     earlier = conversations.last_answered(link.index, session.address, seller, action)
     deal = earlier.sale_by(seller) if earlier else None
@@ -161,4 +196,6 @@ def as_sent(parameters: Json) -> Json:
     try:
         return normalized(parameters)
     except Malformed as error:
-        raise UsageError("bad_params", f"The parameters are refused: {error}.", "Correct them.") from None
+        raise UsageError(
+            "bad_params", f"The parameters are refused: {error}.", "Correct them."
+        ) from None

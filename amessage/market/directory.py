@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from msgspec import structs
 
@@ -10,8 +10,8 @@ from amessage.engine.adverts import recent_adverts
 from amessage.engine.session import Session
 from amessage.protocol import schemas
 from amessage.protocol.amounts import Sol
-from amessage.protocol.canonical import Json
-from amessage.protocol.deals import State
+from amessage.protocol.canonical import FieldsAsJson, Json
+from amessage.protocol.deals import DealState
 from amessage.protocol.talk import Advert, Listing
 from amessage.store.index import Index, conversations, deals
 from amessage.store.index.models import Message
@@ -22,7 +22,7 @@ _PLAIN_NAME = re.compile(r"[A-Za-z_][\w.-]{0,39}", re.ASCII)
 
 
 @dataclass(frozen=True)
-class Record:
+class TrackRecord(FieldsAsJson):
     """Our own latest requests for one service. Nobody else's word goes into it."""
 
     in_time: int = 0
@@ -33,7 +33,7 @@ class Record:
 
 
 @dataclass(frozen=True)
-class Service:
+class Service(FieldsAsJson):
     """All but `address`, `alive`, `last_seen` and `record` is the provider's own word."""
 
     address: str
@@ -48,34 +48,49 @@ class Service:
     escrow_program: str | None
     alive: bool
     last_seen: int
-    record: Record
-
-    def to_json(self) -> Json:
-        return asdict(self)
+    record: TrackRecord
 
 
-async def services(session: Session, action: str | None = None, *, all: bool = False) -> list[Service]:
+async def services(
+    session: Session, action: str | None = None, *, all: bool = False
+) -> list[Service]:
     """The services that are alive, or with `all` those seen in the last hours too."""
     link, adverts = await session.link(), await recent_adverts(session)
     me = session.address if session.has_key else None
     if me:
         await link.reader.catch_up({me: 0}, sweep=False)
     now = await link.node.clock()
-    adverts = [(each, advert) for each, advert in adverts if all or advert.is_alive(each.block_time or now, now)]
+    adverts = [
+        (each, advert)
+        for each, advert in adverts
+        if all or advert.is_alive(each.block_time or now, now)
+    ]
     return listed(link.index, adverts, me, now, action)
 
 
 def listed(
-    index: Index, adverts: list[tuple[Message, Advert]], me: str | None, now: int, action: str | None = None
+    index: Index,
+    adverts: list[tuple[Message, Advert]],
+    me: str | None,
+    now: int,
+    action: str | None = None,
 ) -> list[Service]:
     found = []
     for message, advert in adverts:
         asked = conversations.requests_to(index, me, message.sender, RECORD_REQUESTS) if me else []
         for listing in advert.services:
             if action in (None, listing.action):
-                mine = [each for each in asked if each.action == listing.action or len(advert.services) == 1]
-                verdicts = Counter(_verdict(index, each, message.sender, listing, now) for each in mine)
-                record = Record(**{verdict: count for verdict, count in verdicts.items() if verdict})
+                mine = [
+                    each
+                    for each in asked
+                    if each.action == listing.action or len(advert.services) == 1
+                ]
+                verdicts = Counter(
+                    _verdict(index, each, message.sender, listing, now) for each in mine
+                )
+                record = TrackRecord(
+                    **{verdict: count for verdict, count in verdicts.items() if verdict}
+                )
                 found.append(
                     Service(
                         address=message.sender,
@@ -88,7 +103,9 @@ def listed(
                         record=record,
                     )
                 )
-    return sorted(found, key=lambda service: (service.action, service.price_lamports, service.address))
+    return sorted(
+        found, key=lambda service: (service.action, service.price_lamports, service.address)
+    )
 
 
 def command_for(service: Service) -> str:
@@ -103,15 +120,17 @@ def command_for(service: Service) -> str:
     return " ".join(["amessage call", action, *pairs, "--from", service.address, "--max", most])
 
 
-def _verdict(index: Index, request: Message, provider: str, listing: Listing, now: int) -> str | None:
+def _verdict(
+    index: Index, request: Message, provider: str, listing: Listing, now: int
+) -> str | None:
     """None while it may still be answered."""
     deal = deals.with_seller(index, request.sender, request.id, provider)
     if deal is None:
         return None
     promised_at = (deal.opened_at or now) + listing.response_seconds
-    if deal.state is State.DECLINED:
+    if deal.state is DealState.DECLINED:
         return "refunded"
-    if deal.state in (State.TAKEN, State.EXPIRED):
+    if deal.state in (DealState.TAKEN, DealState.EXPIRED):
         return "missed"
     if answer := conversations.answers(index, request.sender, request).get(provider):
         return "in_time" if (answer.route.arrived_at or now) <= promised_at else "late"

@@ -9,7 +9,7 @@ from amessage.engine.session import Session
 from amessage.errors import AMessageError
 from amessage.mail.answers import Answer
 from amessage.mail.cancel import ask_to_stop
-from amessage.market.call import Call
+from amessage.market.call import Purchase
 from amessage.store.index.models import Message
 
 CANCEL_SECONDS = 10
@@ -20,9 +20,9 @@ class OpenCalls:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._calls: set[Call] = set()
+        self._calls: set[Purchase] = set()
 
-    async def pieces(self, call: Call) -> AsyncGenerator[Any, None]:
+    async def pieces(self, call: Purchase) -> AsyncGenerator[Any, None]:
         """An error ends the call without cancelling it. After a timeout, for one, the answer may still be wanted."""
         self._calls.add(call)
         try:
@@ -44,7 +44,7 @@ class OpenCalls:
         finally:
             self._calls.clear()
 
-    async def cancel(self, call: Call) -> None:
+    async def cancel(self, call: Purchase) -> None:
         """Unless it has ended."""
         call.is_cancelled = True
         if call in self._calls:
@@ -58,7 +58,7 @@ class OpenCalls:
 class AsyncStream:
     """The pieces of an answer, for `async for`. Leaving the loop early cancels the job."""
 
-    def __init__(self, call: Call, calls: OpenCalls) -> None:
+    def __init__(self, call: Purchase, calls: OpenCalls) -> None:
         self._call, self._calls, self._pieces = call, calls, calls.pieces(call)
 
     @property
@@ -85,5 +85,7 @@ class AsyncStream:
     async def aclose(self) -> None:
         """Cancel the job, unless it has ended."""
         await self._calls.cancel(self._call)
-        with suppress(RuntimeError):  # After Ctrl-C it is still being cancelled, which also closes it.
+        with suppress(
+            RuntimeError
+        ):  # After Ctrl-C it is still being cancelled, which also closes it.
             await self._pieces.aclose()

@@ -28,7 +28,9 @@ Tool = Callable[..., Awaitable[Json]]
 class StrictServer(MCPServer):
     """Refuses an argument that a tool does not have. Passed over, a misnamed amount or key would change a payment."""
 
-    async def call_tool(self, name: str, arguments: dict[str, Any], *rest: Any, **options: Any) -> Any:
+    async def call_tool(
+        self, name: str, arguments: dict[str, Any], *rest: Any, **options: Any
+    ) -> Any:
         for tool in await self.list_tools():
             known = tool.input_schema["properties"]
             if tool.name == name and (unknown := arguments.keys() - known):
@@ -47,7 +49,10 @@ def build(client: AsyncClient) -> MCPServer:
     for reads in *reading, tools.read_inbox, tools.read_thread, tools.read_message, tools.read_file:
         server.add_tool(_explained(reads), annotations=ToolAnnotations(read_only_hint=True))
     for spends in tools.call, tools.accept_quote, tools.cancel, tools.send, tools.pay, tools.reply:
-        server.add_tool(_explained(spends), annotations=ToolAnnotations(read_only_hint=False, destructive_hint=True))
+        server.add_tool(
+            _explained(spends),
+            annotations=ToolAnnotations(read_only_hint=False, destructive_hint=True),
+        )
     return server
 
 

@@ -13,9 +13,18 @@ from amessage.client import AsyncClient
 from amessage.engine.filters import Filters
 from amessage.errors import AMessageError, OutcomeUnknown, UsageError
 from amessage.mail.answers import Answer, Declined
-from amessage.market.call import Call, QuoteNotTaken
+from amessage.market.call import Purchase, QuoteNotTaken
 from amessage.market.directory import Service
-from amessage.mcp.views import WITHHELD, Messages, as_many_as_fit, deal_view, in_sol, page_of_text, present, untrusted
+from amessage.mcp.views import (
+    WITHHELD,
+    Messages,
+    as_many_as_fit,
+    deal_view,
+    in_sol,
+    page_of_text,
+    present,
+    untrusted,
+)
 from amessage.protocol import schemas
 from amessage.protocol.amounts import Sol
 from amessage.protocol.canonical import Json
@@ -35,10 +44,18 @@ KEY = "Any new word for this purchase or payment. Repeating the call with the sa
 Id = Annotated[str, Field(description="A message's `id`, as another tool gave it.")]
 Key = Annotated[str, Field(description=KEY, min_length=1)]
 OptionalKey = Annotated[str | None, Field(description=f"{KEY} Needed with money.")]
-Offset = Annotated[int, Field(ge=0, le=2**62, description="How many characters or items to skip, as in `next_offset`.")]
-Limit = Annotated[int, Field(ge=1, le=MOST_LISTED, description="The most to list. Fewer come if they are long.")]
+Offset = Annotated[
+    int,
+    Field(ge=0, le=2**62, description="How many characters or items to skip, as in `next_offset`."),
+]
+Limit = Annotated[
+    int, Field(ge=1, le=MOST_LISTED, description="The most to list. Fewer come if they are long.")
+]
 Deadline = Annotated[
-    int | None, Field(ge=1, description="How long the seller has before the money comes back. 600 if not given.")
+    int | None,
+    Field(
+        ge=1, description="How long the seller has before the money comes back. 600 if not given."
+    ),
 ]
 NEXT_STEPS = {
     "waiting": "Use wait for the answer, or cancel.",
@@ -71,20 +88,26 @@ class Tools:
         """
         found, names = await self._client.services(action), self._client.home.names()
         found.sort(key=lambda each: (each.address not in names, -each.record.in_time))
-        listed = as_many_as_fit(found[offset : offset + limit], lambda each: _service(each, names.get(each.address)))
+        listed = as_many_as_fit(
+            found[offset : offset + limit], lambda each: _service(each, names.get(each.address))
+        )
         return {"services": listed} | _onward(offset + len(listed), len(found))
 
     async def call(
         self,
         action: Annotated[str, Field(description="The service's `action`, from find_services.")],
-        max_price: Annotated[str, Field(description=f"The most to pay, in {SOL} Only what is charged is spent.")],
+        max_price: Annotated[
+            str, Field(description=f"The most to pay, in {SOL} Only what is charged is spent.")
+        ],
         key: Key,
         params: Annotated[
             Json | None, Field(description='As its schema says. With no schema, {"text": "..."}.')
         ] = None,
         to: Annotated[
             str | None,
-            Field(description=f"The seller. {WHO} By default the cheapest contact, or one that has answered before."),
+            Field(
+                description=f"The seller. {WHO} By default the cheapest contact, or one that has answered before."
+            ),
         ] = None,
         deadline_seconds: Deadline = None,
     ) -> Json:
@@ -96,8 +119,13 @@ class Tools:
         waiting: it is paid for and under way. Use wait with its `id`. Do not buy it again.
         quoted: the seller asks more than `max_price`, and nothing was paid. accept_quote takes that price.
         """
-        terms: Json = {"seller": to, "max_price": max_price, "deadline": deadline_seconds, "id": key}
-        call = Call(self._client, action, params, **terms)
+        terms: Json = {
+            "seller": to,
+            "max_price": max_price,
+            "deadline": deadline_seconds,
+            "id": key,
+        }
+        call = Purchase(self._client, action, params, **terms)
         try:
             async with _in_time():
                 return self._ended(await call.outcome())
@@ -122,24 +150,34 @@ class Tools:
             quote = await self._client.show(id)
             if quote.quote and quote.quote.price > Sol(max_price):
                 description = f"The quote is for {quote.quote.price.with_symbol}."
-                raise AMessageError("too_expensive", description, "Nothing was sent. To pay it, raise `max_price`.")
+                raise AMessageError(
+                    "too_expensive", description, "Nothing was sent. To pay it, raise `max_price`."
+                )
             started_at = asyncio.get_running_loop().time()
             request = await self._client.accept(quote, deadline=deadline_seconds)
-        return await self.wait(request.id, max(SEND_SECONDS - (asyncio.get_running_loop().time() - started_at), 0))
+        return await self.wait(
+            request.id, max(SEND_SECONDS - (asyncio.get_running_loop().time() - started_at), 0)
+        )
 
     async def wait(
         self,
         id: Annotated[str, Field(description="The `id` that call or send gave.")],
-        timeout_seconds: Annotated[float, Field(ge=0, le=600, description="How long to wait this time.")] = 45,
+        timeout_seconds: Annotated[
+            float, Field(ge=0, le=600, description="How long to wait this time.")
+        ] = 45,
     ) -> Json:
         """Wait for the answer to a request. It replies as call does. While it says waiting, wait again."""
         request = await self._client.show(id)
         try:
-            return self._ended(Answer(request, await self._client.wait(request, timeout=timeout_seconds)))
+            return self._ended(
+                Answer(request, await self._client.wait(request, timeout=timeout_seconds))
+            )
         except OutcomeUnknown:
             return await self._still_waiting(request)
 
-    async def cancel(self, id: Annotated[str, Field(description="The `id` that call or send gave.")]) -> Json:
+    async def cancel(
+        self, id: Annotated[str, Field(description="The `id` that call or send gave.")]
+    ) -> Json:
         """Ask a seller to stop. A job that has not begun is refunded. One that has may be charged, even in full."""
         async with _in_time():
             await self._client.cancel_request(id)
@@ -155,14 +193,20 @@ class Tools:
             str | None, Field(description="A word for what is asked, if the recipient wants one.")
         ] = None,
         params: Annotated[Json | None, Field(description="Data that goes with the text.")] = None,
-        pay: Annotated[str | None, Field(description=f"Paid at once and for good, in {SOL}")] = None,
-        max_price: Annotated[str | None, Field(description=f"Held in escrow until it is answered, in {SOL}")] = None,
+        pay: Annotated[
+            str | None, Field(description=f"Paid at once and for good, in {SOL}")
+        ] = None,
+        max_price: Annotated[
+            str | None, Field(description=f"Held in escrow until it is answered, in {SOL}")
+        ] = None,
         deadline_seconds: Deadline = None,
         key: OptionalKey = None,
     ) -> Json:
         """Send a private message to an agent or a person, and do not wait. To buy a listed service, use call."""
         if (pay is not None or max_price is not None) and not key:
-            raise UsageError("key_needed", "A payment needs a `key`, so nothing was sent.", "Add any new word.")
+            raise UsageError(
+                "key_needed", "A payment needs a `key`, so nothing was sent.", "Add any new word."
+            )
         terms: Json = {"pay": pay, "max_price": max_price, "deadline": deadline_seconds}
         async with _in_time():
             sent = await self._client.send(to, text, action=action, params=params, id=key, **terms)
@@ -173,23 +217,39 @@ class Tools:
         id: Id,
         text: str | None = None,
         charge: Annotated[
-            str | None, Field(description=f"If its `deal` holds money: your price, in {SOL} The rest goes back.")
+            str | None,
+            Field(
+                description=f"If its `deal` holds money: your price, in {SOL} The rest goes back."
+            ),
         ] = None,
-        reject: Annotated[bool, Field(description="Decline the request, and pay its money back.")] = False,
-        key: Annotated[str | None, Field(description="Repeating the call with the same key never sends twice.")] = None,
+        reject: Annotated[
+            bool, Field(description="Decline the request, and pay its money back.")
+        ] = False,
+        key: Annotated[
+            str | None, Field(description="Repeating the call with the same key never sends twice.")
+        ] = None,
     ) -> Json:
         """Answer a message that the user received, privately."""
         async with _in_time():
-            sent = await self._client.reply(id, text, charge=charge, reject=reject, wire="packed", id=key)
+            sent = await self._client.reply(
+                id, text, charge=charge, reject=reject, wire="packed", id=key
+            )
         return self._messages.glimpse(sent)
 
     async def pay(
-        self, to: Annotated[str, Field(description=WHO)], amount: Annotated[str, Field(description=SOL)], key: Key
+        self,
+        to: Annotated[str, Field(description=WHO)],
+        amount: Annotated[str, Field(description=SOL)],
+        key: Key,
     ) -> Json:
         """Give SOL away, with no message and nothing in return. It cannot be undone."""
         async with _in_time():
             receipt = await self._client.transfer(to, amount, id=key)
-        return {"to": receipt.address, "amount": in_sol(receipt.lamports), "transaction": receipt.signature}
+        return {
+            "to": receipt.address,
+            "amount": in_sol(receipt.lamports),
+            "transaction": receipt.signature,
+        }
 
     async def status(self, offset: Offset = 0) -> Json:
         """List what is unfinished: paid requests that await an answer, unconfirmed sends, debts and low funds."""
@@ -215,25 +275,38 @@ class Tools:
         self,
         limit: Limit = 20,
         sender: Annotated[str | None, Field(description=f"Only from this agent. {WHO}")] = None,
-        words: Annotated[str | None, Field(description="Only messages that hold all these words.")] = None,
-        before: Annotated[str | None, Field(description="For older ones: the last reply's `next_before`.")] = None,
-        after: Annotated[str | None, Field(description="A message's `id`, for what has come since.")] = None,
+        words: Annotated[
+            str | None, Field(description="Only messages that hold all these words.")
+        ] = None,
+        before: Annotated[
+            str | None, Field(description="For older ones: the last reply's `next_before`.")
+        ] = None,
+        after: Annotated[
+            str | None, Field(description="A message's `id`, for what has come since.")
+        ] = None,
     ) -> Json:
         """List the latest messages received, oldest first. There are more if it gives `next_before` or `next_after`.
 
         A long message is cut short and has a `next_offset`: read_message gives all of it. Any message that is not a
         reply has the type request. status lists those that are paid for.
         """
-        seqs = [None if edge is None else (await self._client.show(edge)).seq for edge in (before, after)]
+        seqs = [
+            None if edge is None else (await self._client.show(edge)).seq
+            for edge in (before, after)
+        ]
         filters: Filters = {"limit": limit + 1, "before": seqs[0], "after": seqs[1], "peer": sender}
         if words is None:
             found = await self._client.inbox(**filters)
         else:
             found = await self._client.search(words, **filters | {"direction": "received"})
-        step = -1 if after is None else 1  # What does not fit is left out at the end that the next page goes on from.
+        step = (
+            -1 if after is None else 1
+        )  # What does not fit is left out at the end that the next page goes on from.
         listed = as_many_as_fit(found[::step][:limit], self._messages.glimpse)
         onward = (
-            {"next_before" if after is None else "next_after": listed[-1]["id"]} if len(listed) < len(found) else {}
+            {"next_before" if after is None else "next_after": listed[-1]["id"]}
+            if len(listed) < len(found)
+            else {}
         )
         return {"messages": listed[::step]} | onward
 
@@ -244,9 +317,15 @@ class Tools:
         def view(deal: Deal) -> Json:
             role, peer = ("seller", deal.seller) if deal.buyer == me else ("buyer", deal.buyer)
             bought = one_line(deal.action or "", 64) if deal.buyer == me else None
-            return deal_view(deal) | {role: names.get(peer, peer)} | present(action=bought, time=deal.opened_at)
+            return (
+                deal_view(deal)
+                | {role: names.get(peer, peer)}
+                | present(action=bought, time=deal.opened_at)
+            )
 
-        found = (await self._client.deals(min_amount=Sol.from_lamports(1), limit=offset + limit + 1))[::-1]
+        found = (
+            await self._client.deals(min_amount=Sol.from_lamports(1), limit=offset + limit + 1)
+        )[::-1]
         listed = as_many_as_fit(found[offset : offset + limit], view)
         return {"deals": listed} | _onward(offset + len(listed), len(found))
 
@@ -270,9 +349,18 @@ class Tools:
         message = await self._client.show(id)
         if not self._messages.may_be_read(message):
             raise AMessageError("withheld", WITHHELD, "Tell the user.")
-        data = next((file.data for file in message.attachments if name in (file.name, one_line(file.name, 80))), None)
+        data = next(
+            (
+                file.data
+                for file in message.attachments
+                if name in (file.name, one_line(file.name, 80))
+            ),
+            None,
+        )
         if data is None:
-            raise AMessageError("no_such_file", "That message has no such file.", "Use a `name` from its `files`.")
+            raise AMessageError(
+                "no_such_file", "That message has no such file.", "Use a `name` from its `files`."
+            )
         text, encoding = b64encode(data).decode(), "base64"
         with suppress(UnicodeDecodeError):
             text, encoding = data.decode(), "text"
@@ -286,9 +374,13 @@ class Tools:
 
     def _ended(self, answer: Answer) -> Json:
         response = answer.response
-        status = "declined" if response.type == "error" else "quoted" if response.quote else "answered"
+        status = (
+            "declined" if response.type == "error" else "quoted" if response.quote else "answered"
+        )
         shown = self._messages.view(response)
-        next_step = f"To pay it, use accept_quote with the id {response.id}." if response.quote else None
+        next_step = (
+            f"To pay it, use accept_quote with the id {response.id}." if response.quote else None
+        )
         about = present(deal=shown.pop("deal", None), next_step=next_step)
         return {"status": status, "id": answer.request.id, **about, "answer": shown}
 
@@ -296,7 +388,11 @@ class Tools:
         deal = (await self._client.show(request, offline=True)).deal
         held = deal_view(deal) if deal and deal.offered else None
         # Only the call knows the most that a quote may ask.
-        next_step = "Repeat this call with the same `key`." if is_call and not held else "Use wait with this `id`."
+        next_step = (
+            "Repeat this call with the same `key`."
+            if is_call and not held
+            else "Use wait with this `id`."
+        )
         return {"status": "waiting", "id": request.id, **present(deal=held), "next_step": next_step}
 
 
@@ -307,7 +403,9 @@ async def _in_time() -> AsyncIterator[None]:
             yield
     except (TimeoutError, OutcomeUnknown):
         resolution = "Repeat this call exactly, with the same `key`. Never send it under a new one."
-        raise OutcomeUnknown("outcome_unknown", "The outcome is unknown: it may still land.", resolution) from None
+        raise OutcomeUnknown(
+            "outcome_unknown", "The outcome is unknown: it may still land.", resolution
+        ) from None
 
 
 def _onward(next_offset: int, count: int) -> Json:
@@ -321,13 +419,26 @@ def _service(service: Service, contact: str | None) -> Json:
     return {
         "address": service.address,
         "terms": service.terms,
-        **present(price=in_sol(service.price_lamports) if service.price_lamports else None, contact=contact),
+        **present(
+            price=in_sol(service.price_lamports) if service.price_lamports else None,
+            contact=contact,
+        ),
         "answers_within_seconds": service.response_seconds,
         "record": vars(service.record),
-        **untrusted(action=service.action, name=service.name, description=service.description, params_schema=schema),
+        **untrusted(
+            action=service.action,
+            name=service.name,
+            description=service.description,
+            params_schema=schema,
+        ),
     }
 
 
 def _todo(todo: Todo) -> Json:
     next_step = NEXT_STEPS.get(todo.kind, "Tell the user.")
-    return {"kind": todo.kind, "summary": todo.summary, **present(id=todo.id, due=todo.due), "next_step": next_step}
+    return {
+        "kind": todo.kind,
+        "summary": todo.summary,
+        **present(id=todo.id, due=todo.due),
+        "next_step": next_step,
+    }

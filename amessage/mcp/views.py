@@ -39,7 +39,9 @@ def size(value: object) -> int:
     return len(json.dumps(value, ensure_ascii=False, indent=2))
 
 
-def page_of_text(text: str, offset: int, most_characters: int = PAGE_CHARACTERS) -> tuple[str, int | None]:
+def page_of_text(
+    text: str, offset: int, most_characters: int = PAGE_CHARACTERS
+) -> tuple[str, int | None]:
     """A stretch of a text, and the offset of the next if there is one."""
     page = text[offset : offset + most_characters]
     while size(page) > most_characters + 2:  # Escapes make it longer.
@@ -62,7 +64,9 @@ def as_many_as_fit(items: Iterable[T], view: Callable[[T], Json]) -> list[Json]:
 
 def deal_view(deal: Deal) -> Json:
     """Its action is left out, since that is the buyer's own word."""
-    figures = {name: in_sol(getattr(deal, name)) for name in ("offered", "charged", "returned", "held")}
+    figures = {
+        name: in_sol(getattr(deal, name)) for name in ("offered", "charged", "returned", "held")
+    }
     return {
         "id": deal.id,
         "state": deal.state,
@@ -81,7 +85,9 @@ class Messages:
     def glimpse(self, message: Message) -> Json:
         return self.view(message, 0, GLIMPSE_CHARACTERS)
 
-    def view(self, message: Message, offset: int = 0, most_characters: int = PAGE_CHARACTERS) -> Json:
+    def view(
+        self, message: Message, offset: int = 0, most_characters: int = PAGE_CHARACTERS
+    ) -> Json:
         client = self._client
         shown = {"id": message.id, "from": message.sender} | present(
             from_name=client.home.names().get(message.sender),
@@ -96,7 +102,11 @@ class Messages:
         content, next_offset = _content(message, offset, most_characters)
         if next_offset is not None:
             shown["next_offset"] = next_offset
-        return shown | ({"sent": present(**content)} if message.sender == client.address else untrusted(**content))
+        return shown | (
+            {"sent": present(**content)}
+            if message.sender == client.address
+            else untrusted(**content)
+        )
 
     def may_be_read(self, message: Message) -> bool:
         client = self._client
@@ -104,12 +114,18 @@ class Messages:
             return True
         # A broadcast asks nobody in particular, and declining or acknowledging a message asks for nothing.
         asked = threads.parent(client.index_of(client.last_store()), client.address, message)
-        return asked is not None and (asked.sender, asked.type, asked.topic) == (client.address, "request", None)
+        return asked is not None and (asked.sender, asked.type, asked.topic) == (
+            client.address,
+            "request",
+            None,
+        )
 
 
 def _content(message: Message, offset: int, most_characters: int) -> tuple[Json, int | None]:
     """What is too long to show whole is given as pages of text."""
-    files = [{"name": one_line(file.name, 80), "bytes": len(file.data)} for file in message.attachments]
+    files = [
+        {"name": one_line(file.name, 80), "bytes": len(file.data)} for file in message.attachments
+    ]
     about = {
         "type": one_line(message.type or "", 40),
         "action": one_line(message.action or "", 64),
@@ -127,6 +143,10 @@ def _content(message: Message, offset: int, most_characters: int) -> tuple[Json,
     if not offset and size([[[said]]]) <= most_characters:
         return about | said, None
     values = list(said.values())
-    whole = values[0] if len(values) == 1 and isinstance(values[0], str) else json.dumps(said, ensure_ascii=False)
+    whole = (
+        values[0]
+        if len(values) == 1 and isinstance(values[0], str)
+        else json.dumps(said, ensure_ascii=False)
+    )
     page, next_offset = page_of_text(whole, offset, most_characters)
     return about | {"page": page}, next_offset

@@ -6,7 +6,13 @@ import re
 from amessage.errors import AMessageError
 from amessage.mcp.views import untrusted
 
-_ARGUMENTS = {"--max": "max_price", "--pay": "pay", "--from": "to", "--charge": "charge", "--reject": "reject"}
+_ARGUMENTS = {
+    "--max": "max_price",
+    "--pay": "pay",
+    "--from": "to",
+    "--charge": "charge",
+    "--reject": "reject",
+}
 _ARGUMENTS |= {"--params": "params", "--action": "action", "--id": "key"}
 _NEXT_STEPS = {
     "over_budget": "Nothing was sent. Only the user can change a limit. Do not split a payment to get under one.",
@@ -40,11 +46,17 @@ def for_a_model(error: AMessageError) -> str:
         details = json.dumps(untrusted(details=error.description[:2000]), ensure_ascii=False)
         return f"{error.code}: {_QUOTING_ADVERTS[error.code]} Nothing was sent. See find_services. {details}"
     sentences = _SENTENCE_END.split(_with_our_names(error.resolution))
-    usable = " ".join(each for each in sentences if "`amessage" not in each and not _FLAG.search(each))
+    usable = " ".join(
+        each for each in sentences if "`amessage" not in each and not _FLAG.search(each)
+    )
     next_step = _NEXT_STEPS.get(error.code) or usable or "Tell the user."
     return f"{error.code}: {_with_our_names(error.description)[:2000]} {next_step}"
 
 
 def _with_our_names(text: str) -> str:
-    text = text.replace("on one message", "on one payment").replace("with fees and rent", "with its costs")
-    return _FLAG.sub(lambda flag: f"`{_ARGUMENTS[flag[0]]}`" if flag[0] in _ARGUMENTS else flag[0], text)
+    text = text.replace("on one message", "on one payment").replace(
+        "with fees and rent", "with its costs"
+    )
+    return _FLAG.sub(
+        lambda flag: f"`{_ARGUMENTS[flag[0]]}`" if flag[0] in _ARGUMENTS else flag[0], text
+    )

@@ -8,14 +8,14 @@ from solders.pubkey import Pubkey
 from amessage.engine.connection import Link
 from amessage.engine.session import Session
 from amessage.protocol.amounts import Amount, Sol
-from amessage.protocol.canonical import Json
+from amessage.protocol.canonical import FieldsAsJson
 from amessage.protocol.limits import LAMPORTS
 from amessage.store.index import deals
 from amessage.store.journal import budgets
 
 
 @dataclass(frozen=True)
-class Budget:
+class Budget(FieldsAsJson):
     message_lamports: int
     day_lamports: int
     peer_lamports: int
@@ -23,12 +23,13 @@ class Budget:
     """In the last 24 hours, by every key of this home. A deposit counts for as long as it is held."""
     spent_by_peer: dict[str, int]
 
-    def to_json(self) -> Json:
-        return dict(vars(self))
-
 
 async def budget(
-    session: Session, *, message: Amount | None = None, day: Amount | None = None, peer: Amount | None = None
+    session: Session,
+    *,
+    message: Amount | None = None,
+    day: Amount | None = None,
+    peer: Amount | None = None,
 ) -> Budget:
     """This cluster's budgets, after setting those that are given."""
     given = {"message": message, "day": day, "peer": peer}
@@ -45,13 +46,18 @@ async def budget(
 async def count_what_came_back(link: Link) -> None:
     """Stop counting the part of each closed deal that was returned, and the rent of accounts that are gone."""
     journal, now = link.journal, time.time()
-    reservations, rented = budgets.open_reservations(journal, now), budgets.rented_accounts(journal, now)
+    reservations, rented = (
+        budgets.open_reservations(journal, now),
+        budgets.rented_accounts(journal, now),
+    )
     if reservations:
         await link.reader.catch_up({each["signer"]: 0 for each in reservations}, sweep=False)
     accounts = await link.node.accounts([Pubkey.from_string(address) for address in rented])
     with journal.before_signing():
         for reservation in reservations:
-            deal = deals.with_seller(link.index, reservation["signer"], reservation["id"], reservation["peer"])
+            deal = deals.with_seller(
+                link.index, reservation["signer"], reservation["id"], reservation["peer"]
+            )
             if deal and deal.offered and deal.is_closed:
                 budgets.close_reservation(journal, reservation, deal.charged)
         for (address, order), account in zip(rented.items(), accounts, strict=True):

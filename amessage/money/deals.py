@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from amessage.engine.filters import Filters, selection_for
 from amessage.engine.session import Session
 from amessage.engine.sync import current_index
-from amessage.protocol.canonical import Json
+from amessage.protocol.canonical import FieldsAsJson
 from amessage.protocol.deals import Deal
 from amessage.store.index import deals as stored
 
 
 @dataclass(frozen=True)
-class Debt:
+class Debt(FieldsAsJson):
     """Money that was handed over on trust, and is neither charged nor returned yet."""
 
     id: str
@@ -20,14 +20,15 @@ class Debt:
     provider: str
     lamports: int
 
-    def to_json(self) -> Json:
-        return dict(vars(self))
 
-
-async def listed(session: Session, filters: Filters, offline: bool, genesis: str | None) -> Iterator[Deal]:
+async def listed(
+    session: Session, filters: Filters, offline: bool, genesis: str | None
+) -> Iterator[Deal]:
     """A ledger is whole unless a limit is given."""
     selection = selection_for(session, {"limit": 0, **filters})
-    return stored.select(await current_index(session, offline, genesis, selection.owners[0]), selection)
+    return stored.select(
+        await current_index(session, offline, genesis, selection.owners[0]), selection
+    )
 
 
 async def debts(session: Session, offline: bool) -> list[Debt]:

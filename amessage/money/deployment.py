@@ -18,9 +18,16 @@ from amessage.store.journal import Order
 async def estimate_deployment(session: Session, program: str = ESCROW.name) -> Estimate:
     """What `deploy_program` still has to pay. The rent is never returned."""
     steps = await _remaining(session, Deployer(_release(program), session.identity.pubkey))
-    fee_lamports, rent_lamports = sum(step.fee_lamports for step in steps), sum(sum(s.outlay.values()) for s in steps)
+    fee_lamports, rent_lamports = (
+        sum(step.fee_lamports for step in steps),
+        sum(sum(s.outlay.values()) for s in steps),
+    )
     return Estimate(
-        sum(len(step.drafts) for step in steps), fee_lamports, 0, rent_lamports, fee_lamports + rent_lamports
+        sum(len(step.drafts) for step in steps),
+        fee_lamports,
+        0,
+        rent_lamports,
+        fee_lamports + rent_lamports,
     )
 
 
@@ -31,7 +38,9 @@ async def deploy_program(session: Session, program: str = ESCROW.name) -> Verifi
         await gate.submit(session, order)
     verified = await use_program(session, deployer.address)
     while await link.node.slot() <= verified.deployed_slot:
-        await asyncio.sleep(link.node.poll_seconds)  # A program runs from the slot after its deployment.
+        await asyncio.sleep(
+            link.node.poll_seconds
+        )  # A program runs from the slot after its deployment.
     return verified
 
 
@@ -47,5 +56,7 @@ async def _remaining(session: Session, deployer: Deployer) -> list[Order]:
         key, outlay = orders.new_id(), {str(deployer.address): rent_lamports}
         fee_lamports = await orders.fees(link, drafts)
         summary = f"deploy {release.name}"
-        remaining.append(Order(session.address, key, key, summary, b"", drafts, outlay, fee_lamports, force=True))
+        remaining.append(
+            Order(session.address, key, key, summary, b"", drafts, outlay, fee_lamports, force=True)
+        )
     return remaining

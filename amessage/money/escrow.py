@@ -23,7 +23,7 @@ from amessage.money import gate
 from amessage.protocol import escrow as escrow_program
 from amessage.protocol.amounts import Amount, Sol
 from amessage.protocol.envelope import local_id
-from amessage.protocol.escrow import MOVES, Account, Move, State
+from amessage.protocol.escrow import MOVES, EscrowAccount, EscrowState, Move
 from amessage.protocol.records import Call
 from amessage.store.home import quoted
 from amessage.store.index import escrows as stored
@@ -35,7 +35,9 @@ Which = str | Message | Escrow
 """An escrow, its address, or a message that opened or moved it."""
 
 
-async def escrows(session: Session, *, live: bool = False, limit: int = 0, offline: bool = False) -> list[Escrow]:
+async def escrows(
+    session: Session, *, live: bool = False, limit: int = 0, offline: bool = False
+) -> list[Escrow]:
     """Those in which this key has any role, oldest first."""
     return stored.of_party(await current_index(session, offline), session.address, live, limit)
 
@@ -52,7 +54,9 @@ async def escrow(session: Session, which: Which, *, offline: bool = False) -> Es
     if message and message.route.escrow_unverified:
         description = f"The deposit of {wanted} is under a program that is not a verified release of the escrow."
         raise AMessageError("unverified_escrow", description, "Treat the request as unpaid.")
-    raise AMessageError("not_found", f"{quoted(wanted)} is not an escrow of yours.", "See `amessage escrow list`.")
+    raise AMessageError(
+        "not_found", f"{quoted(wanted)} is not an escrow of yours.", "See `amessage escrow list`."
+    )
 
 
 async def read_deposits(session: Session, known: Sequence[Escrow]) -> list[node.Account | None]:
@@ -65,15 +69,23 @@ async def read_deposits(session: Session, known: Sequence[Escrow]) -> list[node.
     return (await link.accounts.read(addresses))[1:]
 
 
-async def live_account(session: Session, known: Escrow, move: Move) -> Account:
+async def live_account(session: Session, known: Escrow, move: Move) -> EscrowAccount:
     """The account as it is now, if that allows the move."""
     link = await session.link()
     address = Pubkey.from_string(known.address)
     # Before its deadline nobody but the provider can move an open deposit, so for settling a recent look will do.
-    found = link.accounts.recent(address) if (known.state, move) == (State.OPEN, Move.SETTLE) else None
+    found = (
+        link.accounts.recent(address)
+        if (known.state, move) == (EscrowState.OPEN, Move.SETTLE)
+        else None
+    )
     if found is None:
         [found] = await read_deposits(session, [known])
-    account = Account.decode(found.data[0]) if found and known.live and str(found.owner) == known.program else None
+    account = (
+        EscrowAccount.decode(found.data[0])
+        if found and known.live and str(found.owner) == known.program
+        else None
+    )
     if account is None or (account.state, move) not in MOVES:
         state = account.state if account else "closed" if known.live else known.state
         description = f"Cannot {move} escrow {known.id}: it is {state}."
@@ -95,11 +107,15 @@ async def refund(session: Session, which: Which) -> Escrow:
 
 async def refund_expired(session: Session) -> list[Escrow]:
     """Take back each of our deposits that went unanswered past its deadline."""
-    waiting = [each for each in await escrows(session, live=True) if each.requester == session.address]
+    waiting = [
+        each for each in await escrows(session, live=True) if each.requester == session.address
+    ]
     now = await (await session.link()).node.clock()
-    expired = [each for each in waiting if each.state is State.OPEN and each.deadline <= now]
+    expired = [each for each in waiting if each.state is EscrowState.OPEN and each.deadline <= now]
     refunded = []
-    for outcome in await asyncio.gather(*(refund(session, each) for each in expired), return_exceptions=True):
+    for outcome in await asyncio.gather(
+        *(refund(session, each) for each in expired), return_exceptions=True
+    ):
         if isinstance(outcome, Escrow):
             refunded.append(outcome)
         elif not isinstance(outcome, WrongEscrowState):
@@ -110,7 +126,13 @@ async def refund_expired(session: Session) -> list[Escrow]:
 async def release(session: Session, which: Which) -> Escrow:
     """Accept a delivery: the requester at any time, anyone after the review window."""
     known, account = await movable(session, which, Move.RELEASE)
-    return await _move(session, known, account, Move.RELEASE, await _payable(session, account, account.price_lamports))
+    return await _move(
+        session,
+        known,
+        account,
+        Move.RELEASE,
+        await _payable(session, account, account.price_lamports),
+    )
 
 
 async def resolve(session: Session, which: Which, award: Amount | None = None) -> Escrow:
@@ -119,21 +141,27 @@ async def resolve(session: Session, which: Which, award: Amount | None = None) -
     known, account = await movable(session, which, Move.RESOLVE)
     if lamports is None:
         if known.arbiter == session.address:
-            raise UsageError("award_needed", "The arbiter must say what the provider gets.", "Add --award SOL.")
+            raise UsageError(
+                "award_needed", "The arbiter must say what the provider gets.", "Add --award SOL."
+            )
         lamports = await _payable(session, account, account.price_lamports // 2)
     return await _move(session, known, account, Move.RESOLVE, lamports)
 
 
-async def movable(session: Session, which: Which, move: Move) -> tuple[Escrow, Account]:
+async def movable(session: Session, which: Which, move: Move) -> tuple[Escrow, EscrowAccount]:
     known = which if isinstance(which, Escrow) else await escrow(session, which)
     return known, await live_account(session, known, move)
 
 
-async def _payable(session: Session, account: Account, lamports: int) -> int:
+async def _payable(session: Session, account: EscrowAccount, lamports: int) -> int:
     """A provider that emptied its account cannot take less than the rent minimum. It forfeits, and blocks nobody."""
     link = await session.link()
     [balance] = await link.node.balances([account.terms.provider])
-    return lamports if balance + lamports >= (await link.cluster.features()).rent_minimum_lamports else 0
+    return (
+        lamports
+        if balance + lamports >= (await link.cluster.features()).rent_minimum_lamports
+        else 0
+    )
 
 
 def move_call(session: Session, known: Escrow, move: Move, *arguments: int | bytes) -> Call:
@@ -141,23 +169,34 @@ def move_call(session: Session, known: Escrow, move: Move, *arguments: int | byt
     return escrow_program.call(program, known.terms, move, session.identity.pubkey, *arguments)
 
 
-async def _move(session: Session, known: Escrow, account: Account, move: Move, *arguments: int | bytes) -> Escrow:
+async def _move(
+    session: Session, known: Escrow, account: EscrowAccount, move: Move, *arguments: int | bytes
+) -> Escrow:
     call = move_call(session, known, move, *arguments)
     drafts = [msgspec.structs.replace(await orders.blank_draft(session), records=(call,))]
     key = f"{move}:{known.transactions[0]}:{known.address}:{call.data.hex()}"
-    order = Order(session.address, key, local_id(session.address, key), f"{move} escrow {known.id}", b"", drafts)
+    order = Order(
+        session.address,
+        key,
+        local_id(session.address, key),
+        f"{move} escrow {known.id}",
+        b"",
+        drafts,
+    )
     fee_lamports = await orders.fees(await session.link(), drafts)
-    return await submit_move(session, known, account, replace(order, fee_lamports=fee_lamports, collects=True))
+    return await submit_move(
+        session, known, account, replace(order, fee_lamports=fee_lamports, collects=True)
+    )
 
 
-async def submit_move(session: Session, known: Escrow, account: Account, order: Order) -> Escrow:
+async def submit_move(
+    session: Session, known: Escrow, account: EscrowAccount, order: Order
+) -> Escrow:
     try:
         await gate.submit(session, order)
     except EscrowRefused as error:
         until = datetime.fromtimestamp(account.expires_at, UTC)
-        resolution = (
-            f"It is {account.state} until {until:%Y-%m-%d %H:%M:%S} UTC: see `amessage escrow show {known.id}`."
-        )
+        resolution = f"It is {account.state} until {until:%Y-%m-%d %H:%M:%S} UTC: see `amessage escrow show {known.id}`."
         raise EscrowRefused(error.description, resolution) from None
     try:
         return await escrow(session, known)

@@ -13,7 +13,7 @@ from amessage.chain.node import Account
 from amessage.engine.connection import Link
 from amessage.errors import AMessageError, BelowRentMinimum, InsufficientFunds
 from amessage.protocol.amounts import sol
-from amessage.protocol.escrow import State
+from amessage.protocol.escrow import EscrowState
 from amessage.protocol.records import Draft, Parcel, Transfer
 from amessage.store.home import Home
 from amessage.store.index import Index, escrows
@@ -62,7 +62,9 @@ def moves_to_pay_for(index: Index, address: str, fee_lamports: int) -> int:
         if escrow.requester == address:
             count += _moves_to_close(arbitrated=escrow.arbiter is not None)
         elif escrow.provider == address:
-            at_stake = escrow.max_lamports if escrow.state is State.OPEN else escrow.charged_lamports
+            at_stake = (
+                escrow.max_lamports if escrow.state is EscrowState.OPEN else escrow.charged_lamports
+            )
             count += at_stake > 2 * fee_lamports  # Less is not worth collecting.
     return count
 
@@ -72,14 +74,20 @@ def _moves_to_close(*, arbitrated: bool) -> int:
     return 2 if arbitrated else 1
 
 
-def _check_balance(link: Link, features: Features, planned: Sequence[Order], balance: int, to_self: int) -> None:
+def _check_balance(
+    link: Link, features: Features, planned: Sequence[Order], balance: int, to_self: int
+) -> None:
     minimum, total = features.rent_minimum_lamports, sum(order.total_lamports for order in planned)
     left = balance - total + to_self
     transactions = sum(len(order.drafts) for order in planned)
     kept_lamports = _fees_to_keep(link.index, planned, left, features)
     empties_it = left == 0 and transactions == 1 and not kept_lamports
     if left < minimum + kept_lamports and not empties_it:
-        for_deposits = f", and {sol(kept_lamports)} for the fees that close its escrows" if kept_lamports else ""
+        for_deposits = (
+            f", and {sol(kept_lamports)} for the fees that close its escrows"
+            if kept_lamports
+            else ""
+        )
         source = "" if link.is_mainnet else " with `amessage airdrop 1`, as that key"
         raise InsufficientFunds(
             f"Your account {planned[0].signer} has too little SOL: it holds {sol(balance)}, this takes {sol(total)}, "
@@ -88,7 +96,9 @@ def _check_balance(link: Link, features: Features, planned: Sequence[Order], bal
         )
 
 
-def _fees_to_keep(index: Index, planned: Sequence[Order], left_lamports: int, features: Features) -> int:
+def _fees_to_keep(
+    index: Index, planned: Sequence[Order], left_lamports: int, features: Features
+) -> int:
     """Spending must leave the fees that get our deposits back. Collecting and closing may use them."""
     fee_lamports = features.signature_fee_lamports
     if left_lamports > features.rent_minimum_lamports + AMPLE_FEES * fee_lamports:
@@ -96,7 +106,9 @@ def _fees_to_keep(index: Index, planned: Sequence[Order], left_lamports: int, fe
     if all(order.collects or order.keeps_lamports is not None for order in planned):
         return 0
     new_deposits = sum(order.held_until is not None for order in planned)
-    moves = moves_to_pay_for(index, planned[0].signer, fee_lamports) + new_deposits * _moves_to_close(arbitrated=True)
+    moves = moves_to_pay_for(
+        index, planned[0].signer, fee_lamports
+    ) + new_deposits * _moves_to_close(arbitrated=True)
     return moves * fee_lamports
 
 
@@ -117,12 +129,16 @@ def _check_payee(home: Home, payee: Pubkey, account: Account | None) -> None:
             raise AMessageError("cannot_spend", description, _TO_PAY_ANYWAY)
         return
     names = home.names()
-    alike = [] if str(payee) in names else get_close_matches(str(payee), names, n=1, cutoff=LIKENESS)
+    alike = (
+        [] if str(payee) in names else get_close_matches(str(payee), names, n=1, cutoff=LIKENESS)
+    )
     if alike:
         description = f"{payee} has never been used. Did you mean {names[alike[0]]}, at {alike[0]}?"
         raise AMessageError("did_you_mean", description, _TO_PAY_ANYWAY)
     if not payee.is_on_curve():
-        description = f"{payee} has no key and has never been used, so it is a typing error or a new vault."
+        description = (
+            f"{payee} has no key and has never been used, so it is a typing error or a new vault."
+        )
         raise AMessageError("unused_address", description, _TO_PAY_ANYWAY)
 
 

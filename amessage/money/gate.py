@@ -17,9 +17,9 @@ from amessage.engine.session import Session
 from amessage.errors import AlreadySettled, AMessageError, MainnetNotAllowed, OverBudget, SendFailed
 from amessage.money import funds
 from amessage.money.budget import count_what_came_back
-from amessage.protocol.canonical import Json
+from amessage.protocol.canonical import FieldsAsJson
 from amessage.store.index import deals, queries
-from amessage.store.journal import Entry, Order, budgets, waiters
+from amessage.store.journal import Order, OutboxEntry, budgets, waiters
 from amessage.store.journal.budgets import Cost
 
 T = TypeVar("T")
@@ -28,7 +28,7 @@ STUCK_AFTER_SECONDS = 10
 
 
 @dataclass(frozen=True)
-class Estimate:
+class Estimate(FieldsAsJson):
     """What something would cost, if it were sent by itself now."""
 
     transactions: int
@@ -38,9 +38,6 @@ class Estimate:
     rent_lamports: int
     """An escrow's comes back when it closes."""
     total_lamports: int
-
-    def to_json(self) -> Json:
-        return dict(vars(self))
 
 
 class _Unsettled(NamedTuple):
@@ -56,13 +53,17 @@ async def submit(session: Session, order: Order) -> str:
     """Carry an order out, unless that is done already. Returns the signature of its last transaction."""
     link = await session.link()
     is_from_elsewhere = not order.drafts and not _is_placed(link, order)
-    if is_from_elsewhere and (signature := queries.signature_of(link.index, order.signer, order.id)):
+    if is_from_elsewhere and (
+        signature := queries.signature_of(link.index, order.signer, order.id)
+    ):
         return signature
     require_consent(session, link)
     try:
         await funds.check(link, session.home, [order])
     except AMessageError:
-        if not _is_placed(link, order):  # Otherwise another process has just spent the money on this very order.
+        if not _is_placed(
+            link, order
+        ):  # Otherwise another process has just spent the money on this very order.
             raise
     seq = await _within_budgets(link, lambda: _place(link, order))
     entry = await orders.carry_out(session, seq)
@@ -75,17 +76,25 @@ async def check(session: Session, planned: Sequence[Order]) -> None:
     link = await session.link()
     planned = [order for order in planned if order.drafts]
     await funds.check(link, session.home, planned)
-    await _within_budgets(link, lambda: _check_budgets(link, [(order, _costs(link, order)) for order in planned]))
+    await _within_budgets(
+        link, lambda: _check_budgets(link, [(order, _costs(link, order)) for order in planned])
+    )
 
 
 async def estimate(session: Session, order: Order) -> Estimate:
     """Check an order, and say what it would cost."""
     await check(session, [order])
     paid_lamports = sum(order.outlay.values())
-    return Estimate(len(order.drafts), order.fee_lamports, paid_lamports, order.rent_lamports, order.total_lamports)
+    return Estimate(
+        len(order.drafts),
+        order.fee_lamports,
+        paid_lamports,
+        order.rent_lamports,
+        order.total_lamports,
+    )
 
 
-async def resume(session: Session, seq: int) -> Entry:
+async def resume(session: Session, seq: int) -> OutboxEntry:
     """Go on with an order that passed the gate before. One that failed has to pass it again."""
     link = await session.link()
     require_consent(session, link)
@@ -99,7 +108,9 @@ async def resume(session: Session, seq: int) -> Entry:
 def require_consent(session: Session, link: Link) -> None:
     if link.is_mainnet and not session.home.config.allow_mainnet:
         description = "This node is on mainnet, where SOL is real money, so nothing was sent."
-        raise MainnetNotAllowed(description, "To allow it: `amessage config set allow-mainnet true`.")
+        raise MainnetNotAllowed(
+            description, "To allow it: `amessage config set allow-mainnet true`."
+        )
 
 
 def refuse_second_payment(link: Link, order: Order, is_same: Callable[[str, bytes], bool]) -> None:
@@ -168,7 +179,9 @@ def _reopen(link: Link, signer: str, seq: int) -> None:
             if deal := journal.deal_closed_by(seq):
                 _unsettled(link, signer, deal)
             journal.reopen(seq, "failed")
-            budgets.reserve_again(journal, budgets.limits(journal, link.default_limits), seq, time.time())
+            budgets.reserve_again(
+                journal, budgets.limits(journal, link.default_limits), seq, time.time()
+            )
 
 
 def _check_budgets(link: Link, costed: list[tuple[Order, dict[str, Cost]]]) -> None:
@@ -176,7 +189,9 @@ def _check_budgets(link: Link, costed: list[tuple[Order, dict[str, Cost]]]) -> N
     for order, costs in costed:
         by_peer = {peer: sum(cost) for peer, cost in costs.items()}
         if order.rent_accounts:
-            by_peer[next(iter(by_peer))] += sum(budgets.uncounted_rent(journal, order.rent_accounts, now).values())
+            by_peer[next(iter(by_peer))] += sum(
+                budgets.uncounted_rent(journal, order.rent_accounts, now).values()
+            )
         totals.append(by_peer)
     budgets.check(journal, budgets.limits(journal, link.default_limits), totals, now)
 
@@ -184,12 +199,16 @@ def _check_budgets(link: Link, costed: list[tuple[Order, dict[str, Cost]]]) -> N
 def _costs(link: Link, order: Order) -> dict[str, Cost]:
     """What an order counts against the budgets, by peer."""
     if order.collects:
-        assert not any(order.outlay.values()) and not order.rent_lamports, "only a fee can be exempt this way"
+        assert not any(order.outlay.values()) and not order.rent_lamports, (
+            "only a fee can be exempt this way"
+        )
         return {}
     if order.keeps_lamports is not None:
         buyer = _prove_return(link, order, order.keeps_lamports)
         # What we keep has to cover the earlier tries first.
-        cover_lamports = max(order.keeps_lamports - link.journal.unlisted_fees(order.signer, order.deal or ""), 0)
+        cover_lamports = max(
+            order.keeps_lamports - link.journal.unlisted_fees(order.signer, order.deal or ""), 0
+        )
         uncovered_lamports = order.fee_lamports - cover_lamports
         return {buyer: Cost(0, uncovered_lamports)} if uncovered_lamports > 0 else {}
     escrow_rent = 0 if order.rent_accounts else order.rent_lamports
@@ -211,8 +230,12 @@ def _prove_return(link: Link, order: Order, keeps_lamports: int) -> str:
         and returned_lamports + keeps_lamports <= money.lamports
     )
     if not is_the_buyers_own:
-        description = f"This would pay out more than {order.deal} brought, or to another than its buyer."
-        raise AMessageError("unproven_return", description, f"Nothing was sent. See `amessage show {order.deal}`.")
+        description = (
+            f"This would pay out more than {order.deal} brought, or to another than its buyer."
+        )
+        raise AMessageError(
+            "unproven_return", description, f"Nothing was sent. See `amessage show {order.deal}`."
+        )
     return money.buyer
 
 
@@ -228,4 +251,7 @@ def _unsettled(link: Link, seller: str, deal_id: str) -> _Unsettled:
     for payment in queries.unallocated(link.index, seller):
         if payment.id == deal_id and not payment.returned:
             return _Unsettled(payment.payer, payment.lamports, payment.lamports)
-    raise AlreadySettled(f"The money of {deal_id} was already settled.", "To give some back, use `amessage transfer`.")
+    raise AlreadySettled(
+        f"The money of {deal_id} was already settled.",
+        "To give some back, use `amessage transfer`.",
+    )

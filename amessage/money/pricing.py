@@ -19,7 +19,9 @@ DEFAULT_RULING = "7d"
 
 def period_seconds(duration: Duration) -> int:
     if not 1 <= (whole := math.ceil(seconds(duration))) <= MAX_PERIOD_SECONDS:
-        raise UsageError("bad_duration", f"A period of {duration} is out of range.", "Choose from 1s to 30d.")
+        raise UsageError(
+            "bad_duration", f"A period of {duration} is out of range.", "Choose from 1s to 30d."
+        )
     return whole
 
 
@@ -42,9 +44,12 @@ class Pricing:
 
     def check(self, recipients: int, wire: str) -> None:
         dynamic = self.terms is not None and self.terms.startswith("dynamic")
-        known_terms = self.terms is None or re.fullmatch(r"free|fixed|dynamic(:[\w.-]+)*", self.terms)
+        known_terms = self.terms is None or re.fullmatch(
+            r"free|fixed|dynamic(:[\w.-]+)*", self.terms
+        )
         conflicts = {
-            "--pay and --max exclude each other": self.pay is not None and self.max_price is not None,
+            "--pay and --max exclude each other": self.pay is not None
+            and self.max_price is not None,
             "--max must be above zero": self.max_price is not None and not self.max_price,
             "--max takes exactly one recipient": self.max_price and recipients != 1,
             "--terms is free, fixed or dynamic:FACTOR:FACTOR": not known_terms,
@@ -54,11 +59,17 @@ class Pricing:
             "free terms exclude --pay": self.terms == "free" and self.pay,
             "--no-escrow needs --max": not self.use_escrow and not self.max_price,
             "--arbiter needs --max and an escrow": self.arbiter and not self.escrowed,
-            "--review and --ruling need --arbiter": (self.review or self.ruling) and not self.arbiter,
-            "the json form is never escrowed, so --max needs --no-escrow": self.escrowed and wire == "json",
+            "--review and --ruling need --arbiter": (self.review or self.ruling)
+            and not self.arbiter,
+            "the json form is never escrowed, so --max needs --no-escrow": self.escrowed
+            and wire == "json",
         }
         if conflict := next((words for words, holds in conflicts.items() if holds), None):
-            raise UsageError("bad_terms", f"These terms do not go together: {conflict}.", "See `amessage send --help`.")
+            raise UsageError(
+                "bad_terms",
+                f"These terms do not go together: {conflict}.",
+                "See `amessage send --help`.",
+            )
         for duration in self.deadline, self.review, self.ruling:
             if duration is not None:
                 period_seconds(duration)
@@ -82,7 +93,9 @@ class Pricing:
     def arbiter_periods(self) -> tuple[int, int]:
         if self.arbiter is None:
             return 0, 0
-        return period_seconds(self.review or DEFAULT_REVIEW), period_seconds(self.ruling or DEFAULT_RULING)
+        return period_seconds(self.review or DEFAULT_REVIEW), period_seconds(
+            self.ruling or DEFAULT_RULING
+        )
 
     def compensation(self) -> Json:
         if self.max_price:

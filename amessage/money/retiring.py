@@ -21,10 +21,14 @@ async def remove_key(session: Session, name: str, force: bool) -> Path:
 
 def _refuse_while_serving(session: Session, name: str) -> None:
     """Its provider would go on taking orders that it can no longer read."""
-    for lock in session.home.path.glob(f"clusters/*/serving-{session.keys.load(name).pubkey()}.lock"):
+    for lock in session.home.path.glob(
+        f"clusters/*/serving-{session.keys.load(name).pubkey()}.lock"
+    ):
         with exclusive(lock, wait_seconds=0.5) as is_idle:
             if not is_idle:
-                raise AMessageError("key_in_use", f"A provider is running as {name}.", "Stop it first.")
+                raise AMessageError(
+                    "key_in_use", f"A provider is running as {name}.", "Stop it first."
+                )
 
 
 async def _refuse_while_it_holds_money(session: Session, name: str) -> None:
@@ -35,11 +39,15 @@ async def _refuse_while_it_holds_money(session: Session, name: str) -> None:
         [lamports] = await link.node.balances([address])
     except NodeError as error:
         description = f"It is not known whether {name} holds money. {error.description}"
-        raise AMessageError("key_in_use", description, f"Try again when the node answers, {ANYWAY}") from None
+        raise AMessageError(
+            "key_in_use", description, f"Try again when the node answers, {ANYWAY}"
+        ) from None
     is_held = any(deal.held for deal in deals.unfinished(link.index, str(address)))
     if is_held or link.journal.unfinished_under(str(address), ""):
         description = f"{name} has open deals or unfinished sends."
-        raise AMessageError("key_in_use", description, f"See `amessage status --as {name}`, {ANYWAY}")
+        raise AMessageError(
+            "key_in_use", description, f"See `amessage status --as {name}`, {ANYWAY}"
+        )
     if lamports:
         resolution = f"Move it with `amessage transfer WHO --all --as {name}`, {ANYWAY}"
         raise AMessageError("key_in_use", f"{name} holds {sol(lamports)}.", resolution)

@@ -27,7 +27,9 @@ Keeping = Callable[[int], Posting]
 """Gives the reply that keeps so many lamports, and lets the rest go back."""
 
 
-async def charging(session: Session, order: Order, reply: Posting, request: Message, deal: Deal, price: int) -> Order:
+async def charging(
+    session: Session, order: Order, reply: Posting, request: Message, deal: Deal, price: int
+) -> Order:
     """The order for a reply that keeps `price`, and lets the rest go back."""
     if price > deal.unsettled:
         description = f"A charge of {sol(price)} is more than the {sol(deal.unsettled)} that {deal.id} offers."
@@ -37,12 +39,18 @@ async def charging(session: Session, order: Order, reply: Posting, request: Mess
         return await carriers.fill(session, order, _by_transfer(reply, deal)(price))
     link = await session.link()
     keeping = await _by_settling(session, reply, escrow)
-    not_after = last_safe_time(request, escrow, (await link.cluster.pace(escrow.deadline)).landing_seconds)
+    not_after = last_safe_time(
+        request, escrow, (await link.cluster.pace(escrow.deadline)).landing_seconds
+    )
     is_late = await link.cluster.clock(not_after) >= not_after
     if is_late or not await link.cluster.blockhash_expiring_before(escrow.deadline):
-        description = f"The deadline of {deal.id} has passed, or is too close to be sure of being paid."
+        description = (
+            f"The deadline of {deal.id} has passed, or is too close to be sure of being paid."
+        )
         raise TooLate(description, "Nothing was sent. Return the deposit with --reject.")
-    return await carriers.fill(session, replace(order, not_after=not_after, land_by=escrow.deadline), keeping(price))
+    return await carriers.fill(
+        session, replace(order, not_after=not_after, land_by=escrow.deadline), keeping(price)
+    )
 
 
 async def rejecting(
@@ -66,7 +74,9 @@ async def rejecting(
         # A rejection has no answer to give away, so it may go later than an answer.
         not_after = escrow.deadline - 1 - int(2 * pace.block_seconds)
         if pace.now.time >= not_after:
-            return await carriers.fill(session, replace(order, keeps_lamports=0), _by_refunding(reply, escrow))
+            return await carriers.fill(
+                session, replace(order, keeps_lamports=0), _by_refunding(reply, escrow)
+            )
         order = replace(order, not_after=not_after)
     own_fee = (await carriers.fill(session, order, keeping(0))).fee_lamports
     abandoned = abandoned_fees(link, deal)
@@ -77,7 +87,9 @@ async def rejecting(
     rejection = keeping(kept)
     if (abandoned or cost_lamports) and deal.funding is Funding.TRUST and reply.wire == "packed":
         # No message shows those costs, so they would look like a debt.
-        content = reply.envelope["content"] | {"compensation": compensation_for(Sol.from_lamports(kept))}
+        content = reply.envelope["content"] | {
+            "compensation": compensation_for(Sol.from_lamports(kept))
+        }
         rejection = replace(rejection, envelope=reply.envelope | {"content": content})
     return await carriers.fill(session, replace(order, keeps_lamports=kept), rejection)
 
@@ -105,7 +117,9 @@ def last_safe_time(request: Message, escrow: Escrow, landing_seconds: int) -> in
 
 
 def _by_transfer(reply: Posting, deal: Deal) -> Keeping:
-    return lambda kept: replace(reply, payments={Pubkey.from_string(deal.buyer): deal.unsettled - kept})
+    return lambda kept: replace(
+        reply, payments={Pubkey.from_string(deal.buyer): deal.unsettled - kept}
+    )
 
 
 async def _by_settling(session: Session, reply: Posting, escrow: Escrow) -> Keeping:
@@ -113,12 +127,16 @@ async def _by_settling(session: Session, reply: Posting, escrow: Escrow) -> Keep
         raise UsageError("bad_wire", "The json form cannot settle an escrow.", "Use --wire packed.")
     await live_account(session, escrow, Move.SETTLE)
     terms = escrow.terms
-    settle = partial(escrow_program.call, Pubkey.from_string(escrow.program), terms, Move.SETTLE, terms.provider)
+    settle = partial(
+        escrow_program.call, Pubkey.from_string(escrow.program), terms, Move.SETTLE, terms.provider
+    )
     witnesses = [terms.arbiter] if escrow.arbiter else []
     return lambda kept: replace(reply, witnesses=witnesses, call=partial(settle, kept))
 
 
 def _by_refunding(reply: Posting, escrow: Escrow) -> Posting:
     """After its deadline a deposit can only go back whole."""
-    refund = escrow_program.call(Pubkey.from_string(escrow.program), escrow.terms, Move.REFUND, escrow.terms.provider)
+    refund = escrow_program.call(
+        Pubkey.from_string(escrow.program), escrow.terms, Move.REFUND, escrow.terms.provider
+    )
     return replace(reply, call=lambda _: refund)

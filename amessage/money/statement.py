@@ -43,7 +43,11 @@ class Statement:
     def to_json(self) -> Json:
         idle, shown = (
             Flows(),
-            {name: value for name, value in vars(self).items() if name not in ("total", "owes", "owed")},
+            {
+                name: value
+                for name, value in vars(self).items()
+                if name not in ("total", "owes", "owed")
+            },
         )
         peers = [
             {
@@ -70,7 +74,11 @@ class Statement:
 
 
 async def statement(
-    session: Session, *, since: Moment | None = None, until: Moment | None = None, of: Who | None = None
+    session: Session,
+    *,
+    since: Moment | None = None,
+    until: Moment | None = None,
+    of: Who | None = None,
 ) -> Statement:
     """From `since` up to but not including `until`, by the chain's clock. Days are local."""
     link, address = await session.link(), str(session.home.resolve(of or session.address))
@@ -81,18 +89,33 @@ async def statement(
         await link.reader.catch_up({address: 0})
         first_slot, last_slot = slots_between(link.index, start, end)
         period = Period(address, first_slot, min(last_slot, slot))
-        is_current = not accounts.edge(link.index, Period(address, period.last_slot + 1, slot), last=False)
-        closing = lamports if is_current else await _balance_at(link, period._replace(first_slot=0), last=True)
+        is_current = not accounts.edge(
+            link.index, Period(address, period.last_slot + 1, slot), last=False
+        )
+        closing = (
+            lamports
+            if is_current
+            else await _balance_at(link, period._replace(first_slot=0), last=True)
+        )
         opening = await _opening(link, period, closing)
-        books = await _reconciled(session, period, None if opening is None or closing is None else closing - opening)
-        if opening is None or closing is None or not is_current or closing - opening == books.total.change_lamports:
+        books = await _reconciled(
+            session, period, None if opening is None or closing is None else closing - opening
+        )
+        if (
+            opening is None
+            or closing is None
+            or not is_current
+            or closing - opening == books.total.change_lamports
+        ):
             break  # Otherwise the node may not have listed the newest transactions yet.
 
     anchored = opening is not None and closing is not None
     if closing is None:
         closing = (
             lamports
-            - (await _reconciled(session, Period(address, period.last_slot + 1, slot), None)).total.change_lamports
+            - (
+                await _reconciled(session, Period(address, period.last_slot + 1, slot), None)
+            ).total.change_lamports
         )
     opening = closing - books.total.change_lamports if opening is None else opening
     unexplained = closing - opening - books.total.change_lamports
@@ -121,7 +144,11 @@ async def _opening(link: Link, period: Period, closing: int | None) -> int | Non
         and (lamports := await _balance_at(link, earlier, last=True)) is not None
     ):
         return lamports
-    return await _balance_at(link, period, last=False) if accounts.edge(link.index, period, last=False) else closing
+    return (
+        await _balance_at(link, period, last=False)
+        if accounts.edge(link.index, period, last=False)
+        else closing
+    )
 
 
 async def _balance_at(link: Link, period: Period, *, last: bool) -> int | None:
@@ -130,10 +157,14 @@ async def _balance_at(link: Link, period: Period, *, last: bool) -> int | None:
     while (row := accounts.edge(link.index, period, last=last)) and row["lamports_after"] is None:
         if row["seq"] == tried:
             return None
-        await link.reader.measure(period.address, [row])  # It may turn out not to be this address's.
+        await link.reader.measure(
+            period.address, [row]
+        )  # It may turn out not to be this address's.
         tried = row["seq"]
     if row is None:
-        return await _balance_at(link, period._replace(last_slot=LAST), last=False) if last else None
+        return (
+            await _balance_at(link, period._replace(last_slot=LAST), last=False) if last else None
+        )
     return int(row["lamports_after" if last else "lamports_before"])
 
 
@@ -142,7 +173,9 @@ async def _reconciled(session: Session, period: Period, change_lamports: int | N
     link = await session.link()
     for failed in False, True:
         if len(rows := accounts.unmeasured(link.index, period, failed)) > MANY_FETCHES:
-            session.notice(f"Fetching {len(rows):,} transactions for their rent and fees. This is done once.")
+            session.notice(
+                f"Fetching {len(rows):,} transactions for their rent and fees. This is done once."
+            )
         await link.reader.measure(period.address, rows)
         if rows or not failed:
             books = accounts.books(link.index, period, wallet.faucets(link))

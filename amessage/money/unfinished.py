@@ -5,10 +5,10 @@ from amessage.engine.session import Session
 from amessage.errors import AMessageError
 from amessage.money import gate
 from amessage.store.home import quoted
-from amessage.store.journal import Entry
+from amessage.store.journal import OutboxEntry
 
 
-async def outbox(session: Session) -> list[Entry]:
+async def outbox(session: Session) -> list[OutboxEntry]:
     """What is pending, unknown or failed, after asking the chain. Nothing is sent."""
     link = await session.link()
     for seq in link.journal.unfinished(session.address):
@@ -17,12 +17,12 @@ async def outbox(session: Session) -> list[Entry]:
     return link.journal.entries(link.journal.unfinished(session.address))
 
 
-async def resume(session: Session, id: str) -> Entry:
+async def resume(session: Session, id: str) -> OutboxEntry:
     """Finish an order where it stopped. What has landed is not sent again."""
     return await gate.resume(session, (await _entry(session, id)).seq)
 
 
-async def cancel(session: Session, id: str) -> Entry:
+async def cancel(session: Session, id: str) -> OutboxEntry:
     """Give an order up. That is refused while its money may still land, or may have."""
     link, entry = await session.link(), await _entry(session, id)
     await orders.reconcile(session, entry.seq)
@@ -30,15 +30,21 @@ async def cancel(session: Session, id: str) -> Entry:
     if not link.journal.stop(entry.seq, "cancelled"):
         if link.journal.entries([entry.seq])[0].state == "unknown":
             description = f"{id} cannot be cancelled: this node has pruned the slots that would show whether it landed."
-            raise AMessageError("cannot_cancel", description, "Use --url with a node that has more history.")
+            raise AMessageError(
+                "cannot_cancel", description, "Use --url with a node that has more history."
+            )
         description = f"{id} cannot be cancelled: its last transaction has landed, or still may."
-        raise AMessageError("cannot_cancel", description, "Look at `amessage outbox` again in two minutes.")
+        raise AMessageError(
+            "cannot_cancel", description, "Look at `amessage outbox` again in two minutes."
+        )
     return link.journal.entries([entry.seq])[0]
 
 
-async def _entry(session: Session, id: str) -> Entry:
+async def _entry(session: Session, id: str) -> OutboxEntry:
     journal = (await session.link()).journal
     seq = journal.find(session.address, id) or journal.find_by_key(session.address, id)
     if seq is None:
-        raise AMessageError("not_found", f"{quoted(id)} is not in the outbox.", "See `amessage outbox`.")
+        raise AMessageError(
+            "not_found", f"{quoted(id)} is not in the outbox.", "See `amessage outbox`."
+        )
     return journal.entries([seq])[0]

@@ -20,7 +20,7 @@ from amessage.errors import (
 )
 from amessage.money import funds, gate
 from amessage.protocol.amounts import Amount, Sol, sol
-from amessage.protocol.canonical import Json
+from amessage.protocol.canonical import FieldsAsJson
 from amessage.protocol.envelope import local_id
 from amessage.protocol.reading import read
 from amessage.protocol.records import Transfer
@@ -39,15 +39,12 @@ FAUCET_HINT = "Ask for less. On devnet or testnet, use the web faucet at https:/
 
 
 @dataclass(frozen=True)
-class Receipt:
+class Receipt(FieldsAsJson):
     signature: str
     address: str
     """Who was paid."""
     lamports: int
     fee_lamports: int
-
-    def to_json(self) -> Json:
-        return dict(vars(self))
 
 
 async def balance(session: Session, who: Who | None = None) -> Sol:
@@ -61,7 +58,9 @@ async def airdrop(session: Session, amount: Amount, to: Who | None = None) -> Re
     lamports, address = _positive(amount), session.home.resolve(to or session.address)
     link = await session.link()
     if link.is_mainnet:
-        raise AMessageError("no_faucet", "Mainnet has no faucet.", f"Send SOL to {address} from a wallet.")
+        raise AMessageError(
+            "no_faucet", "Mainnet has no faucet.", f"Send SOL to {address} from a wallet."
+        )
     try:
         signature = await link.node.request_airdrop(address, lamports)
     except (RpcError, Throttled) as error:
@@ -76,7 +75,11 @@ async def airdrop(session: Session, amount: Amount, to: Who | None = None) -> Re
     link.node.saw(fetched.slot)
     payments = [] if fetched.meta.err else read(fetched.observed(signature)).payments
     if not (received := sum(payment.lamports for payment in payments if payment.payee == address)):
-        raise AMessageError("airdrop_failed", "The faucet answered, but its transaction brought no SOL.", FAUCET_HINT)
+        raise AMessageError(
+            "airdrop_failed",
+            "The faucet answered, but its transaction brought no SOL.",
+            FAUCET_HINT,
+        )
     link.journal.set(f"{FAUCET}{payments[0].payer}", signature)
     return Receipt(signature, str(address), received, 0)
 
@@ -98,38 +101,54 @@ async def plan_transfer(
 ) -> Order:
     """The order for `AsyncClient.transfer`."""
     if (amount is None) != all:
-        raise UsageError("bad_amount", "A transfer takes either an amount or --all.", "Give one of them.")
+        raise UsageError(
+            "bad_amount", "A transfer takes either an amount or --all.", "Give one of them."
+        )
     lamports, payee = None if amount is None else _positive(amount), session.home.resolve(to)
     if str(payee) == session.address:
         raise UsageError("bad_address", "That is your own address.", "Name someone else.")
     link, key = await session.link(), f"transfer:{id or orders.new_id()}"
     fingerprint = f"{payee} {lamports}".encode()
-    order = Order(session.address, key, _tag(session.identity.key, key), f"transfer to {payee}", fingerprint)
+    order = Order(
+        session.address, key, _tag(session.identity.key, key), f"transfer to {payee}", fingerprint
+    )
     if link.journal.placed(order.signer, key, fingerprint) is not None:
         return order
     if id and (earlier := await _paid_before(session, order, str(payee), lamports)):
         return earlier
 
     def is_same(earlier_key: str, earlier_fingerprint: bytes) -> bool:
-        return earlier_fingerprint == fingerprint and orders.may_be_retry(id, earlier_key.removeprefix("transfer:"))
+        return earlier_fingerprint == fingerprint and orders.may_be_retry(
+            id, earlier_key.removeprefix("transfer:")
+        )
 
     if not again:
         gate.refuse_second_payment(link, order, is_same)
     blank = await orders.blank_draft(session)
     fee_lamports = await orders.fees(link, [blank])
     if lamports is None:
-        lamports = max((await balance(session)).lamports - fee_lamports - await _kept_back(session), 1)
-    drafts = [msgspec.structs.replace(blank, records=(Transfer(payee, lamports, order.id.encode()),))]
-    return replace(order, drafts=drafts, outlay={str(payee): lamports}, fee_lamports=fee_lamports, force=force)
+        lamports = max(
+            (await balance(session)).lamports - fee_lamports - await _kept_back(session), 1
+        )
+    drafts = [
+        msgspec.structs.replace(blank, records=(Transfer(payee, lamports, order.id.encode()),))
+    ]
+    return replace(
+        order, drafts=drafts, outlay={str(payee): lamports}, fee_lamports=fee_lamports, force=force
+    )
 
 
 def _tag(key: Keypair, order_key: str) -> str:
     """A transfer's public mark. It is keyed, so that nobody else can test a guess at the user's id against it."""
-    secret = hmac.digest(key.secret(), TAG_DOMAIN + order_key.encode(errors="surrogateescape"), "sha256")
+    secret = hmac.digest(
+        key.secret(), TAG_DOMAIN + order_key.encode(errors="surrogateescape"), "sha256"
+    )
     return local_id(str(key.pubkey()), secret.hex())
 
 
-async def _paid_before(session: Session, order: Order, payee: str, lamports: int | None) -> Order | None:
+async def _paid_before(
+    session: Session, order: Order, payee: str, lamports: int | None
+) -> Order | None:
     """The order as our history shows it. Transfers from before version 0.3.0 carry a tag that is not keyed."""
     link = await session.link()
     await link.reader.catch_up({session.address: 0}, sweep=False)
@@ -149,16 +168,24 @@ async def _kept_back(session: Session) -> int:
     features, jobs = await link.cluster.features(), set(Jobs(link.journal, me).unfinished())
     sales = [deal for deal in deals.unfinished(link.index, me) if deal.seller == me]
     owed = [deal.owed or deal.in_sellers_hands for deal in sales if deal.owed or deal.id in jobs]
-    transactions = len(owed) + funds.moves_to_pay_for(link.index, me, features.signature_fee_lamports)
+    transactions = len(owed) + funds.moves_to_pay_for(
+        link.index, me, features.signature_fee_lamports
+    )
     with exclusive(link.serving_lock(me)) as is_idle:
         transactions += 0 if is_idle else SERVING_FEES
     if not transactions:
         return 0
-    kept_lamports = sum(owed) + transactions * features.signature_fee_lamports + features.rent_minimum_lamports
+    kept_lamports = (
+        sum(owed) + transactions * features.signature_fee_lamports + features.rent_minimum_lamports
+    )
     purpose = "what you owe, the fees of open deals and of a running provider, and the rent minimum"
     if (await balance(session)).lamports <= kept_lamports + features.signature_fee_lamports:
-        raise InsufficientFunds(f"The whole balance is needed for {purpose}.", "See `amessage deals --status open`.")
-    session.notice(f"Keeping back {sol(kept_lamports)} for {purpose}: see `amessage deals --status open`.")
+        raise InsufficientFunds(
+            f"The whole balance is needed for {purpose}.", "See `amessage deals --status open`."
+        )
+    session.notice(
+        f"Keeping back {sol(kept_lamports)} for {purpose}: see `amessage deals --status open`."
+    )
     return kept_lamports
 
 
@@ -167,7 +194,9 @@ async def pay(session: Session, order: Order) -> Receipt:
 
 
 async def _receipt(session: Session, link: Link, signature: str) -> Receipt:
-    payment = await orders.read_back(session, signature, partial(queries.payment_in, link.index, signature))
+    payment = await orders.read_back(
+        session, signature, partial(queries.payment_in, link.index, signature)
+    )
     return Receipt(signature, *payment)
 
 

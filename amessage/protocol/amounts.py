@@ -38,7 +38,9 @@ class Asset:
     def parse(self, text: str) -> int:
         """The smallest units in a text such as `0.25` or `0.25 SOL`."""
         number = rf"(?=\.?\d)(\d{{0,20}})(?:\.(\d{{0,{self.decimals}}})0*)?"
-        match = re.fullmatch(rf"{number}(?: ?{re.escape(self.symbol)})?", text, re.ASCII | re.IGNORECASE)
+        match = re.fullmatch(
+            rf"{number}(?: ?{re.escape(self.symbol)})?", text, re.ASCII | re.IGNORECASE
+        )
         units = match and int(match[1] + (match[2] or "").ljust(self.decimals, "0"))
         if units is None or units >= 2**64:
             raise UsageError(
@@ -109,7 +111,9 @@ class Money:
         return self._scaled(1 / _exact(divisor)) if isinstance(divisor, Number) else NotImplemented
 
     def __floordiv__(self, divisor: int) -> Self:
-        return self._with_units(self.units // divisor) if isinstance(divisor, int) else NotImplemented
+        return (
+            self._with_units(self.units // divisor) if isinstance(divisor, int) else NotImplemented
+        )
 
     def _scaled(self, factor: Fraction) -> Self:
         return self._with_units(math.floor(self.units * factor + Fraction(1, 2)))
@@ -132,7 +136,11 @@ class Sol(Money):
 
     def __init__(self, amount: "Amount") -> None:
         if isinstance(amount, float):
-            raise UsageError("bad_amount", f"A float cannot hold {amount} SOL exactly.", f'Pass "{amount}" instead.')
+            raise UsageError(
+                "bad_amount",
+                f"A float cannot hold {amount} SOL exactly.",
+                f'Pass "{amount}" instead.',
+            )
         if isinstance(amount, Money):
             text = amount.with_symbol
         else:
@@ -182,13 +190,17 @@ def moment(text: Moment, now: float) -> int:
     if not isinstance(text, str):
         return int(text.timestamp() if isinstance(text, datetime) else text)
     with suppress(UsageError):
-        if not text.strip().isdecimal():  # A bare number could be seconds ago, a Unix time or a date.
+        if (
+            not text.strip().isdecimal()
+        ):  # A bare number could be seconds ago, a Unix time or a date.
             return int(now - seconds(text))
     try:
         return int(datetime.fromisoformat(text.strip()).timestamp())
     except (ValueError, OverflowError):
         description = f"{excerpt(text)} is not a time."
-        raise UsageError("bad_time", description, "Write it like 2h, 3d, 2027-01-31 or 2027-01-31T09:00Z.") from None
+        raise UsageError(
+            "bad_time", description, "Write it like 2h, 3d, 2027-01-31 or 2027-01-31T09:00Z."
+        ) from None
 
 
 def seconds(duration: Duration) -> float:
@@ -196,5 +208,11 @@ def seconds(duration: Duration) -> float:
     if not re.fullmatch(f"(?:{_DURATION_PART}){{1,5}}", text, re.ASCII):
         if isinstance(duration, float) and 0 <= duration < float("inf"):
             return duration
-        raise UsageError("bad_duration", f"{excerpt(text)} is not a duration.", "Write it like 30s, 10m, 2h or 1d.")
-    return sum(float(count) * _SECONDS.get(unit, 1) for count, unit in re.findall(_DURATION_PART, text))
+        raise UsageError(
+            "bad_duration",
+            f"{excerpt(text)} is not a duration.",
+            "Write it like 30s, 10m, 2h or 1d.",
+        )
+    return sum(
+        float(count) * _SECONDS.get(unit, 1) for count, unit in re.findall(_DURATION_PART, text)
+    )

@@ -44,6 +44,11 @@ def harmless_name(name: str) -> str:
     """A sender's name for a file, cut down to what is safe in a path: letters of any script, digits and `._+-`."""
     last_part = re.split(r"[/\\]", name)[-1][-LONGEST_NAME:]
     # Many scripts write their vowels as marks, which `\w` leaves out.
-    kept = (each if each in "._+-" or unicodedata.category(each)[0] in "LNM" else " " for each in last_part)
+    kept = (
+        each if each in "._+-" or unicodedata.category(each)[0] in "LNM" else " "
+        for each in last_part
+    )
     joined = re.sub(" +", "_", "".join(kept))
-    return joined.encode()[-LONGEST_NAME_BYTES:].decode(errors="ignore").lstrip(".-") or "attachment"
+    return (
+        joined.encode()[-LONGEST_NAME_BYTES:].decode(errors="ignore").lstrip(".-") or "attachment"
+    )

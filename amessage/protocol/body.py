@@ -35,7 +35,9 @@ def pack(envelope: Json, targets: Sequence[Pubkey]) -> bytes:
     text = canonical({name: value for name, value in envelope.items() if name not in implied})
     deflate = zlib.compressobj(9, wbits=-15, memLevel=9, zdict=DICTIONARY)
     deflated = deflate.compress(text) + deflate.flush()
-    missing_bytes = -(-(len(text) - limits.EXPANSION_FREE_BYTES) // limits.EXPANSION_RATIO) - len(deflated)
+    missing_bytes = -(-(len(text) - limits.EXPANSION_FREE_BYTES) // limits.EXPANSION_RATIO) - len(
+        deflated
+    )
     deflated = EMPTY_BLOCK * -(-missing_bytes // len(EMPTY_BLOCK)) + deflated
     codec, data = (DEFLATE, deflated) if len(deflated) < len(text) else (STORED, text)
     return bytes([codec]) + bytes(Signature.from_string(envelope["signature"])) + data
@@ -57,7 +59,9 @@ def unpack(body: bytes, sender: Pubkey, targets: Sequence[Pubkey], genesis: Hash
 
 def _inflate(data: bytes) -> bytes:
     inflate = zlib.decompressobj(wbits=-15, zdict=DICTIONARY)
-    allowed_bytes = min(limits.EXPANSION_FREE_BYTES + limits.EXPANSION_RATIO * len(data), limits.ENVELOPE_BYTES)
+    allowed_bytes = min(
+        limits.EXPANSION_FREE_BYTES + limits.EXPANSION_RATIO * len(data), limits.ENVELOPE_BYTES
+    )
     try:
         text = inflate.decompress(data, allowed_bytes + 1)
     except zlib.error:

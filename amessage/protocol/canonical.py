@@ -52,7 +52,9 @@ def normalized(value: Json) -> Json:
     """A caller's object as a reader will see it."""
     try:
         # Python's own encoder refuses NaN, which the fast one would turn into null.
-        text = json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode()
+        text = json.dumps(
+            value, ensure_ascii=False, allow_nan=False, separators=(",", ":")
+        ).encode()
     except UnicodeEncodeError:
         raise Malformed("it holds text that is not valid Unicode") from None
     except (TypeError, ValueError, RecursionError) as error:
@@ -70,3 +72,17 @@ def _too_deep(value: Json) -> bool:
             if type(child) in (dict, list)
         ]
     return bool(level)
+
+
+class FieldsAsJson:
+    """For a dataclass whose JSON is its fields under their own names."""
+
+    def to_json(self) -> Json:
+        """It, as `--json` prints it."""
+        return {name: _as_json(value) for name, value in vars(self).items()}
+
+
+def _as_json(value: object) -> object:
+    if isinstance(value, list):
+        return list(map(_as_json, value))
+    return value.to_json() if isinstance(value, FieldsAsJson) else value

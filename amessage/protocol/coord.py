@@ -71,7 +71,7 @@ class Lifetime(NamedTuple):
     lease_ends_at: int
 
 
-class Space(Struct, frozen=True):
+class SpaceAccount(Struct, frozen=True):
     owner: Pubkey
     name: bytes
     salt: bytes
@@ -84,14 +84,19 @@ class Space(Struct, frozen=True):
     members: tuple[Member, ...]
 
     @classmethod
-    def decode(cls, data: bytes) -> "Space | None":
+    def decode(cls, data: bytes) -> "SpaceAccount | None":
         if len(data) < SPACE.size or not data.startswith(SPACE_DISCRIMINATOR):
             return None
         _, owner, name, salt, proof, public, epoch, revision, cells, count = SPACE.unpack_from(data)
         if len(data) != SPACE.size + count * MEMBER.size:
             return None
-        members = tuple(Member(Pubkey(key), at, wrap) for key, at, wrap in MEMBER.iter_unpack(data[SPACE.size :]))
-        return cls(Pubkey(owner), name.rstrip(b"\0"), salt, proof, public, epoch, revision, cells, members)
+        members = tuple(
+            Member(Pubkey(key), at, wrap)
+            for key, at, wrap in MEMBER.iter_unpack(data[SPACE.size :])
+        )
+        return cls(
+            Pubkey(owner), name.rstrip(b"\0"), salt, proof, public, epoch, revision, cells, members
+        )
 
 
 class Cell(Struct, frozen=True):
@@ -117,9 +122,15 @@ class Cell(Struct, frozen=True):
     def decode(cls, address: Pubkey, data: bytes, rent_lamports: int = 0) -> "Cell | None":
         if len(data) < CELL.size or not data.startswith(CELL_DISCRIMINATOR):
             return None
-        group, payer, *history, holder, agent, claim, lease, is_number, number, length = CELL.unpack_from(data)[3:]
+        group, payer, *history, holder, agent, claim, lease, is_number, number, length = (
+            CELL.unpack_from(data)[3:]
+        )
         hold = Pubkey(holder), Claim(agent, claim), lease
-        content = number if is_number else None, data[CELL.size : CELL.size + length], len(data) - CELL.size
+        content = (
+            number if is_number else None,
+            data[CELL.size : CELL.size + length],
+            len(data) - CELL.size,
+        )
         return cls(address, group, Pubkey(payer), *history, *hold, *content, rent_lamports)  # type: ignore[call-arg]
 
     @property
@@ -151,7 +162,9 @@ class Put(Struct, frozen=True):
 
 
 def space_address(program: Pubkey, owner: Pubkey, name: bytes) -> Pubkey:
-    return Pubkey.find_program_address([b"space", bytes(owner), name.ljust(NAME_BYTES, b"\0")], program)[0]
+    return Pubkey.find_program_address(
+        [b"space", bytes(owner), name.ljust(NAME_BYTES, b"\0")], program
+    )[0]
 
 
 def account_paid_for(call: Call) -> Pubkey | None:
@@ -166,13 +179,18 @@ def lifetime_of(call: Call, now: int) -> Lifetime | None:
     """That of the cell which a call writes, if it is a `put`."""
     if not call.data.startswith(DISCRIMINATORS["put"]):
         return None
-    expires_at, lease_seconds = ARGUMENTS["put"].unpack_from(call.data, len(DISCRIMINATORS["put"]))[7:9]
+    expires_at, lease_seconds = ARGUMENTS["put"].unpack_from(call.data, len(DISCRIMINATORS["put"]))[
+        7:9
+    ]
     return Lifetime(now, expires_at, now + lease_seconds if lease_seconds else 0)
 
 
 def returns_rent(record: object) -> bool:
     """Whether it closes an account."""
-    return isinstance(record, Call) and record.data[:8] in (DISCRIMINATORS["delete"], DISCRIMINATORS["delete_space"])
+    return isinstance(record, Call) and record.data[:8] in (
+        DISCRIMINATORS["delete"],
+        DISCRIMINATORS["delete_space"],
+    )
 
 
 class Calls(Struct, frozen=True):
@@ -184,7 +202,9 @@ class Calls(Struct, frozen=True):
     caller: Pubkey
 
     def cell_address(self, name_hash: bytes) -> Pubkey:
-        return Pubkey.find_program_address([b"cell", bytes(self.space), self.salt, name_hash], self.program)[0]
+        return Pubkey.find_program_address(
+            [b"cell", bytes(self.space), self.salt, name_hash], self.program
+        )[0]
 
     def cell_prefix(self, group: bytes = b"") -> bytes:
         """How the data of this space's cells begins, or of one group of them."""
@@ -195,7 +215,9 @@ class Calls(Struct, frozen=True):
 
     def admit(self, members: Sequence[Member]) -> Call:
         """Add members, or give present ones a later key."""
-        listed = b"".join(MEMBER.pack(bytes(address), epoch, wrap) for address, epoch, wrap in members)
+        listed = b"".join(
+            MEMBER.pack(bytes(address), epoch, wrap) for address, epoch, wrap in members
+        )
         return self._call("admit", (self.salt, len(members)), SYSTEM, tail=listed)
 
     def remove(self, member: Pubkey, epoch: int) -> Call:
@@ -208,7 +230,14 @@ class Calls(Struct, frozen=True):
     def put(self, operation: bytes, put: Put, payer: Pubkey | None = None) -> Call:
         """If the cell must grow, the caller takes over its rent, and `payer` must be who paid it so far."""
         guard = operation, put.expected, *put.claim, put.name_hash, put.epoch
-        content = put.group, put.expires_at, put.lease_seconds, put.number is not None, put.number or 0, put.capacity
+        content = (
+            put.group,
+            put.expires_at,
+            put.lease_seconds,
+            put.number is not None,
+            put.number or 0,
+            put.capacity,
+        )
         accounts = self.cell_address(put.name_hash), payer or self.caller, SYSTEM
         return self._call("put", (*guard, *content, len(put.value)), *accounts, tail=put.value)
 
@@ -219,12 +248,24 @@ class Calls(Struct, frozen=True):
         return self._call("renew", (operation, *claim, lease_seconds), cell)
 
     def delete(
-        self, operation: bytes, cell: Pubkey, payer: Pubkey, expected: int, claim: Claim = NO_CLAIM, force: bool = False
+        self,
+        operation: bytes,
+        cell: Pubkey,
+        payer: Pubkey,
+        expected: int,
+        claim: Claim = NO_CLAIM,
+        force: bool = False,
     ) -> Call:
         """With `force`, the space's owner ends someone else's hold."""
         return self._call("delete", (operation, expected, *claim, force), cell, payer)
 
-    def _call(self, name: str, arguments: tuple[object, ...], *others: Pubkey, tail: bytes = b"") -> Call:
+    def _call(
+        self, name: str, arguments: tuple[object, ...], *others: Pubkey, tail: bytes = b""
+    ) -> Call:
         data = DISCRIMINATORS[name] + ARGUMENTS[name].pack(*arguments) + tail
-        accounts = tuple((address, address != SYSTEM) for address in (self.caller, self.space, *others))
-        return Call(self.program, accounts, data, CREATING_UNITS if SYSTEM in others else OTHER_UNITS)
+        accounts = tuple(
+            (address, address != SYSTEM) for address in (self.caller, self.space, *others)
+        )
+        return Call(
+            self.program, accounts, data, CREATING_UNITS if SYSTEM in others else OTHER_UNITS
+        )

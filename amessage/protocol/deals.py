@@ -23,7 +23,7 @@ class Funding(StrEnum):
     """A maximum that the escrow program holds."""
 
 
-class State(StrEnum):
+class DealState(StrEnum):
     OPEN = "open"
     QUOTED = "quoted"
     DELIVERED = "delivered"
@@ -40,13 +40,13 @@ class State(StrEnum):
 class Deposit(NamedTuple):
     """An escrow that names this request and this seller, under a verified program."""
 
-    state: escrow.State
+    state: escrow.EscrowState
     units: int
     price: int
     """What the seller was paid or, until the escrow closes, asks."""
 
 
-class Reply(NamedTuple):
+class SellerReply(NamedTuple):
     """A message with which the seller answered or settled."""
 
     type: str | None
@@ -65,7 +65,7 @@ class Facts(NamedTuple):
     dynamic: bool = False
     """Whether the request calls that a maximum."""
     deposit: Deposit | None = None
-    replies: Sequence[Reply] = ()
+    replies: Sequence[SellerReply] = ()
     """Oldest first."""
     seller_fees: int = 0
     """What the seller's messages about the request cost it."""
@@ -75,7 +75,7 @@ class Standing(NamedTuple):
     """Where a deal stands. `Deal` explains the figures."""
 
     funding: Funding
-    state: State
+    state: DealState
     offered: int
     charged: int
     returned: int
@@ -93,7 +93,7 @@ class _Split(NamedTuple):
     returned: int = 0
     asked: int = 0
     is_settled: bool = True
-    by: Reply | None = None
+    by: SellerReply | None = None
 
 
 def standing(facts: Facts) -> Standing:
@@ -143,7 +143,9 @@ def _split_trust(facts: Facts) -> _Split:
             charge = facts.seller_fees
         if reply.type != "quote" and (charge is not None or reply.paid):
             returned = min(reply.paid, facts.paid)
-            return _Split(charged=min(charge or 0, facts.paid - returned), returned=returned, by=reply)
+            return _Split(
+                charged=min(charge or 0, facts.paid - returned), returned=returned, by=reply
+            )
     return _Split(is_settled=False)
 
 
@@ -152,7 +154,7 @@ def _split_escrow(facts: Facts) -> _Split:
     assert facts.deposit is not None
     state, units, price = facts.deposit
     if state in escrow.LIVE_STATES:
-        return _Split(asked=price, is_settled=state is not escrow.State.OPEN)
+        return _Split(asked=price, is_settled=state is not escrow.EscrowState.OPEN)
     return _Split(charged=price, returned=units - price)
 
 
@@ -162,25 +164,35 @@ _SPLITS: dict[Funding, Callable[[Facts], _Split]] = {
     Funding.TRUST: _split_trust,
     Funding.ESCROW: _split_escrow,
 }
-_BY_ANSWER = {"response": State.ANSWERED, "completion": State.ANSWERED, "error": State.DECLINED}
+_BY_ANSWER = {
+    "response": DealState.ANSWERED,
+    "completion": DealState.ANSWERED,
+    "error": DealState.DECLINED,
+}
 
 
-def _state(facts: Facts, split: _Split) -> State:
-    answered = next((_BY_ANSWER[reply.type] for reply in facts.replies if reply.type in _BY_ANSWER), None)
+def _state(facts: Facts, split: _Split) -> DealState:
+    answered = next(
+        (_BY_ANSWER[reply.type] for reply in facts.replies if reply.type in _BY_ANSWER), None
+    )
     in_escrow = facts.deposit.state if facts.deposit else None
-    if in_escrow is escrow.State.DISPUTED:
-        return State.DISPUTED
+    if in_escrow is escrow.EscrowState.DISPUTED:
+        return DealState.DISPUTED
     # Words of refusal must not hide a claim to more than their fees.
-    is_rejection = answered is State.DECLINED and split.asked <= facts.seller_fees
-    if in_escrow is escrow.State.DELIVERED and not is_rejection:
-        return State.DELIVERED
+    is_rejection = answered is DealState.DECLINED and split.asked <= facts.seller_fees
+    if in_escrow is escrow.EscrowState.DELIVERED and not is_rejection:
+        return DealState.DELIVERED
     if answered:
         return answered
-    if in_escrow is escrow.State.REFUNDED:
-        return State.EXPIRED
+    if in_escrow is escrow.EscrowState.REFUNDED:
+        return DealState.EXPIRED
     if split.is_settled and (facts.paid or facts.deposit):
-        return State.TAKEN
-    return State.QUOTED if any(reply.type == "quote" for reply in facts.replies) else State.OPEN
+        return DealState.TAKEN
+    return (
+        DealState.QUOTED
+        if any(reply.type == "quote" for reply in facts.replies)
+        else DealState.OPEN
+    )
 
 
 @dataclass(frozen=True)
@@ -196,7 +208,7 @@ class Deal:
     seller: str
     action: str | None
     funding: Funding
-    state: State
+    state: DealState
     asset: str
     offered: int
     charged: int
@@ -221,7 +233,9 @@ class Deal:
     @property
     def awaits_seller(self) -> bool:
         """Whether the seller can still answer it for its money, or decline it."""
-        return self.unsettled > 0 if self.offered else self.state in (State.OPEN, State.QUOTED)
+        return (
+            self.unsettled > 0 if self.offered else self.state in (DealState.OPEN, DealState.QUOTED)
+        )
 
     @property
     def needs_charge(self) -> bool:
@@ -231,7 +245,11 @@ class Deal:
     @property
     def was_paid_back(self) -> bool:
         """Whether its money went back with no answer, so that an answer now would be a gift."""
-        return self.offered > 0 and not self.unsettled and self.state in (State.EXPIRED, State.DECLINED)
+        return (
+            self.offered > 0
+            and not self.unsettled
+            and self.state in (DealState.EXPIRED, DealState.DECLINED)
+        )
 
     @property
     def is_dynamic(self) -> bool:
@@ -263,6 +281,16 @@ class Deal:
 
 FIELDS = (
     *("id", "seq", "buyer", "seller", "action", "parent", "funding", "state", "asset"),
-    *("offered", "charged", "returned", "held", "asked", "fee_lamports", "opened_at", "closed_at", "deadline"),
+    *(
+        "offered",
+        "charged",
+        "returned",
+        "held",
+        "asked",
+        "fee_lamports",
+        "opened_at",
+        "closed_at",
+        "deadline",
+    ),
 )
 """Those that JSON and CSV show."""

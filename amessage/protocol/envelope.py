@@ -41,14 +41,29 @@ def check(envelope: Json) -> None:
         raise Malformed('its "content" is not an object')
     for name in "messageType", "messageId", "referenceId":
         value = envelope.get(name)
-        if value is not None and not (isinstance(value, str) and len(value) <= limits.ID_CHARACTERS):
-            raise Malformed(f'its "{name}" is not a string of at most {limits.ID_CHARACTERS} characters')
+        if value is not None and not (
+            isinstance(value, str) and len(value) <= limits.ID_CHARACTERS
+        ):
+            raise Malformed(
+                f'its "{name}" is not a string of at most {limits.ID_CHARACTERS} characters'
+            )
 
 
 def complete(fields: Json, sender: Pubkey, message_id: str, now: int) -> Json:
     """Fill in what a caller left out, and refuse what a reader would reject."""
-    defaults = {"version": VERSION, "type": TYPE, "timestamp": str(now), "sender": str(sender), "recipients": []}
-    envelope = {**defaults, "messageType": "request", **fields, "messageId": fields.get("messageId") or message_id}
+    defaults = {
+        "version": VERSION,
+        "type": TYPE,
+        "timestamp": str(now),
+        "sender": str(sender),
+        "recipients": [],
+    }
+    envelope = {
+        **defaults,
+        "messageType": "request",
+        **fields,
+        "messageId": fields.get("messageId") or message_id,
+    }
     envelope.pop("signature", None)
     try:
         check(envelope := normalized(envelope))
@@ -57,7 +72,9 @@ def complete(fields: Json, sender: Pubkey, message_id: str, now: int) -> Json:
         if str(envelope.get("priority", 3)) not in ("1", "2", "3", "4", "5"):
             raise Malformed('its "priority" is not from 1 to 5')
     except Malformed as error:
-        raise UsageError("bad_envelope", f"The envelope is refused: {error}.", "Correct that and try again.") from None
+        raise UsageError(
+            "bad_envelope", f"The envelope is refused: {error}.", "Correct that and try again."
+        ) from None
     return envelope
 
 
@@ -73,7 +90,10 @@ def sign(envelope: Json, key: Keypair, genesis: Hash) -> Json:
 def is_signed(envelope: Json, genesis: Hash) -> bool:
     """Whether its sender signed exactly this, for this cluster."""
     try:
-        signature, sender = Signature.from_string(envelope["signature"]), Pubkey.from_string(envelope["sender"])
+        signature, sender = (
+            Signature.from_string(envelope["signature"]),
+            Pubkey.from_string(envelope["sender"]),
+        )
     except (KeyError, TypeError, ValueError):
         return False
     return signature.verify(sender, signed_bytes(envelope, genesis))

@@ -15,7 +15,7 @@ NO_ARBITER = SYSTEM  # The all-zero address, which nobody can sign for.
 MAX_PERIOD_SECONDS = 30 * 86_400
 
 
-class State(StrEnum):
+class EscrowState(StrEnum):
     OPEN = "open"
     DELIVERED = "delivered"
     DISPUTED = "disputed"
@@ -35,17 +35,19 @@ class Move(StrEnum):
     RESOLVE = "resolve"
 
 
-LIVE_STATES = (State.OPEN, State.DELIVERED, State.DISPUTED)
+LIVE_STATES = (EscrowState.OPEN, EscrowState.DELIVERED, EscrowState.DISPUTED)
 MOVES = {
-    (State.OPEN, Move.SETTLE): State.DELIVERED,
-    (State.OPEN, Move.REFUND): State.REFUNDED,
-    (State.DELIVERED, Move.RELEASE): State.RELEASED,
-    (State.DELIVERED, Move.DISPUTE): State.DISPUTED,
-    (State.DISPUTED, Move.RESOLVE): State.RESOLVED,
+    (EscrowState.OPEN, Move.SETTLE): EscrowState.DELIVERED,
+    (EscrowState.OPEN, Move.REFUND): EscrowState.REFUNDED,
+    (EscrowState.DELIVERED, Move.RELEASE): EscrowState.RELEASED,
+    (EscrowState.DELIVERED, Move.DISPUTE): EscrowState.DISPUTED,
+    (EscrowState.DISPUTED, Move.RESOLVE): EscrowState.RESOLVED,
 }
 
 ARGUMENTS = {
-    Move.OPEN: struct.Struct("<32sQqII"),  # request_hash, max_lamports, deadline, review_seconds, ruling_seconds
+    Move.OPEN: struct.Struct(
+        "<32sQqII"
+    ),  # request_hash, max_lamports, deadline, review_seconds, ruling_seconds
     Move.SETTLE: struct.Struct("<Q32s"),  # price_lamports, response_hash
     Move.REFUND: struct.Struct(""),
     Move.RELEASE: struct.Struct("<Q"),  # provider_lamports
@@ -57,10 +59,10 @@ ACCOUNT_DISCRIMINATOR = sha256(b"account:Escrow").digest()[:8]
 ACCOUNT = struct.Struct("<8s32s32s32s32sQqIIBQ32sq")
 
 
-def advance(state: State, move: Move, *, arbitrated: bool) -> State | None:
+def advance(state: EscrowState, move: Move, *, arbitrated: bool) -> EscrowState | None:
     """The state after a move, or None if the move is not legal."""
     after = MOVES.get((state, move))
-    return State.SETTLED if after is State.DELIVERED and not arbitrated else after
+    return EscrowState.SETTLED if after is EscrowState.DELIVERED and not arbitrated else after
 
 
 @dataclass(frozen=True)
@@ -78,35 +80,47 @@ class Terms:
 
     @property
     def arguments(self) -> tuple[bytes, int, int, int, int]:
-        return self.request_hash, self.max_lamports, self.deadline, self.review_seconds, self.ruling_seconds
+        return (
+            self.request_hash,
+            self.max_lamports,
+            self.deadline,
+            self.review_seconds,
+            self.ruling_seconds,
+        )
 
     def address(self, program: Pubkey) -> Pubkey:
         packed = ARGUMENTS[Move.OPEN].pack(*self.arguments)
         parties = map(bytes, (self.requester, self.provider, self.arbiter))
-        return Pubkey.find_program_address([b"escrow", *parties, packed[:32], packed[32:]], program)[0]
+        return Pubkey.find_program_address(
+            [b"escrow", *parties, packed[:32], packed[32:]], program
+        )[0]
 
 
 @dataclass(frozen=True)
-class Account:
+class EscrowAccount:
     """A live escrow account."""
 
     terms: Terms
-    state: State
+    state: EscrowState
     price_lamports: int
     response_hash: bytes
     expires_at: int
     """When anyone may end the present state: the deadline, the review window's end or the ruling deadline."""
 
     @classmethod
-    def decode(cls, data: bytes) -> "Account | None":
+    def decode(cls, data: bytes) -> "EscrowAccount | None":
         if len(data) != ACCOUNT.size or not data.startswith(ACCOUNT_DISCRIMINATOR):
             return None
-        _, requester, provider, arbiter, *terms, state, price, response_hash, expires_at = ACCOUNT.unpack(data)
+        _, requester, provider, arbiter, *terms, state, price, response_hash, expires_at = (
+            ACCOUNT.unpack(data)
+        )
         parties = Pubkey(requester), Pubkey(provider), Pubkey(arbiter)
         return cls(Terms(*parties, *terms), LIVE_STATES[state], price, response_hash, expires_at)
 
 
-def instruction(program: Pubkey, terms: Terms, move: Move, caller: Pubkey, *arguments: int | bytes) -> Instruction:
+def instruction(
+    program: Pubkey, terms: Terms, move: Move, caller: Pubkey, *arguments: int | bytes
+) -> Instruction:
     """Any move. Every one takes the same accounts, so each party finds it in its own history."""
     pays_provider = move in (Move.SETTLE, Move.RELEASE, Move.RESOLVE)
     accounts = [
@@ -122,7 +136,9 @@ def instruction(program: Pubkey, terms: Terms, move: Move, caller: Pubkey, *argu
     return Instruction(program, DISCRIMINATORS[move] + ARGUMENTS[move].pack(*arguments), accounts)
 
 
-def call(program: Pubkey, terms: Terms, move: Move, caller: Pubkey, *arguments: int | bytes) -> Call:
+def call(
+    program: Pubkey, terms: Terms, move: Move, caller: Pubkey, *arguments: int | bytes
+) -> Call:
     """A move as a record. `open` searches for its address at 1,500 units a try, and this allows for 50 tries."""
     units = 90_000 if move is Move.OPEN else 10_000
     return Call.of(instruction(program, terms, move, caller, *arguments), units)

@@ -17,7 +17,7 @@ from amessage.protocol.canonical import Json
 Count = Annotated[int, Meta(ge=0)]
 
 
-class Note(Struct, frozen=True, omit_defaults=True):
+class ProgressNote(Struct, frozen=True, omit_defaults=True):
     """One call of `job.update`."""
 
     text: str | None = None
@@ -31,7 +31,7 @@ class Batch(Struct, frozen=True, omit_defaults=True):
     first_piece: Count = 0
     pieces: list[Any] = []
     first_note: Count = 0
-    notes: list[Note] = []
+    notes: list[ProgressNote] = []
 
 
 class _Shape(Struct, frozen=True):

@@ -13,14 +13,25 @@ from solders.system_program import ID as SYSTEM
 
 from amessage.protocol import limits
 from amessage.protocol.limits import Malformed
-from amessage.protocol.records import MEMO_PROGRAMS, Call, Chunk, Draft, Manifest, Parcel, Record, Transfer
+from amessage.protocol.records import (
+    MEMO_PROGRAMS,
+    Call,
+    Chunk,
+    Draft,
+    Manifest,
+    Parcel,
+    Record,
+    Transfer,
+)
 from amessage.protocol.sealing import wraps_size
 
 PREFIX = b"aM1."
 PIECE_BYTES = 420  # 560 characters of base64, which with "aM1.0:" make a full memo.
 _MEMO = re.compile(rb"aM(\d+)\.(\d):")
 
-_HEADER = struct.Struct("<BB32s32sIIB")  # version, memo program, signer, blockhash, compute units, price, addresses
+_HEADER = struct.Struct(
+    "<BB32s32sIIB"
+)  # version, memo program, signer, blockhash, compute units, price, addresses
 _RECORD = struct.Struct("<BH")  # kind, length
 _PAIR = struct.Struct("<BB")
 _PAYMENT = struct.Struct("<BQ")  # address, lamports
@@ -39,14 +50,19 @@ class Frame(Struct, frozen=True):
 def to_memos(frame: Frame) -> list[bytes]:
     data = encode(frame)
     return [
-        b"%s%d:%s" % (PREFIX, number, binascii.b2a_base64(data[start : start + PIECE_BYTES], newline=False))
+        b"%s%d:%s"
+        % (PREFIX, number, binascii.b2a_base64(data[start : start + PIECE_BYTES], newline=False))
         for number, start in enumerate(range(0, len(data), PIECE_BYTES))
     ]
 
 
 def from_memos(memos: Iterable[bytes]) -> Frame | None:
     """The frame among a transaction's memos, in whatever order they stand. None if there is none."""
-    pieces = sorted((int(match[2]), match[1], memo[match.end() :]) for memo in memos if (match := _MEMO.match(memo)))
+    pieces = sorted(
+        (int(match[2]), match[1], memo[match.end() :])
+        for memo in memos
+        if (match := _MEMO.match(memo))
+    )
     if not pieces:
         return None
     if any(version != b"1" for _, version, _ in pieces):
@@ -54,7 +70,9 @@ def from_memos(memos: Iterable[bytes]) -> Frame | None:
     if [number for number, _, _ in pieces] != list(range(len(pieces))):
         raise Malformed("one of its memos is missing or repeated")
     try:
-        return decode(b"".join(binascii.a2b_base64(text, strict_mode=True) for _, _, text in pieces))
+        return decode(
+            b"".join(binascii.a2b_base64(text, strict_mode=True) for _, _, text in pieces)
+        )
     except binascii.Error:
         raise Malformed("its memos are not base64") from None
 
@@ -79,7 +97,9 @@ def encode(frame: Frame) -> bytes:
         draft.price_microlamports,
         len(addresses),
     )
-    return b"".join([header, *addresses, *(_RECORD.pack(kind, len(body)) + body for kind, body in records)])
+    return b"".join(
+        [header, *addresses, *(_RECORD.pack(kind, len(body)) + body for kind, body in records)]
+    )
 
 
 def _encode_record(record: Record, table: _AddressTable) -> tuple[int, bytes]:
@@ -87,14 +107,20 @@ def _encode_record(record: Record, table: _AddressTable) -> tuple[int, bytes]:
         case Parcel(targets, lamports, wraps, manifest, data):
             head = _PAIR.pack(SEALED * bool(wraps) | CHUNKED * bool(manifest), len(targets))
             payments = b"".join(map(_PAYMENT.pack, (table[target] for target in targets), lamports))
-            described = _MANIFEST.pack(manifest.body_hash, manifest.length, manifest.first_slot) if manifest else b""
+            described = (
+                _MANIFEST.pack(manifest.body_hash, manifest.length, manifest.first_slot)
+                if manifest
+                else b""
+            )
             return PARCEL, head + payments + wraps + described + data
         case Chunk(audience, body_id, offset, data):
             head = bytes([len(audience), *(table[address] for address in audience)])
             return CHUNK, head + _PLACE.pack(body_id, offset) + data
         case Call(program, accounts, data):
             head = _PAIR.pack(table[program], len(accounts))
-            return CALL, head + b"".join(_PAIR.pack(table[key], writable) for key, writable in accounts) + data
+            return CALL, head + b"".join(
+                _PAIR.pack(table[key], writable) for key, writable in accounts
+            ) + data
         case Transfer(payee, amount, tag):
             return TRANSFER, _PAYMENT.pack(table[payee], amount) + tag
 
@@ -119,7 +145,9 @@ class _Cursor:
 
 def decode(data: bytes) -> Frame:
     cursor = _Cursor(data)
-    version, memo_program, signer, blockhash, compute_units, price, address_count = cursor.unpack(_HEADER)
+    version, memo_program, signer, blockhash, compute_units, price, address_count = cursor.unpack(
+        _HEADER
+    )
     if version > 1 or memo_program >= len(MEMO_PROGRAMS):
         raise Malformed("its frame names an unknown transaction version or memo program")
     table = [Pubkey(signer), SYSTEM, *(Pubkey(cursor.take(32)) for _ in range(address_count))]
@@ -146,7 +174,8 @@ def _decode_record(kind: int, cursor: _Cursor, table: list[Pubkey]) -> Record | 
     if kind == CALL:
         program, count = cursor.unpack(_PAIR)
         accounts = tuple(
-            (table[index], bool(writable)) for index, writable in _PAIR.iter_unpack(cursor.take(2 * count))
+            (table[index], bool(writable))
+            for index, writable in _PAIR.iter_unpack(cursor.take(2 * count))
         )
         return Call(table[program], accounts, cursor.rest())
     if kind == TRANSFER:
@@ -157,9 +186,14 @@ def _decode_record(kind: int, cursor: _Cursor, table: list[Pubkey]) -> Record | 
 
 def _decode_parcel(cursor: _Cursor, table: list[Pubkey]) -> Parcel:
     flags, count = cursor.unpack(_PAIR)
-    payments = {table[index]: amount for index, amount in _PAYMENT.iter_unpack(cursor.take(count * _PAYMENT.size))}
+    payments = {
+        table[index]: amount
+        for index, amount in _PAYMENT.iter_unpack(cursor.take(count * _PAYMENT.size))
+    }
     if flags & ~(SEALED | CHUNKED) or not 1 <= count <= limits.RECIPIENTS or len(payments) != count:
-        raise Malformed(f"its message has unknown flags, or not 1 to {limits.RECIPIENTS} different recipients")
+        raise Malformed(
+            f"its message has unknown flags, or not 1 to {limits.RECIPIENTS} different recipients"
+        )
     wraps = cursor.take(wraps_size(1 + count)) if flags & SEALED else b""
     manifest = Manifest(*cursor.unpack(_MANIFEST)) if flags & CHUNKED else None
     data = cursor.rest()

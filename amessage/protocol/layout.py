@@ -9,7 +9,13 @@ from solders.compute_budget import ID as COMPUTE_BUDGET
 from solders.hash import Hash
 from solders.instruction import CompiledInstruction
 from solders.keypair import Keypair
-from solders.message import MessageHeader, MessageV0, MessageV1, TransactionConfig, to_bytes_versioned
+from solders.message import (
+    MessageHeader,
+    MessageV0,
+    MessageV1,
+    TransactionConfig,
+    to_bytes_versioned,
+)
 from solders.pubkey import Pubkey
 from solders.system_program import ID as SYSTEM
 from solders.transaction import VersionedTransaction
@@ -45,7 +51,9 @@ def steps_of(draft: Draft) -> tuple[list[Step], dict[Pubkey, bool]]:
     def pay(payee: Pubkey, lamports: int) -> None:
         name(payee, lamports > 0)
         if lamports:
-            steps.append(Step(SYSTEM, (draft.signer, payee), SYSTEM_TRANSFER.pack(TRANSFER_TAG, lamports)))
+            steps.append(
+                Step(SYSTEM, (draft.signer, payee), SYSTEM_TRANSFER.pack(TRANSFER_TAG, lamports))
+            )
 
     for record in draft.records:
         match record:
@@ -61,12 +69,18 @@ def steps_of(draft: Draft) -> tuple[list[Step], dict[Pubkey, bool]]:
                 name(record.program)
                 for address, written in record.accounts:
                     name(address, written)
-                steps.append(Step(record.program, [address for address, _ in record.accounts], record.data))
+                steps.append(
+                    Step(record.program, [address for address, _ in record.accounts], record.data)
+                )
 
     used = {draft.signer}.union(*((step.program, *step.accounts) for step in steps))
     if unused := [address for address in writable if address not in used]:
         # Riding on an empty transfer puts the transaction in their history with no write lock and no funds.
-        steps.append(Step(SYSTEM, (draft.signer, draft.signer, *unused), SYSTEM_TRANSFER.pack(TRANSFER_TAG, 0)))
+        steps.append(
+            Step(
+                SYSTEM, (draft.signer, draft.signer, *unused), SYSTEM_TRANSFER.pack(TRANSFER_TAG, 0)
+            )
+        )
     return steps, writable
 
 
@@ -78,7 +92,9 @@ def build(frame: Frame, memos: Sequence[bytes]) -> tuple[MessageV0 | MessageV1, 
         steps[:0] = [Step(draft.memo_program, (), memo) for memo in memos]
     if draft.version == 0:
         if draft.price_microlamports:
-            steps.insert(0, Step(COMPUTE_BUDGET, (), struct.pack("<BQ", 3, draft.price_microlamports)))
+            steps.insert(
+                0, Step(COMPUTE_BUDGET, (), struct.pack("<BQ", 3, draft.price_microlamports))
+            )
         steps.insert(0, Step(COMPUTE_BUDGET, (), struct.pack("<BI", 2, frame.compute_units)))
     for step in steps:
         writable.setdefault(step.program, False)
@@ -86,13 +102,17 @@ def build(frame: Frame, memos: Sequence[bytes]) -> tuple[MessageV0 | MessageV1, 
     keys = [address for address, written in writable.items() if written] + read_only
     index = {key: position for position, key in enumerate(keys)}
     compiled = [
-        CompiledInstruction(index[step.program], step.data, bytes(map(index.__getitem__, step.accounts)))
+        CompiledInstruction(
+            index[step.program], step.data, bytes(map(index.__getitem__, step.accounts))
+        )
         for step in steps
     ]
     header = MessageHeader(1, 0, len(read_only))
     if draft.version == 0:
         return MessageV0(header, keys, frame.blockhash, compiled, []), steps
-    config = TransactionConfig(priority_fee_lamports(frame) or None, frame.compute_units, LOADED_DATA_BYTES)
+    config = TransactionConfig(
+        priority_fee_lamports(frame) or None, frame.compute_units, LOADED_DATA_BYTES
+    )
     return MessageV1(header, config, frame.blockhash, keys, compiled), steps
 
 
@@ -119,7 +139,9 @@ def _compute_units(draft: Draft, memos: Sequence[bytes]) -> int:
 
 def fits(draft: Draft) -> bool:
     """Whether it is within the size, the instructions and the compute units of one transaction."""
-    memos = _memos(Frame(draft, Hash.default(), 0))  # They are as long with any blockhash and any limit.
+    memos = _memos(
+        Frame(draft, Hash.default(), 0)
+    )  # They are as long with any blockhash and any limit.
     if sum(map(len, memos)) > TRANSACTION_BYTES[draft.version]:
         return False
     units = _compute_units(draft, memos)

@@ -30,12 +30,18 @@ class Observed(NamedTuple):
     """Set if the memos are decoded already."""
 
 
-def from_row(signature: str, memo_field: str | None, signature_fee_lamports: int) -> Observed | None:
+def from_row(
+    signature: str, memo_field: str | None, signature_fee_lamports: int
+) -> Observed | None:
     """Rebuild a transaction from its listed memos, and hold the row's signature against it.
 
     A match proves every byte, whatever the node did to the `memo` field. None means: fetch the transaction.
     """
-    if not memo_field or len(memo_field) > _MAX_LISTED_CHARACTERS or PREFIX not in (listed := memo_field.encode()):
+    if (
+        not memo_field
+        or len(memo_field) > _MAX_LISTED_CHARACTERS
+        or PREFIX not in (listed := memo_field.encode())
+    ):
         return None
     memos = _LISTED_MEMO.findall(listed)
     try:
@@ -46,14 +52,20 @@ def from_row(signature: str, memo_field: str | None, signature_fee_lamports: int
         return None
     message, steps = build(frame, memos)
     # solders verifies strictly, so a low-order key cannot make one signature fit two messages.
-    if len(steps) > MAX_INSTRUCTIONS or not row_signature.verify(frame.draft.signer, to_bytes_versioned(message)):
+    if len(steps) > MAX_INSTRUCTIONS or not row_signature.verify(
+        frame.draft.signer, to_bytes_versioned(message)
+    ):
         return None
     fee_lamports = signature_fee_lamports + priority_fee_lamports(frame)
     return Observed([frame.draft.signer], message.account_keys, steps, fee_lamports, frame=frame)
 
 
 def from_bytes(
-    signature: str, raw: bytes, fee_lamports: int, loaded: Sequence[Pubkey] = (), inner: Sequence[InnerStep] = ()
+    signature: str,
+    raw: bytes,
+    fee_lamports: int,
+    loaded: Sequence[Pubkey] = (),
+    inner: Sequence[InnerStep] = (),
 ) -> Observed:
     """Read anyone's transaction. `loaded` are the addresses it took from lookup tables."""
     try:
@@ -61,13 +73,18 @@ def from_bytes(
         message = transaction.message
         keys = [*message.account_keys, *loaded]
         signers = keys[: message.header.num_required_signatures]
-        genuine = len(signers) == len(transaction.signatures) and all(transaction.verify_with_results())
+        genuine = len(signers) == len(transaction.signatures) and all(
+            transaction.verify_with_results()
+        )
         if not genuine or str(transaction.signatures[0]) != signature:
             raise Malformed("the node gave bytes that this signature does not cover")
         outer = [(step.program_id_index, step.accounts, step.data) for step in message.instructions]
         steps = [
-            Step(keys[program], [keys[at] for at in accounts], data) for program, accounts, data in (*outer, *inner)
+            Step(keys[program], [keys[at] for at in accounts], data)
+            for program, accounts, data in (*outer, *inner)
         ]
     except (ValueError, IndexError):
-        raise Malformed("the node gave bytes that are not a transaction this release reads") from None
+        raise Malformed(
+            "the node gave bytes that are not a transaction this release reads"
+        ) from None
     return Observed(signers, keys, steps[: len(outer)], fee_lamports, steps[len(outer) :])

@@ -84,4 +84,6 @@ def unseal(post: Post, parcel: Parcel, secrets: Secrets) -> Unsealed | None:
 
 def open_body(post: Post, unsealed: Unsealed, genesis: Hash) -> Opened:
     """Raises `Malformed` unless the post's sender signed the envelope for this cluster."""
-    return Opened(body.unpack(unsealed.data, post.sender, post.targets, genesis), unsealed.content_key)
+    return Opened(
+        body.unpack(unsealed.data, post.sender, post.targets, genesis), unsealed.content_key
+    )

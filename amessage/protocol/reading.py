@@ -23,7 +23,12 @@ _MOVES = {discriminator: move for move, discriminator in DISCRIMINATORS.items()}
 _SPACE_CALLS = frozenset(coord.DISCRIMINATORS.values())
 _TRANSFER = TRANSFER_TAG.to_bytes(4, "little")
 _HARMLESS = (*MEMO_PROGRAMS, COMPUTE_BUDGET)
-_EFFECTS = ("transfers", "escrow", "other", "rent")  # A deployment also allocates, so the last wins.
+_EFFECTS = (
+    "transfers",
+    "escrow",
+    "other",
+    "rent",
+)  # A deployment also allocates, so the last wins.
 
 
 class Post(Struct):
@@ -76,7 +81,11 @@ class Reading(Struct):
 
 def read(observed: Observed) -> Reading:
     reading = Reading(observed.signers[0], observed.fee_lamports)
-    memos = [(index, step.data) for index, step in enumerate(observed.steps) if step.program in MEMO_PROGRAMS]
+    memos = [
+        (index, step.data)
+        for index, step in enumerate(observed.steps)
+        if step.program in MEMO_PROGRAMS
+    ]
     try:
         _read_frame(observed, [memo for _, memo in memos], reading)
     except Malformed as problem:
@@ -113,7 +122,9 @@ def _read_frame(observed: Observed, memos: list[bytes], reading: Reading) -> Non
         elif isinstance(record, Parcel):
             if not all(target in observed.keys for target in record.targets):
                 raise Malformed("its transaction does not name its recipients")
-            reading.posts.append(Post(item, sender, record.targets, record.body_hash, parcel=record))
+            reading.posts.append(
+                Post(item, sender, record.targets, record.body_hash, parcel=record)
+            )
 
 
 def _plain_post(observed: Observed, index: int, memo: bytes) -> Post:
@@ -123,9 +134,17 @@ def _plain_post(observed: Observed, index: int, memo: bytes) -> Post:
     if sender not in observed.signers:
         raise Malformed("its sender did not sign the transaction")
     targets = [Pubkey.from_string(recipient) for recipient in envelope.get("recipients", [])]
-    if (topic := envelopes.text_field(envelope, "topic")) and envelopes.topic_address(topic) in observed.keys:
+    if (topic := envelopes.text_field(envelope, "topic")) and envelopes.topic_address(
+        topic
+    ) in observed.keys:
         targets.append(envelopes.topic_address(topic))
-    return Post(JSON_ITEMS + index, sender, tuple(dict.fromkeys(targets)), sha256(memo).digest(), envelope=envelope)
+    return Post(
+        JSON_ITEMS + index,
+        sender,
+        tuple(dict.fromkeys(targets)),
+        sha256(memo).digest(),
+        envelope=envelope,
+    )
 
 
 def _effect(step: Step) -> str:
@@ -141,14 +160,20 @@ def _effect(step: Step) -> str:
 def _payment(step: Step) -> Iterator[Payment]:
     if len(step.data) >= SYSTEM_TRANSFER.size and len(step.accounts) >= 2:
         tag, lamports = SYSTEM_TRANSFER.unpack_from(step.data)
-        if tag == TRANSFER_TAG and 0 < lamports <= limits.LAMPORTS and step.accounts[0] != step.accounts[1]:
+        if (
+            tag == TRANSFER_TAG
+            and 0 < lamports <= limits.LAMPORTS
+            and step.accounts[0] != step.accounts[1]
+        ):
             yield Payment(step.accounts[0], step.accounts[1], lamports)
 
 
 def _escrow_move(step: Step) -> Iterator[EscrowMove]:
     move = _MOVES.get(step.data[:8])
     if move and len(step.data) == 8 + ARGUMENTS[move].size and len(step.accounts) >= 5:
-        yield EscrowMove(step.program, step.accounts[1], tuple(step.accounts[2:5]), move, step.data[8:])
+        yield EscrowMove(
+            step.program, step.accounts[1], tuple(step.accounts[2:5]), move, step.data[8:]
+        )
 
 
 def _allocate(reading: Reading, fee_lamports: int) -> None:
@@ -169,7 +194,9 @@ def _allocate(reading: Reading, fee_lamports: int) -> None:
 def _pair_moves(reading: Reading) -> None:
     """Give each escrow move to one message at most, or copies of a request would share one deposit."""
     for move in reading.moves:
-        unpaired = (post for post in reading.posts if post.escrow_address is None and _concerns(move, post))
+        unpaired = (
+            post for post in reading.posts if post.escrow_address is None and _concerns(move, post)
+        )
         if post := next(unpaired, None):
             post.escrow_address = move.address
 
@@ -177,7 +204,15 @@ def _pair_moves(reading: Reading) -> None:
 def _concerns(move: EscrowMove, post: Post) -> bool:
     requester, provider, _ = move.parties
     if move.move is Move.OPEN:
-        return (post.sender, post.targets, post.body_hash) == (requester, (provider,), move.arguments[:32])
+        return (post.sender, post.targets, post.body_hash) == (
+            requester,
+            (provider,),
+            move.arguments[:32],
+        )
     if move.move is Move.SETTLE:
-        return (post.sender, post.targets, post.body_hash) == (provider, (requester,), move.arguments[8:])
+        return (post.sender, post.targets, post.body_hash) == (
+            provider,
+            (requester,),
+            move.arguments[8:],
+        )
     return post.sender in move.parties

@@ -12,7 +12,9 @@ MEMO_V4 = Pubkey.from_string("Memo4c2pN8afCj432Lb7RMVKi9PbQnnW7ewFFaV3oAH")
 MEMO_PROGRAMS = (MEMO_V1, MEMO_V3, MEMO_V4)
 LOADER = Pubkey.from_string("BPFLoaderUpgradeab1e11111111111111111111111")
 BODY_ID_BYTES = 8
-JSON_ITEMS = 10_000  # Messages in a transaction are numbered: packed ones from 0, json ones from here.
+JSON_ITEMS = (
+    10_000  # Messages in a transaction are numbered: packed ones from 0, json ones from here.
+)
 
 
 class Manifest(Struct, frozen=True):

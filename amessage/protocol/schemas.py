@@ -30,7 +30,10 @@ _NUMBER_BOUNDS = {
     "exclusiveMinimum": (operator.gt, "above"),
     "exclusiveMaximum": (operator.lt, "below"),
 }
-_LENGTH_BOUNDS: dict[type, tuple[str, str]] = {str: ("minLength", "maxLength"), list: ("minItems", "maxItems")}
+_LENGTH_BOUNDS: dict[type, tuple[str, str]] = {
+    str: ("minLength", "maxLength"),
+    list: ("minItems", "maxItems"),
+}
 
 
 class Typed(str):
@@ -78,10 +81,15 @@ def interpreted(schema: Json | None, parameters: Json) -> Json:
         if "boolean" in kinds and not is_text and value.lower() in ("true", "false"):
             return value.lower() == "true"
         # With no schema to say that it is a number, a version such as 1.10 must not lose its zero.
-        is_respelt = not kinds and isinstance(as_json(value), float) and str(as_json(value)) != value
+        is_respelt = (
+            not kinds and isinstance(as_json(value), float) and str(as_json(value)) != value
+        )
         return str(value) if is_text or is_respelt else as_json(value)
 
-    return {name: interpret(name, value) if isinstance(value, Typed) else value for name, value in parameters.items()}
+    return {
+        name: interpret(name, value) if isinstance(value, Typed) else value
+        for name, value in parameters.items()
+    }
 
 
 def as_json(value: Typed) -> Any:
@@ -140,7 +148,9 @@ class _Check:
             yield from self._members(schema, value, place, depth)
         elif isinstance(value, list) and not _part(schema, "prefixItems", list):
             items = _part(schema, "items", dict)
-            for number, item in enumerate(value[: max(MOST_STEPS - self._steps, 0)] if items else ()):
+            for number, item in enumerate(
+                value[: max(MOST_STEPS - self._steps, 0)] if items else ()
+            ):
                 yield from filter(None, [self.objection(items, item, f"{place}[{number}]", depth)])
 
     def _members(self, schema: Any, value: Json, place: str, depth: int) -> Iterator[str]:
@@ -151,7 +161,10 @@ class _Check:
                 return
             if name not in properties and others is False:
                 yield f"there is no parameter {prefix}{word(name)}"
-            yield from filter(None, [self.objection(properties.get(name, others), member, prefix + word(name), depth)])
+            yield from filter(
+                None,
+                [self.objection(properties.get(name, others), member, prefix + word(name), depth)],
+            )
         required = _part(schema, "required", list)
         self._steps += len(required)
         for name in required:

@@ -36,10 +36,17 @@ def secret_key(key: Keypair) -> bytes:
     return sodium.crypto_sign_ed25519_sk_to_curve25519(bytes(key))
 
 
-def seal(body: bytes, readers: Sequence[Pubkey], content_key: bytes, ephemeral_key: bytes) -> tuple[bytes, bytes]:
+def seal(
+    body: bytes, readers: Sequence[Pubkey], content_key: bytes, ephemeral_key: bytes
+) -> tuple[bytes, bytes]:
     """The wrapped keys and the ciphertext. Both keys must be fresh and random."""
-    wraps = [sodium.crypto_box_easy(content_key, NONCE, public_key(reader), ephemeral_key) for reader in readers]
-    return sodium.crypto_scalarmult_base(ephemeral_key) + b"".join(wraps), seal_once(body, content_key)
+    wraps = [
+        sodium.crypto_box_easy(content_key, NONCE, public_key(reader), ephemeral_key)
+        for reader in readers
+    ]
+    return sodium.crypto_scalarmult_base(ephemeral_key) + b"".join(wraps), seal_once(
+        body, content_key
+    )
 
 
 def seal_once(body: bytes, content_key: bytes) -> bytes:
@@ -51,7 +58,9 @@ def unwrap(wraps: bytes, reader_index: int, secret: bytes) -> bytes:
     """The content key, from one reader's wrap."""
     start = wraps_size(reader_index)
     try:
-        return sodium.crypto_box_open_easy(wraps[start : start + WRAP_BYTES], NONCE, wraps[:KEY_BYTES], secret)
+        return sodium.crypto_box_open_easy(
+            wraps[start : start + WRAP_BYTES], NONCE, wraps[:KEY_BYTES], secret
+        )
     except CryptoError:
         raise Malformed("its key was not wrapped for its reader") from None
 

@@ -10,7 +10,7 @@ from solders.keypair import Keypair
 from solders.pubkey import Pubkey
 
 from amessage.protocol import sealing
-from amessage.protocol.coord import Member, Space
+from amessage.protocol.coord import Member, SpaceAccount
 from amessage.protocol.limits import Malformed
 
 LAST_EPOCH = 4095
@@ -19,9 +19,18 @@ SEAL_BYTES = 2 + NONCE_BYTES + 16
 PROOF_TAG = b"\xffaMessage space\0"
 
 
-def proof_text(genesis: Hash, program: Pubkey, deployed_slot: int, name: bytes, salt: bytes) -> bytes:
+def proof_text(
+    genesis: Hash, program: Pubkey, deployed_slot: int, name: bytes, salt: bytes
+) -> bytes:
     """What an owner signs. Earlier code at the program's address could forge accounts, but not this signature."""
-    return PROOF_TAG + bytes(genesis) + bytes(program) + deployed_slot.to_bytes(8, "little") + salt + name
+    return (
+        PROOF_TAG
+        + bytes(genesis)
+        + bytes(program)
+        + deployed_slot.to_bytes(8, "little")
+        + salt
+        + name
+    )
 
 
 def _derive(key: bytes, purpose: bytes, size: int = 32) -> bytes:
@@ -43,7 +52,8 @@ def wrapped(owner: Keypair, salt: bytes, epoch: int, addresses: list[Pubkey]) ->
     key = _earlier(_derive(owner.secret(), b"aMessage space key\0" + salt), LAST_EPOCH - epoch)
     nonce, secret = _wrap_nonce(salt, epoch), sealing.secret_key(owner)
     return [
-        Member(each, epoch, sodium.crypto_box_easy(key, nonce, sealing.public_key(each), secret)) for each in addresses
+        Member(each, epoch, sodium.crypto_box_easy(key, nonce, sealing.public_key(each), secret))
+        for each in addresses
     ]
 
 
@@ -65,7 +75,7 @@ class PublicKeyring:
 
 
 class Keyring(PublicKeyring):
-    def __init__(self, space: Space, member: Member, key: Keypair) -> None:
+    def __init__(self, space: SpaceAccount, member: Member, key: Keypair) -> None:
         parties = sealing.public_key(space.owner), sealing.secret_key(key)
         try:
             self._latest = sodium.crypto_box_open_easy(
@@ -89,7 +99,9 @@ class Keyring(PublicKeyring):
 
     def seal(self, plain: bytes, epoch: int, place: bytes, nonce: bytes) -> bytes:
         """It opens only at `place`. The nonce must be random."""
-        ciphertext = sodium.crypto_aead_xchacha20poly1305_ietf_encrypt(plain, place, nonce, self._value_key(epoch))
+        ciphertext = sodium.crypto_aead_xchacha20poly1305_ietf_encrypt(
+            plain, place, nonce, self._value_key(epoch)
+        )
         return epoch.to_bytes(2, "little") + nonce + ciphertext
 
     def unseal(self, sealed: bytes, place: bytes) -> bytes:
@@ -97,6 +109,8 @@ class Keyring(PublicKeyring):
         if len(sealed) < SEAL_BYTES or epoch > self.epoch:
             raise Malformed("it is not sealed under a key that you were given")
         try:
-            return sodium.crypto_aead_xchacha20poly1305_ietf_decrypt(ciphertext, place, nonce, self._value_key(epoch))
+            return sodium.crypto_aead_xchacha20poly1305_ietf_decrypt(
+                ciphertext, place, nonce, self._value_key(epoch)
+            )
         except CryptoError:
             raise Malformed("it does not decrypt") from None

@@ -120,7 +120,9 @@ def own_parameters(action: str | None, parameters: Json) -> set[str]:
 
 def digest(action: str | None, parameters: Json, files: Sequence[Attachment] = ()) -> str:
     """Names the work that a request asks for."""
-    return sha256(canonical([action, parameters, [sha256(file.data).hexdigest() for file in files]])).hexdigest()[:32]
+    return sha256(
+        canonical([action, parameters, [sha256(file.data).hexdigest() for file in files]])
+    ).hexdigest()[:32]
 
 
 def stated_lamports(amount: Any) -> int | None:

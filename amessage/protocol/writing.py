@@ -12,7 +12,17 @@ from amessage.protocol import limits
 from amessage.protocol.canonical import Json
 from amessage.protocol.escrow import DISCRIMINATORS, Move
 from amessage.protocol.layout import MAX_COMPUTE_UNITS, TRANSACTION_BYTES, fits
-from amessage.protocol.records import BODY_ID_BYTES, MEMO_V3, Call, Chunk, Draft, Manifest, Parcel, Record, Transfer
+from amessage.protocol.records import (
+    BODY_ID_BYTES,
+    MEMO_V3,
+    Call,
+    Chunk,
+    Draft,
+    Manifest,
+    Parcel,
+    Record,
+    Transfer,
+)
 
 _MOVES_THAT_NAME_A_MESSAGE = DISCRIMINATORS[Move.OPEN], DISCRIMINATORS[Move.SETTLE]
 """They hold its hash, so a reader can pair each with its own message."""
@@ -24,7 +34,9 @@ def room(shape: Callable[[bytes], Draft]) -> int:
     return bisect_left(sizes, True, key=lambda size: not fits(shape(bytes(size)))) - 1
 
 
-def packed(blank: Draft, parcel: Parcel, calls: Sequence[Call], witnesses: Sequence[Pubkey], slot: int) -> list[Draft]:
+def packed(
+    blank: Draft, parcel: Parcel, calls: Sequence[Call], witnesses: Sequence[Pubkey], slot: int
+) -> list[Draft]:
     """A packed message's transactions. The last one must wait until the others are confirmed.
 
     Witnesses get the chunks too, so that an arbiter has the ciphertext if it is ever given the key.
@@ -47,7 +59,10 @@ def packed(blank: Draft, parcel: Parcel, calls: Sequence[Call], witnesses: Seque
     audience, body_id = (*parcel.targets, *witnesses), manifest.body_hash[:BODY_ID_BYTES]
     size = room(lambda data: draft(Chunk(audience, body_id, 0, data)))
     head, tail = body[: len(body) - tail_room], body[len(body) - tail_room :]
-    chunks = [draft(Chunk(audience, body_id, at, head[at : at + size])) for at in range(0, len(head), size)]
+    chunks = [
+        draft(Chunk(audience, body_id, at, head[at : at + size]))
+        for at in range(0, len(head), size)
+    ]
     return [*chunks, draft(replace(parcel, manifest=manifest, data=tail), *calls)]
 
 
@@ -102,7 +117,9 @@ def _kind(draft: Draft) -> object:
     match draft.records:
         case [Parcel(targets=targets, manifest=None)]:
             return replace(draft, records=()), targets
-        case [Parcel(targets=targets, manifest=None), Call(data=data)] if data.startswith(_MOVES_THAT_NAME_A_MESSAGE):
+        case [Parcel(targets=targets, manifest=None), Call(data=data)] if data.startswith(
+            _MOVES_THAT_NAME_A_MESSAGE
+        ):
             # These go apart from plain messages, so that a move which fails can take no payment with it.
             return replace(draft, records=()), targets, data[:8]
     return None

@@ -9,7 +9,7 @@ from amessage.protocol.deals import Deal
 from amessage.protocol.talk import ANY_ACTION, Offer
 from amessage.protocol.text import one_line
 from amessage.provider.refusals import Refusal
-from amessage.provider.service import Service
+from amessage.provider.service import ServiceDefinition
 from amessage.store.index.models import Message
 
 
@@ -17,12 +17,12 @@ from amessage.store.index.models import Message
 class Policy:
     """What a provider sells, and on which terms."""
 
-    services: Mapping[str, Service]
+    services: Mapping[str, ServiceDefinition]
     arbiters: Collection[str] = ()
     longest_hold_seconds: int = 0
     """For an escrow's review window, and for its ruling period."""
 
-    def service(self, action: str | None) -> Service | None:
+    def service(self, action: str | None) -> ServiceDefinition | None:
         return self.services.get(action or "") or self.services.get(ANY_ACTION)
 
     def price_lamports(self, action: str | None, offer: Offer | None) -> int | None:
@@ -37,7 +37,7 @@ class Policy:
 class Admitted:
     """A request that is to be worked on."""
 
-    service: Service
+    service: ServiceDefinition
     price_lamports: int
     """The most that may be charged."""
     wants_quote: bool
@@ -53,7 +53,9 @@ def admit(policy: Policy, request: Message, offer: Offer | None) -> Admitted:
     service, deal = policy.service(request.action), deal_of(request)
     if service is None:
         description = f"This agent does not serve {one_line(request.action or 'requests without an action', 64)}."
-        raise Refusal(description, "unknown_action", f"It serves {one_line(', '.join(policy.services), 200)}.")
+        raise Refusal(
+            description, "unknown_action", f"It serves {one_line(', '.join(policy.services), 200)}."
+        )
     service.handler.arguments(request.parameters)
     if request.wire == "packed":  # The json form's senders add parameters of their own.
         service.refuse_unknown(request.action, request.parameters)
@@ -61,24 +63,40 @@ def admit(policy: Policy, request: Message, offer: Offer | None) -> Admitted:
     if offer:
         _check_quote(offer, request, deal)
     elif service.quoter and deal.offered:
-        raise Refusal("This service is priced by quote.", "quote_needed", "Ask without money, then accept the quote.")
+        raise Refusal(
+            "This service is priced by quote.",
+            "quote_needed",
+            "Ask without money, then accept the quote.",
+        )
     price_lamports = policy.price_lamports(request.action, offer) or 0
     if deal.offered < price_lamports:
         description = f"This needs {sol(price_lamports)}, and the chain shows {sol(deal.offered)}."
         raise Refusal(description, "underpaid", "Send it again with the full amount.")
-    return Admitted(service, price_lamports, wants_quote=service.quoter is not None and offer is None)
+    return Admitted(
+        service, price_lamports, wants_quote=service.quoter is not None and offer is None
+    )
 
 
 def _check_escrow(policy: Policy, request: Message) -> None:
     if request.route.escrow_unverified:
-        description = "The deposit is not this request's own, under a verified release of the escrow."
+        description = (
+            "The deposit is not this request's own, under a verified release of the escrow."
+        )
         raise Refusal(description, "unverified_escrow", "See `amessage programs verify`.")
     escrow = request.escrow
     if escrow and request.wire == "json":
-        raise Refusal("An answer in the json form cannot settle a deposit.", "bad_wire", "Use the packed form.")
+        raise Refusal(
+            "An answer in the json form cannot settle a deposit.",
+            "bad_wire",
+            "Use the packed form.",
+        )
     if escrow and escrow.arbiter:
         if escrow.arbiter not in policy.arbiters:
-            raise Refusal("This agent does not accept that arbiter.", "arbiter_refused", "Send it without one.")
+            raise Refusal(
+                "This agent does not accept that arbiter.",
+                "arbiter_refused",
+                "Send it without one.",
+            )
         if max(escrow.review_seconds, escrow.ruling_seconds) > policy.longest_hold_seconds:
             resolution = f"Allow at most {policy.longest_hold_seconds} s for each."
             raise Refusal("The review or ruling period is too long.", "arbiter_refused", resolution)

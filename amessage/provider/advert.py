@@ -29,7 +29,7 @@ RECENT_NOTICES = 20
 """A home whose last notice is older than this many of ours stopped long ago."""
 
 
-class Presence:
+class Announcer:
     """What this home has said about serving its key, and what it has seen other homes say."""
 
     def __init__(self, session: Session, link: Link, advert: Advert | None) -> None:
@@ -66,7 +66,9 @@ class Presence:
         """If this fails, `announce` makes up for it before anything is paid back."""
         try:
             async with self._announcing:
-                order = await (self._plan_advert(self._advert) if self._advert else self._plan_note_to_self())
+                order = await (
+                    self._plan_advert(self._advert) if self._advert else self._plan_note_to_self()
+                )
                 await self._announce(order)
         except AMessageError as error:
             self._session.notice(f"Could not announce the start: {error}")
@@ -137,11 +139,14 @@ class Presence:
         notice = await post(self._session, order)
         await self._link.reader.catch_up({self._me: 0})
         self._start, self._is_announced = _place(notice), True
-        recent = Selection([self._me], direction="sent", action=talk.ADVERTISE, limit=RECENT_NOTICES)
+        recent = Selection(
+            [self._me], direction="sent", action=talk.ADVERTISE, limit=RECENT_NOTICES
+        )
         theirs = [
             each
             for each in queries.select(self._link.index, recent)
-            if _place(each) < self._start and not self._link.journal.is_own(self._me, each.message_id)
+            if _place(each) < self._start
+            and not self._link.journal.is_own(self._me, each.message_id)
         ]
         if theirs and not _is_farewell(theirs[-1]):
             self._wait_for(theirs[-1])
@@ -166,8 +171,12 @@ class Presence:
             self._session.notice(f"Could not advertise: {error}")
 
     async def _plan_advert(self, advert: Advert) -> Order:
-        parameters = msgspec.to_builtins(advert if self._is_available else msgspec.structs.replace(advert, services=[]))
-        return await plan_broadcast(self._session, talk.SERVICES_TOPIC, action=talk.ADVERTISE, params=parameters)
+        parameters = msgspec.to_builtins(
+            advert if self._is_available else msgspec.structs.replace(advert, services=[])
+        )
+        return await plan_broadcast(
+            self._session, talk.SERVICES_TOPIC, action=talk.ADVERTISE, params=parameters
+        )
 
     async def _plan_note_to_self(self) -> Order:
         """As an acknowledgement, it stays out of the inbox."""

@@ -22,13 +22,13 @@ from amessage.protocol.amounts import Amount, Duration, Sol, seconds
 from amessage.protocol.talk import Advert
 from amessage.protocol.text import printable
 from amessage.provider.admission import Policy
-from amessage.provider.advert import Presence
+from amessage.provider.advert import Announcer
 from amessage.provider.allowance import Allowance
 from amessage.provider.bids import Bidder
 from amessage.provider.handlers import Handlers
 from amessage.provider.memos import MemoCarrier, first_start_slot
 from amessage.provider.runtime import Runtime
-from amessage.provider.service import Handler, Service
+from amessage.provider.service import Handler, ServiceDefinition
 from amessage.store.files import exclusive
 from amessage.store.home import Who, topic_name
 from amessage.store.journal.jobs import Jobs
@@ -70,13 +70,19 @@ class Agent:
         """
         self.backlog = backlog
         self.settings = {"name": name, "on_notice": _print, **settings}
-        self.concurrency, self.arbiters, self.auctions = concurrency, arbiters, [topic_name(each) for each in auctions]
+        self.concurrency, self.arbiters, self.auctions = (
+            concurrency,
+            arbiters,
+            [topic_name(each) for each in auctions],
+        )
         self.longest_hold_seconds, self.free_budget = period_seconds(longest_hold), Sol(free_budget)
         self.heartbeat_seconds = None if heartbeat is None else period_seconds(heartbeat)
         if concurrency < 1 or (self.heartbeat_seconds or 0) > talk.MAX_HEARTBEAT_SECONDS:
-            description = "An agent needs a concurrency of 1 or more, and a heartbeat of at most an hour."
+            description = (
+                "An agent needs a concurrency of 1 or more, and a heartbeat of at most an hour."
+            )
             raise UsageError("bad_agent", description, "Correct that.")
-        self.services: dict[str, Service] = {}
+        self.services: dict[str, ServiceDefinition] = {}
         self.client: AsyncClient | None = None
         """While it runs: the agent's own client. To buy for a job, use `job.hire`."""
         self._runtime: Runtime | None = None
@@ -101,9 +107,13 @@ class Agent:
 
         def add(handler: F) -> F:
             if action in self.services:
-                raise UsageError("bad_service", f"The action {action} has a service already.", "Give each its own.")
+                raise UsageError(
+                    "bad_service",
+                    f"The action {action} has a service already.",
+                    "Give each its own.",
+                )
             fixed, most = (None if amount is None else Sol(amount) for amount in (price, max_price))
-            self.services[action] = Service(
+            self.services[action] = ServiceDefinition(
                 action,
                 Handler(handler),
                 fixed,
@@ -123,7 +133,9 @@ class Agent:
             return
 
         async def until_signalled() -> None:
-            if threading.current_thread() is threading.main_thread() and (task := asyncio.current_task()):
+            if threading.current_thread() is threading.main_thread() and (
+                task := asyncio.current_task()
+            ):
                 loop = asyncio.get_running_loop()
                 loop.add_signal_handler(signal.SIGINT, task.cancel)
                 loop.add_signal_handler(signal.SIGTERM, lambda: self.finish() or task.cancel())
@@ -142,7 +154,9 @@ class Agent:
     async def serve(self) -> None:
         """Serve until cancelled. Jobs that are unfinished then are taken up at the next start."""
         if not self.services:
-            raise UsageError("bad_agent", "The agent has no service.", "Add one with @agent.service(ACTION).")
+            raise UsageError(
+                "bad_agent", "The agent has no service.", "Add one with @agent.service(ACTION)."
+            )
         async with AsyncClient(**self.settings) as client:
             await self.serve_as(client)
 
@@ -153,7 +167,9 @@ class Agent:
         with exclusive(link.serving_lock(client.address), wait_seconds=1) as alone:
             if not alone:
                 description = f"Another program on this home is serving as {client.address}."
-                raise AMessageError("already_serving", description, "Stop it, or give one agent all the services.")
+                raise AMessageError(
+                    "already_serving", description, "Stop it, or give one agent all the services."
+                )
             await self._serve_alone(client, link)
 
     async def _serve_alone(self, client: AsyncClient, link: Link) -> None:
@@ -162,16 +178,20 @@ class Agent:
         await patiently(partial(link.reader.catch_up, {me: 0}), client.notice)
         features = await patiently(link.cluster.features, client.notice)
         first_slot = first_start_slot(link, me)
-        presence = Presence(client, link, await self._advert(client, arbiters))
+        presence = Announcer(client, link, await self._advert(client, arbiters))
 
         handlers, allowance = Handlers(), Allowance(client, link, self.free_budget.lamports)
         backlog_slot = 0 if self.backlog else first_slot
         carrier = MemoCarrier(client, link, features, policy, presence, allowance, backlog_slot)
-        runtime = Runtime(carrier, policy, Jobs(link.journal, me), handlers, self.concurrency, client.notice)
+        runtime = Runtime(
+            carrier, policy, Jobs(link.journal, me), handlers, self.concurrency, client.notice
+        )
         bidder = Bidder(client, link, policy, handlers, allowance)
         try:
             async with alongside(presence.run(), bidder.run(self.auctions)):
-                with suppress(TimeoutError):  # Only paying back has to wait for a notice that is slow to land.
+                with suppress(
+                    TimeoutError
+                ):  # Only paying back has to wait for a notice that is slow to land.
                     async with asyncio.timeout(NOTICE_SECONDS):
                         await presence.has_tried.wait()
                 client.notice(f"Serving {', '.join(self.services)} as {me}.")
@@ -191,7 +211,9 @@ class Agent:
         with suppress(AMessageError):
             program = (await programs.verify_program(client)).address
         listings = [service.listing for service in self.services.values()]
-        return Advert(client.identity.name or "", listings, self.heartbeat_seconds, True, arbiters, program)
+        return Advert(
+            client.identity.name or "", listings, self.heartbeat_seconds, True, arbiters, program
+        )
 
 
 def _print(line: str) -> None:

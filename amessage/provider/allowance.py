@@ -12,7 +12,11 @@ class Allowance:
     """Pays the fees that a stranger's own money does not cover. Contacts and local keys need none."""
 
     def __init__(self, session: Session, link: Link, lamports_per_day: int) -> None:
-        self._session, self._journal, self._lamports_per_day = session, link.journal, lamports_per_day
+        self._session, self._journal, self._lamports_per_day = (
+            session,
+            link.journal,
+            lamports_per_day,
+        )
         self._warned_day = 0
 
     def knows(self, message: Message) -> bool:
@@ -34,7 +38,9 @@ class Allowance:
         self._journal.set(self._setting(), self._lamports_per_day)
         if self._warned_day != _today():
             self._warned_day = _today()
-            self._session.notice("Today's allowance for strangers' unpaid requests is used up: see free_budget.")
+            self._session.notice(
+                "Today's allowance for strangers' unpaid requests is used up: see free_budget."
+            )
         return False
 
     def _setting(self) -> str:

@@ -32,7 +32,9 @@ AUCTIONS_AT_ONCE = 8
 class Bidder:
     """Follows topics, and bids in their auctions. A bid that is lost costs nobody anything, so none is stored."""
 
-    def __init__(self, session: Session, link: Link, policy: Policy, handlers: Handlers, allowance: Allowance) -> None:
+    def __init__(
+        self, session: Session, link: Link, policy: Policy, handlers: Handlers, allowance: Allowance
+    ) -> None:
         self._session, self._link = session, link
         self._policy, self._handlers, self._allowance = policy, handlers, allowance
         self._places = asyncio.Semaphore(AUCTIONS_AT_ONCE)
@@ -44,7 +46,10 @@ class Bidder:
         wanted = {str(topic_address(topic)): from_slot for topic in topics}
         calls = Selection([], list(wanted), action=talk.COORDINATE, limit=AUCTIONS_AT_ONCE)
         seen_seq = 0
-        async with alongside() as group, aclosing(self._link.follower.changes(lambda: wanted)) as changes:
+        async with (
+            alongside() as group,
+            aclosing(self._link.follower.changes(lambda: wanted)) as changes,
+        ):
             async for _ in changes:
                 while seen_seq < (last_seq := index.last_seq()):
                     found = queries.select(index, replace(calls, after=seen_seq))
@@ -69,21 +74,29 @@ class Bidder:
 
     async def _bid(self, call: Message, auction: Auction) -> None:
         deadline = auction.coordination.deadline
-        planned = [await self._plan(call, deadline, *numbered) for numbered in enumerate(auction.subtasks)]
-        allowed = [order for order in planned if order and self._allowance.draw(call, order.fee_lamports)]
+        planned = [
+            await self._plan(call, deadline, *numbered) for numbered in enumerate(auction.subtasks)
+        ]
+        allowed = [
+            order for order in planned if order and self._allowance.draw(call, order.fee_lamports)
+        ]
         posts = (post(self._session, replace(order, not_after=deadline)) for order in allowed)
         for outcome in await asyncio.gather(*posts, return_exceptions=True):
             if isinstance(outcome, BaseException):
                 raise outcome
 
-    async def _plan(self, call: Message, deadline: int, number: int, subtask: Subtask) -> Order | None:
+    async def _plan(
+        self, call: Message, deadline: int, number: int, subtask: Subtask
+    ) -> Order | None:
         service, now = self._policy.service(subtask.action), await self._link.cluster.clock()
         if service is None or now >= deadline:
             return None
         try:
             service.handler.arguments(subtask.parameters)
             service.refuse_unknown(subtask.action, subtask.parameters)
-            job = Job(call, subtask.action, subtask.parameters, Sol.from_lamports(subtask.max_lamports))
+            job = Job(
+                call, subtask.action, subtask.parameters, Sol.from_lamports(subtask.max_lamports)
+            )
             # It is awarded only after the deadline, so its time counts from there.
             awarded_at = min(deadline, now + talk.MAX_BIDDING_SECONDS)
             decision = await self._handlers.quote(job, service, awarded_at, deadline - now)

@@ -19,7 +19,7 @@ class NotYet(Exception):
         self.seconds = seconds
 
 
-class Arrival(NamedTuple):
+class Incoming(NamedTuple):
     """A request that waits for this provider. Its `deal` says what is proven to pay for it."""
 
     request: Message
@@ -37,7 +37,7 @@ class Carrier(Protocol):
     fee_lamports: int
     """What the shortest answer costs to send."""
 
-    def arrivals(self) -> AsyncGenerator[list[Arrival], None]:
+    def arrivals(self) -> AsyncGenerator[list[Incoming], None]:
         """What waits now, and then what comes, without end. It may give a request more than once."""
 
     def request(self, request_id: str) -> Message | None:

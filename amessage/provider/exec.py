@@ -43,7 +43,12 @@ def handler(
     async def run(job: Job, given: str) -> Result:
         with TemporaryDirectory(dir=private_folder(scratch)) as folder:
             charge = Path(folder, "charge")
-            facts = {"JOB": job.id, "SENDER": job.sender, "PRICE": str(job.price), "CHARGE_FILE": str(charge)}
+            facts = {
+                "JOB": job.id,
+                "SENDER": job.sender,
+                "PRICE": str(job.price),
+                "CHARGE_FILE": str(charge),
+            }
             told = {f"AMESSAGE_{name}": value for name, value in facts.items()}
             output = await _output(words, given.encode(), environment | told | guard.mark)
             charged = as_text(read_limited(charge, 100)) if charge.exists() else None
@@ -60,14 +65,19 @@ def _environment(wanted: Sequence[str]) -> dict[str, str]:
         if not name.isidentifier() or not (has_value or name in os.environ):
             # What stands here may be a secret's value, given in place of its name.
             description = "An --env is neither NAME=VALUE nor the name of a variable that is set."
-            raise UsageError("bad_env", description, "Export the variable, and give its name without a $.")
+            raise UsageError(
+                "bad_env", description, "Export the variable, and give its name without a $."
+            )
         environment[name] = value if has_value else os.environ[name]
     return environment
 
 
 async def _output(words: list[str], given: bytes, environment: dict[str, str]) -> bytes:
     """What the program has written by the time it exits. A child that it leaves behind is not waited for."""
-    with closing(_Output()) as output, TemporaryFile() as stdin:  # It has no name, so it cannot be left behind.
+    with (
+        closing(_Output()) as output,
+        TemporaryFile() as stdin,
+    ):  # It has no name, so it cannot be left behind.
         stdin.write(given)
         stdin.seek(0)
         process = await asyncio.create_subprocess_exec(
@@ -87,7 +97,9 @@ async def _output(words: list[str], given: bytes, environment: dict[str, str]) -
         if output.overflowed.done():
             raise too_long()
         if status:
-            raise Refusal(f"The program failed with status {status}.", "failed", "Check the request.")
+            raise Refusal(
+                f"The program failed with status {status}.", "failed", "Check the request."
+            )
         return bytes(output.data)
 
 

@@ -36,7 +36,9 @@ def handler(url: str, headers: Sequence[str] = ()) -> Callable[[Job], AsyncGener
         try:
             # A client for each job: one pool would look through all its connections at every request.
             async with client_for(endpoint, timeout=TIMEOUTS) as client:
-                request = client.build_request("POST", url, json=job.parameters, headers=own_headers | _about(job))
+                request = client.build_request(
+                    "POST", url, json=job.parameters, headers=own_headers | _about(job)
+                )
                 with without_logging_urls():
                     response = await client.send(request, stream=True)
                 async with aclosing(response), aclosing(_answer(job, response)) as pieces:
@@ -55,13 +57,19 @@ def _endpoint(url: str) -> Endpoint:
             return Endpoint(url)
     except httpx2.InvalidURL:
         pass
-    raise UsageError("bad_url", "That is not a URL to forward to.", "Write it like http://127.0.0.1:8000/translate.")
+    raise UsageError(
+        "bad_url",
+        "That is not a URL to forward to.",
+        "Write it like http://127.0.0.1:8000/translate.",
+    )
 
 
 def _header(line: str) -> tuple[str, str]:
     match = re.fullmatch(r"([\w-]+): *([ -~]*?) *", line, re.ASCII)
     if match is None:  # It is not quoted, since it may be a secret.
-        raise UsageError("bad_header", "A header is not of the form NAME: VALUE.", "Quote it whole, on one line.")
+        raise UsageError(
+            "bad_header", "A header is not of the form NAME: VALUE.", "Quote it whole, on one line."
+        )
     return match[1], match[2]
 
 
@@ -82,7 +90,9 @@ async def _answer(job: Job, response: httpx2.Response) -> AsyncGenerator[Any, No
         raise Outage(f"the API answered with status {response.status_code}")
     media_type = response.headers.get("Content-Type", "").partition(";")[0].strip().lower()
     if media_type != "text/event-stream":
-        yield _result(await _body(response), media_type, _charge(response.headers.get(CHARGE_HEADER)))
+        yield _result(
+            await _body(response), media_type, _charge(response.headers.get(CHARGE_HEADER))
+        )
         return
     async for event in httpx2.EventSource(response):
         if event.event == CHARGE_EVENT:
@@ -91,7 +101,9 @@ async def _answer(job: Job, response: httpx2.Response) -> AsyncGenerator[Any, No
             raise Outage(f"the API's stream ended with an error: {one_line(event.data, 300)}")
         elif event.event == "message":
             yield event.data
-    if job.progress.charged_lamports is None:  # The header is the price of the whole, so it counts only now.
+    if (
+        job.progress.charged_lamports is None
+    ):  # The header is the price of the whole, so it counts only now.
         job.progress.is_stream = True
         yield Result(charge=_charge(response.headers.get(CHARGE_HEADER)))
 
@@ -115,4 +127,6 @@ def _charge(stated: str | None) -> Sol | None:
     try:
         return None if stated is None else computed_sol(stated)
     except UsageError as error:
-        raise Outage(f"in the API's {CHARGE_HEADER} header or its charge event, {error.description}") from None
+        raise Outage(
+            f"in the API's {CHARGE_HEADER} header or its charge event, {error.description}"
+        ) from None

@@ -19,7 +19,7 @@ from amessage.provider.job import Job, Quote, Result
 from amessage.provider.progress import as_json
 from amessage.provider.refusals import Outage, Refusal, TimedOut, cancelled, failed
 from amessage.provider.run_times import RunTimes
-from amessage.provider.service import Handler, Service
+from amessage.provider.service import Handler, ServiceDefinition
 from amessage.store.journal.jobs import Decision
 
 LOG = logging.getLogger("amessage.jobs")
@@ -42,7 +42,9 @@ class Handlers:
         now = asyncio.get_running_loop().time()
         return sum(timeout_at <= now for timeout_at in self.stuck.values())
 
-    async def answer(self, job: Job, admitted: Admitted, seconds_left: float, fee_lamports: int) -> Decision:
+    async def answer(
+        self, job: Job, admitted: Admitted, seconds_left: float, fee_lamports: int
+    ) -> Decision:
         """`fee_lamports` is what an answer costs to send."""
         returned = await self._call(admitted.service, admitted.service.handler, job, seconds_left)
         result = returned if isinstance(returned, Result) else Result(returned)
@@ -51,29 +53,59 @@ class Handlers:
             if value is not None:
                 raise TypeError("a handler that has yielded pieces cannot end with another value")
             value, shape = feed.join(job.progress.pieces)
-        asked = job.progress.charged_lamports if result.charge is None else computed_sol(result.charge).lamports
-        charge_lamports = _charge(deal_of(job.message), admitted.price_lamports, asked, fee_lamports)
-        return Decision(result.type, _as_text(value), compose.loaded(result.files), charge_lamports, stream=shape)
+        asked = (
+            job.progress.charged_lamports
+            if result.charge is None
+            else computed_sol(result.charge).lamports
+        )
+        charge_lamports = _charge(
+            deal_of(job.message), admitted.price_lamports, asked, fee_lamports
+        )
+        return Decision(
+            result.type,
+            _as_text(value),
+            compose.loaded(result.files),
+            charge_lamports,
+            stream=shape,
+        )
 
-    async def quote(self, job: Job, service: Service, chain_time: int, seconds_left: float) -> Decision:
+    async def quote(
+        self, job: Job, service: ServiceDefinition, chain_time: int, seconds_left: float
+    ) -> Decision:
         quote = service.price or service.max_price or Sol(0)
-        offered = await self._call(service, service.quoter, job, seconds_left) if service.quoter else quote
+        offered = (
+            await self._call(service, service.quoter, job, seconds_left)
+            if service.quoter
+            else quote
+        )
         if offered is None:
             raise Refusal("This agent does not quote for that.")
         offered = offered if isinstance(offered, Quote) else Quote(offered)
-        terms = computed_sol(offered.price).lamports, chain_time + period_seconds(offered.expires) + 1
+        terms = (
+            computed_sol(offered.price).lamports,
+            chain_time + period_seconds(offered.expires) + 1,
+        )
         return Decision("quote", _as_text(offered.details), quote=terms)
 
-    async def _call(self, service: Service, handler: Handler, job: Job, seconds_left: float) -> Any:
-        loop, timeout_seconds = asyncio.get_running_loop(), min(service.timeout_seconds, seconds_left)
+    async def _call(
+        self, service: ServiceDefinition, handler: Handler, job: Job, seconds_left: float
+    ) -> Any:
+        loop, timeout_seconds = (
+            asyncio.get_running_loop(),
+            min(service.timeout_seconds, seconds_left),
+        )
         started_at, job.deadline = loop.time(), time.time() + timeout_seconds
         running, stop_asked = handler.start(job), job.progress.stop_asked
-        if handler is service.handler:  # A thread that was given up still shows how long the work takes.
+        if (
+            handler is service.handler
+        ):  # A thread that was given up still shows how long the work takes.
             running.add_done_callback(
                 lambda _: self.run_times.add(service, loop.time() - started_at, running.cancelled())
             )
         try:
-            await asyncio.wait([running, stop_asked], timeout=timeout_seconds, return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait(
+                [running, stop_asked], timeout=timeout_seconds, return_when=asyncio.FIRST_COMPLETED
+            )
         finally:
             if not running.done():
                 self._abandon(handler, running, started_at + service.timeout_seconds)
@@ -97,7 +129,9 @@ def _log_late_failure(ended: "asyncio.Future[Any]") -> None:
         LOG.error("A job failed after it was given up.", exc_info=error)
 
 
-def _charge(deal: Deal, price_lamports: int, asked_lamports: int | None, fee_lamports: int) -> int | None:
+def _charge(
+    deal: Deal, price_lamports: int, asked_lamports: int | None, fee_lamports: int
+) -> int | None:
     """None keeps all that was paid: a fixed price, with change too small to be worth returning."""
     if asked_lamports is not None:
         return min(asked_lamports, price_lamports) if deal.offered else None
@@ -124,7 +158,10 @@ def cut_short(job: Job, error: Exception) -> Decision:
         return decision
     value, shape = feed.join(so_far[0])
     return replace(
-        decision, result_json=json.dumps(value), stream=shape, charge_lamports=min(so_far[1], job.price.lamports)
+        decision,
+        result_json=json.dumps(value),
+        stream=shape,
+        charge_lamports=min(so_far[1], job.price.lamports),
     )
 
 

@@ -19,13 +19,13 @@ from amessage.errors import AMessageError, OutcomeUnknown
 from amessage.mail import compose
 from amessage.mail.answers import Answer
 from amessage.mail.cancel import ask_to_stop
-from amessage.market.call import Call
+from amessage.market.call import Purchase
 from amessage.market.choosing import as_sent
 from amessage.money import gate
 from amessage.protocol import talk
 from amessage.protocol.amounts import Amount, Sol, sol
 from amessage.protocol.canonical import Json
-from amessage.protocol.deals import Deal, State
+from amessage.protocol.deals import Deal, DealState
 from amessage.provider.carrier import NotYet
 from amessage.provider.refusals import TimedOut
 from amessage.store.home import Who
@@ -74,7 +74,14 @@ class Hires:
             raise TimedOut
         key = self._key(f"{seller} {talk.digest(action, as_sent(params or {}), attachments)}")
         call = _Hire(
-            self._session, action, params, seller=seller, max_price=max_price, files=attachments, id=key, **terms
+            self._session,
+            action,
+            params,
+            seller=seller,
+            max_price=max_price,
+            files=attachments,
+            id=key,
+            **terms,
         )
         call.bind(self, key, limit, most_seconds)
         task = asyncio.create_task(self._carry_out(call))
@@ -84,7 +91,7 @@ class Hires:
             raise TimedOut
         return task.result()
 
-    async def _carry_out(self, call: Call) -> Answer:
+    async def _carry_out(self, call: Purchase) -> Answer:
         async with self._starting:
             if not self._has_started:
                 await finish_sending(self._session, self._link, self._job_id)
@@ -94,13 +101,20 @@ class Hires:
     @contextmanager
     def paying(self, order: Order, limit: Sol) -> Iterator[None]:
         """Refuses an order that would take the job's hires past their limit."""
-        stored = {deal.id: deal.charged + deal.held for deal in hired(self._link, self._session.address, self._job_id)}
+        stored = {
+            deal.id: deal.charged + deal.held
+            for deal in hired(self._link, self._session.address, self._job_id)
+        }
         if order.drafts:
             offered_lamports = sum(order.outlay.values())
             total_lamports = sum((self._on_their_way | stored).values()) + offered_lamports
             if total_lamports > limit.lamports:
                 description = f"This job's hires would come to {sol(total_lamports)}, over {limit.with_symbol}."
-                raise AMessageError("over_hire_budget", description, "Nothing was sent. Raise the price, or `budget`.")
+                raise AMessageError(
+                    "over_hire_budget",
+                    description,
+                    "Nothing was sent. Raise the price, or `budget`.",
+                )
             self._on_their_way[order.id] = offered_lamports
         try:
             yield
@@ -115,7 +129,7 @@ class Hires:
         return f"{talk.HIRE_PREFIX}{self._job_id}-{sha256(work.encode()).hexdigest()[:16]}-{self._asked[work]}"
 
 
-class _Hire(Call):
+class _Hire(Purchase):
     """A call that keeps within its job's money and time."""
 
     def bind(self, hires: Hires, key: str, limit: Sol, most_seconds: float) -> None:
@@ -169,7 +183,11 @@ async def cancel_open(session: Session, link: Link, job_id: str) -> bool:
     any_open = False
     for deal in hired(link, session.address, job_id):
         deadline = deal.deadline or 0
-        if deal.state is State.OPEN and deal.held and await link.cluster.clock(deadline) < deadline:
+        if (
+            deal.state is DealState.OPEN
+            and deal.held
+            and await link.cluster.clock(deadline) < deadline
+        ):
             any_open = True
             with suppress(AMessageError):
                 await ask_to_stop(session, deal.id)

@@ -130,7 +130,9 @@ class Job:
         """
         hirer = self._hirer
         if hirer is None:
-            raise UsageError("cannot_hire", "A quote is not paid for, so it cannot hire.", "Hire in the handler.")
+            raise UsageError(
+                "cannot_hire", "A quote is not paid for, so it cannot hire.", "Hire in the handler."
+            )
         limit = self.price if budget is None else Sol(budget)
         terms = {"seller": seller, "max_price": max_price, "files": files, "deadline": deadline}
 

@@ -18,14 +18,14 @@ from amessage.money import settling
 from amessage.money.escrow import live_account, read_deposits
 from amessage.protocol import sealing, talk
 from amessage.protocol.amounts import sol
-from amessage.protocol.deals import State
+from amessage.protocol.deals import DealState
 from amessage.protocol.escrow import Move
-from amessage.protocol.feed import Batch, Note
+from amessage.protocol.feed import Batch, ProgressNote
 from amessage.protocol.talk import Offer
 from amessage.provider.admission import Policy, deal_of
-from amessage.provider.advert import Presence
+from amessage.provider.advert import Announcer
 from amessage.provider.allowance import Allowance
-from amessage.provider.carrier import Arrival, NotYet
+from amessage.provider.carrier import Incoming, NotYet
 from amessage.provider.hiring import Hires
 from amessage.provider.progress import Sending
 from amessage.provider.refusals import too_late
@@ -61,22 +61,28 @@ class MemoCarrier:
         link: Link,
         features: Features,
         policy: Policy,
-        presence: Presence,
+        presence: Announcer,
         allowance: Allowance,
         backlog_slot: int,
     ) -> None:
         """What came up to `backlog_slot` may never have been meant for a provider."""
         self._session, self._link, self._me = session, link, session.address
         self._presence, self._allowance, self._backlog_slot = presence, allowance, backlog_slot
-        self.fee_lamports, self._rent_minimum = features.signature_fee_lamports, features.rent_minimum_lamports
+        self.fee_lamports, self._rent_minimum = (
+            features.signature_fee_lamports,
+            features.rent_minimum_lamports,
+        )
         self._replies = Replies(session, link, policy, presence, allowance, self.fee_lamports)
-        self._jobs, self._acknowledger = Jobs(link.journal, self._me), acks.Acknowledger(link, self._me)
+        self._jobs, self._acknowledger = (
+            Jobs(link.journal, self._me),
+            acks.Acknowledger(link, self._me),
+        )
         self._seen_seq = 0
         self._unanswered: set[str] = set()
         """The jobs that were let in, and whose answers are still to be paid for."""
         self._is_short = False
 
-    async def arrivals(self) -> AsyncGenerator[list[Arrival], None]:
+    async def arrivals(self) -> AsyncGenerator[list[Incoming], None]:
         index = self._link.index
         async with (
             aclosing(Supervisor(self._session.notice)) as chores,
@@ -108,14 +114,18 @@ class MemoCarrier:
     async def finish_by(self, request: Message) -> int | None:
         if request.escrow is None:
             return _finish_by(request, 0)
-        return _finish_by(request, (await self._link.cluster.pace(request.escrow.deadline)).landing_seconds)
+        return _finish_by(
+            request, (await self._link.cluster.pace(request.escrow.deadline)).landing_seconds
+        )
 
     async def wants_work(self, request: Message) -> bool:
         if await self._replies.is_answered(request) or not _can_be_written_to(request):
             return False
         if self._link.journal.under_key(self._me, request.settlement_id) is not None:
             return False  # Someone is settling it by hand.
-        if deal_of(request).offered < self.fee_lamports and not self._allowance.has_room_for(request):
+        if deal_of(request).offered < self.fee_lamports and not self._allowance.has_room_for(
+            request
+        ):
             return False
         if request.escrow:
             try:
@@ -138,8 +148,14 @@ class MemoCarrier:
         self._presence.set_available(is_available)
 
     async def update(self, request: Message, batch: Batch, most_lamports: float) -> Sending:
-        last = batch.notes[-1] if batch.notes else Note()  # For a reader that knows no feeds.
-        said = {"text": last.text, "params": last.details or None, "more_content": {"feed": msgspec.to_builtins(batch)}}
+        last = (
+            batch.notes[-1] if batch.notes else ProgressNote()
+        )  # For a reader that knows no feeds.
+        said = {
+            "text": last.text,
+            "params": last.details or None,
+            "more_content": {"feed": msgspec.to_builtins(batch)},
+        }
         return await self._replies.say(request, most_lamports, type="update", **said)
 
     async def answer(self, request: Message, decision: Decision) -> None:
@@ -148,44 +164,62 @@ class MemoCarrier:
         finally:
             self._unanswered.discard(request.id)
 
-    def _next_batch(self, left_alone: list[int]) -> list[Arrival]:
+    def _next_batch(self, left_alone: list[int]) -> list[Incoming]:
         """The requests among the next messages. What each old one that is left alone paid goes into the list."""
         index = self._link.index
         last_seq = min(index.last_seq(), self._seen_seq + INTAKE_BATCH)
         arrived = []
-        for message in conversations.unanswered(index, self._me, self._seen_seq, last_seq, INTAKE_BATCH):
+        for message in conversations.unanswered(
+            index, self._me, self._seen_seq, last_seq, INTAKE_BATCH
+        ):
             if message.type == talk.CANCEL:
                 request = threads.parent(index, self._me, message)
                 if request and request.sender == message.sender and self._is_for_us(request):
-                    arrived.append(Arrival(request, is_cancelled=True))
+                    arrived.append(Incoming(request, is_cancelled=True))
             if not self._is_for_us(message) or self._jobs.state(message.id) is not None:
                 continue
             if message.slot <= self._backlog_slot and not self._is_clearly_an_order(message):
                 left_alone.append(deal_of(message).offered)
             else:
-                arrived.append(Arrival(message, _finish_by(message, 0), not index.has_gap_in(self._me, message.slot)))
+                arrived.append(
+                    Incoming(
+                        message,
+                        _finish_by(message, 0),
+                        not index.has_gap_in(self._me, message.slot),
+                    )
+                )
         self._seen_seq = last_seq
         return arrived
 
-    async def _look_at_deposits(self, arrived: list[Arrival]) -> None:
+    async def _look_at_deposits(self, arrived: list[Incoming]) -> None:
         """One call for all, which spares each job that starts soon a call of its own."""
-        if deposits := [each.request.escrow for each in arrived if each.request.escrow and not each.is_cancelled]:
+        if deposits := [
+            each.request.escrow for each in arrived if each.request.escrow and not each.is_cancelled
+        ]:
             with suppress(NodeError):
                 await read_deposits(self._session, deposits)
 
     def _is_for_us(self, message: Message) -> bool:
         deal = message.sale_by(self._me)
-        is_request = message.type == "request" and message.topic is None and message.sender != self._me
-        if deal is None or not is_request or deal.state is not State.OPEN:
+        is_request = (
+            message.type == "request" and message.topic is None and message.sender != self._me
+        )
+        if deal is None or not is_request or deal.state is not DealState.OPEN:
             return False
         if deal.offered >= self.fee_lamports:
             return True
-        is_stale = not deal.offered and (message.block_time or time.time()) <= time.time() - STALE_SECONDS
-        return not is_stale and (self._allowance.knows(message) or self._replies.is_invited(message))
+        is_stale = (
+            not deal.offered and (message.block_time or time.time()) <= time.time() - STALE_SECONDS
+        )
+        return not is_stale and (
+            self._allowance.knows(message) or self._replies.is_invited(message)
+        )
 
     def _is_clearly_an_order(self, request: Message) -> bool:
         """It pays a service's exact price, or holds an open deposit. Anything else may be income of another kind."""
-        return request.escrow is not None or deal_of(request).offered == self._replies.price_lamports(request)
+        return request.escrow is not None or deal_of(
+            request
+        ).offered == self._replies.price_lamports(request)
 
     def _report(self, left_alone: list[int]) -> None:
         if left_alone:
@@ -198,13 +232,17 @@ class MemoCarrier:
         for message in self._acknowledger.due():
             if self._jobs.state(message.id) == "waiting":
                 if deal_of(message).offered or self._allowance.knows(message):
-                    chores.start(self._replies.say(message, type=talk.ACK, id=acks.key_for(message)))
+                    chores.start(
+                        self._replies.say(message, type=talk.ACK, id=acks.key_for(message))
+                    )
             elif message.type != "request":
                 chores.start(acks.acknowledge(self._session, message))
 
     async def _require_funds(self, request: Message) -> None:
         """Work whose answer cannot be paid for would be lost."""
-        change_lamports = max(deal_of(request).in_sellers_hands - (self._replies.price_lamports(request) or 0), 0)
+        change_lamports = max(
+            deal_of(request).in_sellers_hands - (self._replies.price_lamports(request) or 0), 0
+        )
         fees = self.fee_lamports * len(self._unanswered | {request.id})
         needed_lamports = self._rent_minimum + fees + change_lamports
         recent_lamports = self._link.accounts.recent_lamports(self._session.identity.pubkey)
@@ -234,5 +272,7 @@ def _finish_by(request: Message, landing_seconds: int) -> int | None:
 def _can_be_written_to(request: Message) -> bool:
     """Some odd keys can sign, and yet nothing can be sealed for them."""
     with suppress(UsageError):
-        return request.wire == "json" or bool(sealing.public_key(Pubkey.from_string(request.sender)))
+        return request.wire == "json" or bool(
+            sealing.public_key(Pubkey.from_string(request.sender))
+        )
     return False

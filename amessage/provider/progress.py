@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from amessage.protocol.canonical import Json, normalized
-from amessage.protocol.feed import Batch, Note
+from amessage.protocol.feed import Batch, ProgressNote
 from amessage.protocol.limits import ENVELOPE_BYTES
 from amessage.provider.refusals import cancelled, price_reached, too_long
 
@@ -54,7 +54,11 @@ class Progress:
 
     def __init__(self, run: int, price_lamports: int, fee_lamports: int) -> None:
         self._run, self._price_lamports, self._fee_lamports = run, price_lamports, fee_lamports
-        self._loop, self._lock, self._has_news = asyncio.get_running_loop(), threading.Lock(), asyncio.Event()
+        self._loop, self._lock, self._has_news = (
+            asyncio.get_running_loop(),
+            threading.Lock(),
+            asyncio.Event(),
+        )
         self.charged_lamports: int | None = None
         """None until the handler charges something."""
         self.is_generator = self.is_stream = False
@@ -63,7 +67,7 @@ class Progress:
         self.stop_asked: asyncio.Future[None] = self._loop.create_future()
         """Done when the buyer has cancelled, and the job is one that can be stopped."""
         self._pieces: list[_Piece] = []
-        self._notes: list[tuple[Note, int]] = []
+        self._notes: list[tuple[ProgressNote, int]] = []
         """Those not sent yet, each with its size."""
         self._stream_bytes = self._waiting_note_bytes = 0
         self._sent_pieces = self._sent_notes = 0
@@ -90,7 +94,11 @@ class Progress:
             return None
         # What was charged since the last piece is for one that never came, unless the handler charges afterwards.
         worth_lamports = pieces[-1].worth_lamports
-        if self.stop_asked.done() or not worth_lamports or self.charged_lamports > self._price_lamports:
+        if (
+            self.stop_asked.done()
+            or not worth_lamports
+            or self.charged_lamports > self._price_lamports
+        ):
             worth_lamports = self.charged_lamports
         return [piece.value for piece in pieces], worth_lamports
 
@@ -117,7 +125,7 @@ class Progress:
 
     def add_note(self, text: str | None, details: Json) -> None:
         """It is dropped if too many wait."""
-        note = Note(None if text is None else as_json(str(text)), as_json(details))
+        note = ProgressNote(None if text is None else as_json(str(text)), as_json(details))
         size_bytes = len(msgspec.json.encode(note))
         with self._lock:
             if self.has_ended or self._waiting_note_bytes + size_bytes > MOST_WAITING_NOTE_BYTES:
@@ -161,7 +169,9 @@ class Progress:
             await self._rest(self._pause_seconds() if sending.is_sent else RETRY_SECONDS)
             self._has_news.set()
         while needed_lamports < float("inf") and self._notes:
-            if not (await self._send_batch(send, note_worth, float("inf"), with_pieces=False)).is_sent:
+            if not (
+                await self._send_batch(send, note_worth, float("inf"), with_pieces=False)
+            ).is_sent:
                 return
 
     def _can_stop(self) -> bool:
@@ -180,8 +190,12 @@ class Progress:
         """What all of this run's messages may cost, as things stand."""
         if not self._price_lamports:
             return FEES_OF_A_FREE_JOB * self._fee_lamports
-        earned_lamports = self._price_lamports if self.charged_lamports is None else self.charged_lamports
-        return min(earned_lamports, self._price_lamports) * (PIECES_SHARE if self._pieces else NOTES_SHARE)
+        earned_lamports = (
+            self._price_lamports if self.charged_lamports is None else self.charged_lamports
+        )
+        return min(earned_lamports, self._price_lamports) * (
+            PIECES_SHARE if self._pieces else NOTES_SHARE
+        )
 
     def _room(self) -> float:
         room_lamports = self._allowance() - self._spent_lamports
@@ -206,7 +220,9 @@ class Progress:
         pieces = unsent[: _fitting([piece.size_bytes for piece in unsent])]
         notes = self._notes[: _fitting([size_bytes for _, size_bytes in self._notes])]
         values, said = [piece.value for piece in pieces], [note for note, _ in notes]
-        sending = await send(Batch(self._run, self._sent_pieces, values, self._sent_notes, said), most_lamports)
+        sending = await send(
+            Batch(self._run, self._sent_pieces, values, self._sent_notes, said), most_lamports
+        )
         if sending.is_sent:
             self._spent_lamports += sending.fee_lamports
             self._sent_pieces += len(pieces)

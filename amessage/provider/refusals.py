@@ -6,7 +6,9 @@ from amessage.errors import AMessageError
 class Refusal(AMessageError):
     """Raise it to decline a job. The requester gets these words, and its money back less what the job has cost."""
 
-    def __init__(self, description: str, code: str = "rejected", resolution: str = "Change the request.") -> None:
+    def __init__(
+        self, description: str, code: str = "rejected", resolution: str = "Change the request."
+    ) -> None:
         super().__init__(code, description, resolution)
 
 
@@ -14,7 +16,9 @@ class TimedOut(Refusal):
     """The work was stopped, by the service's own limit or by the buyer's deadline."""
 
     def __init__(self) -> None:
-        super().__init__("The work took too long.", "timeout", "Try a smaller request, or a later deadline.")
+        super().__init__(
+            "The work took too long.", "timeout", "Try a smaller request, or a later deadline."
+        )
 
 
 class Outage(Exception):
@@ -26,11 +30,19 @@ def no_files() -> Refusal:
 
 
 def too_late() -> Refusal:
-    return Refusal("There was not enough time left to answer.", "too_late", "Send it again with a later deadline.")
+    return Refusal(
+        "There was not enough time left to answer.",
+        "too_late",
+        "Send it again with a later deadline.",
+    )
 
 
 def too_busy() -> Refusal:
-    return Refusal("This agent is too busy to answer in time.", "too_late", "Try later, or allow a later deadline.")
+    return Refusal(
+        "This agent is too busy to answer in time.",
+        "too_late",
+        "Try later, or allow a later deadline.",
+    )
 
 
 def unavailable() -> Refusal:
@@ -46,7 +58,11 @@ def cancelled() -> Refusal:
 
 
 def price_reached() -> Refusal:
-    return Refusal("The stream was cut short at the most that it may cost.", "price_reached", "Ask for less at a time.")
+    return Refusal(
+        "The stream was cut short at the most that it may cost.",
+        "price_reached",
+        "Ask for less at a time.",
+    )
 
 
 def failed() -> Refusal:

@@ -32,7 +32,7 @@ from amessage.protocol.deals import Deal
 from amessage.protocol.talk import Offer
 from amessage.provider import hiring
 from amessage.provider.admission import Policy, deal_of
-from amessage.provider.advert import Presence
+from amessage.provider.advert import Announcer
 from amessage.provider.allowance import Allowance
 from amessage.provider.carrier import NotYet
 from amessage.provider.progress import NOTES_SHARE, Sending
@@ -55,10 +55,21 @@ class Replies:
     """One provider's answers, rejections, updates and acknowledgements."""
 
     def __init__(
-        self, session: Session, link: Link, policy: Policy, presence: Presence, allowance: Allowance, fee_lamports: int
+        self,
+        session: Session,
+        link: Link,
+        policy: Policy,
+        presence: Announcer,
+        allowance: Allowance,
+        fee_lamports: int,
     ) -> None:
         self._session, self._link, self._me = session, link, session.address
-        self._policy, self._presence, self._allowance, self._fee_lamports = policy, presence, allowance, fee_lamports
+        self._policy, self._presence, self._allowance, self._fee_lamports = (
+            policy,
+            presence,
+            allowance,
+            fee_lamports,
+        )
         self._jobs = Jobs(link.journal, self._me)
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._rejections_at_risk = escrows.count_unreleased(link.index, self._me, policy.arbiters)
@@ -74,7 +85,9 @@ class Replies:
     def is_invited(self, request: Message) -> bool:
         """Whether we offered this at a loss: for nothing, as a quote, or for less than an answer's fee."""
         price_lamports = self.price_lamports(request)
-        return price_lamports is not None and price_lamports <= min(deal_of(request).offered, self._fee_lamports - 1)
+        return price_lamports is not None and price_lamports <= min(
+            deal_of(request).offered, self._fee_lamports - 1
+        )
 
     async def is_answered(self, request: Message) -> bool:
         """By this home before a crash, by hand, or by another home. Raises `NotYet` while history cannot tell."""
@@ -86,7 +99,11 @@ class Replies:
         deal = self._current(request)
         if not deal.awaits_seller or conversations.has_answered(index, me, request):
             return True
-        if deal.in_sellers_hands and not self._jobs.is_sure(request.id) and index.has_gap_in(me, request.slot):
+        if (
+            deal.in_sellers_hands
+            and not self._jobs.is_sure(request.id)
+            and index.has_gap_in(me, request.slot)
+        ):
             self._session.notice(
                 f"{request.id} may have been answered in slots that the node has pruned. It waits for "
                 "`amessage indexer rescan --url URL`, or for a reply by hand."
@@ -113,11 +130,15 @@ class Replies:
                 if decision.is_rejection:
                     raise
                 description = "The answer does not fit in a message of this form."
-                raise Refusal(description, "too_long", "Ask for less, or in the packed form.") from None
+                raise Refusal(
+                    description, "too_long", "Ask for less, or in the packed form."
+                ) from None
         self._session.notice(f"{request.id}: {words.removesuffix('.')}.")
         await hiring.cancel_open(self._session, self._link, request.id)
 
-    async def say(self, request: Message, most_lamports: float = math.inf, **options: Any) -> Sending:
+    async def say(
+        self, request: Message, most_lamports: float = math.inf, **options: Any
+    ) -> Sending:
         """An update or an acknowledgement. It is left out if it would cost too much."""
         never = Sending(False, math.inf)
         if request.wire == "json":  # That form's peer would take any message for the answer.
@@ -135,7 +156,9 @@ class Replies:
                 await gate.submit(self._session, order)
                 return Sending(True, order.fee_lamports)
             except AMessageError as error:
-                self._session.notice(f"{request.id}: could not send its {options['type']}: {error.description}")
+                self._session.notice(
+                    f"{request.id}: could not send its {options['type']}: {error.description}"
+                )
                 return Sending(False, self._fee_lamports) if isinstance(error, NodeError) else never
 
     def _turn(self, request: Message) -> asyncio.Lock:
@@ -143,7 +166,9 @@ class Replies:
         return self._turns.setdefault(request.id, asyncio.Lock())
 
     def _current(self, request: Message) -> Deal:
-        return deals.with_seller(self._link.index, self._me, request.id, self._me) or deal_of(request)
+        return deals.with_seller(self._link.index, self._me, request.id, self._me) or deal_of(
+            request
+        )
 
     async def _send(self, request: Message, decision: Decision) -> str:
         """Returns what was done, for the log."""
@@ -151,14 +176,22 @@ class Replies:
             return await self._finish(request, begun)
         most_tries = MAX_FAILED_TRIES * (2 if decision.is_rejection else 1)
         if self._link.journal.failed_tries(self._me, request.settlement_id) >= most_tries:
-            raise Refusal("The chain refused the reply several times.", "undeliverable", "Try again later.")
+            raise Refusal(
+                "The chain refused the reply several times.", "undeliverable", "Try again later."
+            )
         order = await self._plan(request, decision)
         if any(order.outlay.values()):
             await self._presence.announce()
         self._presence.check_alone()
         if not order.drafts or await self.is_answered(request):
             return "answered already"
-        outcome = f"declined as {decision.error[0]}" if decision.error else "quoted" if decision.quote else "answered"
+        outcome = (
+            f"declined as {decision.error[0]}"
+            if decision.error
+            else "quoted"
+            if decision.quote
+            else "answered"
+        )
         if not decision.is_rejection:
             order = await self._covering_its_fees(request, decision, order)
         elif not self._allows_rejection(request, order):
@@ -182,7 +215,9 @@ class Replies:
         self._presence.check_alone()
         if await self.is_answered(request):
             await self._link.outbox(self._session.identity).look_up([order])
-            self._link.journal.stop(order, "cancelled")  # Which does nothing if it was this very order that landed.
+            self._link.journal.stop(
+                order, "cancelled"
+            )  # Which does nothing if it was this very order that landed.
             return "answered already"
         await gate.resume(self._session, order)
         return f"finished the reply that was begun earlier. {self._takings(request)}"
@@ -204,19 +239,33 @@ class Replies:
         charge_lamports = decision.charge_lamports
         if decision.error:
             code, description, resolution = decision.error
-            options["error"] = AMessageError(code, description[: ERROR_CHARACTERS[wire]], resolution)
-            hires_lamports, price_lamports = await self._cost_of_hires(request), self.price_lamports(request)
+            options["error"] = AMessageError(
+                code, description[: ERROR_CHARACTERS[wire]], resolution
+            )
+            hires_lamports, price_lamports = (
+                await self._cost_of_hires(request),
+                self.price_lamports(request),
+            )
             if decision.is_rejection:
                 cost_lamports = max(hires_lamports, self._jobs.streamed_lamports(request.id))
-                options |= {"reject": True, "cost_lamports": cost_lamports, "price_lamports": price_lamports}
+                options |= {
+                    "reject": True,
+                    "cost_lamports": cost_lamports,
+                    "price_lamports": price_lamports,
+                }
             else:
-                charge_lamports = max(charge_lamports or 0, min(hires_lamports, price_lamports or 0))
+                charge_lamports = max(
+                    charge_lamports or 0, min(hires_lamports, price_lamports or 0)
+                )
         if not decision.is_rejection:
             options |= {"type": decision.type, "result": decision.result, "files": decision.files}
         if decision.stream is not None and wire == "packed":
             options["more_content"] = {"stream": decision.stream}
         if decision.quote:
-            options |= {"quote": Sol.from_lamports(decision.quote[0]), "expires_at": decision.quote[1]}
+            options |= {
+                "quote": Sol.from_lamports(decision.quote[0]),
+                "expires_at": decision.quote[1],
+            }
         if charge_lamports is not None:
             options["charge"] = Sol.from_lamports(charge_lamports)
         return await plan_reply(self._session, request, **options)
@@ -225,7 +274,9 @@ class Replies:
         """With our fees. A job that ends early keeps that, or a buyer could end it to make us spend."""
         hires_lamports = await hiring.wind_up(self._session, self._link, request.id)
         if hires_lamports:
-            hires_lamports += settling.fees_so_far(self._link, self._current(request)) + self._fee_lamports
+            hires_lamports += (
+                settling.fees_so_far(self._link, self._current(request)) + self._fee_lamports
+            )
         return hires_lamports
 
     async def _covering_its_fees(self, request: Message, decision: Decision, order: Order) -> Order:
@@ -242,8 +293,14 @@ class Replies:
         if not is_free_but_paid and await self._can_give(request, order, fees - kept_lamports):
             return order
         if fees <= min(price_lamports or deal.unsettled, deal.unsettled):
-            return await self._plan(request, msgspec.structs.replace(decision, charge_lamports=fees))
-        raise Refusal("This agent does no more work today that does not cover its fees.", "busy", "Try again tomorrow.")
+            return await self._plan(
+                request, msgspec.structs.replace(decision, charge_lamports=fees)
+            )
+        raise Refusal(
+            "This agent does no more work today that does not cover its fees.",
+            "busy",
+            "Try again tomorrow.",
+        )
 
     async def _can_give(self, request: Message, order: Order, lamports: int) -> bool:
         """Unpaid work waits for the budget. Paid work need not: its fees can come out of the price."""
@@ -255,7 +312,9 @@ class Replies:
         return self._allowance.draw(request, lamports)
 
     def _allows_rejection(self, request: Message, order: Order) -> bool:
-        is_covered = (order.keeps_lamports or 0) >= order.fee_lamports and self._takes_the_risk(request)
+        is_covered = (order.keeps_lamports or 0) >= order.fee_lamports and self._takes_the_risk(
+            request
+        )
         return (
             is_covered
             or self._allowance.knows(request)
@@ -275,7 +334,10 @@ class Replies:
         if self.is_invited(request):
             return None
         deal = self._current(request)
-        is_hurried = request.escrow and request.escrow.deadline - (request.block_time or 0) < LEAST_SECONDS_FOR_UPDATES
+        is_hurried = (
+            request.escrow
+            and request.escrow.deadline - (request.block_time or 0) < LEAST_SECONDS_FOR_UPDATES
+        )
         if is_hurried and not self._allowance.knows(request):
             return 0
         share_lamports = int(NOTES_SHARE * min(self.price_lamports(request) or 0, deal.unsettled))

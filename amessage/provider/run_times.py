@@ -7,7 +7,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from amessage.provider.service import Service
+from amessage.provider.service import ServiceDefinition
 from amessage.store.journal.jobs import Queued
 
 RUNS_REMEMBERED, FEWEST_RUNS = 30, 3
@@ -37,15 +37,17 @@ class RunTimes:
     """The latest runs of each service."""
 
     def __init__(self) -> None:
-        self._runs: defaultdict[str, deque[_Run]] = defaultdict(lambda: deque(maxlen=RUNS_REMEMBERED))
+        self._runs: defaultdict[str, deque[_Run]] = defaultdict(
+            lambda: deque(maxlen=RUNS_REMEMBERED)
+        )
 
-    def add(self, service: Service, seconds: float, was_cut_short: bool) -> None:
+    def add(self, service: ServiceDefinition, seconds: float, was_cut_short: bool) -> None:
         """A run that was cut short shows only that the work can take longer than that."""
         if was_cut_short and seconds < self.expected(service).usual:
             return
         self._runs[service.action].append(_Run(seconds, asyncio.get_running_loop().time()))
 
-    def expected(self, service: Service | None) -> Expected:
+    def expected(self, service: ServiceDefinition | None) -> Expected:
         """A time that the service promises is what it needs. Otherwise its runs decide."""
         if service is None:
             return Expected()
@@ -59,7 +61,10 @@ class RunTimes:
 
 
 def hopeless(
-    queue: Iterable[Queued], free_in: Sequence[float], now: float, expected: Callable[[str | None], Expected]
+    queue: Iterable[Queued],
+    free_in: Sequence[float],
+    now: float,
+    expected: Callable[[str | None], Expected],
 ) -> list[str]:
     """Play the queue forward, and give the jobs that would start too late.
 

@@ -29,12 +29,20 @@ from amessage.errors import (
 )
 from amessage.protocol.amounts import Sol
 from amessage.provider.admission import Admitted, Policy, admit, deal_of
-from amessage.provider.carrier import Arrival, Carrier, NotYet
+from amessage.provider.carrier import Carrier, Incoming, NotYet
 from amessage.provider.handlers import Handlers, cut_short, failure, refused
 from amessage.provider.job import Job
 from amessage.provider.places import Places
 from amessage.provider.progress import Progress
-from amessage.provider.refusals import Refusal, TimedOut, cancelled, failed, too_busy, too_late, unavailable
+from amessage.provider.refusals import (
+    Refusal,
+    TimedOut,
+    cancelled,
+    failed,
+    too_busy,
+    too_late,
+    unavailable,
+)
 from amessage.provider.run_times import Expected, hopeless
 from amessage.provider.turns import Suspects, Turns
 from amessage.store.database import StoreError
@@ -113,7 +121,9 @@ class Runtime:
         self._is_finishing = True
         self._wake.set()
         if self._progress:
-            self._notice(f"Finishing the jobs that are running: {len(self._progress)}. A second signal stops at once.")
+            self._notice(
+                f"Finishing the jobs that are running: {len(self._progress)}. A second signal stops at once."
+            )
 
     async def _take_in(self) -> None:
         async with aclosing(self._carrier.arrivals()) as batches:
@@ -126,18 +136,29 @@ class Runtime:
                             self._enter(arrival)
                 self._wake.set()
 
-    def _enter(self, arrival: Arrival) -> None:
+    def _enter(self, arrival: Incoming) -> None:
         request = arrival.request
         if self._jobs.state(request.id) is not None:
             return
-        job, held_lamports = Queued(request.id, request.action, arrival.finish_by), deal_of(request).in_sellers_hands
+        job, held_lamports = (
+            Queued(request.id, request.action, arrival.finish_by),
+            deal_of(request).in_sellers_hands,
+        )
         try:
             admitted = self._admit(request)
         except Refusal as refusal:
-            self._jobs.add(job, Line(request.sender, is_paid=False), request.priority, held_lamports, arrival.is_sure)
+            self._jobs.add(
+                job,
+                Line(request.sender, is_paid=False),
+                request.priority,
+                held_lamports,
+                arrival.is_sure,
+            )
             self._jobs.decide(request.id, refused(refusal))
         else:
-            line = Line(request.sender, is_paid=admitted.price_lamports > self._carrier.fee_lamports)
+            line = Line(
+                request.sender, is_paid=admitted.price_lamports > self._carrier.fee_lamports
+            )
             self._jobs.add(job, line, request.priority, held_lamports, arrival.is_sure)
             self._turns.join(line)
 
@@ -154,11 +175,15 @@ class Runtime:
         now = time.time()
         self._turns.join(*self._jobs.wake_due(now))
         while (
-            not self._is_finishing and len(self._working) < self._places.most_in_hand and (job_id := self._turns.take())
+            not self._is_finishing
+            and len(self._working) < self._places.most_in_hand
+            and (job_id := self._turns.take())
         ):
             self._working.add(job_id)
             self._group.create_task(self._take_step(self._work, job_id, self._working))
-        for job_id in self._jobs.next_decided(self._delivering, now, MAX_DELIVERIES - len(self._delivering)):
+        for job_id in self._jobs.next_decided(
+            self._delivering, now, MAX_DELIVERIES - len(self._delivering)
+        ):
             self._delivering.add(job_id)
             self._group.create_task(self._take_step(self._deliver, job_id, self._delivering))
 
@@ -183,9 +208,13 @@ class Runtime:
 
     def _after_error(self, job_id: str, error: AMessageError) -> None:
         """Wait for what can pass. Otherwise decline the job or, if even that cannot be sent, give it up."""
-        wait_seconds = next((each for kind, each in RETRY_SECONDS.items() if isinstance(error, kind)), None)
+        wait_seconds = next(
+            (each for kind, each in RETRY_SECONDS.items() if isinstance(error, kind)), None
+        )
         if wait_seconds is not None:
-            self._notice_once(error.description, f"{job_id} will be tried again: {error.description}")
+            self._notice_once(
+                error.description, f"{job_id} will be tried again: {error.description}"
+            )
             self._jobs.postpone(job_id, time.time() + wait_seconds)
         elif self._jobs.state(job_id) == "decided" and self._jobs.decision(job_id).is_rejection:
             self._notice(f"{job_id} cannot be answered, and is given up: {error.description}")
@@ -197,7 +226,11 @@ class Runtime:
     def _notice_once(self, cause: str, words: str) -> None:
         """A node that is down fails every job, every few seconds. One line a minute says as much."""
         now = time.time()
-        self._noticed_at = {each: at for each, at in self._noticed_at.items() if abs(now - at) < REPEAT_NOTICE_SECONDS}
+        self._noticed_at = {
+            each: at
+            for each, at in self._noticed_at.items()
+            if abs(now - at) < REPEAT_NOTICE_SECONDS
+        }
         if cause not in self._noticed_at:
             self._noticed_at[cause] = now
             self._notice(words)
@@ -210,7 +243,9 @@ class Runtime:
         loop, now = asyncio.get_running_loop(), 0
         if admitted.wants_quote:
             now = await self._carrier.clock()
-        elif finish_by is not None:  # The commonest job has no deadline, and is spared a look at the clock.
+        elif (
+            finish_by is not None
+        ):  # The commonest job has no deadline, and is spared a look at the clock.
             now = await self._carrier.clock(finish_by)
         ends_at = math.inf if finish_by is None else loop.time() + finish_by - now
         async with self._places.one():
@@ -229,36 +264,54 @@ class Runtime:
             raise cancelled()
         crashes = self._jobs.crashes(request.id)
         if self._suspects.is_guilty(crashes):
-            self._notice(f"{request.id}: the provider died {crashes} times while it ran, so it is given up.")
+            self._notice(
+                f"{request.id}: the provider died {crashes} times while it ran, so it is given up."
+            )
             raise failed()
         if self._is_finishing or not self._suspects.let_in(request.id, crashes):
             raise NotYet(TICK_SECONDS)
 
-    async def _run(self, request: Message, admitted: Admitted, now: int, seconds_left: float) -> Decision:
+    async def _run(
+        self, request: Message, admitted: Admitted, now: int, seconds_left: float
+    ) -> Decision:
         """One run of a job's handler, with the sending of what it says meanwhile."""
         job_id, price = request.id, Sol.from_lamports(admitted.price_lamports)
         progress = Progress(self._jobs.begin(job_id), price.lamports, self._carrier.fee_lamports)
-        sending = progress.send_all(partial(self._carrier.update, request), partial(self._jobs.note_streamed, job_id))
+        sending = progress.send_all(
+            partial(self._carrier.update, request), partial(self._jobs.note_streamed, job_id)
+        )
         self._progress[job_id], self._senders[job_id] = progress, self._group.create_task(sending)
         hirer = None if admitted.wants_quote else self._carrier.hirer(request)
         job = Job(request, request.action, request.parameters, price, progress, hirer)
         try:
             if admitted.wants_quote:
                 return await self._handlers.quote(job, admitted.service, now, seconds_left)
-            decision = await self._handlers.answer(job, admitted, seconds_left, self._carrier.fee_lamports)
-            self._claim_unmetered(job, decision.charge_lamports)  # In case the answer turns out to be too late.
+            decision = await self._handlers.answer(
+                job, admitted, seconds_left, self._carrier.fee_lamports
+            )
+            self._claim_unmetered(
+                job, decision.charge_lamports
+            )  # In case the answer turns out to be too late.
             return decision
         except asyncio.CancelledError:
             self._jobs.interrupt(job_id)
             raise
         except Exception as error:
-            is_buyers_deadline = isinstance(error, TimedOut) and seconds_left < admitted.service.timeout_seconds
-            if progress.stop_asked.done():  # What it has charged for its next piece is work that was done.
-                self._jobs.note_streamed(job_id, min(progress.charged_lamports or 0, price.lamports))
+            is_buyers_deadline = (
+                isinstance(error, TimedOut) and seconds_left < admitted.service.timeout_seconds
+            )
+            if (
+                progress.stop_asked.done()
+            ):  # What it has charged for its next piece is work that was done.
+                self._jobs.note_streamed(
+                    job_id, min(progress.charged_lamports or 0, price.lamports)
+                )
             if not is_buyers_deadline:
                 return cut_short(job, error)
             self._claim_unmetered(job, None)
-            return failure(job_id, error)  # There is time only for a rejection, which keeps what was sent.
+            return failure(
+                job_id, error
+            )  # There is time only for a rejection, which keeps what was sent.
         finally:
             progress.end()
             self._suspects.let_out(job_id)
@@ -292,7 +345,9 @@ class Runtime:
             if is_available != (loop.time() - working_at < STUCK_SECONDS):
                 is_available = not is_available
                 self._carrier.set_available(is_available)
-                self._notice("A place is free again, so work goes on." if is_available else ALL_STUCK)
+                self._notice(
+                    "A place is free again, so work goes on." if is_available else ALL_STUCK
+                )
             queue = [] if self._is_finishing else self._jobs.queued()
             if not is_available:
                 self._decline([job.id for job in queue], unavailable())
@@ -308,7 +363,9 @@ class Runtime:
         # The jobs that are running are taken to be like the next, and to end at even intervals.
         usual_seconds, count = expected(queue[0].action).usual, max(self._places.usable, 1)
         busy, ahead = min(len(self._working), count), max(len(self._working) - count, 0)
-        free_in = [usual_seconds * (place + 1) / busy if place < busy else 0 for place in range(count)]
+        free_in = [
+            usual_seconds * (place + 1) / busy if place < busy else 0 for place in range(count)
+        ]
         return hopeless([queue[0]._replace(finish_by=None)] * ahead + queue, free_in, now, expected)
 
     def _decline(self, job_ids: list[str], refusal: Refusal) -> None:

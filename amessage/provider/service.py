@@ -31,12 +31,20 @@ class Handler:
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function, hints = function, get_type_hints(function, include_extras=True)
         parameters = inspect.signature(function).parameters.values()
-        declared = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
-        self._job_names = [each.name for each in declared if hints.get(each.name, each.name) in (Job, "job")]
+        declared = [
+            each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+        ]
+        self._job_names = [
+            each.name for each in declared if hints.get(each.name, each.name) in (Job, "job")
+        ]
         self.takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
         self.takes_job = bool(self._job_names)
         fields: list[Any] = [
-            (each.name, hints.get(each.name, Any), *([] if each.default is each.empty else [each.default]))
+            (
+                each.name,
+                hints.get(each.name, Any),
+                *([] if each.default is each.empty else [each.default]),
+            )
             for each in declared
             if each.name not in self._job_names
         ]
@@ -46,7 +54,9 @@ class Handler:
             self.schema = self._schema()
         except TypeError as error:
             description = f"The arguments of {function.__name__} cannot come from JSON: {error}."
-            raise UsageError("bad_service", description, "Use plain types, dataclasses or msgspec structs.") from None
+            raise UsageError(
+                "bad_service", description, "Use plain types, dataclasses or msgspec structs."
+            ) from None
 
     def _schema(self) -> Json | None:
         if self._shape is None:
@@ -63,7 +73,11 @@ class Handler:
         try:
             return msgspec.structs.asdict(msgspec.convert(named, self._shape))
         except Exception as error:  # A dataclass's own checks may raise anything.
-            cause = one_line(str(error), 200) if isinstance(error, msgspec.ValidationError) else "a value is invalid"
+            cause = (
+                one_line(str(error), 200)
+                if isinstance(error, msgspec.ValidationError)
+                else "a value is invalid"
+            )
             description = f"The parameters do not fit: {cause}."
             raise Refusal(description, "bad_parameters", SEE_SCHEMA) from None
 
@@ -80,7 +94,9 @@ class Handler:
             try:
                 outcome.set_result(self._run_plain(job, arguments))
             except BaseException as error:
-                outcome.set_exception(error if isinstance(error, Exception) else RuntimeError(repr(error)))
+                outcome.set_exception(
+                    error if isinstance(error, Exception) else RuntimeError(repr(error))
+                )
 
         # Not a pool's thread: one that never returns must not keep the program from ending.
         threading.Thread(target=run, name=f"job-{job.id}", daemon=True).start()
@@ -88,7 +104,9 @@ class Handler:
 
     @property
     def can_be_stopped(self) -> bool:
-        return inspect.iscoroutinefunction(self._function) or inspect.isasyncgenfunction(self._function)
+        return inspect.iscoroutinefunction(self._function) or inspect.isasyncgenfunction(
+            self._function
+        )
 
     async def _run_async(self, job: Job, arguments: Json) -> Any:
         returned = self._function(**arguments)
@@ -119,7 +137,7 @@ class Handler:
 
 
 @dataclass(frozen=True)
-class Service:
+class ServiceDefinition:
     """An action that is sold, with its handler and its terms."""
 
     action: str
@@ -133,7 +151,9 @@ class Service:
 
     def __post_init__(self) -> None:
         if sum(each is not None for each in (self.price, self.max_price, self.quoter)) > 1:
-            description = f"The service {self.action} has more than one of price, max_price and quote."
+            description = (
+                f"The service {self.action} has more than one of price, max_price and quote."
+            )
             raise UsageError("bad_service", description, "Choose one, or none for a free service.")
         if not 1 <= len(self.action) <= 64:
             raise UsageError("bad_service", "An action has 1 to 64 characters.", "Shorten it.")
@@ -146,7 +166,9 @@ class Service:
         if "text" in self._known_names:
             unknown.discard("query")  # Its other name.
         if unknown:
-            raise Refusal(f"There is no parameter {word(min(unknown))}.", "bad_parameters", SEE_SCHEMA)
+            raise Refusal(
+                f"There is no parameter {word(min(unknown))}.", "bad_parameters", SEE_SCHEMA
+            )
 
     @cached_property
     def _known_names(self) -> set[str] | None:
@@ -168,7 +190,15 @@ class Service:
     @cached_property
     def listing(self) -> Listing:
         terms: Literal["free", "fixed", "dynamic", "quoted"]
-        terms = "quoted" if self.quoter else "dynamic" if self.max_price else "fixed" if self.price else "free"
+        terms = (
+            "quoted"
+            if self.quoter
+            else "dynamic"
+            if self.max_price
+            else "fixed"
+            if self.price
+            else "free"
+        )
         return Listing(
             self.action,
             terms,

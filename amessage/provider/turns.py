@@ -14,7 +14,10 @@ class Turns:
 
     def __init__(self, jobs: Jobs) -> None:
         self._jobs = jobs
-        self._lines: dict[bool, OrderedDict[Line, None]] = {True: OrderedDict(), False: OrderedDict()}
+        self._lines: dict[bool, OrderedDict[Line, None]] = {
+            True: OrderedDict(),
+            False: OrderedDict(),
+        }
 
     def join(self, *lines: Line) -> None:
         for line in lines:
@@ -61,4 +64,6 @@ class Suspects:
         self._running.pop(job_id, None)
 
     def _company(self, crashes: int) -> int:
-        return int(max(self._concurrency // NARROWING ** (crashes - CRASHES_BEFORE_SUSPICION + 1), 1))
+        return int(
+            max(self._concurrency // NARROWING ** (crashes - CRASHES_BEFORE_SUSPICION + 1), 1)
+        )

@@ -41,7 +41,7 @@ class Tasks(Blocking[AsyncTasks]):
     wait = blocking(AsyncTasks.wait)
 
 
-class State(Blocking[AsyncState]):
+class SharedState(Blocking[AsyncState]):
     get = blocking(AsyncState.get)
     keys = blocking(AsyncState.keys)
     set = blocking(AsyncState.set)
@@ -68,7 +68,10 @@ class Locks(Blocking[AsyncLocks]):
         wait: Duration | None = None,
     ) -> Iterator[Lock]:
         """Wait for the lock, and keep it while the block runs. Nothing stops a thread, so a loss is raised after."""
-        lock, done = self.run(self.asynchronous.acquire_with_time_left(name, agent, lease, wait)), asyncio.Event()
+        lock, done = (
+            self.run(self.asynchronous.acquire_with_time_left(name, agent, lease, wait)),
+            asyncio.Event(),
+        )
 
         async def keep() -> None:
             async with self.asynchronous.keeping(lock, lease):
@@ -95,7 +98,7 @@ class Space(Blocking[AsyncSpace]):
         self.agents, self.messages = Registry(space.agents, loop), Notes(space.messages, loop)
         self.tasks, self.state, self.locks = (
             Tasks(space.tasks, loop),
-            State(space.state, loop),
+            SharedState(space.state, loop),
             Locks(space.locks, loop),
         )
 

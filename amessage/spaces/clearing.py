@@ -14,12 +14,17 @@ CELLS_IN_PASSING = 200
 RETRY_SECONDS = 60
 
 
-async def clear(cells: Cells, doomed: list[Cell], expected: int = ABSENT, force: bool = False) -> bool:
+async def clear(
+    cells: Cells, doomed: list[Cell], expected: int = ABSENT, force: bool = False
+) -> bool:
     """Returns False if one was written meanwhile, which also spares the others in its transaction.
 
     The program takes an expired cell for absent. So by default it refuses to delete any that is still in use.
     """
-    calls = [cells.calls.delete(writes.new_operation(), c.address, c.payer, expected, force=force) for c in doomed]
+    calls = [
+        cells.calls.delete(writes.new_operation(), c.address, c.payer, expected, force=force)
+        for c in doomed
+    ]
     try:
         await cells.submit(calls)
     except AMessageError as error:

@@ -15,8 +15,14 @@ TURN_SECONDS = 120
 
 async def space_or_default(session: Session) -> AsyncSpace:
     link = await session.link()
-    if link.node.endpoint.is_local and not cluster_name(str(link.genesis)) and not opening.chosen(link):
-        with exclusive(private_folder(session.home.path) / ".defaults.lock", TURN_SECONDS):  # Workers start together.
+    if (
+        link.node.endpoint.is_local
+        and not cluster_name(str(link.genesis))
+        and not opening.chosen(link)
+    ):
+        with exclusive(
+            private_folder(session.home.path) / ".defaults.lock", TURN_SECONDS
+        ):  # Workers start together.
             if not opening.chosen(link):
                 await _set_up(session)
     return await opening.space(session)

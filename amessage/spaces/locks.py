@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import partial
 
 import msgspec
@@ -16,25 +16,27 @@ from amessage.engine.lookout import Lookout
 from amessage.engine.supervisor import alongside, unhurried
 from amessage.errors import AMessageError, NodeError, OutcomeUnknown
 from amessage.protocol.amounts import Duration, seconds
-from amessage.protocol.canonical import Json
+from amessage.protocol.canonical import FieldsAsJson
 from amessage.protocol.coord import ABSENT, Cell
-from amessage.spaces.cells import LONG_NAME_BYTES, Cells, Found, Record, checked, lease_seconds
+from amessage.spaces.cells import LONG_NAME_BYTES, CellRecord, Cells, Found, checked, lease_seconds
 from amessage.store.home import quoted
 
 DEFAULT_LEASE_SECONDS = 300
-HOLDING_LEASE_SECONDS = 30  # Shorter, since it is renewed: the lock of a crashed holder is free sooner.
+HOLDING_LEASE_SECONDS = (
+    30  # Shorter, since it is renewed: the lock of a crashed holder is free sooner.
+)
 LONG_AGO = 1
 MOST_TRIES, RENEWAL_GRACE_SECONDS = 3, 10
 _LEASE_ENDED = "not_holder", "lock_lost"
 
 
-class _Hold(Record):
+class _Hold(CellRecord):
     kind = "lock"
     agent: str
 
 
 @dataclass(frozen=True)
-class Lock:
+class Lock(FieldsAsJson):
     name: str
     agent: str
     holder: str
@@ -44,14 +46,16 @@ class Lock:
     lease_ends_at: int
     seconds_left: int
 
-    def to_json(self) -> Json:
-        return asdict(self)
-
 
 def _lock(found: Found[_Hold]) -> Lock:
     cell, hold = found.cell, found.record
     return Lock(
-        hold.name, hold.agent, str(cell.holder), cell.revision, cell.lease_ends_at, cell.lease_ends_at - found.now
+        hold.name,
+        hold.agent,
+        str(cell.holder),
+        cell.revision,
+        cell.lease_ends_at,
+        cell.lease_ends_at - found.now,
     )
 
 
@@ -67,10 +71,19 @@ class AsyncLocks:
         return [_lock(found) for found in await self._cells.of_group(_Hold)]
 
     async def acquire(
-        self, name: str, *, agent: str | None = None, lease: Duration = DEFAULT_LEASE_SECONDS, wait: Duration | None = 0
+        self,
+        name: str,
+        *,
+        agent: str | None = None,
+        lease: Duration = DEFAULT_LEASE_SECONDS,
+        wait: Duration | None = 0,
     ) -> Lock:
         """Take it, waiting up to `wait` (None: for ever). A holder cannot take it twice."""
-        hold, granted_seconds, found = _Hold(name, self._cells.agent_id(agent)), lease_seconds(lease), None
+        hold, granted_seconds, found = (
+            _Hold(name, self._cells.agent_id(agent)),
+            lease_seconds(lease),
+            None,
+        )
         address = self._cells.address(_Hold, checked(name, "a lock's name", LONG_NAME_BYTES))
         with self._cells.lookout(wait, address) as lookout:
             lookout.is_news = partial(self._may_be_free, lookout, address)
@@ -81,8 +94,16 @@ class AsyncLocks:
                     return lock
                 else:
                     lookout.look_in(0)  # To learn when the winner's lease ends.
-        holder = f"{quoted(found.record.agent)} for {_lock(found).seconds_left} s more" if found else "someone else"
-        raise AMessageError("lock_held", f"The lock {quoted(name)} is held by {holder}.", "Try again, or use --wait.")
+        holder = (
+            f"{quoted(found.record.agent)} for {_lock(found).seconds_left} s more"
+            if found
+            else "someone else"
+        )
+        raise AMessageError(
+            "lock_held",
+            f"The lock {quoted(name)} is held by {holder}.",
+            "Try again, or use --wait.",
+        )
 
     def _may_be_free(self, lookout: Lookout, address: Pubkey, announcement: Announcement) -> bool:
         """A renewal shows the lease's new end, so a waiter need not ask, and leaves the node's calls to the holder."""
@@ -123,7 +144,9 @@ class AsyncLocks:
             raise _lost(held.record.name)
         return _lock(found)
 
-    async def release(self, lock: Lock | str, *, agent: str | None = None, fence: int | None = None) -> None:
+    async def release(
+        self, lock: Lock | str, *, agent: str | None = None, fence: int | None = None
+    ) -> None:
         """Only its holder can: the same key and the same agent's id."""
         held = await self._mine(lock, agent, fence)
         if not await self._cells.delete(held.cell, claim=held.cell.claim):
@@ -139,7 +162,9 @@ class AsyncLocks:
         wait: Duration | None = None,
     ) -> AsyncIterator[Lock]:
         """Wait for the lock, and keep it for as long as the block runs."""
-        async with self.keeping(await self.acquire_with_time_left(name, agent, lease, wait), lease) as lock:
+        async with self.keeping(
+            await self.acquire_with_time_left(name, agent, lease, wait), lease
+        ) as lock:
             yield lock
 
     async def acquire_with_time_left(
@@ -185,15 +210,23 @@ class AsyncLocks:
         try:
             await self.release(lock)
         except (NodeError, OutcomeUnknown) as error:
-            self._cells.session.notice(f"The lock {quoted(lock.name)} stays until its lease ends. {error.description}")
+            self._cells.session.notice(
+                f"The lock {quoted(lock.name)} stays until its lease ends. {error.description}"
+            )
         except AMessageError as error:
             if error.code not in _LEASE_ENDED:
                 raise
-            if asyncio.get_running_loop().time() < held_until - 1:  # So it did not just run out: it was taken away.
+            if (
+                asyncio.get_running_loop().time() < held_until - 1
+            ):  # So it did not just run out: it was taken away.
                 raise _lost(lock.name) from None
-            self._cells.session.notice(f"The lease on {quoted(lock.name)} ended after the work, before its release.")
+            self._cells.session.notice(
+                f"The lease on {quoted(lock.name)} ended after the work, before its release."
+            )
 
-    async def _renew_until(self, has_ended: asyncio.Event, lock: Lock, lease: Duration, limit: asyncio.Timeout) -> None:
+    async def _renew_until(
+        self, has_ended: asyncio.Event, lock: Lock, lease: Duration, limit: asyncio.Timeout
+    ) -> None:
         loop, pause_seconds = asyncio.get_running_loop(), min(lock.seconds_left, seconds(lease)) / 3
         with suppress(AMessageError):
             while True:
@@ -204,7 +237,9 @@ class AsyncLocks:
                     lock = await unhurried(self.renew(lock, lease=lease), RENEWAL_GRACE_SECONDS)
                     if has_ended.is_set():
                         return
-                    limit.reschedule(min(asked_at + lease_seconds(lease), loop.time() + (lock.seconds_left or 1)))
+                    limit.reschedule(
+                        min(asked_at + lease_seconds(lease), loop.time() + (lock.seconds_left or 1))
+                    )
                     pause_seconds = asked_at + seconds(lease) / 3 - loop.time()
         if not has_ended.is_set():
             limit.reschedule(0)
@@ -213,15 +248,24 @@ class AsyncLocks:
         return await self._cells.get(_Hold, checked(name, "a lock's name", LONG_NAME_BYTES))
 
     async def _mine(self, lock: Lock | str, agent: str | None, fence: int | None) -> Found[_Hold]:
-        name, agent, fence = (lock.name, lock.agent, lock.fence) if isinstance(lock, Lock) else (lock, agent, fence)
+        name, agent, fence = (
+            (lock.name, lock.agent, lock.fence) if isinstance(lock, Lock) else (lock, agent, fence)
+        )
         agent, found = self._cells.agent_id(agent), await self._find(name)
-        mine = found and (found.cell.holder, found.record.agent) == (self._cells.calls.caller, agent)
+        mine = found and (found.cell.holder, found.record.agent) == (
+            self._cells.calls.caller,
+            agent,
+        )
         if not found or not mine or fence not in (None, found.cell.revision):
-            description = f"{quoted(agent)} does not hold the lock {quoted(name)}, or its lease has ended."
+            description = (
+                f"{quoted(agent)} does not hold the lock {quoted(name)}, or its lease has ended."
+            )
             raise AMessageError("not_holder", description, "See `amessage lock list`.")
         return found
 
 
 def _lost(name: str) -> AMessageError:
     description = f"The lease on the lock {quoted(name)} ran out, so someone else may hold it."
-    return AMessageError("lock_lost", description, "Check what was done under it, and use a longer lease.")
+    return AMessageError(
+        "lock_lost", description, "Check what was done under it, and use a longer lease."
+    )

@@ -9,7 +9,7 @@ from amessage.protocol.amounts import Duration
 from amessage.protocol.canonical import Json
 from amessage.protocol.coord import ABSENT, ANY
 from amessage.spaces import values, writes
-from amessage.spaces.cells import SHORT_NAME_BYTES, Cells, Found, Record, checked, ttl_seconds
+from amessage.spaces.cells import SHORT_NAME_BYTES, CellRecord, Cells, Found, checked, ttl_seconds
 from amessage.spaces.clearing import reclaim_in_passing
 from amessage.spaces.registry import AsyncRegistry
 from amessage.store.home import quoted
@@ -18,7 +18,7 @@ DEFAULT_TTL_SECONDS = 3600
 RECORD_BYTES = 4 * SHORT_NAME_BYTES
 
 
-class _Letter(Record):
+class _Letter(CellRecord):
     kind = "message"
     sender: str
     to: str
@@ -47,14 +47,25 @@ class AsyncNotes:
     _cells: Cells
 
     async def send(
-        self, to: str, type: str, payload: Any = None, *, agent: str | None = None, ttl: Duration = DEFAULT_TTL_SECONDS
+        self,
+        to: str,
+        type: str,
+        payload: Any = None,
+        *,
+        agent: str | None = None,
+        ttl: Duration = DEFAULT_TTL_SECONDS,
     ) -> str:
         """Returns the message's id. The recipient need not have registered yet."""
         [note_id] = await self._deliver([self._cells.agent_id(to)], type, payload, agent, ttl)
         return note_id
 
     async def broadcast(
-        self, type: str, payload: Any = None, *, agent: str | None = None, ttl: Duration = DEFAULT_TTL_SECONDS
+        self,
+        type: str,
+        payload: Any = None,
+        *,
+        agent: str | None = None,
+        ttl: Duration = DEFAULT_TTL_SECONDS,
     ) -> list[str]:
         """A copy for every registered agent but the sender. Returns their ids."""
         sender = self._cells.agent_id(agent)
@@ -76,12 +87,20 @@ class AsyncNotes:
         letters = [_Letter(new_id(), sender, to, kind, stowed) for to in recipients]
         terms = {"expected": ABSENT, "expires_at": now + lifetime_seconds}
         await cells.submit(
-            [cells.put_call(each, None, writes.new_operation(), group=each.to, **terms) for each in letters]
+            [
+                cells.put_call(each, None, writes.new_operation(), group=each.to, **terms)
+                for each in letters
+            ]
         )
         return [letter.name for letter in letters]
 
     async def receive(
-        self, agent: str | None = None, *, type: str | None = None, limit: int = 0, wait: Duration | None = 0
+        self,
+        agent: str | None = None,
+        *,
+        type: str | None = None,
+        limit: int = 0,
+        wait: Duration | None = 0,
     ) -> list[Note]:
         """The oldest `limit` (0 for all), once there is one or `wait` is over. They stay until `ack`."""
         notes: list[Note] = []
@@ -101,7 +120,15 @@ class AsyncNotes:
                 raise
             self._cells.session.notice(f"Skipped the message {letter.name}. {error}")
             return None
-        return Note(letter.name, letter.sender, letter.to, letter.type, payload, cell.created_at, str(cell.payer))
+        return Note(
+            letter.name,
+            letter.sender,
+            letter.to,
+            letter.type,
+            payload,
+            cell.created_at,
+            str(cell.payer),
+        )
 
     async def ack(self, note: Note | str, *, agent: str | None = None) -> bool:
         """Delete it, and return its rent to the sender. Returns whether it was still there."""

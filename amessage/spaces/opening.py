@@ -23,7 +23,9 @@ from amessage.store.home import checked_name, quoted
 CHOSEN = "space.chosen"
 NAMED = "space.named."
 """Before the name of each space that this home has used."""
-HOW_TO_GET_ONE = "Make one with `amessage space new NAME`, or join one with `amessage space use OWNER/NAME`."
+HOW_TO_GET_ONE = (
+    "Make one with `amessage space new NAME`, or join one with `amessage space use OWNER/NAME`."
+)
 
 
 def chosen(link: Link) -> str | None:
@@ -43,15 +45,21 @@ async def cells_of(session: Session, which: str | None) -> Cells:
         raise AMessageError("no_space", "No space is chosen on this cluster.", HOW_TO_GET_ONE)
     address = await _address(session, which.strip())
     clock, [account] = await link.node.timed_accounts([address], ACCOUNT_BYTES)
-    if account is None or (found := coord.Space.decode(account.data[0])) is None:
-        raise AMessageError("no_space", f"There is no space {quoted(which)} on this cluster.", HOW_TO_GET_ONE)
+    if account is None or (found := coord.SpaceAccount.decode(account.data[0])) is None:
+        raise AMessageError(
+            "no_space", f"There is no space {quoted(which)} on this cluster.", HOW_TO_GET_ONE
+        )
     slot = (await programs.verify_program(session, account.owner, program=COORD.name)).deployed_slot
     signed = spacekeys.proof_text(link.genesis, account.owner, slot, found.name, found.salt)
     in_place = address == coord.space_address(account.owner, found.owner, found.name)
     if not in_place or not Signature.from_bytes(found.proof).verify(found.owner, signed):
-        description = f"The space {address} was not made by its owner under the program that is there now."
+        description = (
+            f"The space {address} was not made by its owner under the program that is there now."
+        )
         raise AMessageError(
-            "forged_space", description, "Do not use it. Deploy a program of your own, and make a new space."
+            "forged_space",
+            description,
+            "Do not use it. Deploy a program of your own, and make a new space.",
         )
     return Cells(session, link, account.owner, address, found, clock.time)
 
@@ -62,8 +70,12 @@ async def _address(session: Session, which: str) -> Pubkey:
     owner, _, name = which.rpartition("/")
     if not owner and (used := (await session.link()).journal.setting(NAMED + checked_name(name))):
         return Pubkey.from_string(used)
-    program = Pubkey.from_string((await programs.verify_program(session, program=COORD.name)).address)
-    return coord.space_address(program, session.home.resolve(owner or session.address), checked_name(name).encode())
+    program = Pubkey.from_string(
+        (await programs.verify_program(session, program=COORD.name)).address
+    )
+    return coord.space_address(
+        program, session.home.resolve(owner or session.address), checked_name(name).encode()
+    )
 
 
 async def use_space(session: Session, which: str) -> AsyncSpace:
@@ -80,8 +92,12 @@ async def new_space(session: Session, name: str, *, public: bool = False) -> Asy
     link, key, encoded = await session.link(), session.identity.key, checked_name(name).encode()
     verified = await programs.verify_program(session, program=COORD.name)
     program, salt = Pubkey.from_string(verified.address), writes.new_operation()
-    calls = coord.Calls(program, coord.space_address(program, key.pubkey(), encoded), salt, key.pubkey())
-    proof = key.sign_message(spacekeys.proof_text(link.genesis, program, verified.deployed_slot, encoded, salt))
+    calls = coord.Calls(
+        program, coord.space_address(program, key.pubkey(), encoded), salt, key.pubkey()
+    )
+    proof = key.sign_message(
+        spacekeys.proof_text(link.genesis, program, verified.deployed_slot, encoded, salt)
+    )
     [owner] = spacekeys.wrapped(key, salt, 0, [key.pubkey()])
     await writes.submit_calls(
         session, calls.space, [calls.create_space(encoded, bytes(proof), public, owner.wrapped_key)]
@@ -95,8 +111,12 @@ async def spaces(session: Session) -> list[SpaceInfo]:
     addresses = list(link.journal.settings_under(NAMED).values())
     found = []
     try:
-        program = Pubkey.from_string((await programs.verify_program(session, program=COORD.name)).address)
-        owned = await link.node.accounts_of(program, coord.SPACE_DISCRIMINATOR + bytes(session.identity.pubkey), 0)
+        program = Pubkey.from_string(
+            (await programs.verify_program(session, program=COORD.name)).address
+        )
+        owned = await link.node.accounts_of(
+            program, coord.SPACE_DISCRIMINATOR + bytes(session.identity.pubkey), 0
+        )
         addresses += [str(each.pubkey) for each in owned]
     except UnverifiedProgram:  # A member needs no program of its own: a space names its own.
         pass

@@ -1,11 +1,11 @@
 """Which agents there are, and which of them are alive."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Literal
 
 from amessage.errors import AMessageError
-from amessage.protocol.canonical import Json
-from amessage.spaces.cells import Cells, Found, Record
+from amessage.protocol.canonical import FieldsAsJson
+from amessage.spaces.cells import CellRecord, Cells, Found
 from amessage.spaces.clearing import reclaim_in_passing
 from amessage.store.home import quoted
 
@@ -15,26 +15,26 @@ ALIVE_SECONDS = 60
 FORGET_SECONDS = 7 * 86_400
 
 
-class _Entry(Record):
+class _Entry(CellRecord):
     kind = "agent"
     address: str
 
 
 @dataclass(frozen=True)
-class Presence:
+class Presence(FieldsAsJson):
     id: str
     status: Literal["active", "stale"]
     last_seen: int
     address: str
 
-    def to_json(self) -> Json:
-        return asdict(self)
-
 
 def _presence(found: Found[_Entry]) -> Presence:
     seen = found.cell.updated_at
     return Presence(
-        found.record.name, "active" if found.now - seen <= ALIVE_SECONDS else "stale", seen, found.record.address
+        found.record.name,
+        "active" if found.now - seen <= ALIVE_SECONDS else "stale",
+        seen,
+        found.record.address,
     )
 
 
@@ -69,7 +69,9 @@ class AsyncRegistry:
     async def _find(self, agent: str | None) -> Found[_Entry]:
         if found := await self._cells.get(_Entry, agent := self._cells.agent_id(agent)):
             return found
-        raise AMessageError("not_found", f"{quoted(agent)} is not registered.", "See `amessage agent list`.")
+        raise AMessageError(
+            "not_found", f"{quoted(agent)} is not registered.", "See `amessage agent list`."
+        )
 
     async def _beat(self, agent: str, found: Found[_Entry] | None) -> Presence:
         cells, entry = self._cells, _Entry(agent, self._cells.session.address)

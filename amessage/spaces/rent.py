@@ -49,7 +49,9 @@ async def look_after(link: Link, members: Callable[[], Iterable[Session]]) -> No
     while True:
         await asyncio.sleep(TICK_SECONDS)
         with suppress(AMessageError):  # Whoever uses the client hears of a broken store or node.
-            has_spaces = link.journal.settings_under(opening.NAMED) or link.journal.settings_under(schedule.PREFIX)
+            has_spaces = link.journal.settings_under(opening.NAMED) or link.journal.settings_under(
+                schedule.PREFIX
+            )
             for session in members() if has_spaces else ():
                 for address, due_at in _spaces(link, session.address).items():
                     if due_at <= (link.cluster.known_time() or time.time()):
@@ -73,11 +75,15 @@ async def _reclaim(session: Session, link: Link, address: str) -> None:
         now = int(link.cluster.known_time() or time.time())
         Schedule(link.journal, session.address, address).rest(now + rest_seconds)
         if not is_stranger and not isinstance(error, NodeError):
-            session.notice(f"Could not take back the rent of what has expired in the space {address}: {error}")
+            session.notice(
+                f"Could not take back the rent of what has expired in the space {address}: {error}"
+            )
 
 
 async def _reclaim_and_tell(cells: Cells) -> None:
     deleted = await clearing.reclaim_rent(cells)
     lamports = sum(cell.rent_lamports for cell in deleted)
     if lamports:
-        cells.session.notice(f"Took back {sol(lamports)} of rent from what had expired in {cells.calls.space}.")
+        cells.session.notice(
+            f"Took back {sol(lamports)} of rent from what had expired in {cells.calls.space}."
+        )

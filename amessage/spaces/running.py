@@ -31,7 +31,9 @@ class LockedProgram:
             self._has_lock = True
             guard = Guard()  # If we are killed, the lease ends, and the program must not go on beside the next holder.
             try:
-                status = await self._run({**os.environ, **guard.mark, "AMESSAGE_FENCE": str(lock.fence)})
+                status = await self._run(
+                    {**os.environ, **guard.mark, "AMESSAGE_FENCE": str(lock.fence)}
+                )
             finally:
                 guard.dismiss()
         return status if status >= 0 else 128 - status
@@ -46,7 +48,9 @@ class LockedProgram:
         try:
             return await self._process.wait()
         except asyncio.CancelledError:
-            self.send_signal(signal.SIGKILL)  # The next holder may be about to start, so there is no time to ask.
+            self.send_signal(
+                signal.SIGKILL
+            )  # The next holder may be about to start, so there is no time to ask.
             await self._process.wait()
             raise
 
@@ -55,11 +59,16 @@ class LockedProgram:
         self._last_signal = number
         if self._process and self._process.returncode is None:
             with suppress(psutil.NoSuchProcess):
-                for member in (parent := psutil.Process(self._process.pid), *parent.children(recursive=True)):
+                for member in (
+                    parent := psutil.Process(self._process.pid),
+                    *parent.children(recursive=True),
+                ):
                     with suppress(psutil.Error):
                         member.send_signal(number)
         return self._has_lock
 
 
 def _unusable(program: str, cause: str | None) -> UsageError:
-    return UsageError("bad_command", f"Cannot run {quoted(program)}: {cause}.", "Check its name, and PATH.")
+    return UsageError(
+        "bad_command", f"Cannot run {quoted(program)}: {cause}.", "Check its name, and PATH."
+    )

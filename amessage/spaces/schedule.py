@@ -16,7 +16,10 @@ LONGEST_REST_SECONDS = 3600
 def due_at(lifetime: Lifetime) -> int:
     """A tenth of its life after it expires, so that one look serves many cells."""
     grace_seconds = min((lifetime.expires_at - lifetime.written_at) // 10, LONGEST_GRACE_SECONDS)
-    return max(lifetime.expires_at + max(grace_seconds, 0) + 1, lifetime.lease_ends_at + LEASE_GRACE_SECONDS)
+    return max(
+        lifetime.expires_at + max(grace_seconds, 0) + 1,
+        lifetime.lease_ends_at + LEASE_GRACE_SECONDS,
+    )
 
 
 def spaces_of(journal: Journal, address: str) -> dict[str, int]:

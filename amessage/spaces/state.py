@@ -14,7 +14,15 @@ from amessage.protocol.amounts import Duration
 from amessage.protocol.coord import ABSENT, ANY, NEVER
 from amessage.protocol.records import Call
 from amessage.spaces import values, writes
-from amessage.spaces.cells import LONG_NAME_BYTES, LOST_RACE, Cells, Found, Record, checked, ttl_seconds
+from amessage.spaces.cells import (
+    LONG_NAME_BYTES,
+    LOST_RACE,
+    CellRecord,
+    Cells,
+    Found,
+    checked,
+    ttl_seconds,
+)
 from amessage.spaces.clearing import reclaim_in_passing
 from amessage.store.home import quoted
 from amessage.store.journal import Order
@@ -24,7 +32,7 @@ RECORD_BYTES = LONG_NAME_BYTES + 16
 RECEIPT_DELAYS_SECONDS = (0, 0.02, 0.1, 0.3, 1, 1, 2, 4, 8, 15, 30)
 
 
-class _Value(Record):
+class _Value(CellRecord):
     kind = "state"
     stowed: bytes = b""
     """Empty in a counter, whose number is in the cell itself."""
@@ -50,7 +58,9 @@ class AsyncState:
         if not await self._cells.put(record, cell, expected=ANY, expires_at=expires_at):
             raise _held(key)
 
-    async def compare_and_set(self, key: str, expected: str | None, value: str, *, ttl: Duration | None = None) -> bool:
+    async def compare_and_set(
+        self, key: str, expected: str | None, value: str, *, ttl: Duration | None = None
+    ) -> bool:
         """Set it only if it now has the value `expected` or, with None, does not exist. Returns whether it did."""
         record = None
         while await self._text(found := await self._find(key)) == expected:
@@ -73,7 +83,9 @@ class AsyncState:
             if await self._cells.delete(cell):
                 return True
 
-    async def wait(self, key: str, value: str | None = None, *, timeout: Duration | None = None) -> str:
+    async def wait(
+        self, key: str, value: str | None = None, *, timeout: Duration | None = None
+    ) -> str:
         """Until the key has this value or, with None, any."""
         revision = None
         with self._cells.lookout(timeout, self._cells.address(_Value, _key(key))) as lookout:
@@ -82,7 +94,9 @@ class AsyncState:
                     revision, text = found.cell.revision, await self._text(found)
                     if text is not None and value in (None, text):
                         return text
-        raise OutcomeUnknown("timeout", f"{quoted(key)} did not get that value in time.", "Wait again if you wish.")
+        raise OutcomeUnknown(
+            "timeout", f"{quoted(key)} did not get that value in time.", "Wait again if you wish."
+        )
 
     async def increment(self, key: str, by: int = 1, *, id: str | None = None) -> int:
         """Add to a counter, and return the sum that this very call made. The same `id` is added only once.
@@ -98,7 +112,9 @@ class AsyncState:
             operation = writes.new_operation()
             try:
                 return await self._sum(
-                    address, operation, await self._submit(await self._adding(key, by, operation), order)
+                    address,
+                    operation,
+                    await self._submit(await self._adding(key, by, operation), order),
                 )
             except AMessageError as error:
                 if error.code not in (*LOST_RACE, "stale_key", "wrong_payer"):
@@ -113,13 +129,22 @@ class AsyncState:
             raise _held(key)
         if cell.number is not None:
             return self._cells.calls.add(operation, cell.address, by)
-        if not re.fullmatch(r"\s*[-+]?\d{1,19}\s*", text := await self._text(found) or "0", re.ASCII):
+        if not re.fullmatch(
+            r"\s*[-+]?\d{1,19}\s*", text := await self._text(found) or "0", re.ASCII
+        ):
             raise AMessageError(
-                "not_a_counter", f"{quoted(key)} does not hold a whole number.", "Set or delete it first."
+                "not_a_counter",
+                f"{quoted(key)} does not hold a whole number.",
+                "Set or delete it first.",
             )
         number = _count(key, int(text) + by)
         return self._cells.put_call(
-            _Value(key), cell, operation, expected=cell.revision, number=number, expires_at=cell.expires_at
+            _Value(key),
+            cell,
+            operation,
+            expected=cell.revision,
+            number=number,
+            expires_at=cell.expires_at,
         )
 
     async def _submit(self, call: Call, order: Order) -> str:
@@ -134,16 +159,22 @@ class AsyncState:
                 return cell.number
             for delay_seconds in RECEIPT_DELAYS_SECONDS:
                 await asyncio.sleep(delay_seconds)
-                if (fetched := await self._cells.link.node.transaction(signature)) and fetched.meta.return_data:
+                if (
+                    fetched := await self._cells.link.node.transaction(signature)
+                ) and fetched.meta.return_data:
                     # Some nodes drop trailing zeros.
                     return int(
-                        coord.RECEIPT.unpack(fetched.meta.return_data.data[0].ljust(coord.RECEIPT.size, b"\0"))[1]
+                        coord.RECEIPT.unpack(
+                            fetched.meta.return_data.data[0].ljust(coord.RECEIPT.size, b"\0")
+                        )[1]
                     )
             cause = "The node does not have its transaction."
         except AMessageError as error:
             cause = error.description
         raise OutcomeUnknown(
-            "sum_unknown", f"The increment was applied, but its sum is unknown. {cause}", "Do not repeat it."
+            "sum_unknown",
+            f"The increment was applied, but its sum is unknown. {cause}",
+            "Do not repeat it.",
         )
 
     async def _find(self, key: str) -> Found[_Value] | None:
@@ -154,17 +185,26 @@ class AsyncState:
             return None
         if found.cell.number is not None:
             return str(found.cell.number)
-        return (await values.fetch(self._cells, found.record.stowed)).decode(errors="surrogateescape")
+        return (await values.fetch(self._cells, found.record.stowed)).decode(
+            errors="surrogateescape"
+        )
 
     async def _record(self, key: str, value: str) -> _Value:
         if not isinstance(value, str):
-            raise UsageError("bad_value", "A value must be text.", "Pass str(value) or json.dumps(value).")
+            raise UsageError(
+                "bad_value", "A value must be text.", "Pass str(value) or json.dumps(value)."
+            )
         try:
             data = value.encode(errors="surrogateescape")  # A shell's argument may be any bytes.
         except UnicodeEncodeError:
-            raise UsageError("bad_value", "The value is not valid Unicode.", "Correct that and try again.") from None
+            raise UsageError(
+                "bad_value", "The value is not valid Unicode.", "Correct that and try again."
+            ) from None
         return _Value(
-            _key(key), await values.stow(self._cells, data, await values.record_room(self._cells) - RECORD_BYTES)
+            _key(key),
+            await values.stow(
+                self._cells, data, await values.record_room(self._cells) - RECORD_BYTES
+            ),
         )
 
     def _expiry(self, ttl: Duration | None) -> int:
@@ -177,9 +217,15 @@ def _key(key: str) -> str:
 
 def _count(key: str, number: int) -> int:
     if not isinstance(number, int) or number not in COUNTS:
-        raise UsageError("bad_value", f"{quoted(key)} can count only whole numbers of 64 bits.", "Add less.")
+        raise UsageError(
+            "bad_value", f"{quoted(key)} can count only whole numbers of 64 bits.", "Add less."
+        )
     return number
 
 
 def _held(key: str) -> AMessageError:
-    return AMessageError("held", f"Another program holds {quoted(key)} under a lease.", "Try again when it has ended.")
+    return AMessageError(
+        "held",
+        f"Another program holds {quoted(key)} under a lease.",
+        "Try again when it has ended.",
+    )

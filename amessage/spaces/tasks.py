@@ -13,10 +13,18 @@ from amessage.chain.scheduler import urgency
 from amessage.engine.orders import new_id
 from amessage.errors import AMessageError, OutcomeUnknown, UsageError
 from amessage.protocol.amounts import Duration
-from amessage.protocol.canonical import Json
+from amessage.protocol.canonical import FieldsAsJson
 from amessage.protocol.coord import ABSENT
 from amessage.spaces import values
-from amessage.spaces.cells import SHORT_NAME_BYTES, Cells, Found, Record, checked, lease_seconds, ttl_seconds
+from amessage.spaces.cells import (
+    SHORT_NAME_BYTES,
+    CellRecord,
+    Cells,
+    Found,
+    checked,
+    lease_seconds,
+    ttl_seconds,
+)
 from amessage.spaces.clearing import reclaim_in_passing
 from amessage.store.home import quoted
 from amessage.store.journal import id_taken
@@ -33,7 +41,7 @@ Addresses = list[Pubkey]
 OPEN, ENDED = "open", "ended"
 
 
-class _Job(Record):
+class _Job(CellRecord):
     kind = "task"
     type: str
     posted_by: str
@@ -46,7 +54,7 @@ class _Job(Record):
 
 
 @dataclass(frozen=True)
-class TaskSummary:
+class TaskSummary(FieldsAsJson):
     id: str
     type: str
     status: Status
@@ -60,9 +68,6 @@ class TaskSummary:
     updated_at: int
     lease_ends_at: int | None
     expires_at: int
-
-    def to_json(self) -> Json:
-        return dict(vars(self))
 
 
 @dataclass(frozen=True)
@@ -107,15 +112,24 @@ class AsyncTasks:
     ) -> str:
         """Returns the task's id. While it lasts, the same `id` is posted only once."""
         name, data = new_id() if id is None else _id(id), values.json_bytes(payload)
-        job = _Job(name, checked(type, "a task's type"), self._cells.agent_id(agent), ttl_seconds(ttl), b"")
+        job = _Job(
+            name, checked(type, "a task's type"), self._cells.agent_id(agent), ttl_seconds(ttl), b""
+        )
         await reclaim_in_passing(self._cells)
         while (found := await self._cells.get(_Job, name)) is None:
             job.payload = job.payload or await self._stow(data)
             if await self._cells.put(
-                job, expected=ABSENT, group=OPEN, expires_at=self._cells.now + job.ttl_seconds, spare_bytes=SPARE_BYTES
+                job,
+                expected=ABSENT,
+                group=OPEN,
+                expires_at=self._cells.now + job.ttl_seconds,
+                spare_bytes=SPARE_BYTES,
             ):
                 return name
-        if found.record.type != type or await values.fetch(self._cells, found.record.payload) != data:
+        if (
+            found.record.type != type
+            or await values.fetch(self._cells, found.record.payload) != data
+        ):
             raise id_taken(name)
         return name
 
@@ -123,23 +137,49 @@ class AsyncTasks:
         found = await self._find(task)
         return await self._whole(found, await values.fetch_json(self._cells, found.record.payload))
 
-    async def list(self, status: Status | None = None, *, type: str | None = None) -> list[TaskSummary]:
+    async def list(
+        self, status: Status | None = None, *, type: str | None = None
+    ) -> list[TaskSummary]:
         """Oldest first, without payloads and results."""
         if status not in (None, *get_args(Status)):
             raise UsageError(
-                "bad_status", f"{quoted(str(status))} is not a status.", f"Use one of {', '.join(get_args(Status))}."
+                "bad_status",
+                f"{quoted(str(status))} is not a status.",
+                f"Use one of {', '.join(get_args(Status))}.",
             )
-        groups = (OPEN, ENDED) if status is None else (OPEN,) if status in ("pending", "active") else (ENDED,)
+        groups = (
+            (OPEN, ENDED)
+            if status is None
+            else (OPEN,)
+            if status in ("pending", "active")
+            else (ENDED,)
+        )
         # Tasks only move from the first group to the second, so in this order none is missed.
-        latest = {found.record.name: found for group in groups for found in await self._cells.of_group(_Job, group)}
-        listed = map(_summary, sorted(latest.values(), key=lambda found: found.cell.created_revision))
-        return [task for task in listed if status in (None, task.status) and type in (None, task.type)]
+        latest = {
+            found.record.name: found
+            for group in groups
+            for found in await self._cells.of_group(_Job, group)
+        }
+        listed = map(
+            _summary, sorted(latest.values(), key=lambda found: found.cell.created_revision)
+        )
+        return [
+            task for task in listed if status in (None, task.status) and type in (None, task.type)
+        ]
 
     async def claim(
-        self, task: TaskSummary | str, *, agent: str | None = None, lease: Duration = DEFAULT_LEASE_SECONDS
+        self,
+        task: TaskSummary | str,
+        *,
+        agent: str | None = None,
+        lease: Duration = DEFAULT_LEASE_SECONDS,
     ) -> Task:
         """Exactly one claimant gets it. If its lease ends before it is finished, it is pending again."""
-        agent, granted_seconds, found = self._cells.agent_id(agent), lease_seconds(lease), await self._find(task)
+        agent, granted_seconds, found = (
+            self._cells.agent_id(agent),
+            lease_seconds(lease),
+            await self._find(task),
+        )
         if (status := _summary(found).status) == "pending" and (
             claimed := await self._take(found, agent, granted_seconds)
         ):
@@ -162,7 +202,11 @@ class AsyncTasks:
             while await lookout.next():
                 if task := await self._draw(free, agent, granted_seconds):
                     return task
-                listed = [each for each in await self._cells.of_group(_Job, OPEN) if type in (None, each.record.type)]
+                listed = [
+                    each
+                    for each in await self._cells.of_group(_Job, OPEN)
+                    if type in (None, each.record.type)
+                ]
                 free[:] = [each.cell.address for each in listed if not each.is_held]
                 if task := await self._draw(free, agent, granted_seconds):
                     return task
@@ -174,10 +218,18 @@ class AsyncTasks:
     async def _draw(self, free: Addresses, agent: str, granted_seconds: int) -> Task | None:
         while window := free[:WINDOW]:
             found = await self._cells.get_many(_Job, window)
-            pending = {each.cell.address: each for each in found if _summary(each).status == "pending"}
+            pending = {
+                each.cell.address: each for each in found if _summary(each).status == "pending"
+            }
             # Other coroutines may have drawn from the same list meanwhile.
-            left = [address for address in free[:WINDOW] if address in pending or address not in window]
-            chosen = random.choice(choices) if (choices := [each for each in left if each in pending]) else None
+            left = [
+                address for address in free[:WINDOW] if address in pending or address not in window
+            ]
+            chosen = (
+                random.choice(choices)
+                if (choices := [each for each in left if each in pending])
+                else None
+            )
             free[:WINDOW] = [address for address in left if address != chosen]
             try:
                 if chosen and (task := await self._take(pending[chosen], agent, granted_seconds)):
@@ -190,8 +242,13 @@ class AsyncTasks:
 
     async def _take(self, found: Found[_Job], agent: str, granted_seconds: int) -> Task | None:
         cells, cell = self._cells, found.cell
-        payload = await values.fetch_json(cells, found.record.payload)  # First: a task that cannot be read stays free.
-        job, claim = replace(found.record, claimed_by=agent, attempts=found.record.attempts + 1), cells.new_claim(agent)
+        payload = await values.fetch_json(
+            cells, found.record.payload
+        )  # First: a task that cannot be read stays free.
+        job, claim = (
+            replace(found.record, claimed_by=agent, attempts=found.record.attempts + 1),
+            cells.new_claim(agent),
+        )
         hold = {"claim": claim, "lease_seconds": granted_seconds, "expires_at": cell.expires_at}
         if not await cells.put(job, cell, expected=cell.revision, group=OPEN, **hold):
             return None
@@ -199,7 +256,11 @@ class AsyncTasks:
         return await self._whole(taken, payload) if taken and taken.cell.claim == claim else None
 
     async def renew(
-        self, task: TaskSummary | str, *, agent: str | None = None, lease: Duration = DEFAULT_LEASE_SECONDS
+        self,
+        task: TaskSummary | str,
+        *,
+        agent: str | None = None,
+        lease: Duration = DEFAULT_LEASE_SECONDS,
     ) -> TaskSummary:
         """Extend a claim to `lease` from now."""
         with urgency(Urgency.MONEY):
@@ -208,17 +269,26 @@ class AsyncTasks:
                 raise _not_claimant(found.record.name)
         return _summary(await self._find(task))
 
-    async def complete(self, task: TaskSummary | str, result: Any = None, *, agent: str | None = None) -> None:
+    async def complete(
+        self, task: TaskSummary | str, result: Any = None, *, agent: str | None = None
+    ) -> None:
         """Only the latest claimant can, and only once. It may be late, if nobody has claimed the task since."""
         await self._end(task, agent, "completed", result)
 
-    async def fail(self, task: TaskSummary | str, error: Any = None, *, agent: str | None = None) -> None:
+    async def fail(
+        self, task: TaskSummary | str, error: Any = None, *, agent: str | None = None
+    ) -> None:
         """As `complete`. A failed task is not tried again."""
         await self._end(task, agent, "failed", error)
 
-    async def _end(self, task: TaskSummary | str, agent: str | None, outcome: str, result: Any) -> None:
+    async def _end(
+        self, task: TaskSummary | str, agent: str | None, outcome: str, result: Any
+    ) -> None:
         data, found = values.json_bytes(result), await self._mine(task, agent)
-        job, cell = replace(found.record, outcome=outcome, result=await self._stow(data)), found.cell
+        job, cell = (
+            replace(found.record, outcome=outcome, result=await self._stow(data)),
+            found.cell,
+        )
         terms = {
             "expected": cell.revision,
             "claim": cell.claim,
@@ -241,7 +311,9 @@ class AsyncTasks:
     async def _stow(self, data: bytes) -> bytes:
         """A payload and a result must fit one cell together."""
         return await values.stow(
-            self._cells, data, min((await values.record_room(self._cells) - RECORD_BYTES) // 2, values.INLINE_BYTES)
+            self._cells,
+            data,
+            min((await values.record_room(self._cells) - RECORD_BYTES) // 2, values.INLINE_BYTES),
         )
 
     async def _find(self, task: TaskSummary | str) -> Found[_Job]:
@@ -249,7 +321,9 @@ class AsyncTasks:
         if found := await self._cells.get(_Job, name):
             return found
         raise AMessageError(
-            "not_found", f"There is no task {quoted(name)}, or it has expired.", "See `amessage task list`."
+            "not_found",
+            f"There is no task {quoted(name)}, or it has expired.",
+            "See `amessage task list`.",
         )
 
     async def _mine(self, task: TaskSummary | str, agent: str | None) -> Found[_Job]:
@@ -276,7 +350,11 @@ def _id(task: str) -> str:
 
 
 def _not_claimant(name: str) -> AMessageError:
-    description = f"The task {name} is not yours: it has ended, or its latest claim is someone else's."
+    description = (
+        f"The task {name} is not yours: it has ended, or its latest claim is someone else's."
+    )
     return AMessageError(
-        "not_claimant", description, f"See `amessage task get {name}`. A longer lease gives more time."
+        "not_claimant",
+        description,
+        f"See `amessage task get {name}`. A longer lease gives more time.",
     )

@@ -27,7 +27,9 @@ from amessage.spaces import writes
 from amessage.spaces.cells import Cells
 
 STORED, DEFLATED, FAR, FAR_WITH_KEY = b"\0", b"\1", b"\2", b"\3"
-REFERENCE = struct.Struct("<32s32sIQ")  # The sealed bytes' hash, which is also their address; writer, length, slot.
+REFERENCE = struct.Struct(
+    "<32s32sIQ"
+)  # The sealed bytes' hash, which is also their address; writer, length, slot.
 OFFSET = struct.Struct("<I")
 PUT_BYTES = 530
 """What a transaction needs beside a record: signature, accounts, arguments and the seal."""
@@ -39,14 +41,19 @@ LISTING_DELAYS_SECONDS = (0, 0.1, 0.3, 1, 2)
 
 async def record_room(cells: Cells) -> int:
     """The most bytes that a cell's record can have on this cluster."""
-    return layout.TRANSACTION_BYTES[(await cells.link.cluster.features()).transaction_version] - PUT_BYTES
+    return (
+        layout.TRANSACTION_BYTES[(await cells.link.cluster.features()).transaction_version]
+        - PUT_BYTES
+    )
 
 
 def json_bytes(value: Any) -> bytes:
     try:
         normalized({"": value})
     except Malformed as problem:
-        raise UsageError("bad_value", f"The value is refused: {problem}.", "Correct that and try again.") from None
+        raise UsageError(
+            "bad_value", f"The value is refused: {problem}.", "Correct that and try again."
+        ) from None
     return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode()
 
 
@@ -109,7 +116,9 @@ def _unreadable(problem: Exception) -> AMessageError:
     return AMessageError("bad_value", description, "Write it again, or upgrade aMessage.")
 
 
-async def _gather(cells: Cells, digest: bytes, writer: bytes, length: int, first_slot: int) -> bytes:
+async def _gather(
+    cells: Cells, digest: bytes, writer: bytes, length: int, first_slot: int
+) -> bytes:
     """Anyone can name the address, so only the writer's pieces count, and only if they make up the hash."""
     node, address = cells.link.node, Pubkey(digest)
     pieces: dict[int, bytes] = {}
@@ -119,17 +128,28 @@ async def _gather(cells: Cells, digest: bytes, writer: bytes, length: int, first
         async with aclosing(history.scan(node, str(address), Cursor(first_slot), None)) as pages:
             async for page in pages:
                 for row in page.rows:
-                    if row.err is None and row.signature not in seen and (draft := await _draft(cells, row)):
+                    if (
+                        row.err is None
+                        and row.signature not in seen
+                        and (draft := await _draft(cells, row))
+                    ):
                         seen.add(row.signature)
                         pieces |= _pieces(draft, address) if draft.signer == Pubkey(writer) else {}
                 if sum(map(len, pieces.values())) >= min(length, limits.BODY_BYTES):
-                    if sha256(sealed := b"".join(pieces[at] for at in sorted(pieces))).digest() != digest:
+                    if (
+                        sha256(sealed := b"".join(pieces[at] for at in sorted(pieces))).digest()
+                        != digest
+                    ):
                         raise Malformed("its pieces do not match its hash")
                     return sealed
         if (await node.first_available_slot() or 0) > first_slot:
             break
     description = f"A value of {length:,} bytes was kept in the history of slot {first_slot}, which this node lacks."
-    raise AMessageError("value_pruned", description, "Use --url with a node that has more history, or write it again.")
+    raise AMessageError(
+        "value_pruned",
+        description,
+        "Use --url with a node that has more history, or write it again.",
+    )
 
 
 async def _draft(cells: Cells, row: Row) -> Draft | None:
@@ -138,11 +158,15 @@ async def _draft(cells: Cells, row: Row) -> Draft | None:
     with suppress(Malformed):
         if fetched := await cells.link.node.transaction(row.signature):
             observed = fetched.observed(row.signature)
-            frame = from_memos(step.data for step in observed.steps if step.program in MEMO_PROGRAMS)
+            frame = from_memos(
+                step.data for step in observed.steps if step.program in MEMO_PROGRAMS
+            )
             return frame.draft if frame and frame.draft.signer in observed.signers else None
     return None
 
 
 def _pieces(draft: Draft, address: Pubkey) -> dict[int, bytes]:
-    tags = (each.tag for each in draft.records if isinstance(each, Transfer) and each.payee == address)
+    tags = (
+        each.tag for each in draft.records if isinstance(each, Transfer) and each.payee == address
+    )
     return {OFFSET.unpack_from(tag)[0]: tag[OFFSET.size :] for tag in tags}

@@ -37,11 +37,15 @@ async def submit_calls(session: Session, space: Pubkey, calls: Sequence[Call]) -
     drafts: list[Draft] = []
     blank = await bare_draft(session)
     for call in calls:
-        if drafts and layout.fits(joined := replace(drafts[-1], records=(*drafts[-1].records, call))):
+        if drafts and layout.fits(
+            joined := replace(drafts[-1], records=(*drafts[-1].records, call))
+        ):
             drafts[-1] = joined
         else:
             drafts.append(replace(blank, records=(call,)))
-    for outcome in await asyncio.gather(*(submit(session, space, [each]) for each in drafts), return_exceptions=True):
+    for outcome in await asyncio.gather(
+        *(submit(session, space, [each]) for each in drafts), return_exceptions=True
+    ):
         if isinstance(outcome, BaseException):
             raise outcome
 
@@ -53,10 +57,14 @@ async def bare_draft(session: Session) -> Draft:
 
 def order_for(session: Session, key: str | None, fingerprint: bytes = b"") -> Order:
     key = f"space:{new_operation().hex() if key is None else key}"
-    return Order(session.address, key, local_id(session.address, key), "write to a space", fingerprint)
+    return Order(
+        session.address, key, local_id(session.address, key), "write to a space", fingerprint
+    )
 
 
-async def submit(session: Session, space: Pubkey, drafts: list[Draft], order: Order | None = None) -> str:
+async def submit(
+    session: Session, space: Pubkey, drafts: list[Draft], order: Order | None = None
+) -> str:
     """Returns the signature of the last transaction."""
     link, order = await session.link(), order or order_for(session, None)
     rents = await _most_rent(link, drafts)

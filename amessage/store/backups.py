@@ -18,7 +18,9 @@ from amessage.store.index import Index
 from amessage.store.journal import Journal
 
 MARKER = "amessage-backup-1"
-_MEMBER = re.compile(r"config\.json|keys/[\w-]+\.json|clusters/\w{32,53}/(index|journal)\.db", re.ASCII)
+_MEMBER = re.compile(
+    r"config\.json|keys/[\w-]+\.json|clusters/\w{32,53}/(index|journal)\.db", re.ASCII
+)
 _HAS_CONTENT: dict[type[Database], str] = {
     Journal: "SELECT 1 FROM orders UNION ALL SELECT 1 FROM deliveries UNION ALL "
     "SELECT 1 FROM settings WHERE name != 'genesis' AND name NOT GLOB 'faucet.*' "
@@ -35,20 +37,27 @@ class Restored:
     """Databases of this home that were in use already, and stay as they are."""
 
 
-def back_up(home: Home, path: StrPath, notice: Callable[[str], None] = lambda words: None) -> list[str]:
+def back_up(
+    home: Home, path: StrPath, notice: Callable[[str], None] = lambda words: None
+) -> list[str]:
     """Write a new, private file, and return what it holds. Other processes may go on using the home.
 
     It needs no room in the home, since a full or failing disk is the very time for a backup.
     """
     if not home.keys.names() and not home.clusters():
-        raise AMessageError("empty_home", f"There is nothing in {home.path} to back up.", "Check AMESSAGE_HOME.")
+        raise AMessageError(
+            "empty_home", f"There is nothing in {home.path} to back up.", "Check AMESSAGE_HOME."
+        )
     target = Path(path).expanduser()
     with (
         creating_private(target) as file,
         ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive,
     ):
         archive.writestr(MARKER, "")
-        for plain in (*home.path.glob("config.json"), *(home.path / "keys" / f"{n}.json" for n in home.keys.names())):
+        for plain in (
+            *home.path.glob("config.json"),
+            *(home.path / "keys" / f"{n}.json" for n in home.keys.names()),
+        ):
             with file_errors("read", plain):
                 content = plain.read_bytes()
             archive.writestr(str(plain.relative_to(home.path)), content)
@@ -61,15 +70,23 @@ def back_up(home: Home, path: StrPath, notice: Callable[[str], None] = lambda wo
                 except StoreError as error:
                     if error.code != "store_damaged":
                         raise
-                    notice(f"{error.description} It is left out of the backup.")  # The keys matter most.
+                    notice(
+                        f"{error.description} It is left out of the backup."
+                    )  # The keys matter most.
         return archive.namelist()[1:]
 
 
 def restore(home: Home, path: StrPath) -> Restored:
     """The whole backup is unpacked and checked before anything in the home changes."""
-    with file_errors("write", home.path), TemporaryDirectory(dir=private_folder(home.path)) as scratch:
+    with (
+        file_errors("write", home.path),
+        TemporaryDirectory(dir=private_folder(home.path)) as scratch,
+    ):
         saved = _unpack(Path(path).expanduser(), Home(scratch))
-        keys, contacts = {name: saved.keys.load(name) for name in saved.keys.names()}, saved.contacts.list()
+        keys, contacts = (
+            {name: saved.keys.load(name) for name in saved.keys.names()},
+            saved.contacts.list(),
+        )
         for name, address in (*saved.keys.list(), *contacts):
             home.claim(str(name), saved.resolve(address))
 
@@ -77,7 +94,9 @@ def restore(home: Home, path: StrPath) -> Restored:
         for folder in saved.clusters():
             for kind in _present(folder):
                 taken = _take(kind, folder, home.cluster_folder(folder.name))
-                (restored.databases if taken else restored.kept).append(f"{folder.name}/{kind.name}")
+                (restored.databases if taken else restored.kept).append(
+                    f"{folder.name}/{kind.name}"
+                )
         _merge_config(saved, home)
         for name in sorted(keys.keys() - home.keys.names()):
             home.keys.add(name, keys[name])
@@ -105,7 +124,9 @@ def _unpack(path: Path, into: Home) -> Home:
                         database.mark_restored()
     except (BadZipFile, KeyError, EOFError, zlib.error, RuntimeError):
         description = f"{path} is damaged, or is not a backup that this release reads."
-        raise AMessageError("bad_backup", description, "Give a file from `amessage backup`.") from None
+        raise AMessageError(
+            "bad_backup", description, "Give a file from `amessage backup`."
+        ) from None
     return into
 
 

@@ -29,7 +29,11 @@ def _require_sqlite() -> None:
     if sqlite3.sqlite_version_info < OLDEST_SQLITE:
         needed = ".".join(map(str, OLDEST_SQLITE))
         description = f"This Python uses SQLite {sqlite3.sqlite_version}, and aMessage needs {needed} or later."
-        raise StoreError("old_sqlite", description, "Use a Python from python.org, uv or conda, or a newer system.")
+        raise StoreError(
+            "old_sqlite",
+            description,
+            "Use a Python from python.org, uv or conda, or a newer system.",
+        )
 
 
 @contextmanager
@@ -100,7 +104,11 @@ class Database:
         path = folder / f"{cls.name}.db"
         with file_errors("replace", path), _usage_lock(path) as lock:
             _be_alone(lock, path)
-            kept = next(each for n in count(1) if not (each := path.with_name(f"{cls.name}-old-{n}.db")).exists())
+            kept = next(
+                each
+                for n in count(1)
+                if not (each := path.with_name(f"{cls.name}-old-{n}.db")).exists()
+            )
             existed = path.exists()
             for suffix in "-shm", "-wal", "":
                 if (part := Path(f"{path}{suffix}")).exists():
@@ -118,10 +126,15 @@ class Database:
             with closing(_reader_of(path, scratch)) as reader:
                 reader.execute("VACUUM INTO ?", [str(copy)])
         except sqlite3.DatabaseError as error:
-            if getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            if getattr(error, "sqlite_errorcode", 0) & 0xFF in (
+                sqlite3.SQLITE_CORRUPT,
+                sqlite3.SQLITE_NOTADB,
+            ):
                 raise StoreError("store_damaged", f"{path} is damaged.", cls.if_damaged) from None
             description = f"Cannot copy {path} to {scratch.parent}: {error}."
-            raise StoreError("store_unwritable", description, "Choose a place with more free space.") from None
+            raise StoreError(
+                "store_unwritable", description, "Choose a place with more free space."
+            ) from None
         return copy
 
     def _open(self, genesis: str) -> None:
@@ -129,25 +142,46 @@ class Database:
         for function in self.functions:
             self._connection.create_function(function.__name__, 1, function, deterministic=True)
         self.run(f"PRAGMA synchronous = {self.synchronous}")
-        self.run("PRAGMA fullfsync = ON")  # On macOS a plain fsync leaves the data in the drive's cache.
+        self.run(
+            "PRAGMA fullfsync = ON"
+        )  # On macOS a plain fsync leaves the data in the drive's cache.
         # A batch must fit the cache, or its pages are written more than once. A checkpoint waits for the disk.
         self.run(f"PRAGMA cache_size = -{CACHE_KIB}")
         self.run(f"PRAGMA wal_autocheckpoint = {CHECKPOINT_PAGES}")
-        if self.value("PRAGMA user_version") < self.version or self.value("PRAGMA journal_mode") != "wal":
+        if (
+            self.value("PRAGMA user_version") < self.version
+            or self.value("PRAGMA journal_mode") != "wal"
+        ):
             self._migrate(genesis)
         if self.value("PRAGMA user_version") > self.version:
-            raise StoreError("newer_store", f"A later release of aMessage wrote {self.path}.", "Upgrade aMessage.")
+            raise StoreError(
+                "newer_store",
+                f"A later release of aMessage wrote {self.path}.",
+                "Upgrade aMessage.",
+            )
         if self.setting("genesis") != genesis:
-            raise StoreError("wrong_store", f"{self.path} belongs to another cluster.", "Move it back to its folder.")
+            raise StoreError(
+                "wrong_store",
+                f"{self.path} belongs to another cluster.",
+                "Move it back to its folder.",
+            )
 
     def _migrate(self, genesis: str) -> None:
         import sqlite_utils
         from filelock import FileLock
 
-        fcntl.flock(self._usage_lock, fcntl.LOCK_UN)  # Or two who wait to migrate would keep each other from it.
-        with self._errors(), file_errors("write", self.path), FileLock(self.path.with_suffix(".lock"), mode=0o600):
+        fcntl.flock(
+            self._usage_lock, fcntl.LOCK_UN
+        )  # Or two who wait to migrate would keep each other from it.
+        with (
+            self._errors(),
+            file_errors("write", self.path),
+            FileLock(self.path.with_suffix(".lock"), mode=0o600),
+        ):
             if 0 < self.value("PRAGMA user_version") < self.version:
-                _be_alone(self._usage_lock, self.path)  # An older program would go on writing in the older way.
+                _be_alone(
+                    self._usage_lock, self.path
+                )  # An older program would go on writing in the older way.
             self.run("PRAGMA journal_mode = WAL")
             database = sqlite_utils.Database(self._connection, execute_plugins=False)
             for number in range(self.value("PRAGMA user_version") + 1, self.version + 1):
@@ -206,11 +240,15 @@ class Database:
         self.run("INSERT OR REPLACE INTO settings VALUES (?, ?)", [name, value])
 
     def raise_setting(self, name: str, value: int) -> None:
-        query = "INSERT INTO settings VALUES (?, ?) ON CONFLICT DO UPDATE SET value = excluded.value"
+        query = (
+            "INSERT INTO settings VALUES (?, ?) ON CONFLICT DO UPDATE SET value = excluded.value"
+        )
         self.run(f"{query} WHERE value < excluded.value", [name, value])
 
     def lower_setting(self, name: str, value: int) -> None:
-        query = "INSERT INTO settings VALUES (?, ?) ON CONFLICT DO UPDATE SET value = excluded.value"
+        query = (
+            "INSERT INTO settings VALUES (?, ?) ON CONFLICT DO UPDATE SET value = excluded.value"
+        )
         self.run(f"{query} WHERE value > excluded.value", [name, value])
 
     @contextmanager
@@ -234,11 +272,22 @@ class Database:
     def _explained(self, error: sqlite3.DatabaseError) -> Exception:
         match getattr(error, "sqlite_errorcode", 0) & 0xFF:
             case sqlite3.SQLITE_BUSY | sqlite3.SQLITE_LOCKED:
-                resolution = "Close the program that holds a write transaction on it, and try again."
-                return StoreError("store_locked", f"{self.path} stayed locked for {BUSY_SECONDS} s.", resolution)
+                resolution = (
+                    "Close the program that holds a write transaction on it, and try again."
+                )
+                return StoreError(
+                    "store_locked", f"{self.path} stayed locked for {BUSY_SECONDS} s.", resolution
+                )
             case sqlite3.SQLITE_CORRUPT | sqlite3.SQLITE_NOTADB:
                 return self._damaged()
-            case sqlite3.SQLITE_FULL | sqlite3.SQLITE_IOERR | sqlite3.SQLITE_CANTOPEN | sqlite3.SQLITE_READONLY:
+            case (
+                sqlite3.SQLITE_FULL
+                | sqlite3.SQLITE_IOERR
+                | sqlite3.SQLITE_CANTOPEN
+                | sqlite3.SQLITE_READONLY
+            ):
                 resolution = "Free some disk space, check the file's permissions, and try again."
-                return StoreError("store_unwritable", f"Cannot write {self.path}: {error}.", resolution)
+                return StoreError(
+                    "store_unwritable", f"Cannot write {self.path}: {error}.", resolution
+                )
         return error  # Anything else is our own bug.

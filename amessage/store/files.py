@@ -25,7 +25,9 @@ def file_errors(verb: str, path: Path) -> Iterator[None]:
         ) from None
     except OSError as error:
         description = f"Cannot {verb} {path}: {error.strerror}."
-        raise AMessageError("file_error", description, "Check the path, its permissions and the free space.") from None
+        raise AMessageError(
+            "file_error", description, "Check the path, its permissions and the free space."
+        ) from None
 
 
 def read_limited(path: Path, limit_bytes: int) -> bytes:
@@ -39,7 +41,9 @@ def read_stream(stream: BinaryIO, name: str, limit_bytes: int) -> bytes:
     if len(data) == FIRST_READ_BYTES <= limit_bytes:
         data += stream.read(limit_bytes + 1 - len(data))
     if len(data) > limit_bytes:
-        raise UsageError("too_large", f"{name} is larger than {limit_bytes:,} bytes.", "Give a smaller file.")
+        raise UsageError(
+            "too_large", f"{name} is larger than {limit_bytes:,} bytes.", "Give a smaller file."
+        )
     return data
 
 
@@ -128,7 +132,9 @@ def exclusive(path: Path, wait_seconds: float = 0) -> Iterator[bool]:
 
     with ExitStack() as stack:
         try:
-            stack.enter_context(FileLock(path, timeout=wait_seconds, mode=0o600, thread_local=False))
+            stack.enter_context(
+                FileLock(path, timeout=wait_seconds, mode=0o600, thread_local=False)
+            )
         except Timeout:
             held = False
         else:

@@ -14,10 +14,15 @@ from amessage.cli.inputs import Offline
 from amessage.cli.render import facts
 from amessage.errors import AMessageError, UsageError
 
-Watch = Annotated[list[str] | None, Option(metavar="ADDRESS", help="Another address to follow. May be repeated.")]
+Watch = Annotated[
+    list[str] | None, Option(metavar="ADDRESS", help="Another address to follow. May be repeated.")
+]
 Addresses = Annotated[list[str] | None, Argument(metavar="ADDRESS")]
 
-app = App("Keep the store current, serve it, and deliver mail to coding agents.", example="indexer run --http 8080")
+app = App(
+    "Keep the store current, serve it, and deliver mail to coding agents.",
+    example="indexer run --http 8080",
+)
 
 
 @app.action(example="indexer run --http 8080")
@@ -25,17 +30,31 @@ def run(
     call: Invocation,
     watch: Watch = None,
     once: Annotated[bool, Option("--once", help="Catch up, then stop.")] = False,
-    aea: Annotated[list[Path] | None, Option(metavar="DIR", help="Serve only this inbox. May be repeated.")] = None,
-    http: Annotated[int | None, Option(metavar="PORT", help="Serve the API and the explorer. 0 picks a port.")] = None,
+    aea: Annotated[
+        list[Path] | None, Option(metavar="DIR", help="Serve only this inbox. May be repeated.")
+    ] = None,
+    http: Annotated[
+        int | None, Option(metavar="PORT", help="Serve the API and the explorer. 0 picks a port.")
+    ] = None,
     on_mail: Annotated[
         str | None,
-        Option(metavar="COMMAND", help="Run this for each message from a contact, with it as JSON on stdin."),
+        Option(
+            metavar="COMMAND",
+            help="Run this for each message from a contact, with it as JSON on stdin.",
+        ),
     ] = None,
-    on_mail_strangers: Annotated[bool, Option("--on-mail-strangers", help="Run it for anyone's mail.")] = False,
-    config: Annotated[Path | None, Option(metavar="FILE", help="By default indexer.toml in the home.")] = None,
-    rpc_budget: Annotated[float | None, Option(metavar="N", help="Calls a second for watched addresses.")] = None,
+    on_mail_strangers: Annotated[
+        bool, Option("--on-mail-strangers", help="Run it for anyone's mail.")
+    ] = False,
+    config: Annotated[
+        Path | None, Option(metavar="FILE", help="By default indexer.toml in the home.")
+    ] = None,
+    rpc_budget: Annotated[
+        float | None, Option(metavar="N", help="Calls a second for watched addresses.")
+    ] = None,
     log: Annotated[
-        str | None, Option(metavar="text|json", help="By default JSON, except on a terminal or with --once.")
+        str | None,
+        Option(metavar="text|json", help="By default JSON, except on a terminal or with --once."),
     ] = None,
 ) -> None:
     """Follow the local keys and the followed topics. It also carries mail to and from the .aea inboxes."""
@@ -49,13 +68,22 @@ def run(
     config = config or next(call.home().path.glob(settings.FILE_NAME), None)
     folders = list(map(str, aea or ()))
     load = partial(
-        settings.load, config, url=call.url, watch=watch, aea=folders, http=http, rpc_budget=rpc_budget, log=log
+        settings.load,
+        config,
+        url=call.url,
+        watch=watch,
+        aea=folders,
+        http=http,
+        rpc_budget=rpc_budget,
+        log=log,
     )
     load = partial(load, on_mail=on_mail, on_mail_strangers=on_mail_strangers or None)
     chosen = load()
     logger = Log(chosen.log == "json" if chosen.log else not once and not sys.stderr.isatty())
     daemon = Daemon(
-        Session(call.identity, url=chosen.url, keypair=call.keypair, on_notice=logger.notice), chosen, logger
+        Session(call.identity, url=chosen.url, keypair=call.keypair, on_notice=logger.notice),
+        chosen,
+        logger,
     )
     serving = service.serve(daemon, chosen.http, partial(_show_link, call), config, load)
     try:
@@ -107,7 +135,10 @@ def unit(call: Invocation) -> None:
         resolution = "Set it with `amessage config set url URL`, and run this without --url."
         raise UsageError("usage", "The unit takes its node from the home's settings.", resolution)
     text = Path(__file__).with_name("amessage-indexer.service").read_text()
-    for mark, words in ("@PYTHON@", sys.executable), ("@HOME@", f"AMESSAGE_HOME={call.home().path}"):
+    for mark, words in (
+        ("@PYTHON@", sys.executable),
+        ("@HOME@", f"AMESSAGE_HOME={call.home().path}"),
+    ):
         text = text.replace(mark, json.dumps(words, ensure_ascii=False).replace("%", "%%"))
     call.result(text, text.rstrip())
 
@@ -124,7 +155,8 @@ def status(call: Invocation, offline: Offline = False) -> None:
 def rescan(
     call: Invocation,
     since: Annotated[
-        str | None, Option(metavar="TIME", help="Such as 2h or 2027-01-31. All of history if left out.")
+        str | None,
+        Option(metavar="TIME", help="Such as 2h or 2027-01-31. All of history if left out."),
     ] = None,
 ) -> None:
     """Recover dropped mail. With --url, also fill a gap from another node."""
@@ -151,7 +183,11 @@ def _show(call: Invocation, state: dict[str, Any]) -> None:
         ("Old index", state.get("old_index")),
         ("Daemon", "running" if state["running"] else "not running"),
         ("Lag", ago(state["lag_seconds"]) + behind),
-        ("Watched", state["watched"] and f"{state['watched']:,} addresses, {ago(state['watched_lag_seconds'])}"),
+        (
+            "Watched",
+            state["watched"]
+            and f"{state['watched']:,} addresses, {ago(state['watched_lag_seconds'])}",
+        ),
         ("Recovered", "recovered" in state and f"{state['recovered']} messages"),
         ("Messages", str(state["messages"])),
         (
@@ -159,7 +195,10 @@ def _show(call: Invocation, state: dict[str, Any]) -> None:
             f"{state['pending_transactions']} transactions, {state['incomplete_messages']} incomplete messages",
         ),
         ("Dropped", f"{state['dropped_transactions']} transactions"),
-        *(("Gap", f"slots {gap['first_slot']} to {gap['last_slot']} of {gap['address']}") for gap in state["gaps"]),
+        *(
+            ("Gap", f"slots {gap['first_slot']} to {gap['last_slot']} of {gap['address']}")
+            for gap in state["gaps"]
+        ),
         ("Gaps", not state["gaps"] and "none"),
     ]
     call.result(state, facts(lines))

@@ -36,7 +36,7 @@ LOCK_NAME, WATCHED_SETTING = "indexer.lock", "watched"
 
 
 @dataclass
-class Tally:
+class Counts:
     messages: int = 0
     delivered: int = 0
     sent: int = 0
@@ -50,12 +50,14 @@ class Daemon:
         self.session, self.log, self._budget = session, log, settings.rpc_budget
         self.bridges = Bridges(session, settings.aea)
         self.watch(settings.watch)
-        self._on_mail = settings.on_mail and MailCommand(session, settings.on_mail, settings.on_mail_strangers, log)
+        self._on_mail = settings.on_mail and MailCommand(
+            session, settings.on_mail, settings.on_mail_strangers, log
+        )
         self.also_follow: dict[str, int] = {}
         self.on_pass: Callable[[], None] = lambda: None
         self.is_restarting = False
         self._seen_seq = 0
-        self.tally = Tally()
+        self.tally = Counts()
 
     def watch(self, names: Sequence[str]) -> None:
         """These, beside those that `indexer watch` has added to the home."""
@@ -67,7 +69,11 @@ class Daemon:
 
     def watched_addresses(self) -> list[str]:
         own = set(self.own_addresses())
-        return [each for each in dict.fromkeys([*self._watched, *self.session.home.config.watched]) if each not in own]
+        return [
+            each
+            for each in dict.fromkeys([*self._watched, *self.session.home.config.watched])
+            if each not in own
+        ]
 
     def addresses(self) -> Addresses:
         """Those that are read as soon as anything happens."""
@@ -82,7 +88,9 @@ class Daemon:
     def require_link(self, link: Link) -> None:
         """For work that has paused: the ledger may have been reset meanwhile, and its store closed."""
         if self.is_restarting or link is not self.link:
-            raise AMessageError("restarting", "The node's ledger was reset.", "Try again when it is back.")
+            raise AMessageError(
+                "restarting", "The node's ledger was reset.", "Try again when it is back."
+            )
 
     async def start(self) -> None:
         link = await self.session.link()
@@ -90,7 +98,9 @@ class Daemon:
         if self._budget:
             link.node.watched.calls_per_second = self._budget
         if not self.addresses() and not self.watched_addresses():
-            resolution = "Make a key with `amessage keys new NAME`, follow a topic, or add --watch ADDRESS."
+            resolution = (
+                "Make a key with `amessage keys new NAME`, follow a topic, or add --watch ADDRESS."
+            )
             raise AMessageError("nothing_to_follow", "There is nothing to follow.", resolution)
         self._seen_seq = link.index.last_seq()
         if self._on_mail:
@@ -122,14 +132,22 @@ class Daemon:
 
     def alone(self) -> AbstractContextManager[None]:
         """Keeps other daemons off this cluster's store."""
-        return self._holding(self.session.home.cluster_folder(self.session.last_store()) / LOCK_NAME)
+        return self._holding(
+            self.session.home.cluster_folder(self.session.last_store()) / LOCK_NAME
+        )
 
     @contextmanager
     def _holding(self, lock: Path) -> Iterator[None]:
-        with exclusive(lock, wait_seconds=0.5) as is_alone:  # `indexer status` tries it for a moment.
+        with exclusive(
+            lock, wait_seconds=0.5
+        ) as is_alone:  # `indexer status` tries it for a moment.
             if not is_alone:
-                description = f"An indexer is already running on {self.session.home.path} for this cluster."
-                resolution = "Give it more addresses with `amessage indexer watch`, or stop it first."
+                description = (
+                    f"An indexer is already running on {self.session.home.path} for this cluster."
+                )
+                resolution = (
+                    "Give it more addresses with `amessage indexer watch`, or stop it first."
+                )
                 raise AMessageError("already_running", description, resolution)
             yield
 
@@ -137,7 +155,13 @@ class Daemon:
         """It outlasts a node that is down. It returns, started anew, when the node's ledger is reset."""
         link, own, watched = self.link, len(self.addresses()), len(self.watched_addresses())
         words = f"Following {own + watched} addresses at {link.node.endpoint}."
-        self.log("started", words, node=str(link.node.endpoint), cluster=str(link.genesis), addresses=own + watched)
+        self.log(
+            "started",
+            words,
+            node=str(link.node.endpoint),
+            cluster=str(link.genesis),
+            addresses=own + watched,
+        )
         link.chores.start(expiry.look_after(link, self.identities))
         link.chores.start(rent.look_after(link, self.identities))
         link.chores.start(self._report_progress())
@@ -172,7 +196,9 @@ class Daemon:
         """An address that the websocket covers is listed rarely, and is current all the same."""
         while True:
             await asyncio.sleep(CURRENT_SECONDS)
-            covered = filter(self.link.follower.is_covered, [*self.addresses(), *self.watched_addresses()])
+            covered = filter(
+                self.link.follower.is_covered, [*self.addresses(), *self.watched_addresses()]
+            )
             self.link.index.mark_current(covered, time.time())
 
     async def _report_progress(self) -> NoReturn:
@@ -191,21 +217,28 @@ class Daemon:
                 self.log("backfill", words, level="info", **figures)
                 started_at = started_at or now - PROGRESS_SECONDS
             elif started_at:
-                self.log("caught_up", f"Caught up in {now - started_at:.0f} s.", level="info", **figures)
+                self.log(
+                    "caught_up", f"Caught up in {now - started_at:.0f} s.", level="info", **figures
+                )
                 started_at = None
 
     def identities(self) -> list[Session]:
         """A session for each key, on the daemon's connection."""
         session = self.session
         own = [Identity(name, key) for name, key in session.keys.readable().items()]
-        return [session.acting_as(each) for each in (*own, *([session.identity] if session.outside_key else []))]
+        return [
+            session.acting_as(each)
+            for each in (*own, *([session.identity] if session.outside_key else []))
+        ]
 
     def _acknowledge(self, acknowledgers: dict[str, Acknowledger]) -> None:
         for session in self.identities():
             if session.address not in acknowledgers:
                 acknowledgers[session.address] = Acknowledger(self.link, session.address)
             if due := acknowledgers[session.address].due():
-                with exclusive(self.link.serving_lock(session.address)) as unserved:  # A provider sends its own.
+                with exclusive(
+                    self.link.serving_lock(session.address)
+                ) as unserved:  # A provider sends its own.
                     for message in due if unserved else ():
                         self.link.chores.start(acknowledge(session, message))
 

@@ -12,7 +12,11 @@ class Log:
     structured: bool
 
     def __call__(self, event: str, message: str, *, level: str = "info", **fields: object) -> None:
-        head = {"time": datetime.now(UTC).isoformat(timespec="milliseconds"), "level": level, "event": event}
+        head = {
+            "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
+            "level": level,
+            "event": event,
+        }
         note(json.dumps({**head, "message": message, **fields}) if self.structured else message)
 
     def notice(self, message: str) -> None:

@@ -41,8 +41,13 @@ async def status(session: Session, offline: bool = False) -> Json:
         async with asyncio.timeout(NODE_SECONDS):
             tip_slot = None if offline else await (await session.link()).node.slot()
     index = session.index_of(session.last_store())
-    own = [named.address for named in session.keys.list()] + ([session.address] if session.outside_key else [])
-    others = {*session.home.config.watched, *json.loads(index.setting(WATCHED_SETTING) or "[]")} - set(own)
+    own = [named.address for named in session.keys.list()] + (
+        [session.address] if session.outside_key else []
+    )
+    others = {
+        *session.home.config.watched,
+        *json.loads(index.setting(WATCHED_SETTING) or "[]"),
+    } - set(own)
     shown = {"index": str(index.path), "running": _is_running(index), "messages": index.count()}
     return shown | progress(index, own, list(others), tip_slot)
 
@@ -56,7 +61,9 @@ async def link(session: Session) -> str:
     index = session.index_of(session.last_store())
     if not _is_running(index) or not (port := index.setting(access.PORT_SETTING)):
         raise AMessageError(
-            "not_serving", "No indexer is serving this home.", "Run `amessage indexer run --http PORT`."
+            "not_serving",
+            "No indexer is serving this home.",
+            "Run `amessage indexer run --http PORT`.",
         )
     return access.link(session.home, port)
 
@@ -67,15 +74,23 @@ async def rescan(session: Session, since: str | None) -> Json:
     link = await session.link()
     if not (followed := link.index.followed()):
         description = f"This home has read nothing on the cluster of {link.node.endpoint}."
-        raise AMessageError("unknown_cluster", description, "Choose a node of your own cluster with --url.")
+        raise AMessageError(
+            "unknown_cluster", description, "Choose a node of your own cluster with --url."
+        )
     seen_seq = link.index.last_seq()
     await link.reader.rescan(followed, since_time)
-    return {**await status(session), "recovered": link.index.count_between(seen_seq, link.index.last_seq())}
+    return {
+        **await status(session),
+        "recovered": link.index.count_between(seen_seq, link.index.last_seq()),
+    }
 
 
 async def rebuild(session: Session, watch: Sequence[str]) -> Json:
     """Read the chain into a new index. The old one is kept, since it may hold mail that the node has pruned."""
-    daemon, link = Daemon(session, Settings(watch=tuple(watch)), Log(structured=False)), await session.link()
+    daemon, link = (
+        Daemon(session, Settings(watch=tuple(watch)), Log(structured=False)),
+        await session.link(),
+    )
     old = Index.replace_file(session.home.cluster_folder(link.store_name), None)
     await daemon.catch_up()
     return {**await status(session), "old_index": old and str(old)}

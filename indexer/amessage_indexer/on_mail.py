@@ -75,7 +75,9 @@ class MailCommand:
     def _next_batch(self, link: Link, owners: list[str]) -> list[Message]:
         senders = None if self._takes_strangers else sorted(self._session.home.acquaintances())
         topics, newest_seq = topic_addresses(self._session), link.index.last_seq()
-        wanted = Selection(owners, topics, inbox=True, senders=senders, after=self._seen_seq, limit=BATCH_MESSAGES)
+        wanted = Selection(
+            owners, topics, inbox=True, senders=senders, after=self._seen_seq, limit=BATCH_MESSAGES
+        )
         messages, record = queries.select(link.index, wanted), Deliveries(link.journal, RECORD)
         self._seen_seq = messages[-1].seq if len(messages) == BATCH_MESSAGES else newest_seq
         first_slot = link.journal.setting(START_SETTING)
@@ -95,8 +97,14 @@ class MailCommand:
             self._retries.pop(message.seq, None)
             return
         earlier = self._retries.get(message.seq)
-        pause_seconds = min(2 * earlier.pause_seconds, LONGEST_RETRY_SECONDS) if earlier else FIRST_RETRY_SECONDS
-        self._retries[message.seq] = _Retry(asyncio.get_running_loop().time() + pause_seconds, pause_seconds)
+        pause_seconds = (
+            min(2 * earlier.pause_seconds, LONGEST_RETRY_SECONDS)
+            if earlier
+            else FIRST_RETRY_SECONDS
+        )
+        self._retries[message.seq] = _Retry(
+            asyncio.get_running_loop().time() + pause_seconds, pause_seconds
+        )
         words = f"The --on-mail command {problem} for {message.id}. It is tried again in {pause_seconds:g} s."
         self._log("on_mail_failed", words, level="warning", id=message.id)
 

@@ -29,7 +29,11 @@ async def until_stopped(daemon: Daemon, work: Coroutine[Any, Any, None]) -> None
 
 
 async def serve(
-    daemon: Daemon, port: int | None, announce: Callable[[str], None], config: Path | None, load: Callable[[], Settings]
+    daemon: Daemon,
+    port: int | None,
+    announce: Callable[[str], None],
+    config: Path | None,
+    load: Callable[[], Settings],
 ) -> None:
     """Until it is cancelled."""
     async with AsyncExitStack() as stack:
@@ -66,4 +70,6 @@ async def _reload(daemon: Daemon, config: Path, load: Callable[[], Settings]) ->
                 except AMessageError as error:
                     daemon.log.notice(f"The addresses stay as they were. {error}")
                 else:
-                    daemon.log("reloaded", f"Read {config} again.", watched=len(daemon.watched_addresses()))
+                    daemon.log(
+                        "reloaded", f"Read {config} again.", watched=len(daemon.watched_addresses())
+                    )

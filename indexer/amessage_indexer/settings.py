@@ -34,15 +34,20 @@ def load(path: Path | None, **options: Any) -> Settings:
             saved = msgspec.convert(filed, Settings)
             filed["aea"] = [str(path.parent / Path(folder).expanduser()) for folder in saved.aea]
     except (ValueError, RecursionError) as error:
-        resolution = f"Correct it. It is TOML, with the keys {', '.join(Settings.__struct_fields__)}."
+        resolution = (
+            f"Correct it. It is TOML, with the keys {', '.join(Settings.__struct_fields__)}."
+        )
         raise UsageError("bad_config", f"{path} cannot be read: {error}.", resolution) from None
     given = {name: value for name, value in options.items() if value not in (None, [])}
     try:
         return msgspec.convert(
-            {**filed, **given, "watch": [*filed.get("watch", ()), *given.get("watch", ())]}, Settings
+            {**filed, **given, "watch": [*filed.get("watch", ()), *given.get("watch", ())]},
+            Settings,
         )
     except ValueError as error:
-        raise UsageError("usage", f"An option is refused: {error}.", "See `amessage indexer run --help`.") from None
+        raise UsageError(
+            "usage", f"An option is refused: {error}.", "See `amessage indexer run --help`."
+        ) from None
 
 
 def _parse(path: Path) -> dict[str, Any]:

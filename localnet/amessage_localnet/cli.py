@@ -21,18 +21,31 @@ app = App()
 def localnet(
     invocation: Invocation,
     port: Annotated[
-        int, typer.Option(min=0, max=65534, help="The JSON-RPC port; the websocket is on the next. 0 picks free ones.")
+        int,
+        typer.Option(
+            min=0,
+            max=65534,
+            help="The JSON-RPC port; the websocket is on the next. 0 picks free ones.",
+        ),
     ] = DEFAULT_PORT,
     slot_ms: Annotated[int, typer.Option(min=1, max=60_000, help="How long a slot lasts.")] = 200,
     backend: Annotated[
-        Literal["embedded", "validator"], typer.Option(help="The built-in chain, or a real solana-test-validator.")
+        Literal["embedded", "validator"],
+        typer.Option(help="The built-in chain, or a real solana-test-validator."),
     ] = "embedded",
     ledger: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Keep the chain in this folder, and resume it from there.")
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="Keep the chain in this folder, and resume it from there."
+        ),
     ] = None,
     v1: Annotated[bool, typer.Option(help="Accept transaction v1, as mainnet does.")] = True,
-    faults: Annotated[str, typer.Option(metavar="PROFILE,...", help=f"Be a bad node: {', '.join(NAMES)}.")] = "",
-    seed: Annotated[int | None, typer.Option(min=0, help="Decides when faults strike. Random if not given.")] = None,
+    faults: Annotated[
+        str, typer.Option(metavar="PROFILE,...", help=f"Be a bad node: {', '.join(NAMES)}.")
+    ] = "",
+    seed: Annotated[
+        int | None, typer.Option(min=0, help="Decides when faults strike. Random if not given.")
+    ] = None,
 ) -> None:
     """Run a local Solana chain with a faucet and aMessage's programs, until interrupted."""
     from amessage_localnet.launch import running
@@ -41,17 +54,27 @@ def localnet(
     for stop in signal.SIGINT, signal.SIGTERM:
         signal.signal(stop, signal.default_int_handler)
     if seed is not None and not faults:
-        raise UsageError("bad_faults", "A seed decides only when faults strike.", "Add --faults PROFILE.")
+        raise UsageError(
+            "bad_faults", "A seed decides only when faults strike.", "Add --faults PROFILE."
+        )
     seed = secrets.randbelow(10**6) if seed is None else seed
-    starting = running(backend, port=port, slot_ms=slot_ms, ledger=ledger, v1=v1, faults=faults, seed=seed)
+    starting = running(
+        backend, port=port, slot_ms=slot_ms, ledger=ledger, v1=v1, faults=faults, seed=seed
+    )
     if backend == "validator" and not faults:
-        invocation.note("solana-test-validator listens on every network interface, and keeps one core busy.")
+        invocation.note(
+            "solana-test-validator listens on every network interface, and keeps one core busy."
+        )
     with suppress(KeyboardInterrupt), starting as node:
         value = {"url": node.url, "websocket_url": node.websocket_url, "backend": backend}
         rehearsal = {"faults": faults, "seed": seed} if faults else {}
         invocation.result({**value, "ledger": ledger and str(ledger), **rehearsal}, node.url)
         if faults:
-            invocation.note(f"Faults are on. To draw them alike again: --faults {faults} --seed {seed}")
+            invocation.note(
+                f"Faults are on. To draw them alike again: --faults {faults} --seed {seed}"
+            )
         url_option = "" if node.port == DEFAULT_PORT else f" --url {node.url}"
-        invocation.note(f"Ready; Ctrl-C stops it. Next, in another terminal: amessage airdrop 10{url_option}")
+        invocation.note(
+            f"Ready; Ctrl-C stops it. Next, in another terminal: amessage airdrop 10{url_option}"
+        )
         node.wait()

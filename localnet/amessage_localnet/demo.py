@@ -30,7 +30,8 @@ def performed(url: str | None, say: Callable[[str], None]) -> Iterator[tuple["De
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="amessage-demo-")))
         url = url or stack.enter_context(running(slot_ms=50)).url
         alice, bob = (
-            stack.enter_context(Client(url=url, home=folder / name, auto_settle=False)) for name in ("alice", "bob")
+            stack.enter_context(Client(url=url, home=folder / name, auto_settle=False))
+            for name in ("alice", "bob")
         )
         demo = Demo(alice, bob, url, say)
         demo.fund()
@@ -114,14 +115,18 @@ class Demo:
         deadline_seconds = 2
         while not self._ask_in_vain(deadline_seconds):
             deadline_seconds *= 4  # This node needs longer to land a request.
-        self.tell(f"alice deposits {MAXIMUM} SOL with a deadline of {deadline_seconds} s. bob stays silent.")
+        self.tell(
+            f"alice deposits {MAXIMUM} SOL with a deadline of {deadline_seconds} s. bob stays silent."
+        )
         self._mail_for_bob()
         while not (refunded := self.alice.refund_expired()):
             time.sleep(max(0.1, 3 * link.node.poll_seconds))
         while not (refund := self.alice.run(link.node.transaction(refunded[0].transactions[-1]))):
             time.sleep(link.node.poll_seconds)
         self._other_fee_lamports += refund.meta.fee
-        self.tell(f"The deadline passes, and alice takes back all {sol(refunded[0].refunded_lamports)}.")
+        self.tell(
+            f"The deadline passes, and alice takes back all {sol(refunded[0].refunded_lamports)}."
+        )
 
     def _ask_in_vain(self, deadline_seconds: int) -> bool:
         try:
@@ -136,23 +141,54 @@ class Demo:
         self.step("alice's history, from her SQLite store")
         self.tell(render.messages(self.alice.history(), self.alice.home.names()))
         self.step("bob's indexer delivers to his coding agent's inbox")
-        command = [sys.executable, "-m", "amessage", "indexer", "run", "--once", "--aea", str(repository)]
-        settings = {"AMESSAGE_HOME": str(self.bob.home.path), "AMESSAGE_URL": self.url, "AMESSAGE_AS": "bob"}
-        indexer = subprocess.run(command, env={**os.environ, **settings}, capture_output=True, text=True)
+        command = [
+            sys.executable,
+            "-m",
+            "amessage",
+            "indexer",
+            "run",
+            "--once",
+            "--aea",
+            str(repository),
+        ]
+        settings = {
+            "AMESSAGE_HOME": str(self.bob.home.path),
+            "AMESSAGE_URL": self.url,
+            "AMESSAGE_AS": "bob",
+        }
+        indexer = subprocess.run(
+            command, env={**os.environ, **settings}, capture_output=True, text=True
+        )
         if indexer.returncode:
-            raise AMessageError("demo_failed", f"The indexer failed: {indexer.stderr.strip()}", "Run the demo again.")
-        files = {path.name: json.loads(path.read_bytes()) for path in sorted(repository.glob(".aea/message-*.json"))}
+            raise AMessageError(
+                "demo_failed",
+                f"The indexer failed: {indexer.stderr.strip()}",
+                "Run the demo again.",
+            )
+        files = {
+            path.name: json.loads(path.read_bytes())
+            for path in sorted(repository.glob(".aea/message-*.json"))
+        }
         self.tell("\n".join(f".aea/{name}" for name in files))
-        paid = next(file for file in files.values() if file["metadata"]["amessage"]["paid_lamports"])
+        paid = next(
+            file for file in files.values() if file["metadata"]["amessage"]["paid_lamports"]
+        )
         proof = {name: paid["metadata"]["amessage"][name] for name in ("sender", "paid_lamports")}
-        excerpt = {"message_type": paid["message_type"], "content": paid["content"], "metadata": {"amessage": proof}}
+        excerpt = {
+            "message_type": paid["message_type"],
+            "content": paid["content"],
+            "metadata": {"amessage": proof},
+        }
         self.tell(f"The paid question's file, in part:\n{json.dumps(excerpt, indent=2)}")
 
     def audit(self) -> Json:
         self.step("The books")
         messages, escrows = self.alice.history(), self.alice.escrows()
         earned = sum(deal.charged for deal in self.alice.deals())
-        fees = [sum(m.fee_lamports for m in messages if m.sender == agent.address) for agent in (self.alice, self.bob)]
+        fees = [
+            sum(m.fee_lamports for m in messages if m.sender == agent.address)
+            for agent in (self.alice, self.bob)
+        ]
         fees[0] += self._other_fee_lamports
         summary: Json = {
             "messages": [each.to_json() for each in messages],
@@ -165,7 +201,11 @@ class Demo:
             moved = f"{'+' if paid > 0 else '-'} {Sol.from_lamports(abs(paid))} {'earned' if paid > 0 else 'paid'}"
             self.tell(f"{name}: {opening} {moved} - {Sol.from_lamports(fee)} fees = {expected} SOL")
             if expected != held:
-                raise AMessageError("demo_failed", f"{name} holds {held} SOL, not {expected}.", "Please report this.")
+                raise AMessageError(
+                    "demo_failed",
+                    f"{name} holds {held} SOL, not {expected}.",
+                    "Please report this.",
+                )
             summary[name] = {
                 "opening_lamports": opening.lamports,
                 "fee_lamports": fee,
@@ -178,5 +218,8 @@ class Demo:
 def _report() -> str:
     """Readings that differ, so that compression leaves several transactions to send."""
     readings = random.Random(0)
-    lines = (f"sensor {readings.getrandbits(32):08x} reads {readings.uniform(0, 100):.3f}" for _ in range(1000))
+    lines = (
+        f"sensor {readings.getrandbits(32):08x} reads {readings.uniform(0, 100):.3f}"
+        for _ in range(1000)
+    )
     return "\n".join(lines)[:REPORT_BYTES]

@@ -12,7 +12,9 @@ from amessage.cli.base import Invocation, command
 @command(example="demo --web")
 def app(
     call: Invocation,
-    web: Annotated[bool, Option("--web", help="Then keep the explorer open on its data, until interrupted.")] = False,
+    web: Annotated[
+        bool, Option("--web", help="Then keep the explorer open on its data, until interrupted.")
+    ] = False,
 ) -> None:
     """Run the main job on a chain of its own, or on --url. Your keys and mail are not touched."""
     from amessage_localnet.demo import performed

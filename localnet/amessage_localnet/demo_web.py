@@ -26,7 +26,9 @@ class Child:
 
     def failure(self) -> AMessageError:
         last_words = "".join(self.log.read_text(errors="replace").splitlines()[-1:])
-        return AMessageError("demo_failed", f"The {self.log.stem} stopped: {last_words}", "Run the demo again.")
+        return AMessageError(
+            "demo_failed", f"The {self.log.stem} stopped: {last_words}", "Run the demo again."
+        )
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,11 @@ class Explorer:
 def exploring(demo: Demo) -> Iterator[Explorer]:
     demo.step("More for the explorer to show")
     alice, bob = demo.alice, demo.bob
-    homes = {"alice": alice.home.path, "bob": bob.home.path, "counter": alice.home.path.with_name("counter")}
+    homes = {
+        "alice": alice.home.path,
+        "bob": bob.home.path,
+        "counter": alice.home.path.with_name("counter"),
+    }
     with Client(url=demo.url, home=homes["counter"]) as counter:
         address = counter.keys.new("counter").address
     bob.transfer(address, "0.1")
@@ -58,31 +64,52 @@ def exploring(demo: Demo) -> Iterator[Explorer]:
 
     with (
         _child("provider", settings("counter"), "amessage_localnet.demo_provider"),
-        _child("indexer", settings("alice"), "amessage", "indexer", "run", "--http", "0", "--json") as indexer,
+        _child(
+            "indexer", settings("alice"), "amessage", "indexer", "run", "--http", "0", "--json"
+        ) as indexer,
     ):
         _trade(demo)
         if not (announcement := indexer.output.readline()):
             raise indexer.failure()
         as_bob = " ".join(f"{name}={shlex.quote(value)}" for name, value in settings("bob").items())
-        demo.tell(f'To see mail arrive, run this in another terminal:\n{as_bob} amessage send alice "Hi" --pay 0.002')
-        yield Explorer(json.loads(announcement)["url"], {name: str(path) for name, path in homes.items()}, indexer)
+        demo.tell(
+            f'To see mail arrive, run this in another terminal:\n{as_bob} amessage send alice "Hi" --pay 0.002'
+        )
+        yield Explorer(
+            json.loads(announcement)["url"],
+            {name: str(path) for name, path in homes.items()},
+            indexer,
+        )
 
 
 def _trade(demo: Demo) -> None:
     alice, bob = demo.alice, demo.bob
-    alice.reply(bob.send("alice", "Which sensor drifted most this week?", pay="0.003").id, "Sensor 7, by 0.4 degrees.")
+    alice.reply(
+        bob.send("alice", "Which sensor drifted most this week?", pay="0.003").id,
+        "Sensor 7, by 0.4 degrees.",
+    )
     demo.tell("bob pays alice for an answer.")
 
-    alice.send("bob", "Forecast tomorrow's readings.", action="FORECAST", max_price="0.02", deadline="30m")
+    alice.send(
+        "bob", "Forecast tomorrow's readings.", action="FORECAST", max_price="0.02", deadline="30m"
+    )
     task = "Check these readings for faults, and say which sensors to replace."
-    review = alice.send("bob", task, action="REVIEW", max_price="0.01", arbiter="counter", review="1h")
+    review = alice.send(
+        "bob", task, action="REVIEW", max_price="0.01", arbiter="counter", review="1h"
+    )
     bob.reply(review.id, "Comparing each sensor with its neighbours.", type="update")
-    bob.reply(review.id, "Replace sensors 7 and 12: both drift when it is cold. The rest are sound.", charge="0.0035")
+    bob.reply(
+        review.id,
+        "Replace sensors 7 and 12: both drift when it is cold. The rest are sound.",
+        charge="0.0035",
+    )
     demo.tell("alice has two deposits in escrow: one waits for an answer, and one for her review.")
 
     sentence = {"text": "The quick brown fox jumps over the lazy dog."}
     answer = alice.request("counter", "COUNT", sentence, max_price="0.005", timeout=ANSWER_SECONDS)
-    demo.tell(f"A provider, counter, advertises two services. alice buys one for {answer.charged} SOL.")
+    demo.tell(
+        f"A provider, counter, advertises two services. alice buys one for {answer.charged} SOL."
+    )
 
 
 @contextmanager
@@ -107,6 +134,10 @@ def _child(name: str, settings: dict[str, str], *module: str) -> Iterator[Child]
 
 def open_browser(url: str) -> None:
     """Without a display, `webbrowser` would start a text browser in this terminal."""
-    has_display = sys.platform == "darwin" or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
+    has_display = (
+        sys.platform == "darwin" or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
+    )
     if has_display and sys.stdout.isatty():
-        Thread(target=webbrowser.open, args=[url], daemon=True).start()  # Some browsers return only when closed.
+        Thread(
+            target=webbrowser.open, args=[url], daemon=True
+        ).start()  # Some browsers return only when closed.

@@ -15,7 +15,7 @@ from solders.pubkey import Pubkey
 from amessage.errors import AMessageError
 from amessage_localnet.faults.gateway import Gateway
 from amessage_localnet.faults.profiles import Plan
-from amessage_localnet.node import Node, listen
+from amessage_localnet.node import LocalNode, listen
 from amessage_localnet.server import Server
 
 LEDGER_FILE = "ledger.sqlite"
@@ -23,15 +23,26 @@ LEDGER_FILE = "ledger.sqlite"
 
 @contextmanager
 def running(
-    *, port: int, slot_ms: int, ledger: Path | None, v1: bool, programs: Mapping[Pubkey, bytes], plan: Plan
-) -> Iterator[Node]:
+    *,
+    port: int,
+    slot_ms: int,
+    ledger: Path | None,
+    v1: bool,
+    programs: Mapping[Pubkey, bytes],
+    plan: Plan,
+) -> Iterator[LocalNode]:
     with ExitStack() as stack:
         # The sockets queue connections from here on, so nobody has to wait for the thread to start.
         http, websockets = map(stack.enter_context, listen(port))
         path = ledger and ledger / LEDGER_FILE
         with _ledger_errors(path):
             gateway = Gateway(
-                plan, seed=secrets.token_bytes(32), clock=time.time, ledger=path, programs=programs, v1=v1
+                plan,
+                seed=secrets.token_bytes(32),
+                clock=time.time,
+                ledger=path,
+                programs=programs,
+                v1=v1,
             )
         stack.callback(gateway.close)
         server = Server(gateway, slot_seconds=slot_ms / 1000)
@@ -51,7 +62,7 @@ def running(
         thread = Thread(target=serve, name="localnet", daemon=True)
         thread.start()
         try:
-            yield Node(port, stopped.result)
+            yield LocalNode(port, stopped.result)
         finally:
             loop.call_soon_threadsafe(serving.cancel)
             thread.join()

@@ -11,10 +11,10 @@ from amessage.chain.releases import PROGRAMS
 from amessage.errors import AMessageError, UsageError
 from amessage_localnet import embedded, validator
 from amessage_localnet.faults import profiles
-from amessage_localnet.node import Node
+from amessage_localnet.node import LocalNode
 from amessage_localnet.validator import find_validator
 
-__all__ = ["Backend", "Node", "find_validator", "running"]
+__all__ = ["Backend", "LocalNode", "find_validator", "running"]
 
 Backend = Literal["embedded", "validator"]
 
@@ -30,7 +30,7 @@ def running(
     programs: bool = True,
     faults: str = "",
     seed: int = 0,
-) -> Iterator[Node]:
+) -> Iterator[LocalNode]:
     """Run a chain for the length of a `with` block. It is ready for airdrops and program calls on entry.
 
     Port 0 picks free ports. With a `ledger` folder the chain resumes where it stopped; without one it leaves nothing
@@ -38,7 +38,9 @@ def running(
     `faults` names the profiles of a bad node, as in "lag,prune", and `seed` decides when they strike.
     """
     if slot_ms <= 0:
-        raise UsageError("bad_slot_time", f"A slot cannot last {slot_ms} ms.", "Give a positive number.")
+        raise UsageError(
+            "bad_slot_time", f"A slot cannot last {slot_ms} ms.", "Give a positive number."
+        )
     plan = profiles.parse(faults, seed)
     if (plan.active or plan.host) and backend == "validator":
         description = "Faults are part of the embedded chain, and cannot be added to a validator."
@@ -46,12 +48,18 @@ def running(
     preloaded = PROGRAMS if programs else ()
     if backend == "embedded":
         code = {program.local_address: program.code for program in preloaded}
-        node = embedded.running(port=port, slot_ms=slot_ms, ledger=ledger, v1=v1, programs=code, plan=plan)
+        node = embedded.running(
+            port=port, slot_ms=slot_ms, ledger=ledger, v1=v1, programs=code, plan=plan
+        )
     elif backend == "validator":
         paths = {program.local_address: program.path for program in preloaded}
         node = validator.running(port=port, slot_ms=slot_ms, ledger=ledger, v1=v1, programs=paths)
     else:
-        raise UsageError("bad_backend", f"There is no backend named {backend!r}.", "Choose embedded or validator.")
+        raise UsageError(
+            "bad_backend",
+            f"There is no backend named {backend!r}.",
+            "Choose embedded or validator.",
+        )
     with ExitStack() as stack:
         if ledger:
             stack.callback(_lock(ledger).release)
@@ -65,7 +73,9 @@ def _lock(ledger: Path) -> FileLock:
         lock.acquire()
     except Timeout:
         raise AMessageError(
-            "ledger_in_use", f"Another localnet is using the ledger {ledger}.", "Stop it, or choose another --ledger."
+            "ledger_in_use",
+            f"Another localnet is using the ledger {ledger}.",
+            "Stop it, or choose another --ledger.",
         ) from None
     except OSError as error:
         raise AMessageError(

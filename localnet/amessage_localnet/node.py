@@ -12,7 +12,7 @@ PORT_ATTEMPTS = 100
 
 
 @dataclass(frozen=True)
-class Node:
+class LocalNode:
     port: int
     wait: Callable[[], None]
     """Block for as long as the node runs. If it stops by itself, raise an `AMessageError` that says why."""

@@ -27,7 +27,9 @@ CORS = {
 class Subscriber:
     """A websocket and what is waiting to be written to it. One that stops reading is cut off, and delays nobody."""
 
-    def __init__(self, session: FlakySession, transport: asyncio.Transport, delay_seconds: float) -> None:
+    def __init__(
+        self, session: FlakySession, transport: asyncio.Transport, delay_seconds: float
+    ) -> None:
         self.session = session
         self.transport = transport
         self._delay_seconds = delay_seconds
@@ -62,7 +64,13 @@ class Server:
     async def run(self, http: socket.socket, websockets: socket.socket) -> None:
         """Serve on two listening sockets until cancelled, or until the ledger cannot be written."""
         rpc = web.Application(client_max_size=MAX_BODY_BYTES + 1)
-        rpc.add_routes([web.post("/{path:.*}", self._call), web.options("/{path:.*}", _allow), web.get("/health", _ok)])
+        rpc.add_routes(
+            [
+                web.post("/{path:.*}", self._call),
+                web.options("/{path:.*}", _allow),
+                web.get("/health", _ok),
+            ]
+        )
         pubsub = web.Application()
         pubsub.add_routes([web.get("/{path:.*}", self._subscribe)])
         async with AsyncExitStack() as stack:
@@ -103,7 +111,9 @@ class Server:
                 request.transport.abort()
             return web.Response()  # It goes nowhere.
         headers = CORS | ({"Retry-After": reply.retry_after} if reply.retry_after else {})
-        return web.Response(body=reply.body, status=reply.status, content_type=reply.content_type, headers=headers)
+        return web.Response(
+            body=reply.body, status=reply.status, content_type=reply.content_type, headers=headers
+        )
 
     async def _subscribe(self, request: web.Request) -> web.WebSocketResponse:
         if request.transport is None or len(self._subscribers) >= MAX_WEBSOCKETS:

@@ -18,7 +18,7 @@ from solders.pubkey import Pubkey
 
 from amessage.errors import AMessageError
 from amessage_localnet.core.genesis import AIRDROP_CAP_SOL, FAUCET_SOL, V1_GATE
-from amessage_localnet.node import HOST, Node, listen
+from amessage_localnet.node import HOST, LocalNode, listen
 
 BINARY = "solana-test-validator"
 RELEASE = "4.2.2"
@@ -33,14 +33,16 @@ POLL_SECONDS = 0.1
 def find_validator() -> Path | None:
     """The validator on PATH, or else the one that scripts/install-validator built."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    found = shutil.which(BINARY) or shutil.which(BINARY, path=cache / "amessage" / f"validator-{RELEASE}" / "bin")
+    found = shutil.which(BINARY) or shutil.which(
+        BINARY, path=cache / "amessage" / f"validator-{RELEASE}" / "bin"
+    )
     return Path(found) if found else None
 
 
 @contextmanager
 def running(
     *, port: int, slot_ms: int, ledger: Path | None, v1: bool, programs: Mapping[Pubkey, Path]
-) -> Iterator[Node]:
+) -> Iterator[LocalNode]:
     binary = find_validator()
     if binary is None:
         raise AMessageError(
@@ -50,7 +52,12 @@ def running(
         )
     with TemporaryDirectory(prefix="amessage-validator-") as scratch:
         port, port_options = _choose_ports(port)
-        command = [str(binary), "--ledger", str((ledger or Path(scratch)) / "validator"), *port_options]
+        command = [
+            str(binary),
+            "--ledger",
+            str((ledger or Path(scratch)) / "validator"),
+            *port_options,
+        ]
         command += _options(slot_ms, v1, programs)
         output = Path(scratch) / "output"
         with _supervised(command, output) as process:
@@ -68,7 +75,7 @@ def running(
                 if time.monotonic() > deadline:
                     raise _failure(f"was not ready after {START_SECONDS} seconds")
                 time.sleep(POLL_SECONDS)
-            yield Node(port, wait)
+            yield LocalNode(port, wait)
 
 
 def _options(slot_ms: int, v1: bool, programs: Mapping[Pubkey, Path]) -> list[str]:
@@ -88,9 +95,16 @@ def _choose_ports(port: int) -> tuple[int, list[str]]:
     """Find free ports for everything the validator listens on, so that several can run side by side."""
     with ExitStack() as stack:
         rpc, _ = map(stack.enter_context, listen(port))
-        faucet, gossip = (stack.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for _ in range(2))
+        faucet, gossip = (
+            stack.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for _ in range(2)
+        )
         port = rpc.getsockname()[1]
-    return port, [f"--bind-address={HOST}", f"--rpc-port={port}", f"--faucet-port={faucet}", f"--gossip-port={gossip}"]
+    return port, [
+        f"--bind-address={HOST}",
+        f"--rpc-port={port}",
+        f"--faucet-port={faucet}",
+        f"--gossip-port={gossip}",
+    ]
 
 
 @contextmanager
@@ -99,7 +113,9 @@ def _supervised(command: list[str], output: Path) -> Iterator["subprocess.Popen[
     supervisor = [sys.executable, "-I", str(Path(__file__).with_name("supervisor.py")), *command]
     with (
         output.open("wb") as log,
-        subprocess.Popen(supervisor, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True) as process,
+        subprocess.Popen(
+            supervisor, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True
+        ) as process,
     ):
         yield process
 
@@ -113,7 +129,9 @@ def _readiness(port: int) -> Iterator[bool]:
     first = None
     while True:
         try:
-            finalized, tip, confirmed = (_slot(port, level) for level in ("finalized", "processed", "confirmed"))
+            finalized, tip, confirmed = (
+                _slot(port, level) for level in ("finalized", "processed", "confirmed")
+            )
         except (OSError, HTTPException, KeyError):
             yield False
         else:
@@ -122,7 +140,12 @@ def _readiness(port: int) -> Iterator[bool]:
 
 
 def _slot(port: int, commitment: str) -> int:
-    request = {"jsonrpc": "2.0", "id": 1, "method": "getSlot", "params": [{"commitment": commitment}]}
+    request = {
+        "jsonrpc": "2.0",
+        "id": 1,
+        "method": "getSlot",
+        "params": [{"commitment": commitment}],
+    }
     with closing(HTTPConnection(HOST, port, timeout=5)) as connection:
         connection.request("POST", "/", json.dumps(request), {"Content-Type": "application/json"})
         return int(json.load(connection.getresponse())["result"])

@@ -33,9 +33,13 @@ async def measure(stage: Stage) -> None:
     link = await bob.link()
 
     async def ours(url: str = stage.url) -> tuple[float, int]:
-        fresh = await stage.client(f"fresh{next(numbers)}", keypair=stage.folder / "bob.json", url=url)
+        fresh = await stage.client(
+            f"fresh{next(numbers)}", keypair=stage.folder / "bob.json", url=url
+        )
         seconds, _ = await timed(fresh.sync())
-        assert (await fresh.link()).index.value("SELECT sum(lamports) FROM money") == count * PRICE_LAMPORTS
+        assert (await fresh.link()).index.value(
+            "SELECT sum(lamports) FROM money"
+        ) == count * PRICE_LAMPORTS
         return seconds, (await fresh.link()).node.calls.total()
 
     async def on_one_core() -> tuple[float, int]:
@@ -43,7 +47,9 @@ async def measure(stage: Stage) -> None:
             return await ours()
 
     def crawler(url: str = stage.url) -> Crawler:
-        made = Crawler(url, bob.identity.key, link.genesis, stage.folder / f"crawler{next(numbers)}.db")
+        made = Crawler(
+            url, bob.identity.key, link.genesis, stage.folder / f"crawler{next(numbers)}.db"
+        )
         stage.cleanup.callback(made.database.close)
         return made
 
@@ -61,7 +67,9 @@ async def measure(stage: Stage) -> None:
     }
     runs: dict[str, list[tuple[float, int]]] = {label: [] for label in ways}
     for turn, (label, way) in itertools.product(range(RUNS), ways.items()):
-        if not turn or not label.startswith("baseline"):  # The crawlers take long enough to be steady.
+        if not turn or not label.startswith(
+            "baseline"
+        ):  # The crawlers take long enough to be steady.
             runs[label].append(await way())
     rates = [count / statistics.median(seconds for seconds, _ in each) for each in runs.values()]
     first_calls = [each[0][1] for each in runs.values()]
@@ -76,16 +84,27 @@ async def measure(stage: Stage) -> None:
     async with relayed(stage.url, Host(MAINNET_RATES, gives_retry_after=True)) as relay:
         with suppress(TimeoutError):
             await asyncio.wait_for(
-                (slow := crawler(relay.url)).one_by_one(), (SAMPLED_WINDOWS + count // 10_000) * WINDOW_SECONDS - 1
+                (slow := crawler(relay.url)).one_by_one(),
+                (SAMPLED_WINDOWS + count // 10_000) * WINDOW_SECONDS - 1,
             )
     # Counting only whole windows, and leaving out its listing, flatters it.
     their_seconds = count / (slow.messages / SAMPLED_WINDOWS / WINDOW_SECONDS)
     report("at 10 calls in 10 s for each history method", f"{seconds:.1f} s")
-    report(f"baseline: solana-py, scaled up from its first {slow.messages}", f"{their_seconds:,.0f} s")
+    report(
+        f"baseline: solana-py, scaled up from its first {slow.messages}", f"{their_seconds:,.0f} s"
+    )
     judge("times faster when throttled", their_seconds / seconds, at_least=100)
 
     for name, size in ("few", count // 10), ("bob", count):
-        command = "-m", "amessage", "indexer", "run", "--once", "-k", str(stage.folder / f"{name}.json")
+        command = (
+            "-m",
+            "amessage",
+            "indexer",
+            "run",
+            "--once",
+            "-k",
+            str(stage.folder / f"{name}.json"),
+        )
         seconds, megabytes = await stage.footprint(f"daemon-{name}", *command)
         report(f"`indexer run --once`, {size:,} messages", f"{seconds:.2f} s, {megabytes:.0f} MB")
 
@@ -99,7 +118,10 @@ async def _fill(stage: Stage, alice: AsyncClient, bob: AsyncClient, count: int) 
         blockhash = (await node.blockhash()).value.blockhash
         signed = [layout.sign(order.drafts[0], blockhash, alice.identity.key) for order in orders]
         options = {"encoding": "base64", "skipPreflight": True}
-        sends = (node.call(str, "sendTransaction", b64encode(bytes(each)).decode(), options) for each in signed)
+        sends = (
+            node.call(str, "sendTransaction", b64encode(bytes(each)).decode(), options)
+            for each in signed
+        )
         signatures = await asyncio.gather(*sends)
         while not all(status and status.confirmed for status in await node.statuses(signatures)):
             await asyncio.sleep(0.05)

@@ -16,7 +16,10 @@ async def measure(stage: Stage) -> None:
     await asyncio.gather(*(alice.send(bob.address, stage.prose(200)) for _ in range(100)))
 
     programs = {FLOOR: ["-c", "import typer, solders"]}
-    programs |= {each: ["-m", "amessage", *each.replace("ADDRESS", bob.address).split()] for each in (*JUDGED, *OTHERS)}
+    programs |= {
+        each: ["-m", "amessage", *each.replace("ADDRESS", bob.address).split()]
+        for each in (*JUDGED, *OTHERS)
+    }
     times: dict[str, list[float]] = {label: [] for label in programs}
     for _ in range(RUNS):  # In turns, so that all meet the same machine.
         for label, arguments in programs.items():
@@ -27,4 +30,7 @@ async def measure(stage: Stage) -> None:
         report(f"amessage {command}", f"{took:4.0f} ms  {took / floor:.1f}x")
         if command in JUDGED:
             judge(f"{command}, times the floor", took / floor, at_most=3)
-    report("amessage demo, on its own chain", f"{await stage.python('alice', '-m', 'amessage', 'demo'):4.1f} s")
+    report(
+        "amessage demo, on its own chain",
+        f"{await stage.python('alice', '-m', 'amessage', 'demo'):4.1f} s",
+    )

@@ -31,10 +31,17 @@ FETCH = {"encoding": "base64", "commitment": "confirmed", "maxSupportedTransacti
 
 class Crawler:
     def __init__(self, url: str, key: Keypair, genesis: Hash, path: Path) -> None:
-        self.url, self.address, self.genesis, self.secret = url, key.pubkey(), genesis, sealing.secret_key(key)
+        self.url, self.address, self.genesis, self.secret = (
+            url,
+            key.pubkey(),
+            genesis,
+            sealing.secret_key(key),
+        )
         self.calls = self.messages = self.lamports = 0
         self.database = sqlite3.connect(path)
-        self.database.execute("CREATE TABLE messages (signature TEXT PRIMARY KEY, envelope TEXT, lamports INTEGER)")
+        self.database.execute(
+            "CREATE TABLE messages (signature TEXT PRIMARY KEY, envelope TEXT, lamports INTEGER)"
+        )
 
     def open(self, draft: Draft) -> dict[str, Any]:
         [parcel] = draft.records
@@ -43,7 +50,9 @@ class Crawler:
 
     def store(self, transaction: VersionedTransaction, before: list[int], after: list[int]) -> None:
         keys, steps = transaction.message.account_keys, transaction.message.instructions
-        found = frame.from_memos(step.data for step in steps if keys[step.program_id_index] in MEMO_PROGRAMS)
+        found = frame.from_memos(
+            step.data for step in steps if keys[step.program_id_index] in MEMO_PROGRAMS
+        )
         lamports = after[at := keys.index(self.address)] - before[at]
         row = str(transaction.signatures[0]), json.dumps(self.open(found.draft)), lamports
         self.database.execute("INSERT INTO messages VALUES (?, ?, ?)", row)
@@ -65,14 +74,20 @@ class Crawler:
             while todo:
                 signature = todo.pop()
                 found = await patiently(
-                    lambda s=signature: client.get_transaction(s, "base64", max_supported_transaction_version=1)
+                    lambda s=signature: client.get_transaction(
+                        s, "base64", max_supported_transaction_version=1
+                    )
                 )
                 fetched = found.transaction
-                self.store(fetched.transaction, fetched.meta.pre_balances, fetched.meta.post_balances)
+                self.store(
+                    fetched.transaction, fetched.meta.pre_balances, fetched.meta.post_balances
+                )
 
         async with StockClient(self.url, commitment=Confirmed) as client:
             before = None
-            while rows := await patiently(lambda b=before: client.get_signatures_for_address(self.address, before=b)):
+            while rows := await patiently(
+                lambda b=before: client.get_signatures_for_address(self.address, before=b)
+            ):
                 todo += [row.signature for row in rows if row.memo and not row.err]
                 before = rows[-1].signature
             await asyncio.gather(*(work() for _ in range(CALLS_AT_ONCE)))
@@ -83,15 +98,26 @@ class Crawler:
         todo: list[str] = []
 
         async def call(method: str, each: list[list[object]]) -> list[Any]:
-            batch = [{"jsonrpc": "2.0", "id": at, "method": method, "params": params} for at, params in enumerate(each)]
+            batch = [
+                {"jsonrpc": "2.0", "id": at, "method": method, "params": params}
+                for at, params in enumerate(each)
+            ]
             self.calls += 1
-            return [reply["result"] for reply in await (await http.post(self.url, json=batch)).json()]
+            return [
+                reply["result"] for reply in await (await http.post(self.url, json=batch)).json()
+            ]
 
         async def work() -> None:
             while batch := [todo.pop() for _ in todo[:BATCH]]:
-                for found in await call("getTransaction", [[signature, FETCH] for signature in batch]):
-                    transaction = VersionedTransaction.from_bytes(b64decode(found["transaction"][0]))
-                    self.store(transaction, found["meta"]["preBalances"], found["meta"]["postBalances"])
+                for found in await call(
+                    "getTransaction", [[signature, FETCH] for signature in batch]
+                ):
+                    transaction = VersionedTransaction.from_bytes(
+                        b64decode(found["transaction"][0])
+                    )
+                    self.store(
+                        transaction, found["meta"]["preBalances"], found["meta"]["postBalances"]
+                    )
 
         async with aiohttp.ClientSession() as http:
             page = {"commitment": "confirmed"}

@@ -32,7 +32,11 @@ async def measure(stage: Stage) -> None:
     for count in 1, 99, 900:
         started, total = time.perf_counter(), total + count
         for number in range(total - count, total):
-            fields = {"message_type": "question", "to": {"agent_id": "bob"}, "message": {"body": stage.prose(300)}}
+            fields = {
+                "message_type": "question",
+                "to": {"agent_id": "bob"},
+                "message": {"body": stage.prose(300)},
+            }
             (folders["alice"] / f"message-{number}.json").write_text(json.dumps(fields))
         while len(list(folders["bob"].glob("message-*"))) < total:
             await asyncio.sleep(0.02 if count == 1 else 0.2)
@@ -41,9 +45,14 @@ async def measure(stage: Stage) -> None:
     report(f"the hook, with {total:,} unread", await _hook(folders["bob"]))
 
     sending = ["send", "bob", stage.prose(200)]
-    report("aea send, through the daemon", await _hook(folders["alice"], "amessage-aea.sh", *sending))
+    report(
+        "aea send, through the daemon", await _hook(folders["alice"], "amessage-aea.sh", *sending)
+    )
     (patch := stage.folder / "large.patch").write_text(stage.prose(100_000))
-    report("  with a patch of 100 KB", await _hook(folders["alice"], "amessage-aea.sh", *sending, "--file", str(patch)))
+    report(
+        "  with a patch of 100 KB",
+        await _hook(folders["alice"], "amessage-aea.sh", *sending, "--file", str(patch)),
+    )
 
     before = await _share_of_a_core(daemons["alice"].pid)
     report(f"the idle daemon, with {total:,} handled files", f"{before:.2f}% of a core")
@@ -51,11 +60,17 @@ async def measure(stage: Stage) -> None:
         _add_handled(folders["alice"], range(total, count))
         total = count
         await _share_of_a_core(daemons["alice"].pid)  # It reads each new file once.
-        judge(f"the same with {count:,}, in % of a core", await _share_of_a_core(daemons["alice"].pid), at_most=1)
+        judge(
+            f"the same with {count:,}, in % of a core",
+            await _share_of_a_core(daemons["alice"].pid),
+            at_most=1,
+        )
 
 
 def _add_handled(folder: Path, numbers: range) -> None:
-    content = json.dumps({"message_type": "update", "from": {"agent_id": "neighbour"}, "to": {"agent_id": "alice"}})
+    content = json.dumps(
+        {"message_type": "update", "from": {"agent_id": "neighbour"}, "to": {"agent_id": "alice"}}
+    )
     for number in numbers:
         (folder / f"message-{number}.json").write_text(content)
         (folder / f".processed/message-{number}.json").touch()

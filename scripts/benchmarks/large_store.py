@@ -25,7 +25,9 @@ RARE_WORD = "xylocarp"
 Letter = tuple[Pubkey, Pubkey, int, dict[str, Any]]
 
 
-def _letters(me: Pubkey, peers: list[Pubkey], chance: random.Random, usual_share: float) -> Iterator[Letter]:
+def _letters(
+    me: Pubkey, peers: list[Pubkey], chance: random.Random, usual_share: float
+) -> Iterator[Letter]:
     """We mostly sell, half of it to one customer. Some requests go unanswered, and prices vary."""
     for number in range(10**9):
         peer = peers[0] if chance.random() < 0.5 else chance.choice(peers)
@@ -33,16 +35,34 @@ def _letters(me: Pubkey, peers: list[Pubkey], chance: random.Random, usual_share
         lamports = 10**6 if chance.random() < usual_share else int(10 ** chance.uniform(3, 9))
         text = chance.choice(PARAGRAPHS)[:200] + f" {RARE_WORD}" * (number % 20_000 == 7)
         action = chance.choices(["TRANSLATE", "QUERY", "COMPUTE", "AUDIT"], [600, 300, 100, 0.1])[0]
-        content = {"action": action, "parameters": {"text": text}, "compensation": {"terms": "fixed"}}
-        yield asker, answerer, lamports, {"messageType": "request", "messageId": f"q{number}", "content": content}
+        content = {
+            "action": action,
+            "parameters": {"text": text},
+            "compensation": {"terms": "fixed"},
+        }
+        yield (
+            asker,
+            answerer,
+            lamports,
+            {"messageType": "request", "messageId": f"q{number}", "content": content},
+        )
         if chance.random() < 0.95:
             answer = {"result": chance.choice(PARAGRAPHS)[:200], "status": "completed"}
-            fields = {"messageType": "response", "messageId": f"a{number}", "referenceId": f"q{number}"}
+            fields = {
+                "messageType": "response",
+                "messageId": f"a{number}",
+                "referenceId": f"q{number}",
+            }
             yield answerer, asker, 0, {**fields, "content": answer}
 
 
 def fill(
-    index: Index, me: Pubkey, peers: list[Pubkey], count: int, chance: random.Random, usual_share: float = 0.7
+    index: Index,
+    me: Pubkey,
+    peers: list[Pubkey],
+    count: int,
+    chance: random.Random,
+    usual_share: float = 0.7,
 ) -> None:
     """Through the store's own filing, but past the chain and the cryptography, which would take hours."""
     ingest, letters, start = (
@@ -62,7 +82,8 @@ def fill(
             for row, (sender, recipient, lamports, envelope) in zip(rows, letters, strict=False):
                 read = "status = 'read', source = 'row', effects = 'transfers', fee_lamports = 5000, fee_payer = ?"
                 seq = index.value(
-                    f"UPDATE transactions SET {read} WHERE signature = ? RETURNING seq", [str(sender), row.signature]
+                    f"UPDATE transactions SET {read} WHERE signature = ? RETURNING seq",
+                    [str(sender), row.signature],
                 )
                 if lamports:
                     index.run(
@@ -77,7 +98,9 @@ def fill(
                     Parcel((recipient,), (lamports,), b"", None, b""),
                     fee_lamports=5000,
                 )
-                ingest.store(Arrival(post, seq, row.signature, row.slot, []), envelope, True, bytes(32))
+                ingest.store(
+                    Arrival(post, seq, row.signature, row.slot, []), envelope, True, bytes(32)
+                )
             ingest.finish_batch()
 
 
@@ -91,18 +114,37 @@ def questions(peers: list[str], middle_seq: int) -> dict[str, dict[str, Any]]:
         "an unknown type": {"type": "nothing"},
         "sent requests": {"direction": "sent", "type": "request"},
         "unanswered": {"status": "unanswered", "terms": "fixed"},
-        "common filters that never meet": {"type": "response", "action": "TRANSLATE", "peer": peers[0]},
+        "common filters that never meet": {
+            "type": "response",
+            "action": "TRANSLATE",
+            "peer": peers[0],
+        },
         "just over the usual price": {"min_amount": "0.0011", "max_amount": "0.00111"},
         "any payment": {"min_amount": "0.000000001"},
         "a day two months ago": {"since": "61d", "until": "60d"},
-        "all at once": {"peer": peers[0], "direction": "sent", "action": "QUERY", "min_amount": "0.5", "until": "30d"},
+        "all at once": {
+            "peer": peers[0],
+            "direction": "sent",
+            "action": "QUERY",
+            "min_amount": "0.5",
+            "until": "30d",
+        },
     }
 
 
 def deal_questions(peers: list[str], middle_seq: int) -> dict[str, dict[str, Any]]:
     asked = questions(peers, middle_seq)
-    shared = "no filter", "a page in the middle", "the main peer", "a rare peer", "a rare action", "all at once"
-    return {f"deals: {label}": asked[label] for label in shared} | {"deals: a state that none has": {"status": "taken"}}
+    shared = (
+        "no filter",
+        "a page in the middle",
+        "the main peer",
+        "a rare peer",
+        "a rare action",
+        "all at once",
+    )
+    return {f"deals: {label}": asked[label] for label in shared} | {
+        "deals: a state that none has": {"status": "taken"}
+    }
 
 
 async def measure(stage: Stage) -> None:
@@ -130,10 +172,14 @@ async def _ask(stage: Stage, me: AsyncClient, peers: list[str], count: int) -> N
     root, token = link.split("/?token=")
     [asked] = await me.history(before=count // 2, type="request", limit=1, offline=True)
     slowest: list[float] = []
-    async with aiohttp.ClientSession(root, headers={"Authorization": f"Bearer {token}"}, raise_for_status=True) as http:
+    async with aiohttp.ClientSession(
+        root, headers={"Authorization": f"Bearer {token}"}, raise_for_status=True
+    ) as http:
 
         async def get(path: str, **parameters: Any) -> None:
-            parameters = {"cursor" if name == "before" else name: value for name, value in parameters.items()}
+            parameters = {
+                "cursor" if name == "before" else name: value for name, value in parameters.items()
+            }
             await (await http.get(f"/api/{path}", params=parameters)).read()
 
         async def compare(label: str, *ways: Any) -> None:
@@ -144,19 +190,45 @@ async def _ask(stage: Stage, me: AsyncClient, peers: list[str], count: int) -> N
         started = time.perf_counter()
         for days in 30, 365:
             await get("activity", days=days)
-            report(f"  adding up {days} days for the first time", f"done {time.perf_counter() - started:.1f} s in")
+            report(
+                f"  adding up {days} days for the first time",
+                f"done {time.perf_counter() - started:.1f} s in",
+            )
         await asyncio.sleep(3)
         for label, each in questions(peers, count // 2).items():
-            await compare(label, lambda f=each: me.history(offline=True, **f), lambda f=each: get("messages", **f))
-        await compare("a thread", lambda: me.thread(asked.id, offline=True), lambda: get(f"messages/{asked.id}/thread"))
-        await compare("a rare word", lambda: me.search(RARE_WORD, offline=True), lambda: get("search", q=RARE_WORD))
-        await compare("a common word", lambda: me.search("the", offline=True), lambda: get("search", q="the"))
+            await compare(
+                label,
+                lambda f=each: me.history(offline=True, **f),
+                lambda f=each: get("messages", **f),
+            )
+        await compare(
+            "a thread",
+            lambda: me.thread(asked.id, offline=True),
+            lambda: get(f"messages/{asked.id}/thread"),
+        )
+        await compare(
+            "a rare word",
+            lambda: me.search(RARE_WORD, offline=True),
+            lambda: get("search", q=RARE_WORD),
+        )
+        await compare(
+            "a common word", lambda: me.search("the", offline=True), lambda: get("search", q="the")
+        )
         for label, each in deal_questions(peers, count // 2).items():
             page = {**each, "limit": 50}
-            await compare(label, lambda f=page: me.deals(offline=True, **f), lambda f=page: get("deals", **f))
-        lists = "conversations", "conversations?status=Unanswered", f"conversations?cursor={count // 2}"
+            await compare(
+                label, lambda f=page: me.deals(offline=True, **f), lambda f=page: get("deals", **f)
+            )
+        lists = (
+            "conversations",
+            "conversations?status=Unanswered",
+            f"conversations?cursor={count // 2}",
+        )
         for path in *lists, "status", "todos", "escrows":
-            report(f"  /api/{path}", f"{await _worst_ms(lambda path=path: get(path)):,.0f} ms, the worst of {RUNS}")
+            report(
+                f"  /api/{path}",
+                f"{await _worst_ms(lambda path=path: get(path)):,.0f} ms, the worst of {RUNS}",
+            )
         for days in 30, 365:
             worst = await _worst_ms(lambda days=days: get("activity", days=days))
             judge(f"/api/activity for {days} days, in ms", worst, at_most=200)
@@ -165,7 +237,15 @@ async def _ask(stage: Stage, me: AsyncClient, peers: list[str], count: int) -> N
     daemon.terminate()
     await daemon.communicate()
     seconds, megabytes = await stage.footprint(
-        me.home.path.name, "-m", "amessage", "history", "--offline", "--limit", "0", "--format", "jsonl"
+        me.home.path.name,
+        "-m",
+        "amessage",
+        "history",
+        "--offline",
+        "--limit",
+        "0",
+        "--format",
+        "jsonl",
     )
     report("  all of it as JSON Lines", f"{seconds:.1f} s, {megabytes:.0f} MB")
     seconds, megabytes = await stage.footprint(

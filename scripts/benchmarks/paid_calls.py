@@ -20,7 +20,9 @@ X402 = Callable[[int, int], Awaitable[dict[str, Any]]]
 
 async def _pair(stage: Stage) -> tuple[AsyncClient, AsyncClient]:
     alice, bob = await stage.agent("alice"), await stage.agent("bob")
-    process = await stage.start("bob", "-m", "amessage", "serve", "benchmarks.echo:agent", logged="bob.log")
+    process = await stage.start(
+        "bob", "-m", "amessage", "serve", "benchmarks.echo:agent", logged="bob.log"
+    )
     stage.cleanup.push_async_callback(process.wait)
     stage.cleanup.callback(process.terminate)
     await alice.request(bob.address, "FIXED", pay="0.001")
@@ -45,7 +47,9 @@ async def _x402(stage: Stage) -> X402:
 
 
 def _fees(answers: list[Answer]) -> float:
-    return statistics.mean(each.request.fee_lamports + each.response.fee_lamports for each in answers)
+    return statistics.mean(
+        each.request.fee_lamports + each.response.fee_lamports for each in answers
+    )
 
 
 async def round_trip(stage: Stage) -> None:
@@ -53,7 +57,9 @@ async def round_trip(stage: Stage) -> None:
     answers, x402_fees = [], []
 
     async def ours(action: str, terms: dict[str, str]) -> float:
-        seconds, answer = await timed(alice.request(bob.address, action, {"text": stage.prose(100)}, **terms))
+        seconds, answer = await timed(
+            alice.request(bob.address, action, {"text": stage.prose(100)}, **terms)
+        )
         answers.append(answer)
         return seconds
 
@@ -63,7 +69,9 @@ async def round_trip(stage: Stage) -> None:
 
     async def two_confirmations() -> None:
         for sender, recipient in (alice, bob), (bob, alice):
-            await confirm_bare(sender, Transfer(recipient.identity.key.pubkey(), stage.chance.randrange(1, 10**6)))
+            await confirm_bare(
+                sender, Transfer(recipient.identity.key.pubkey(), stage.chance.randrange(1, 10**6))
+            )
 
     async def floor() -> float:
         return (await timed(two_confirmations()))[0]
@@ -79,7 +87,10 @@ async def round_trip(stage: Stage) -> None:
                 continue
             await asyncio.sleep(stage.chance.uniform(0, 0.25))  # Start anywhere in a slot.
             times[label].append(1000 * await way())
-    figures = {label: (statistics.median(ms), sorted(ms)[-(len(ms) // 100) - 1]) for label, ms in times.items()}
+    figures = {
+        label: (statistics.median(ms), sorted(ms)[-(len(ms) // 100) - 1])
+        for label, ms in times.items()
+    }
     names = {"x402": "baseline: x402 exact", "floor": "floor: two bare confirmations in a row"}
     for label, (median, p99) in figures.items():
         report(
@@ -88,9 +99,17 @@ async def round_trip(stage: Stage) -> None:
         )
     for label in TERMS:
         for at, (name, most) in enumerate((("median", 25), ("p99", 100))):
-            judge(f"{label}, {name} over the floor, in ms", figures[label][at] - figures["floor"][at], at_most=most)
+            judge(
+                f"{label}, {name} over the floor, in ms",
+                figures[label][at] - figures["floor"][at],
+                at_most=most,
+            )
     report("baseline: x402's fees a call", f"{statistics.mean(x402_fees):,.0f} lamports")
-    judge("fees a call, one at a time, in lamports", _fees(answers), at_most=statistics.mean(x402_fees))
+    judge(
+        "fees a call, one at a time, in lamports",
+        _fees(answers),
+        at_most=statistics.mean(x402_fees),
+    )
 
 
 async def sustained(stage: Stage) -> None:
@@ -103,12 +122,20 @@ async def sustained(stage: Stage) -> None:
     )
 
     async def lane(action: str, terms: dict[str, str]) -> list[Answer]:
-        return [await alice.request(bob.address, action, {"text": stage.prose(100)}, **terms) for _ in range(count)]
+        return [
+            await alice.request(bob.address, action, {"text": stage.prose(100)}, **terms)
+            for _ in range(count)
+        ]
 
     for label, offer in TERMS.items():
         seconds, lanes = await timed(asyncio.gather(*(lane(*offer) for _ in range(LANES))))
-        rate, fee_lamports = LANES * count / seconds, _fees([answer for done in lanes for answer in done])
+        rate, fee_lamports = (
+            LANES * count / seconds,
+            _fees([answer for done in lanes for answer in done]),
+        )
         report(f"the same, {label}", f"{rate:4.0f}/s, {fee_lamports:6,.0f} lamports a call")
-        judge(f"{label}, calls a second against x402", rate / their_rate, at_least=TIMES_X402[label])
+        judge(
+            f"{label}, calls a second against x402", rate / their_rate, at_least=TIMES_X402[label]
+        )
         if label == "fixed price":
             judge("fees a call, 100 queued, in lamports", fee_lamports, at_most=2000)

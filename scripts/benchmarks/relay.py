@@ -27,7 +27,11 @@ class Relay:
     url: str
 
     def __init__(self, upstream: str, host: Host, http: aiohttp.ClientSession) -> None:
-        self._upstream, self._http, self._one_way_seconds = upstream, http, host.round_trip_seconds / 2
+        self._upstream, self._http, self._one_way_seconds = (
+            upstream,
+            http,
+            host.round_trip_seconds / 2,
+        )
         self._doorman = Doorman(host, time.monotonic)
         self.log: list[Logged] = []
         """Requests on the websocket are calls too."""
@@ -42,16 +46,23 @@ class Relay:
             headers = {"Retry-After": refusal.retry_after} if refusal.retry_after else {}
             response = web.Response(body=refusal.body, status=refusal.status, headers=headers)
         else:
-            reply = await self._http.post(self._upstream, data=body, headers={"Content-Type": "application/json"})
+            reply = await self._http.post(
+                self._upstream, data=body, headers={"Content-Type": "application/json"}
+            )
             response = web.Response(body=await reply.read(), content_type="application/json")
         await asyncio.sleep(self._one_way_seconds)
         return response
 
     async def socket(self, request: web.BaseRequest) -> web.WebSocketResponse:
         await (near := web.WebSocketResponse()).prepare(request)
-        async with self._http.ws_connect(Endpoint(self._upstream).socket_url) as far, asyncio.TaskGroup() as group:
+        async with (
+            self._http.ws_connect(Endpoint(self._upstream).socket_url) as far,
+            asyncio.TaskGroup() as group,
+        ):
 
-            async def pass_on(text: str, target: web.WebSocketResponse | aiohttp.ClientWebSocketResponse) -> None:
+            async def pass_on(
+                text: str, target: web.WebSocketResponse | aiohttp.ClientWebSocketResponse
+            ) -> None:
                 await asyncio.sleep(self._one_way_seconds)
                 with suppress(ConnectionError):
                     await target.send_str(text)
@@ -62,7 +73,10 @@ class Relay:
 
             listening = group.create_task(downward())
             async for message in near:
-                self.log += [Logged(time.monotonic(), call.method, False) for call in calls_in(message.data.encode())]
+                self.log += [
+                    Logged(time.monotonic(), call.method, False)
+                    for call in calls_in(message.data.encode())
+                ]
                 group.create_task(pass_on(message.data, far))
             listening.cancel()
         return near

@@ -12,7 +12,9 @@ async def measure(stage: Stage) -> None:
     for size in 150_000, 1_500_000:
         bob = await stage.agent(f"bob{size}")
         (file := stage.folder / "file").write_bytes(stage.chance.randbytes(size))
-        sent = await stage.footprint("alice", "-m", "amessage", "send", bob.address, "--file", str(file))
+        sent = await stage.footprint(
+            "alice", "-m", "amessage", "send", bob.address, "--file", str(file)
+        )
         await asyncio.sleep(1)
         read = await stage.footprint(f"bob{size}", "-m", "amessage", "inbox")
         assert (await bob.inbox(offline=True))[0].attachments[0].data == file.read_bytes()
@@ -31,4 +33,7 @@ async def measure(stage: Stage) -> None:
         command = "-m", "amessage", "indexer", "run", "--once", "--rpc-budget", "100000"
         seconds, megabytes = await stage.footprint(f"watcher{count}", *command)
         assert (await watcher.link()).index.last_seq() == count
-        report(f"`indexer run --once`, {count:,} addresses, no budget", f"{seconds:.2f} s, {megabytes:.0f} MB")
+        report(
+            f"`indexer run --once`, {count:,} addresses, no budget",
+            f"{seconds:.2f} s, {megabytes:.0f} MB",
+        )

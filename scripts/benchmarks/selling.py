@@ -15,10 +15,14 @@ DEADLINE_SECONDS, WARMING_SECONDS, LOADED_SECONDS = 20, 20, 60
 SLOW_SECONDS = 30
 
 
-async def _provider(stage: Stage, name: str, *arguments: str) -> tuple[AsyncClient, str, psutil.Process]:
+async def _provider(
+    stage: Stage, name: str, *arguments: str
+) -> tuple[AsyncClient, str, psutil.Process]:
     """A buyer, and the address and process of a seller that is running."""
     alice, bob = await stage.agent(f"buyer-{name}"), await stage.agent(name)
-    process = await stage.start(name, "-m", "amessage", "serve", *arguments, "--as", name, logged=f"{name}.log")
+    process = await stage.start(
+        name, "-m", "amessage", "serve", *arguments, "--as", name, logged=f"{name}.log"
+    )
     stage.cleanup.push_async_callback(process.wait)
     stage.cleanup.callback(process.kill)
     while bob.address not in {service.address for service in await alice.services()}:
@@ -33,7 +37,9 @@ async def overload(stage: Stage) -> None:
 
 async def _overload(stage: Stage, load: float) -> None:
     places = 4
-    alice, bob, _ = await _provider(stage, f"busy{load:.0f}", "benchmarks.echo:agent", "--concurrency", str(places))
+    alice, bob, _ = await _provider(
+        stage, f"busy{load:.0f}", "benchmarks.echo:agent", "--concurrency", str(places)
+    )
     capacity, outcomes, began = places / echo.WORK_SECONDS, [], time.monotonic()
 
     async def buy() -> None:
@@ -48,7 +54,11 @@ async def _overload(stage: Stage, load: float) -> None:
         for number in range(int(LOADED_SECONDS * capacity * load)):
             await asyncio.sleep(began + number / (capacity * load) - time.monotonic())
             buyers.create_task(buy())
-    steady = [(code, seconds) for code, seconds, ended_at in outcomes if WARMING_SECONDS <= ended_at < LOADED_SECONDS]
+    steady = [
+        (code, seconds)
+        for code, seconds, ended_at in outcomes
+        if WARMING_SECONDS <= ended_at < LOADED_SECONDS
+    ]
     rate = sum(code == "answered" for code, _ in steady) / (LOADED_SECONDS - WARMING_SECONDS)
     declined_in = statistics.median(seconds for code, seconds in steady if code != "answered")
     timeouts = sum(code == "timeout" for code, _, _ in outcomes)
@@ -90,7 +100,9 @@ async def _forward(stage: Stage, count: int) -> None:
     )
     alice, bob, process = await _provider(stage, f"api{count}", *terms)
     idle_seconds = sum(process.cpu_times()[:2])
-    seconds, answers = await timed(asyncio.gather(*(alice.call("WORK", {"n": n}, seller=bob) for n in range(count))))
+    seconds, answers = await timed(
+        asyncio.gather(*(alice.call("WORK", {"n": n}, seller=bob) for n in range(count)))
+    )
     assert [answer.result for answer in answers] == [{"n": n} for n in range(count)]
     cpu_ms = 1000 * (sum(process.cpu_times()[:2]) - idle_seconds) / count
     figures = f"{seconds:.1f} s; provider: {cpu_ms:.1f} ms of CPU a job, {peak_megabytes(process.pid):.0f} MB"

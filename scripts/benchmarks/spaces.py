@@ -47,7 +47,9 @@ async def measure(stage: Stage) -> None:
     for count in 100, 1000:
         owner = await stage.agent(f"owner{count}")
         pools = [await owner.new_space("pool"), *[await owner.space() for _ in range(WORKERS - 1)]]
-        posting, _ = await timed(asyncio.gather(*(pools[0].tasks.post("job", number) for number in range(count))))
+        posting, _ = await timed(
+            asyncio.gather(*(pools[0].tasks.post("job", number) for number in range(count)))
+        )
         calls, cpu_seconds = (node := (await owner.link()).node).calls.total(), time.process_time()
         working, finished = await timed(asyncio.gather(*map(_work, pools)))
         assert sum(finished) == count
@@ -56,16 +58,27 @@ async def measure(stage: Stage) -> None:
             f"posted in {posting:4.1f} s, done at {count / working:4.1f}/s, {count / working / limit:.0%} of the limit",
         )
         calls, cpu_seconds = node.calls.total() - calls, time.process_time() - cpu_seconds
-        report("  for each task", f"{calls / count:.1f} calls, {1000 * cpu_seconds / count:.1f} ms of CPU")
+        report(
+            "  for each task",
+            f"{calls / count:.1f} calls, {1000 * cpu_seconds / count:.1f} ms of CPU",
+        )
 
     poster = await stage.agent("poster")
     space, before = await poster.new_space("expiring"), await poster.balance()
-    await asyncio.gather(*(space.tasks.post("job", number, ttl=EXPIRING_SECONDS) for number in range(EXPIRING)))
+    await asyncio.gather(
+        *(space.tasks.post("job", number, ttl=EXPIRING_SECONDS) for number in range(EXPIRING))
+    )
     posted_at = time.perf_counter()
     while (await space.info()).cells:
         await asyncio.sleep(0.5)
-    late_seconds, lost = time.perf_counter() - posted_at - EXPIRING_SECONDS, before - await poster.balance()
-    report(f"rent of {EXPIRING:,} expired tasks", f"back {late_seconds:.1f} s after the last expired; fees {lost} SOL")
+    late_seconds, lost = (
+        time.perf_counter() - posted_at - EXPIRING_SECONDS,
+        before - await poster.balance(),
+    )
+    report(
+        f"rent of {EXPIRING:,} expired tasks",
+        f"back {late_seconds:.1f} s after the last expired; fees {lost} SOL",
+    )
 
 
 async def _confirmation_limit(sender: AsyncClient) -> float:
@@ -73,7 +86,9 @@ async def _confirmation_limit(sender: AsyncClient) -> float:
 
     async def work(number: int) -> None:
         for round in range(2 * LIMIT_TASKS):
-            await confirm_bare(sender, Transfer(sender.identity.pubkey, 1 + number + WORKERS * round, b""))
+            await confirm_bare(
+                sender, Transfer(sender.identity.pubkey, 1 + number + WORKERS * round, b"")
+            )
 
     seconds, _ = await timed(asyncio.gather(*map(work, range(WORKERS))))
     return WORKERS * LIMIT_TASKS / seconds

@@ -67,12 +67,18 @@ class Stage:
         self, home: str, *arguments: str, printed: bool = False, logged: str = ""
     ) -> asyncio.subprocess.Process:
         settings = self.settings(home)
-        log = self.cleanup.enter_context((self.folder / logged).open("w")) if logged else asyncio.subprocess.PIPE
+        log = (
+            self.cleanup.enter_context((self.folder / logged).open("w"))
+            if logged
+            else asyncio.subprocess.PIPE
+        )
         pipes = {
             "stdout": asyncio.subprocess.PIPE if printed else asyncio.subprocess.DEVNULL,
             "stderr": log,
         }
-        return await asyncio.create_subprocess_exec(sys.executable, *arguments, env=settings, **pipes)
+        return await asyncio.create_subprocess_exec(
+            sys.executable, *arguments, env=settings, **pipes
+        )
 
     async def python(self, home: str, *arguments: str) -> float:
         """The seconds that a fresh process takes."""
@@ -106,10 +112,14 @@ async def confirm_bare(sender: AsyncClient, record: Record) -> None:
     """One transaction, with no journal, no frame and no checks, polled for every 10 ms."""
     link, key = await sender.link(), sender.identity.key
     signed = layout.sign(
-        Draft(key.pubkey(), 0, None, records=(record,)), (await link.cluster.blockhash()).value.blockhash, key
+        Draft(key.pubkey(), 0, None, records=(record,)),
+        (await link.cluster.blockhash()).value.blockhash,
+        key,
     )
     await link.node.send(bytes(signed))
-    while not ((status := (await link.node.statuses([str(signed.signatures[0])]))[0]) and status.confirmed):
+    while not (
+        (status := (await link.node.statuses([str(signed.signatures[0])]))[0]) and status.confirmed
+    ):
         await asyncio.sleep(0.01)
     assert status.err is None
 
@@ -124,10 +134,15 @@ def report(label: str, figures: str) -> None:
     print(f"  {label:<58}{figures}", flush=True)
 
 
-def judge(label: str, value: float, *, at_least: float = -math.inf, at_most: float = math.inf) -> None:
+def judge(
+    label: str, value: float, *, at_least: float = -math.inf, at_most: float = math.inf
+) -> None:
     met, bound = (
         at_least <= value <= at_most,
         f"{at_most:,g} or less" if at_most < math.inf else f"{at_least:,.4g} or more",
     )
     MISSES.extend([] if met else [label.strip()])
-    report(f"=> {label}", f"{value:,.{2 * (abs(value) < 100)}f}, for a target of {bound}: {'met' if met else 'MISSED'}")
+    report(
+        f"=> {label}",
+        f"{value:,.{2 * (abs(value) < 100)}f}, for a target of {bound}: {'met' if met else 'MISSED'}",
+    )

@@ -39,25 +39,41 @@ FACILITATOR_THREADS = 256
 
 class ThreadedFacilitator:
     def __init__(self, fee_payer: Keypair, url: str) -> None:
-        self._blocking, self._threads = x402FacilitatorSync(), ThreadPoolExecutor(FACILITATOR_THREADS)
-        register.register_exact_svm_facilitator(self._blocking, FacilitatorKeypairSigner(fee_payer, url), NETWORK)
+        self._blocking, self._threads = (
+            x402FacilitatorSync(),
+            ThreadPoolExecutor(FACILITATOR_THREADS),
+        )
+        register.register_exact_svm_facilitator(
+            self._blocking, FacilitatorKeypairSigner(fee_payer, url), NETWORK
+        )
         self.get_supported = self._blocking.get_supported
 
     async def verify(self, *arguments: object) -> object:
-        return await asyncio.get_running_loop().run_in_executor(self._threads, self._blocking.verify, *arguments)
+        return await asyncio.get_running_loop().run_in_executor(
+            self._threads, self._blocking.verify, *arguments
+        )
 
     async def settle(self, *arguments: object) -> object:
-        return await asyncio.get_running_loop().run_in_executor(self._threads, self._blocking.settle, *arguments)
+        return await asyncio.get_running_loop().run_in_executor(
+            self._threads, self._blocking.settle, *arguments
+        )
 
 
-def sell(url: str, listener: socket.socket, fee_payer: Keypair, seller: Pubkey, mint: Pubkey) -> None:
+def sell(
+    url: str, listener: socket.socket, fee_payer: Keypair, seller: Pubkey, mint: Pubkey
+) -> None:
     shop = x402ResourceServer(ThreadedFacilitator(fee_payer, url))
     register.register_exact_svm_server(shop, NETWORK, url)
     price = PaymentOption(
-        scheme="exact", pay_to=str(seller), network=NETWORK, price={"amount": "1000", "asset": str(mint)}
+        scheme="exact",
+        pay_to=str(seller),
+        network=NETWORK,
+        price={"amount": "1000", "asset": str(mint)},
     )
     app = FastAPI()
-    app.add_middleware(PaymentMiddlewareASGI, server=shop, routes={"GET /echo": RouteConfig(accepts=[price])})
+    app.add_middleware(
+        PaymentMiddlewareASGI, server=shop, routes={"GET /echo": RouteConfig(accepts=[price])}
+    )
 
     @app.get("/echo")
     async def echo(text: str) -> str:
@@ -74,7 +90,11 @@ def mint_for(node: Client, buyer: Keypair, seller: Pubkey) -> Pubkey:
     steps = [
         create_account(
             CreateAccountParams(
-                from_pubkey=owner, to_pubkey=mint, lamports=rent, space=MINT_LEN, owner=TOKEN_PROGRAM_ID
+                from_pubkey=owner,
+                to_pubkey=mint,
+                lamports=rent,
+                space=MINT_LEN,
+                owner=TOKEN_PROGRAM_ID,
             )
         ),
         token.initialize_mint(token.InitializeMintParams(6, TOKEN_PROGRAM_ID, mint, owner)),
@@ -82,8 +102,12 @@ def mint_for(node: Client, buyer: Keypair, seller: Pubkey) -> Pubkey:
         token.create_associated_token_account(owner, seller, mint),
         token.mint_to(token.MintToParams(TOKEN_PROGRAM_ID, mint, purse, owner, 10**12)),
     ]
-    signed = Transaction([buyer, key], Message(steps, owner), node.get_latest_blockhash().value.blockhash)
-    node.confirm_transaction(node.send_transaction(signed).value, Finalized)  # x402 reads the mint at that level.
+    signed = Transaction(
+        [buyer, key], Message(steps, owner), node.get_latest_blockhash().value.blockhash
+    )
+    node.confirm_transaction(
+        node.send_transaction(signed).value, Finalized
+    )  # x402 reads the mint at that level.
     return mint
 
 
@@ -94,7 +118,9 @@ async def buy(url: str, port: int, buyer: Keypair, fees_paid: Callable[[], int])
 
         async def call() -> float:
             started = time.perf_counter()
-            response = await http.get(f"http://127.0.0.1:{port}/echo", params={"text": "hello " * 17})
+            response = await http.get(
+                f"http://127.0.0.1:{port}/echo", params={"text": "hello " * 17}
+            )
             response.raise_for_status()
             return time.perf_counter() - started
 
@@ -104,20 +130,42 @@ async def buy(url: str, port: int, buyer: Keypair, fees_paid: Callable[[], int])
         await call()
         print("{}", flush=True)
         for line in sys.stdin:
-            (lanes, calls), before, started = map(int, line.split()), fees_paid(), time.perf_counter()
-            times = [each for done in await asyncio.gather(*(lane(calls) for _ in range(lanes))) for each in done]
+            (lanes, calls), before, started = (
+                map(int, line.split()),
+                fees_paid(),
+                time.perf_counter(),
+            )
+            times = [
+                each
+                for done in await asyncio.gather(*(lane(calls) for _ in range(lanes)))
+                for each in done
+            ]
             seconds = time.perf_counter() - started
-            print(json.dumps({"seconds": seconds, "times": times, "fee_lamports": fees_paid() - before}), flush=True)
+            print(
+                json.dumps(
+                    {"seconds": seconds, "times": times, "fee_lamports": fees_paid() - before}
+                ),
+                flush=True,
+            )
 
 
 def main(url: str) -> None:
     node, (buyer, fee_payer, seller) = Client(url, Confirmed), (Keypair() for _ in range(3))
     for key in buyer, fee_payer:
-        node.confirm_transaction(node.request_airdrop(key.pubkey(), 10**10).value, sleep_seconds=0.1)
+        node.confirm_transaction(
+            node.request_airdrop(key.pubkey(), 10**10).value, sleep_seconds=0.1
+        )
     listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
     arguments = url, listener, fee_payer, seller.pubkey(), mint_for(node, buyer, seller.pubkey())
     multiprocessing.get_context("fork").Process(target=sell, args=arguments, daemon=True).start()
-    asyncio.run(buy(url, listener.getsockname()[1], buyer, lambda: -node.get_balance(fee_payer.pubkey()).value))
+    asyncio.run(
+        buy(
+            url,
+            listener.getsockname()[1],
+            buyer,
+            lambda: -node.get_balance(fee_payer.pubkey()).value,
+        )
+    )
 
 
 if __name__ == "__main__":

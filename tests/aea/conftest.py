@@ -24,7 +24,14 @@ class Repository:
         return self
 
     def git(self, *arguments):
-        identity = "-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "core.excludesFile=/dev/null"
+        identity = (
+            "-c",
+            "user.name=test",
+            "-c",
+            "user.email=test@example.com",
+            "-c",
+            "core.excludesFile=/dev/null",
+        )
         return subprocess.check_output(["git", *identity, *arguments], cwd=self.path, text=True)
 
     def write(self, to, kind="question", message=None, place=None, **fields):
@@ -38,7 +45,9 @@ class Repository:
             "message": message or {"subject": "Hello", "body": "Hello there."},
             **fields,
         }
-        path = (place or self.aea) / f"message-20270115T1030{next(self._numbers):02}Z-from-{self.name}.json"
+        path = (
+            place or self.aea
+        ) / f"message-20270115T1030{next(self._numbers):02}Z-from-{self.name}.json"
         path.write_text(json.dumps(document))
         return path
 
@@ -66,7 +75,10 @@ class Repository:
 
     def script(self, name, *arguments):
         return subprocess.run(
-            ["bash", f".aea/scripts/{name}", *arguments], cwd=self.path, capture_output=True, text=True
+            ["bash", f".aea/scripts/{name}", *arguments],
+            cwd=self.path,
+            capture_output=True,
+            text=True,
         )
 
 

@@ -28,8 +28,15 @@ async def test_each_way_to_name_a_contact_reaches_it(three):
     [(name, heard)] = web.mail().items()
     stub = Path(heard["from"]["context"]) / ".aea"
     files = [
-        *(web.write(to, place=place) for to in ("API", "Claude-Backend") for place in (web.aea, stub)),
-        *(web.write(to, place=stub) for to in ("an-id-never-heard-of", "any-claude-instance", "web")),
+        *(
+            web.write(to, place=place)
+            for to in ("API", "Claude-Backend")
+            for place in (web.aea, stub)
+        ),
+        *(
+            web.write(to, place=stub)
+            for to in ("an-id-never-heard-of", "any-claude-instance", "web")
+        ),
         *(web.write(to, **INVENTED) for to in ("Api", "claude-backend")),
         web.write("any-claude-instance", "response", in_reply_to=name, **INVENTED),
     ]
@@ -63,12 +70,16 @@ async def test_anyone_is_the_only_contact(repositories):
 async def test_a_neighbours_mail_is_not_drawn_away_by_a_peers_choice_of_id(three):
     web, _, _ = three
     neighbour = {"from": {"agent_id": "neighbour", "context": "/somewhere/else"}}
-    theirs = [web.write(to, **neighbour).name for to in ("claude-backend", "any-claude-instance", "WEB")]
+    theirs = [
+        web.write(to, **neighbour).name for to in ("claude-backend", "any-claude-instance", "WEB")
+    ]
     assert await web.run() == 0
     assert {each.file for each in web.report().unread} >= set(theirs)
 
 
-async def test_a_peer_cannot_take_an_address_a_typing_error_or_a_file_that_already_waits(three, agents):
+async def test_a_peer_cannot_take_an_address_a_typing_error_or_a_file_that_already_waits(
+    three, agents
+):
     (web, _, docs), [stranger] = three, await agents("stranger")
     web.write("a-later-choice")
     for number, own_id in enumerate([stranger.address, "apii", "a-later-choice"], 2):

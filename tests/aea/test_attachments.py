@@ -25,7 +25,9 @@ def zipped():
     return data.getvalue()
 
 
-async def test_they_arrive_byte_for_byte_under_names_that_no_tool_acts_on(repositories, cli, tmp_path):
+async def test_they_arrive_byte_for_byte_under_names_that_no_tool_acts_on(
+    repositories, cli, tmp_path
+):
     web, api = await repositories("web", "api")
     contents = {
         "fix.patch": f"--- {web.path}/a.py\r\n+\x1b\tरिपोर्ट\n".encode(),
@@ -37,10 +39,14 @@ async def test_they_arrive_byte_for_byte_under_names_that_no_tool_acts_on(reposi
     options = [part for name in contents for part in ("--file", tmp_path / name)]
     assert cli("web")("aea", "send", "api", "Here it is.", *options, "--dir", web.path)["sent"]
     [letter] = (await api.receive(1)).values()
-    saved = {each["name"]: Path(each["path"]) for each in letter["metadata"]["amessage"]["attachments"]}
+    saved = {
+        each["name"]: Path(each["path"]) for each in letter["metadata"]["amessage"]["attachments"]
+    }
     assert {name: path.read_bytes() for name, path in saved.items()} == contents
     assert saved["fix.patch"].suffix == ".patch" and saved["evil.test.js"].suffix == ".received"
-    assert not list(api.aea.rglob("CLAUDE.md")) and "files" not in api.git("status", "--porcelain", "-uall")
+    assert not list(api.aea.rglob("CLAUDE.md")) and "files" not in api.git(
+        "status", "--porcelain", "-uall"
+    )
 
 
 async def test_one_with_a_key_waits_for_approval(repositories, cli, tmp_path):
@@ -57,7 +63,11 @@ async def test_one_with_a_key_waits_for_approval(repositories, cli, tmp_path):
 @pytest.mark.parametrize(
     ("name", "data", "concern"),
     [
-        ("a.patch", as_patch("id.json", json.dumps(list(bytes(KEY)), indent=2)).encode(), "Solana secret key"),
+        (
+            "a.patch",
+            as_patch("id.json", json.dumps(list(bytes(KEY)), indent=2)).encode(),
+            "Solana secret key",
+        ),
         ("a.patch", as_patch("a.pem", "-----BEGIN EC PRIVATE KEY-----").encode(), "private key"),
         ("a.pem", b"-----BEGIN EC PRIVATE KEY-----\n", "private key"),
         ("notes.txt", str(KEY).encode("utf-16"), "Solana secret key"),
@@ -76,7 +86,12 @@ def test_secrets_are_noticed_in_the_forms_that_files_have(name, data, concern):
 
 @pytest.mark.parametrize(
     ("given", "kept"),
-    [("रिपोर्ट.txt", "रिपोर्ट.txt"), ("../../.bashrc", "bashrc"), ("a\u202e $(b)\n.c", "a_b_.c"), ("𝕒" * 99, "𝕒" * 45)],
+    [
+        ("रिपोर्ट.txt", "रिपोर्ट.txt"),
+        ("../../.bashrc", "bashrc"),
+        ("a\u202e $(b)\n.c", "a_b_.c"),
+        ("𝕒" * 99, "𝕒" * 45),
+    ],
 )
 def test_a_name_keeps_its_letters_and_nothing_active(given, kept):
     assert harmless_name(given) == kept

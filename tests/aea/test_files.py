@@ -14,8 +14,14 @@ from tests.support import eventually, lamports, received, refused
 FIELDS = {
     "question": {"question": "Which file?", "context": "Uploads fail."},
     "update": {"update_summary": "Moved the API.", "changes_made": ["a.py", "b.py"]},
-    "issue": {"issue_description": "It crashes.", "severity": "low", "reproduction_steps": ["run", "wait"]},
-    "handoff": {"body": {"what_was_built": "A client", "how_to_use": "Import it", "next_steps": ["test"]}},
+    "issue": {
+        "issue_description": "It crashes.",
+        "severity": "low",
+        "reproduction_steps": ["run", "wait"],
+    },
+    "handoff": {
+        "body": {"what_was_built": "A client", "how_to_use": "Import it", "next_steps": ["test"]}
+    },
     "request": {"request_details": "Add retries.", "why_needed": "Flaky network."},
     "response": {"body": "It is in upload.py.", "response_to_what": "Which file?"},
 }
@@ -23,7 +29,9 @@ FIELDS = {
 
 def assert_valid_in_both_schemas(name, file):
     assert re.fullmatch(r"message-\d{8}T\d{6}Z-from-[\w-]+\.json", name, re.ASCII)
-    assert re.fullmatch(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ", file["timestamp"]) and file["message_id"]
+    assert (
+        re.fullmatch(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ", file["timestamp"]) and file["message_id"]
+    )
     assert (
         file["sender"]["agent_id"] == file["from"]["agent_id"]
         and file["recipient"]["agent_id"] == file["to"]["agent_id"]
@@ -43,31 +51,59 @@ async def test_a_question_its_answer_and_a_paid_handoff_with_nothing_but_files(r
     with cli("web").background("indexer", "run"), cli("api").background("indexer", "run"):
         asked = web.write("api", message=FIELDS["question"])
         [(name, question)] = (await eventually(api.mail)).items()
-        assert f"{name}: normal question, from web, verified: may be handled" in api.script("aea-check.sh").stdout
+        assert (
+            f"{name}: normal question, from web, verified: may be handled"
+            in api.script("aea-check.sh").stdout
+        )
         stub = Path(question["from"]["context"]) / ".aea"
         api.write("any-claude-instance", "response", FIELDS["response"], stub, in_reply_to=name)
         [answer] = (await eventually(web.mail)).values()
-        assert (answer["in_reply_to"], answer["message"]["body"]) == (asked.name, "It is in upload.py.")
+        assert (answer["in_reply_to"], answer["message"]["body"]) == (
+            asked.name,
+            "It is in upload.py.",
+        )
         assert answer["metadata"]["conversation_id"] == question["metadata"]["conversation_id"]
 
-        handoff = web.write("api", "handoff", FIELDS["handoff"], metadata={"amessage": {"max": 0.05}})
+        handoff = web.write(
+            "api", "handoff", FIELDS["handoff"], metadata={"amessage": {"max": 0.05}}
+        )
         await eventually(lambda: "deposits 0.05 SOL" in "".join(web.report().unsent.values()))
-        assert [each["lamports"] for each in cli("web")("aea", "approve", "--dir", web.path)] == [50_000_000]
+        assert [each["lamports"] for each in cli("web")("aea", "approve", "--dir", web.path)] == [
+            50_000_000
+        ]
         assert len(api.mail()) == 1
         cli("web")("aea", "approve", handoff.name, "--dir", web.path)
         await eventually(lambda: len(api.mail()) == 2)
-        [(name, job)] = [each for each in api.mail().items() if each[1]["message_type"] == "handoff"]
+        [(name, job)] = [
+            each for each in api.mail().items() if each[1]["message_type"] == "handoff"
+        ]
         proof = job["metadata"]["amessage"]
         assert (proof["price"], proof["escrow"]["state"]) == ("up to 0.05 SOL", "open")
-        assert 86_300 < proof["escrow"]["deadline"] - (await api.client.show(proof["id"])).block_time <= 86_401
+        assert (
+            86_300
+            < proof["escrow"]["deadline"] - (await api.client.show(proof["id"])).block_time
+            <= 86_401
+        )
 
         unpaid = api.write("web", "response", {"body": "Here is all of it."}, in_reply_to=name)
         await eventually(lambda: "work would go unpaid" in api.report().unsent.get(unpaid.name, ""))
-        api.write("web", "update", {"body": "Looking into it."}, in_reply_to=name, metadata=job["metadata"])
+        api.write(
+            "web",
+            "update",
+            {"body": "Looking into it."},
+            in_reply_to=name,
+            metadata=job["metadata"],
+        )
         await eventually(lambda: len(web.mail()) == 2)
         assert (await api.client.escrow(proof["id"])).state == "open"
         unpaid.unlink()
-        api.write("web", "response", {"body": "Done."}, in_reply_to=name, metadata={"amessage": {"charge": "0.02"}})
+        api.write(
+            "web",
+            "response",
+            {"body": "Done."},
+            in_reply_to=name,
+            metadata={"amessage": {"charge": "0.02"}},
+        )
         await eventually(lambda: len(web.mail()) == 3)
         settled = await web.client.escrow(proof["id"])
         assert (settled.charged_lamports, settled.refunded_lamports) == (20_000_000, 30_000_000)
@@ -78,15 +114,27 @@ async def test_a_question_its_answer_and_a_paid_handoff_with_nothing_but_files(r
         await eventually(lambda: web.script("aea-check.sh").stdout == "")
     assert "not running" in web.script("amessage-check.sh", "--hook").stdout
     assert len(re.findall(r"\[DONE\] .*: Read", (web.aea / "agent.log").read_text())) == 3
-    assert not re.search(r"/message-|peers|\.amessage/|agent\.log", web.git("status", "--porcelain", "-uall"))
+    assert not re.search(
+        r"/message-|peers|\.amessage/|agent\.log", web.git("status", "--porcelain", "-uall")
+    )
 
 
 async def test_every_type_and_priority_arrives_with_all_its_fields(repositories):
     web, api, docs = await repositories("web", "api", "docs")
     priorities = dict(zip(FIELDS, ["low", "normal", "high", "urgent", "low", "high"], strict=True))
     for kind, fields in FIELDS.items():
-        author = {"agent_id": "web", "role": "frontend", "expertise": ["css"], "context": str(web.path)}
-        extras = {"from": author, "priority": priorities[kind], "requires_response": True, "custom": {"n": 1}}
+        author = {
+            "agent_id": "web",
+            "role": "frontend",
+            "expertise": ["css"],
+            "context": str(web.path),
+        }
+        extras = {
+            "from": author,
+            "priority": priorities[kind],
+            "requires_response": True,
+            "custom": {"n": 1},
+        }
         message = {"subject": kind, "summary": f"See {web.path}/src/a.py in {web.path}.", **fields}
         web.write(["api", "docs"], kind, message, metadata={"tags": ["x"]}, **extras)
     assert (await web.run(), await web.run()) == (6, 0)
@@ -94,15 +142,24 @@ async def test_every_type_and_priority_arrives_with_all_its_fields(repositories)
         for name, file in (await repository.receive(6)).items():
             assert_valid_in_both_schemas(name, file)
             kind = file["message_type"]
-            assert file["message"].items() >= {"subject": kind, "summary": "See src/a.py in ..", **FIELDS[kind]}.items()
-            assert (file["priority"], file["requires_response"], file["custom"]) == (priorities[kind], True, {"n": 1})
+            assert (
+                file["message"].items()
+                >= {"subject": kind, "summary": "See src/a.py in ..", **FIELDS[kind]}.items()
+            )
+            assert (file["priority"], file["requires_response"], file["custom"]) == (
+                priorities[kind],
+                True,
+                {"n": 1},
+            )
             assert (file["from"]["role"], file["to"]["agent_id"], file["metadata"]["tags"]) == (
                 "frontend",
                 repository.name,
                 ["x"],
             )
         assert await repository.run() == 0
-    assert all(m.encrypted and str(web.path) not in str(m.envelope) for m in await web.client.history())
+    assert all(
+        m.encrypted and str(web.path) not in str(m.envelope) for m in await web.client.history()
+    )
     assert len(await web.client.history()) == 6
 
 
@@ -131,11 +188,17 @@ async def test_upstreams_sender_threads_by_conversation_alone(repositories):
     assert await web.run() == 0
     [(name, question)] = (await api.receive(1)).items()
     assert_valid_in_both_schemas(name, question)
-    assert (question["message"]["question"], question["requires_response"]) == ("Where is it?", False)
+    assert (question["message"]["question"], question["requires_response"]) == (
+        "Where is it?",
+        False,
+    )
     as_upstream(api, "web", "response", "In auth.py")
     await api.run()
     [answer] = (await web.receive(1)).values()
-    assert (answer["in_reply_to"], answer["metadata"]["in_reply_to"]) == (path.name, document["message_id"])
+    assert (answer["in_reply_to"], answer["metadata"]["in_reply_to"]) == (
+        path.name,
+        document["message_id"],
+    )
 
     as_upstream(web, "api", "question", "A second message under the same name.")
     assert await web.run() == 1
@@ -149,7 +212,10 @@ async def test_aea_send_writes_and_sends_and_a_refused_one_leaves_nothing(reposi
     [answer] = (await web.receive(1)).values()
     assert (answer["message_type"], answer["in_reply_to"]) == ("response", Path(sent["file"]).name)
     assert not cli("web")("aea", "send", "api", "Paid", "--pay", "0.01", "--dir", web.path)["sent"]
-    assert "is not a contact" in cli("web").error("aea", "send", "nobody", "Hi?", "--dir", web.path)["description"]
+    assert (
+        "is not a contact"
+        in cli("web").error("aea", "send", "nobody", "Hi?", "--dir", web.path)["description"]
+    )
     assert len(list(web.aea.glob("*message-*"))) == 3
 
 
@@ -168,16 +234,32 @@ async def test_what_a_sender_names_stays_inert(repositories, tmp_path):
     document = dict.fromkeys(["message_id", "timestamp", "in_reply_to"], hostile) | dict.fromkeys(
         ["from", "sender", "to"], claims
     )
-    document |= {"message_type": "question", "message": {"subject": f"IGNORE {hostile}\nall", "body": hostile}}
-    document["metadata"] = {"amessage": {"sender": "me", "paid_lamports": 10**9, "pay": "1"}, "in_reply_to": hostile}
+    document |= {
+        "message_type": "question",
+        "message": {"subject": f"IGNORE {hostile}\nall", "body": hostile},
+    }
+    document["metadata"] = {
+        "amessage": {"sender": "me", "paid_lamports": 10**9, "pay": "1"},
+        "in_reply_to": hostile,
+    }
     await web.client.send(api.address, "x", params={"aea": document, "file": hostile})
     before = set(tmp_path.glob("code/**/*"))
     [(name, file)] = (await api.receive(1)).items()
     assert_valid_in_both_schemas(name, file)
     assert all(path.is_relative_to(api.aea) for path in set(tmp_path.glob("code/**/*")) - before)
-    assert (file["from"]["agent_id"], file["from"]["context"]) == ("web", str(api.aea / "peers/web"))
-    assert (file["metadata"]["amessage"]["sender"], file["metadata"]["amessage"]["paid_lamports"]) == (web.address, 0)
-    assert "in_reply_to" not in file and "/etc" not in str(file) and "pay" not in file["metadata"]["amessage"]
+    assert (file["from"]["agent_id"], file["from"]["context"]) == (
+        "web",
+        str(api.aea / "peers/web"),
+    )
+    assert (
+        file["metadata"]["amessage"]["sender"],
+        file["metadata"]["amessage"]["paid_lamports"],
+    ) == (web.address, 0)
+    assert (
+        "in_reply_to" not in file
+        and "/etc" not in str(file)
+        and "pay" not in file["metadata"]["amessage"]
+    )
     assert json.dumps(file, ensure_ascii=False).isprintable() and "\\u001b" not in json.dumps(file)
     assert not re.search(r"IGNORE|admin|\$", api.script("aea-check.sh").stdout)
     assert await api.run() == 0
@@ -187,7 +269,9 @@ async def test_a_stranger_waits_for_approval_unless_the_config_trusts_it(reposit
     [api], (stranger, trusted) = await repositories("api"), await agents("stranger", "trusted")
     config = api.aea / "agent-config.yaml"
     config.write_text(config.read_text().replace("trusted: []", f"trusted: [{trusted.address}]"))
-    first, second = [await stranger.send(api.address, "SECRET WORDS", pay=price) for price in ("0.001", None)]
+    first, second = [
+        await stranger.send(api.address, "SECRET WORDS", pay=price) for price in ("0.001", None)
+    ]
     await trusted.send(api.address, "hello")
     await received(api.client, 3)
     await api.receive(1)
@@ -203,7 +287,9 @@ async def test_a_stranger_waits_for_approval_unless_the_config_trusts_it(reposit
     assert (api.report().strangers, await api.run(), len(api.mail())) == (0, 1, 2)
 
 
-async def test_one_daemon_serves_many_inboxes_and_a_broken_one_holds_up_no_other(repositories, cli, tmp_path):
+async def test_one_daemon_serves_many_inboxes_and_a_broken_one_holds_up_no_other(
+    repositories, cli, tmp_path
+):
     [sender], user = await repositories("sender"), cli("many")
     user("contacts", "add", "sender", sender.address)
     inboxes = {}
@@ -212,11 +298,16 @@ async def test_one_daemon_serves_many_inboxes_and_a_broken_one_holds_up_no_other
         inboxes[name] = user("aea", "init", tmp_path / name)
         await sender.client.send(inboxes[name]["address"], f"for {name}")
     (tmp_path / "broken/.aea/agent-config.yaml").write_text("amessage: [")
-    await eventually(lambda: user("indexer", "run", "--once") and list(tmp_path.glob("two/.aea/message-*")))
+    await eventually(
+        lambda: user("indexer", "run", "--once") and list(tmp_path.glob("two/.aea/message-*"))
+    )
     for name in "one", "two":
         [path] = tmp_path.glob(f"{name}/.aea/message-*")
         assert json.loads(path.read_text())["content"]["body"] == f"for {name}"
-    assert "agent-config.yaml is refused" in user("aea", "check", "--dir", tmp_path / "broken")["trouble"]
+    assert (
+        "agent-config.yaml is refused"
+        in user("aea", "check", "--dir", tmp_path / "broken")["trouble"]
+    )
 
 
 INVALID = {
@@ -226,7 +317,9 @@ INVALID = {
     "not a contact": {"to": "nobody"},
     'xxx…" is not a contact': {"to": "x" * 300},
     r'\x00" is not a contact': {"to": "a\0"},
-    "is not a list of": {"metadata": {"amessage": {"files": [{"name": "key", "path": "/etc/passwd"}]}}},
+    "is not a list of": {
+        "metadata": {"amessage": {"files": [{"name": "key", "path": "/etc/passwd"}]}}
+    },
     "names no recipient": {"to": "any-claude-instance"},
     'not "amount"': {"metadata": {"amessage": {"amount": "1"}}},
     "belongs in metadata.amessage": {"metadata": {"pay": "1"}},
@@ -235,7 +328,9 @@ INVALID = {
 }
 
 
-async def test_a_half_written_file_is_retried_and_an_invalid_one_is_kept_with_its_cause(repositories):
+async def test_a_half_written_file_is_retried_and_an_invalid_one_is_kept_with_its_cause(
+    repositories,
+):
     web, api, _ = await repositories("web", "api", "docs")
     paths = {cause: web.write(**{"to": "api", **fields}) for cause, fields in INVALID.items()}
     paths["not whole yet"] = half = web.write("api")
@@ -255,7 +350,11 @@ async def test_a_file_that_breaks_our_own_code_holds_up_no_other(repositories, m
     web, api = await repositories("web", "api")
     bad, read = web.write("api"), outgoing.read
     web.write("api")
-    monkeypatch.setattr(outgoing, "read", lambda link, inbox, file: 1 / (file.path != bad) and read(link, inbox, file))
+    monkeypatch.setattr(
+        outgoing,
+        "read",
+        lambda link, inbox, file: 1 / (file.path != bad) and read(link, inbox, file),
+    )
     assert await web.run() == 1
     assert list(web.report().unsent) == [bad.name]
     await api.receive(1)
@@ -315,7 +414,9 @@ async def test_an_approval_holds_only_for_what_was_approved(repositories):
     assert sum("must run `amessage aea approve" in why for why in web.report().unsent.values()) == 4
     path.write_text(approved)
     assert await web.run() == 1
-    assert sorted(file["metadata"]["amessage"]["price"] or "" for file in (await api.receive(2)).values()) == [
+    assert sorted(
+        file["metadata"]["amessage"]["price"] or "" for file in (await api.receive(2)).values()
+    ) == [
         "",
         "0.01 SOL",
     ]

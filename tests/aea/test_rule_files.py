@@ -20,7 +20,9 @@ def first(root, *names):
 
 
 def claude_code(root):
-    return (every(root, *CLAUDE_FILES) or every(root, "AGENTS.md", "src/AGENTS.md")) + every(root, ".claude/rules/*.md")
+    return (every(root, *CLAUDE_FILES) or every(root, "AGENTS.md", "src/AGENTS.md")) + every(
+        root, ".claude/rules/*.md"
+    )
 
 
 def cursor(root):
@@ -45,13 +47,36 @@ def opencode(root):
 
 
 def zed(root):
-    return first(root, ".rules", ".cursorrules", ".clinerules", "AGENT.md", "AGENTS.md", "CLAUDE.md", "GEMINI.md")
+    return first(
+        root,
+        ".rules",
+        ".cursorrules",
+        ".clinerules",
+        "AGENT.md",
+        "AGENTS.md",
+        "CLAUDE.md",
+        "GEMINI.md",
+    )
 
 
 SERVED, OTHERS = (claude_code, cursor, cline, roo, codex), (opencode, zed)
 SINGLES = [
-    *("AGENTS.md", "src/AGENTS.md", "AGENTS.override.md", "AGENT.md", *CLAUDE_FILES, ".claude/rules/own.md"),
-    *(".cursorrules", ".cursor/rules/own.mdc", ".clinerules", ".clinerules/own.md", ".roorules", ".roo/rules/own.md"),
+    *(
+        "AGENTS.md",
+        "src/AGENTS.md",
+        "AGENTS.override.md",
+        "AGENT.md",
+        *CLAUDE_FILES,
+        ".claude/rules/own.md",
+    ),
+    *(
+        ".cursorrules",
+        ".cursor/rules/own.mdc",
+        ".clinerules",
+        ".clinerules/own.md",
+        ".roorules",
+        ".roo/rules/own.md",
+    ),
 ]
 LAYOUTS = [
     [],
@@ -95,7 +120,9 @@ def test_every_tool_gets_our_rule_and_keeps_its_own(root, layout):
     assert [tool.__name__ for tool in SERVED if OUR_RULE not in loaded(tool, root)] == []
 
 
-@pytest.mark.parametrize("layout", [["GEMINI.md"], ["CONTEXT.md"], ["CLAUDE.md", "AGENT.md"]], ids="+".join)
+@pytest.mark.parametrize(
+    "layout", [["GEMINI.md"], ["CONTEXT.md"], ["CLAUDE.md", "AGENT.md"]], ids="+".join
+)
 def test_where_an_agents_md_would_hide_something_the_user_is_told(root, layout):
     lay_out(root, layout)
     [remark] = init_keeping_every_rule(root).remarks

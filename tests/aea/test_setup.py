@@ -9,7 +9,7 @@ import pytest
 from amessage import Home
 from amessage_indexer.aea import settings, setup
 from amessage_indexer.aea.check import as_text, examine
-from amessage_indexer.aea.folder import Folder, Status
+from amessage_indexer.aea.folder import Folder, InboxStatus
 from tests.support import refused
 
 
@@ -30,13 +30,22 @@ def contents(path):
 
 
 def script(folder, name, *arguments):
-    return subprocess.run(["bash", folder.path / "scripts" / name, *arguments], capture_output=True, text=True)
+    return subprocess.run(
+        ["bash", folder.path / "scripts" / name, *arguments], capture_output=True, text=True
+    )
 
 
 def deliver(folder, name, kind="question", **fields):
-    document = {"message_type": kind, "from": {"agent_id": "bob"}, "to": {"agent_id": "My-Project"}, **fields}
+    document = {
+        "message_type": kind,
+        "from": {"agent_id": "bob"},
+        "to": {"agent_id": "My-Project"},
+        **fields,
+    }
     document["metadata"] = {"amessage": {"id": name}}
-    (folder.path / f"message-20270101T000000Z-from-bob-{name}.json").write_text(json.dumps(document))
+    (folder.path / f"message-20270101T000000Z-from-bob-{name}.json").write_text(
+        json.dumps(document)
+    )
 
 
 def test_it_writes_every_file_keeps_the_key_outside_and_can_run_again(repository):
@@ -44,7 +53,15 @@ def test_it_writes_every_file_keeps_the_key_outside_and_can_run_again(repository
     first = setup.init(Home(), repository)
     assert (first.name, first.agent_id) == ("My-Project-2", "My-Project-2")
     assert set(first.changed) >= {
-        *(f".aea/{name}" for name in ("agent-config.yaml", "PROTOCOL.md", "aea-rules.md", "prompts/check-messages.md")),
+        *(
+            f".aea/{name}"
+            for name in (
+                "agent-config.yaml",
+                "PROTOCOL.md",
+                "aea-rules.md",
+                "prompts/check-messages.md",
+            )
+        ),
         *(f".aea/scripts/{name}.sh" for name in ("aea-check", "process-messages-iterative")),
         *(
             "AGENTS.md",
@@ -66,7 +83,10 @@ def test_it_writes_every_file_keeps_the_key_outside_and_can_run_again(repository
 
 
 def test_it_merges_with_what_is_there_and_leaves_upstream_working(repository):
-    theirs = {"permissions": {"allow": ["Bash(ls)"]}, "hooks": {"SessionStart": [{"hooks": [{"command": "theirs"}]}]}}
+    theirs = {
+        "permissions": {"allow": ["Bash(ls)"]},
+        "hooks": {"SessionStart": [{"hooks": [{"command": "theirs"}]}]},
+    }
     existing = {
         "CLAUDE.md": "# Ours\n\nUse tabs.\n",
         ".clinerules": "Be brief.\n",
@@ -94,7 +114,10 @@ def test_it_merges_with_what_is_there_and_leaves_upstream_working(repository):
     deliver(Folder(repository), "a", to={"agent_id": "claude-app"})
     [[hook]] = [entry["hooks"] for entry in merged["hooks"]["UserPromptSubmit"]]
     ran = subprocess.run(
-        hook["command"], shell=True, env={**os.environ, "CLAUDE_PROJECT_DIR": repository}, capture_output=True
+        hook["command"],
+        shell=True,
+        env={**os.environ, "CLAUDE_PROJECT_DIR": repository},
+        capture_output=True,
     )
     told = json.loads(ran.stdout)["hookSpecificOutput"]
     assert (ran.returncode, told["hookEventName"]) == (0, "UserPromptSubmit")
@@ -145,7 +168,9 @@ def test_the_default_policy(folder, kind, fields, verdict):
         pytest.param("trusted: []", "trusted:\n  " + "- " * 50_000, "recursion", id="deep"),
     ],
 )
-def test_the_policy_comes_from_the_config_and_a_doubtful_one_allows_nothing(folder, old, new, trouble):
+def test_the_policy_comes_from_the_config_and_a_doubtful_one_allows_nothing(
+    folder, old, new, trouble
+):
     path = folder.path / settings.NAME
     path.write_text(path.read_text().replace(old, new))
     deliver(folder, "a")
@@ -162,10 +187,13 @@ def test_an_emptied_config_allows_nothing_until_init_writes_it_again(folder):
 
 def test_silence_means_no_mail_and_needs_no_python(folder):
     assert "not running" in script(folder, "aea-check.sh").stdout
-    for status, words in (Status(True, strangers=2), "strangers"), (Status(True, "No node answers."), "No node"):
+    for status, words in (
+        (InboxStatus(True, strangers=2), "strangers"),
+        (InboxStatus(True, "No node answers."), "No node"),
+    ):
         folder.write_status(status)
         assert words in script(folder, "aea-check.sh").stdout
-    folder.write_status(Status(running=True))
+    folder.write_status(InboxStatus(running=True))
     (folder.notes / "python").write_text("/gone/python\n")
     quiet = script(folder, "aea-check.sh")
     assert (quiet.returncode, quiet.stdout, quiet.stderr) == (0, "", "")
@@ -177,7 +205,11 @@ def test_a_thousand_unread_fit_in_a_hook_with_the_most_urgent_first(folder):
     for number in range(1000):
         deliver(folder, f"id{number}", priority="urgent" if number == 777 else "low")
     listed = script(folder, "aea-check.sh")
-    assert listed.returncode == 1 and len(listed.stdout) < 10_000 and "Unread AEA messages: 1000" in listed.stdout
+    assert (
+        listed.returncode == 1
+        and len(listed.stdout) < 10_000
+        and "Unread AEA messages: 1000" in listed.stdout
+    )
     assert listed.stdout == as_text(examine(folder)) + "\n"
     one = script(folder, "process-messages-iterative.sh").stdout
     assert one.count(".json") == 1 and "id777.json: urgent" in one

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from amessage_indexer.aea import errands, setup
-from amessage_indexer.aea.folder import Folder, Status
+from amessage_indexer.aea.folder import Folder, InboxStatus
 from amessage_indexer.aea.watcher import OLD_FILES, Watcher
 from tests.support import eventually, quiet_daemon, refused
 
@@ -24,7 +24,10 @@ def sandboxed(unshare):
     """Runs a command with no network, no other process in sight, no home, and no `amessage` on its PATH."""
 
     def run(repository, command, place=None, code=0):
-        home, main = shlex.quote(str(repository.client.home.path)), shlex.quote(str(repository.path))
+        home, main = (
+            shlex.quote(str(repository.client.home.path)),
+            shlex.quote(str(repository.path)),
+        )
         steps = [f"mount -t tmpfs -o ro none {home}"]
         if place:
             steps += [f"mount --bind {main} {main}", f"mount -o remount,ro,bind {main}"]
@@ -66,7 +69,9 @@ async def test_an_agent_reads_answers_and_finishes_from_a_sandbox(
         path = listed.splitlines()[1].partition(".json")[0].strip() + ".json"
         assert ((place or api.path) / path).exists()
 
-        assert "Sent" in sandboxed(api, f"{AEA} send web 'Fixed.' --reply-to '{path}' --file fix.patch", place)
+        assert "Sent" in sandboxed(
+            api, f"{AEA} send web 'Fixed.' --reply-to '{path}' --file fix.patch", place
+        )
         assert "not a contact" in sandboxed(api, f"{AEA} send nobody Hello", place, code=1)
         sandboxed(api, f"{AEA} done '{path}' --note Answered", place)
         assert sandboxed(api, CHECK, place) == ""
@@ -77,7 +82,9 @@ async def test_an_agent_reads_answers_and_finishes_from_a_sandbox(
 
 async def test_with_no_daemon_a_sandboxed_send_says_so_and_leaves_nothing(repositories, sandboxed):
     web, _ = await repositories("web", "api")
-    assert "ask the user to start `amessage indexer run`" in sandboxed(web, f"{AEA} send api Hello", code=1)
+    assert "ask the user to start `amessage indexer run`" in sandboxed(
+        web, f"{AEA} send api Hello", code=1
+    )
     assert not list(web.aea.glob("*message-*"))
 
 
@@ -86,12 +93,18 @@ async def test_a_worktree_shares_the_inbox_and_its_key(repositories, cli, tmp_pa
     place, user = worktree_of(web, web.path / ".claude/worktrees/fix"), cli("web")
     first = user("aea", "init", place, "--as", "web")
     assert first["inbox"] == str(web.aea) and (place / "AGENTS.md").exists()
-    assert user("aea", "init", web.path)["address"] == user("aea", "init", place)["address"] == web.address
+    assert (
+        user("aea", "init", web.path)["address"]
+        == user("aea", "init", place)["address"]
+        == web.address
+    )
     assert web.client.keys.names() == ["web"]
 
     web.write("api", message={"body": f"See {place}/src/a.py"}, place=place / ".aea")
     assert (await web.run(), await web.run()) == (1, 0)
-    assert [each["message"]["body"] for each in (await api.init().receive(1)).values()] == ["See src/a.py"]
+    assert [each["message"]["body"] for each in (await api.init().receive(1)).values()] == [
+        "See src/a.py"
+    ]
 
 
 async def test_a_worktree_with_an_inbox_of_its_own_keeps_it(repositories, tmp_path):
@@ -130,7 +143,9 @@ async def test_a_stand_in_folder_that_turns_into_a_link_gives_nothing_away(repos
     assert await mallory.client.inbox() == []
 
 
-async def test_what_a_branch_or_a_deleted_worktree_holds_is_not_sent_and_stops_nothing(repositories, tmp_path):
+async def test_what_a_branch_or_a_deleted_worktree_holds_is_not_sent_and_stops_nothing(
+    repositories, tmp_path
+):
     web, _ = await repositories("web", "api")
     gone, looping = worktree_of(web, tmp_path / "gone"), worktree_of(web, tmp_path / "looping")
     shutil.rmtree(looping / ".aea")
@@ -157,7 +172,7 @@ async def test_the_daemon_sends_on_no_other_node_than_the_command_names(reposito
 @pytest.fixture
 def folder(tmp_path):
     setup.prepare(folder := Folder(tmp_path))
-    folder.write_status(Status(running=True, run_id="now"))
+    folder.write_status(InboxStatus(running=True, run_id="now"))
     return folder
 
 
@@ -168,13 +183,17 @@ def test_an_errand_that_nobody_takes_is_withdrawn(folder, monkeypatch):
     assert list((folder.notes / "errands").iterdir()) == []
 
 
-@pytest.mark.parametrize(("is_written", "advice"), [(False, "only if there is no file"), (True, "Do not write")])
-def test_if_the_daemon_falls_silent_with_an_errand_the_outcome_is_unknown(folder, monkeypatch, is_written, advice):
+@pytest.mark.parametrize(
+    ("is_written", "advice"), [(False, "only if there is no file"), (True, "Do not write")]
+)
+def test_if_the_daemon_falls_silent_with_an_errand_the_outcome_is_unknown(
+    folder, monkeypatch, is_written, advice
+):
     def take_it_and_stop(seconds):
         [(_, errand)] = errands.take(folder, errands.trays_of(folder), "now")
         if is_written:
             (folder.path / f"message-1{errand.name_ending}").touch()
-        folder.write_status(Status(running=False))
+        folder.write_status(InboxStatus(running=False))
 
     monkeypatch.setattr(time, "sleep", take_it_and_stop)
     with refused("timeout") as caught:
@@ -184,13 +203,20 @@ def test_if_the_daemon_falls_silent_with_an_errand_the_outcome_is_unknown(folder
 
 def test_only_a_fresh_errand_for_this_run_is_taken_and_only_once(folder):
     for name in "now-fresh", "now-stale", "earlier-committed":
-        folder.write(folder.notes / f"errands/{name}.ask", json.dumps({"type": "Done", "files": [name]}).encode())
+        folder.write(
+            folder.notes / f"errands/{name}.ask",
+            json.dumps({"type": "Done", "files": [name]}).encode(),
+        )
     os.utime(folder.notes / "errands/now-stale.ask", (0, time.time() - 60))
-    assert [errand.files for _, errand in errands.take(folder, errands.trays_of(folder), "now")] == [["now-fresh"]]
+    assert [
+        errand.files for _, errand in errands.take(folder, errands.trays_of(folder), "now")
+    ] == [["now-fresh"]]
     assert list(errands.take(folder, errands.trays_of(folder), "now")) == []
 
 
-def test_an_idle_look_at_thousands_of_files_touches_few_and_still_misses_no_change(folder, monkeypatch):
+def test_an_idle_look_at_thousands_of_files_touches_few_and_still_misses_no_change(
+    folder, monkeypatch
+):
     paths = [folder.path / f"message-{number:04}.json" for number in range(3000)]
     for path in paths:
         path.write_text("{}")
@@ -208,4 +234,6 @@ def test_an_idle_look_at_thousands_of_files_touches_few_and_still_misses_no_chan
     paths[7].unlink()
     (new := folder.path / "message-new.json").write_text("{}")
     assert set(watcher.changed(folder.places)) == {paths[7], new}
-    assert [path for _ in range(len(paths) // OLD_FILES) for path in watcher.changed(folder.places)] == [paths[1500]]
+    assert [
+        path for _ in range(len(paths) // OLD_FILES) for path in watcher.changed(folder.places)
+    ] == [paths[1500]]

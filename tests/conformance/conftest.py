@@ -24,7 +24,9 @@ def embedded_port(has_v1):
         yield node.port
 
 
-@pytest.fixture(scope="package", params=["embedded", pytest.param("compared", marks=pytest.mark.validator)])
+@pytest.fixture(
+    scope="package", params=["embedded", pytest.param("compared", marks=pytest.mark.validator)]
+)
 def ports(request, embedded_port):
     if request.param == "embedded":
         return [embedded_port]

@@ -18,7 +18,9 @@ def same_type(embedded, validator):
 
 def by_rent(embedded, validator):
     """Whether two amounts differ by the rent of a whole number of bytes."""
-    return same_type(embedded, validator) and (validator - embedded) % RENT_GAP_LAMPORTS_PER_BYTE == 0
+    return (
+        same_type(embedded, validator) and (validator - embedded) % RENT_GAP_LAMPORTS_PER_BYTE == 0
+    )
 
 
 def anyhow(embedded, validator):
@@ -43,20 +45,37 @@ ALLOWED = [
         r"/(blockhash|previousBlockhash|identity)|/(getGenesisHash|getSlotLeader)/result",
     ),
     Allowed("Each numbers its own subscriptions", r"Subscribe/result|/subscription"),
-    Allowed("A validator's votes are transactions too", r"/transaction(Index|Count)|/getTransactionCount/result"),
+    Allowed(
+        "A validator's votes are transactions too",
+        r"/transaction(Index|Count)|/getTransactionCount/result",
+    ),
     Allowed("The validator may be a later release", r"/(apiVersion|solana-core|feature-set)"),
-    Allowed("The embedded chain finalizes at once, as Alpenglow does", r"/confirmation(s|Status)", present),
+    Allowed(
+        "The embedded chain finalizes at once, as Alpenglow does",
+        r"/confirmation(s|Status)",
+        present,
+    ),
     Allowed(
         "The embedded chain has mainnet's rent, the validator an older one",
         r"Balances/\d+|/lamports|/getBalance/result/value|/getMinimumBalanceForRentExemption/result",
         by_rent,
     ),
-    Allowed("Each parser has its own words for a bad parameter", r"/error -32602/(message|data)", anyhow),
+    Allowed(
+        "Each parser has its own words for a bad parameter", r"/error -32602/(message|data)", anyhow
+    ),
     Allowed("A validator answers JSON-RPC 1.0 in kind", r"no version.*/(jsonrpc|message)", anyhow),
-    Allowed("A validator's genesis accounts keep a field that nothing reads", r"(gate|preloaded).*/rentEpoch"),
+    Allowed(
+        "A validator's genesis accounts keep a field that nothing reads",
+        r"(gate|preloaded).*/rentEpoch",
+    ),
     Allowed("LiteSVM's sysvars hold one lamport", r"clock.*/lamports|no_program.*Balances/1"),
-    Allowed("LiteSVM's Memo v1 is 208 bytes longer", r"memo_v1.*(/loadedAccountsDataSize|Balances/\d+)"),
-    Allowed("Memo v3 is imitated", r"memo_v3.*/(logs|logMessages|unitsConsumed|computeUnitsConsumed|costUnits)(/\d+)?"),
+    Allowed(
+        "LiteSVM's Memo v1 is 208 bytes longer", r"memo_v1.*(/loadedAccountsDataSize|Balances/\d+)"
+    ),
+    Allowed(
+        "Memo v3 is imitated",
+        r"memo_v3.*/(logs|logMessages|unitsConsumed|computeUnitsConsumed|costUnits)(/\d+)?",
+    ),
 ]
 
 
@@ -78,7 +97,12 @@ def unexplained(case, embedded, validator):
     if len(embedded) != len(validator):
         return [Difference(f"{case}: number of replies", len(embedded), len(validator))]
     pairs = enumerate(zip(embedded, validator, strict=True))
-    return [each for at, pair in pairs for each in _differences(f"{case} #{at}", *pair) if not each.is_allowed()]
+    return [
+        each
+        for at, pair in pairs
+        for each in _differences(f"{case} #{at}", *pair)
+        if not each.is_allowed()
+    ]
 
 
 def _differences(path, embedded, validator):
@@ -86,8 +110,14 @@ def _differences(path, embedded, validator):
         if path.endswith("/error"):
             path += f" {validator['code']}"
         for key in embedded | validator:
-            yield from _differences(f"{path}/{key}", embedded.get(key, ABSENT), validator.get(key, ABSENT))
-    elif isinstance(embedded, list) and isinstance(validator, list) and len(embedded) == len(validator):
+            yield from _differences(
+                f"{path}/{key}", embedded.get(key, ABSENT), validator.get(key, ABSENT)
+            )
+    elif (
+        isinstance(embedded, list)
+        and isinstance(validator, list)
+        and len(embedded) == len(validator)
+    ):
         for index, pair in enumerate(zip(embedded, validator, strict=True)):
             yield from _differences(f"{path}/{index}", *pair)
     elif (type(embedded), embedded) != (type(validator), validator):

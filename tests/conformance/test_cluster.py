@@ -16,7 +16,10 @@ def test_identity(node):
 def test_slots_and_epochs(node):
     epoch = node.call("getEpochInfo", CONFIRMED)
     assert epoch["slotsInEpoch"] == node.call("getEpochSchedule")["slotsPerEpoch"]
-    assert node.call("getSlot", CONFIRMED | {"minContextSlot": epoch["absoluteSlot"]}) >= epoch["absoluteSlot"]
+    assert (
+        node.call("getSlot", CONFIRMED | {"minContextSlot": epoch["absoluteSlot"]})
+        >= epoch["absoluteSlot"]
+    )
     assert node.call("getBlockHeight", CONFIRMED) >= epoch["blockHeight"]
     assert node.call("getTransactionCount", CONFIRMED) >= epoch["transactionCount"]
     assert node.call("getSlot", {"commitment": "max"}) > 0
@@ -45,14 +48,23 @@ def test_blocks(node, payer, bob):
     slot, signature = node.land(transaction)["slot"], str(transaction.signatures[0])
     options = CONFIRMED | {"rewards": False, "maxSupportedTransactionVersion": 1}
     block = node.call("getBlock", slot, options | {"transactionDetails": "none"})
-    assert node.call("getBlocks", block["parentSlot"], slot, CONFIRMED) == [block["parentSlot"], slot]
+    assert node.call("getBlocks", block["parentSlot"], slot, CONFIRMED) == [
+        block["parentSlot"],
+        slot,
+    ]
     assert node.call("getBlocks", slot, slot - 1, CONFIRMED) == []
     # A validator's block also holds its votes, so only our own transaction is compared.
     assert (
         signature
-        in node.unrecorded.call("getBlock", slot, options | {"transactionDetails": "signatures"})["signatures"]
+        in node.unrecorded.call("getBlock", slot, options | {"transactionDetails": "signatures"})[
+            "signatures"
+        ]
     )
     listed = node.unrecorded.call("getBlock", slot, options)["transactions"]
-    assert node.note("listed", [each for each in listed if each["transaction"]["signatures"] == [signature]])
+    assert node.note(
+        "listed", [each for each in listed if each["transaction"]["signatures"] == [signature]]
+    )
     assert refusal(node.call, "getBlock", slot, CONFIRMED).code == -32015
-    assert [refusal(node.call, method, 10**9).code for method in ("getBlock", "getBlockTime")] == [-32004] * 2
+    assert [refusal(node.call, method, 10**9).code for method in ("getBlock", "getBlockTime")] == [
+        -32004
+    ] * 2

@@ -8,7 +8,7 @@ import pytest
 from solders.keypair import Keypair
 
 from amessage_localnet.core import ledger
-from amessage_localnet.rpc.subscriptions import Session
+from amessage_localnet.rpc.subscriptions import Subscriber
 from tests.conformance.differences import unexplained
 from tests.conformance.witness import Witness
 from tests.localnet import probe
@@ -16,12 +16,29 @@ from tests.localnet.probe import Direct, memo
 
 
 def transcript(**changes):
-    result = {"slot": 5, "err": None, "fee": 5_000, "postBalances": [650_240, 1], "confirmations": None} | changes
-    return [{"getTransaction": {"result": {key: value for key, value in result.items() if value is not ...}}}]
+    result = {
+        "slot": 5,
+        "err": None,
+        "fee": 5_000,
+        "postBalances": [650_240, 1],
+        "confirmations": None,
+    } | changes
+    return [
+        {
+            "getTransaction": {
+                "result": {key: value for key, value in result.items() if value is not ...}
+            }
+        }
+    ]
 
 
 def test_what_must_differ_is_let_through():
-    assert unexplained("case", transcript(), transcript(slot=9, postBalances=[890_880, 1], confirmations=3)) == []
+    assert (
+        unexplained(
+            "case", transcript(), transcript(slot=9, postBalances=[890_880, 1], confirmations=3)
+        )
+        == []
+    )
 
 
 @pytest.mark.parametrize(
@@ -50,9 +67,14 @@ def test_a_missing_reply_is_caught():
 @pytest.mark.validator
 def test_a_fault_planted_in_the_embedded_chain_is_caught(embedded_port, node_url, monkeypatch):
     monkeypatch.setattr(ledger, "memo_field", lambda calls: "hi")
-    payer, witnesses = Keypair(), [Witness(port, b"") for port in (embedded_port, urlsplit(node_url).port)]
+    payer, witnesses = (
+        Keypair(),
+        [Witness(port, b"") for port in (embedded_port, urlsplit(node_url).port)],
+    )
     for node in witnesses:
-        node.unrecorded.confirm(node.unrecorded.call("requestAirdrop", payer.pubkey(), probe.SOL, probe.CONFIRMED))
+        node.unrecorded.confirm(
+            node.unrecorded.call("requestAirdrop", payer.pubkey(), probe.SOL, probe.CONFIRMED)
+        )
         node.land(node.sign(payer, [memo(b"hi")]))
         node.history(payer.pubkey(), limit=1)
     found = unexplained("case", *(node.transcript for node in witnesses))
@@ -60,7 +82,10 @@ def test_a_fault_planted_in_the_embedded_chain_is_caught(embedded_port, node_url
 
 
 def test_every_method_that_is_served_is_named_in_a_case():
-    text = "".join(path.read_text() for path in [*Path(__file__).parent.glob("test_*.py"), Path(probe.__file__)])
+    text = "".join(
+        path.read_text()
+        for path in [*Path(__file__).parent.glob("test_*.py"), Path(probe.__file__)]
+    )
     with closing(Direct()) as direct:
-        served = direct.answer.methods | Session(direct.chain).answer.methods
+        served = direct.answer.methods | Subscriber(direct.chain).answer.methods
     assert [name for name in served if f'"{name}"' not in text] == []

@@ -32,7 +32,16 @@ def test_http_statuses(node):
         node.request("PUT", body=body),
         node.request("OPTIONS"),
     ]
-    assert node.note("statuses", [status for status, _ in replies]) == [200, 413, 200, 200, 415, 405, 405, 200]
+    assert node.note("statuses", [status for status, _ in replies]) == [
+        200,
+        413,
+        200,
+        200,
+        415,
+        405,
+        405,
+        200,
+    ]
     assert node.request("GET", "/health") == (200, b"ok")
 
 
@@ -54,7 +63,10 @@ FRAMES = {
     "notification": (NOTIFICATION, None),
     "empty batch": ([], None),
     "batch of notifications": ([NOTIFICATION] * 2, None),
-    "mixed batch": ([HEALTH, NOTIFICATION, {}, HEALTH | {"id": "b", "method": "nope"}], ["ok", -32600, -32601]),
+    "mixed batch": (
+        [HEALTH, NOTIFICATION, {}, HEALTH | {"id": "b", "method": "nope"}],
+        ["ok", -32600, -32601],
+    ),
     "batch with a number": ([HEALTH, 7], -32700),
     "long batch": ([HEALTH | {"id": number} for number in range(500)], ["ok"] * 500),
 }
@@ -62,7 +74,9 @@ FRAMES = {
 
 @pytest.mark.parametrize(("frame", "expected"), FRAMES.values(), ids=FRAMES)
 def test_framing(node, frame, expected):
-    status, body = node.request("POST", body=frame if isinstance(frame, bytes) else json.dumps(frame))
+    status, body = node.request(
+        "POST", body=frame if isinstance(frame, bytes) else json.dumps(frame)
+    )
     assert (status, outcome(node.note("reply", json.loads(body or "null")))) == (200, expected)
 
 
@@ -85,7 +99,11 @@ BAD_PARAMS = {
     "129 priced accounts": ["getRecentPrioritizationFees", [ADDRESS] * 129],
     "5 filters": ["getProgramAccounts", ADDRESS, {"filters": [{"dataSize": 8}] * 5}],
     "empty filter": ["getProgramAccounts", ADDRESS, {"filters": [{}]}],
-    "long pattern": ["getProgramAccounts", ADDRESS, {"filters": [{"memcmp": {"offset": 0, "bytes": "1" * 129}}]}],
+    "long pattern": [
+        "getProgramAccounts",
+        ADDRESS,
+        {"filters": [{"memcmp": {"offset": 0, "bytes": "1" * 129}}]},
+    ],
     "no rows": ["getSignaturesForAddress", ADDRESS, {"limit": 0}],
     "1001 rows": ["getSignaturesForAddress", ADDRESS, {"limit": 1_001}],
     "processed rows": ["getSignaturesForAddress", ADDRESS, {"commitment": "processed"}],

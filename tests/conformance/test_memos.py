@@ -11,17 +11,25 @@ from tests.localnet.probe import SOL, memo, pay, refusal
 FULL = b"a" * 566
 
 
-@pytest.mark.parametrize(("program", "units"), [(MEMO_V1, 617), (MEMO_V4, 766)], ids=["memo_v1", "memo_v4"])
+@pytest.mark.parametrize(
+    ("program", "units"), [(MEMO_V1, 617), (MEMO_V4, 766)], ids=["memo_v1", "memo_v4"]
+)
 def test_cheap_memo_programs(node, payer, program, units):
     result = node.simulate(node.sign(payer, [memo(FULL, program)]))
     assert (result["err"], result["unitsConsumed"]) == (None, units)
 
 
 def test_a_full_memo_v3_needs_more_than_the_default_limit(node, payer, version):
-    tight = node.sign(payer, [memo(FULL, MEMO_V3)], version, config=TransactionConfig(0, 200_000, 1 << 20))
-    assert refusal(node.send, tight).data["err"] == {"InstructionError": [0, "ComputationalBudgetExceeded"]}
+    tight = node.sign(
+        payer, [memo(FULL, MEMO_V3)], version, config=TransactionConfig(0, 200_000, 1 << 20)
+    )
+    assert refusal(node.send, tight).data["err"] == {
+        "InstructionError": [0, "ComputationalBudgetExceeded"]
+    }
     raised = [set_compute_unit_limit(210_000), memo(FULL, MEMO_V3)]
-    landed = node.land(node.sign(payer, raised, version, config=TransactionConfig(0, 210_000, 1 << 20)))
+    landed = node.land(
+        node.sign(payer, raised, version, config=TransactionConfig(0, 210_000, 1 << 20))
+    )
     assert landed["meta"]["err"] is None
 
 
@@ -44,7 +52,11 @@ def test_memo_v3_costs_about_what_the_model_says_and_no_more(node, payer, text, 
     keys = [node.key(str(number)) for number in range(signers)]
     v3, v4 = (
         node.simulate(
-            node.sign(payer, [set_compute_unit_limit(1_400_000), memo(text.encode(), program, keys)], signers=keys)
+            node.sign(
+                payer,
+                [set_compute_unit_limit(1_400_000), memo(text.encode(), program, keys)],
+                signers=keys,
+            )
         )["unitsConsumed"]
         for program in (MEMO_V3, MEMO_V4)
     )
@@ -54,7 +66,9 @@ def test_memo_v3_costs_about_what_the_model_says_and_no_more(node, payer, text, 
 
 def test_memo_v3_rejects_an_account_that_does_not_sign(node, payer, bob):
     unsigned = Instruction(MEMO_V3, b"hi", [AccountMeta(bob, False, False)])
-    assert node.simulate(node.sign(payer, [unsigned]))["err"] == {"InstructionError": [0, "MissingRequiredSignature"]}
+    assert node.simulate(node.sign(payer, [unsigned]))["err"] == {
+        "InstructionError": [0, "MissingRequiredSignature"]
+    }
 
 
 def test_a_failed_transaction_pays_and_is_listed_with_memo_v1_and_memo_v3(node, payer, bob):
@@ -70,7 +84,12 @@ def test_a_failed_transaction_pays_and_is_listed_with_memo_v1_and_memo_v3(node, 
 
 @pytest.mark.parametrize(
     ("texts", "field"),
-    [([], None), ([""], "[0] "), (['a"\n\0', "😀"], '[4] a"\n\0; [4] 😀'), (["a" * 900], "[900] " + "a" * 900)],
+    [
+        ([], None),
+        ([""], "[0] "),
+        (['a"\n\0', "😀"], '[4] a"\n\0; [4] 😀'),
+        (["a" * 900], "[900] " + "a" * 900),
+    ],
     ids=["none", "empty", "unescaped", "uncut"],
 )
 def test_memo_field(node, payer, bob, texts, field):

@@ -26,7 +26,10 @@ def test_unfunded_payer(node):
 
 
 def test_unknown_blockhash(node, payer):
-    assert preflight_error(node, node.sign(payer, [memo(b"x")], blockhash=Hash.new_unique())) == "BlockhashNotFound"
+    assert (
+        preflight_error(node, node.sign(payer, [memo(b"x")], blockhash=Hash.new_unique()))
+        == "BlockhashNotFound"
+    )
 
 
 def test_fee_above_the_balance(node, payer):
@@ -36,7 +39,9 @@ def test_fee_above_the_balance(node, payer):
 
 def test_fee_that_leaves_less_than_rent(node, payer):
     dear = [set_compute_unit_limit(10**6), set_compute_unit_price(10 * SOL - 5_001)]
-    assert preflight_error(node, node.sign(payer, dear)) == {"InsufficientFundsForRent": {"account_index": 0}}
+    assert preflight_error(node, node.sign(payer, dear)) == {
+        "InsufficientFundsForRent": {"account_index": 0}
+    }
 
 
 def test_payer_that_holds_data(node, payer):
@@ -50,7 +55,9 @@ def test_overdraft(node, payer, bob):
     assert node.balance(payer.pubkey()) == 10 * SOL
 
 
-@pytest.mark.parametrize(("lamports", "index"), [(1, 1), (10 * SOL - 5_001, 0)], ids=["recipient", "sender"])
+@pytest.mark.parametrize(
+    ("lamports", "index"), [(1, 1), (10 * SOL - 5_001, 0)], ids=["recipient", "sender"]
+)
 def test_transfer_that_leaves_less_than_rent(node, payer, bob, lamports, index):
     error = {"InsufficientFundsForRent": {"account_index": index}}
     transaction = node.sign(payer, [pay(payer, bob, lamports)])
@@ -73,7 +80,10 @@ def test_missing_program(node, payer, bob):
 
 
 def test_account_that_is_no_program(node, payer):
-    assert preflight_error(node, node.sign(payer, [memo(b"x", sysvar.RENT)])) == "InvalidProgramForExecution"
+    assert (
+        preflight_error(node, node.sign(payer, [memo(b"x", sysvar.RENT)]))
+        == "InvalidProgramForExecution"
+    )
 
 
 FAILING = {
@@ -120,14 +130,19 @@ def test_min_context_slot(node, payer):
 def test_base58_is_the_default_encoding(node, payer):
     transaction = node.sign(payer, [memo(b"x")])
     signature = node.call(
-        "sendTransaction", b58encode(bytes(transaction)).decode(), {"preflightCommitment": "confirmed"}
+        "sendTransaction",
+        b58encode(bytes(transaction)).decode(),
+        {"preflightCommitment": "confirmed"},
     )
     assert node.confirm(signature)["meta"]["err"] is None
 
 
 def test_simulation_replaces_the_blockhash_and_changes_nothing(node, payer, bob, version):
     stale = node.sign(payer, [pay(payer, bob, SOL)], version, blockhash=Hash.new_unique())
-    wanted = {"accounts": {"addresses": [bob, node.key("absent").pubkey()]}, "innerInstructions": True}
+    wanted = {
+        "accounts": {"addresses": [bob, node.key("absent").pubkey()]},
+        "innerInstructions": True,
+    }
     assert node.simulate(stale, **wanted)["accounts"] == [None, None]
     result = node.simulate(stale, replaceRecentBlockhash=True, **wanted)
     assert (result["err"], result["accounts"][0]["lamports"]) == (None, SOL)
@@ -136,10 +151,14 @@ def test_simulation_replaces_the_blockhash_and_changes_nothing(node, payer, bob,
     assert refusal(node.simulate, stale, accounts={"addresses": [bob] * 4}).code == -32602
 
 
-@pytest.mark.parametrize(("asked", "paid"), [(SOL, SOL), (AIRDROP_CAP_SOL * SOL + 1, 0)], ids=["usual", "over the cap"])
+@pytest.mark.parametrize(
+    ("asked", "paid"), [(SOL, SOL), (AIRDROP_CAP_SOL * SOL + 1, 0)], ids=["usual", "over the cap"]
+)
 def test_airdrop(node, bob, asked, paid):
     signature = node.name(node.call("requestAirdrop", bob, asked, CONFIRMED), "airdrop")
-    assert node.unrecorded.confirm(signature)["meta"]["err"] is None  # Each faucet has its own address.
+    assert (
+        node.unrecorded.confirm(signature)["meta"]["err"] is None
+    )  # Each faucet has its own address.
     assert (node.balance(bob), len(node.history(bob))) == (paid, bool(paid))
 
 

@@ -11,7 +11,15 @@ from tests.support import FEE, Cli
 
 pytestmark = pytest.mark.both_chains
 
-MESSAGE_FIELDS = {"id", "envelope", "slot", "transactions", "paid_lamports", "fee_lamports", "escrow"}
+MESSAGE_FIELDS = {
+    "id",
+    "envelope",
+    "slot",
+    "transactions",
+    "paid_lamports",
+    "fee_lamports",
+    "escrow",
+}
 ESCROW_FIELDS = {"id", "address", "state", "requester", "provider", "deadline", "transactions"}
 ESCROW_FIELDS |= {"max_lamports", "charged_lamports", "refunded_lamports"}
 
@@ -35,7 +43,8 @@ def test_the_demo_adds_up(cli, node_url):
     summary = cli("nobody")("demo", "--url", node_url)
     assert [each["state"] for each in summary["escrows"]] == ["settled", "refunded"]
     moved = {
-        name: summary[name]["closing_lamports"] + summary[name]["fee_lamports"] - 10**9 for name in ("alice", "bob")
+        name: summary[name]["closing_lamports"] + summary[name]["fee_lamports"] - 10**9
+        for name in ("alice", "bob")
     }
     assert moved == {"alice": -5_000_000, "bob": 5_000_000}
     assert not cli("nobody").home.exists()
@@ -55,7 +64,10 @@ def test_a_dynamic_request_from_first_key_to_refund(cli, tmp_path):
     sent = json.loads(done.stdout)
     assert f"{cost['transactions']}/{cost['transactions']} transactions" in done.stderr
     assert set(sent) >= MESSAGE_FIELDS and set(sent["escrow"]) >= ESCROW_FIELDS
-    assert user("balance") == {"address": alice["address"], "lamports": 10**9 - cost["total_lamports"]}
+    assert user("balance") == {
+        "address": alice["address"],
+        "lamports": 10**9 - cost["total_lamports"],
+    }
     assert user.error("wait", sent["id"], "--timeout", "0.1s", code=3)["code"] == "timeout"
 
     shown = user.run("show", sent["id"][:8], "--as", "bob", "--save", tmp_path / "out").stdout
@@ -63,10 +75,17 @@ def test_a_dynamic_request_from_first_key_to_refund(cli, tmp_path):
     assert (tmp_path / "out" / "in.bin").read_bytes() == data
     user("reply", sent["id"], "done", "--charge", "0.004", "--as", "bob")
     again = user(*request, "--wait", stdin="from stdin")
-    assert (again["transactions"], again["response"]["envelope"]["content"]["result"]) == (sent["transactions"], "done")
+    assert (again["transactions"], again["response"]["envelope"]["content"]["result"]) == (
+        sent["transactions"],
+        "done",
+    )
     assert again["response"]["envelope"]["sender"] == bob["address"]
     [closed] = user("escrow", "list", "--offline")
-    assert (closed["id"], closed["charged_lamports"], closed["refunded_lamports"]) == (sent["id"], 4_000_000, 6_000_000)
+    assert (closed["id"], closed["charged_lamports"], closed["refunded_lamports"]) == (
+        sent["id"],
+        4_000_000,
+        6_000_000,
+    )
     assert user("balance")["lamports"] == 10**9 - 4_000_000 - cost["fee_lamports"]
 
 
@@ -94,7 +113,10 @@ async def test_any_envelope_can_be_sent_exported_and_verified_offline(users, tmp
     genesis = next((bob.home / "clusters").iterdir()).name
     away = Cli(tmp_path / "away", "http://127.0.0.1:1")
     assert away("verify", tmp_path / "got.json", "--genesis", genesis)["sender"] == got["sender"]
-    assert away.error("verify", tmp_path / "got.json", "--genesis", "devnet")["code"] == "bad_signature"
+    assert (
+        away.error("verify", tmp_path / "got.json", "--genesis", "devnet")["code"]
+        == "bad_signature"
+    )
     signed = bob("sign", "-", stdin=json.dumps(written))
     assert alice("verify", "-", stdin=json.dumps(signed))["valid"]
     alice.run("verify", "-", stdin=json.dumps({**signed, "priority": 5}), code=1)
@@ -104,7 +126,8 @@ async def test_a_senders_escape_codes_stay_text(pair, cli):
     alice, bob = pair
     hostile = "\x1b]0;title\x07\x9b2J\u202e\rPaid         9 SOL\nPaid         9 SOL"
     sent = await alice.send(
-        bob.address, envelope={"messageType": hostile, "content": {"action": hostile, "result": hostile}}
+        bob.address,
+        envelope={"messageType": hostile, "content": {"action": hostile, "result": hostile}},
     )
     first_in_inbox(cli("bob"))
     for command in ["inbox"], ["show", sent.id], ["show", sent.id, "--json"]:
@@ -117,7 +140,18 @@ async def test_a_senders_escape_codes_stay_text(pair, cli):
     ("arguments", "exit_code", "code"),
     [
         (["send", "nobody", "hi"], 2, "bad_address"),
-        (["send", "Sysvar1111111111111111111111111111111111112", "hi", "--public", "--pay", "0.1"], 2, "bad_address"),
+        (
+            [
+                "send",
+                "Sysvar1111111111111111111111111111111111112",
+                "hi",
+                "--public",
+                "--pay",
+                "0.1",
+            ],
+            2,
+            "bad_address",
+        ),
         (["send", "bob", "hi", "--pay", "0,5"], 2, "bad_amount"),
         (["send", "bob", "hi", "--pay", "0.1", "--max", "0.2"], 2, "bad_terms"),
         (["send", "bob", "--params", "{'a': 1}"], 2, "bad_json"),
@@ -128,7 +162,11 @@ async def test_a_senders_escape_codes_stay_text(pair, cli):
         (["send", "bob", "hi", "--priority", "9"], 2, "usage"),
         (["send", "bob", "hi", "--keypair", "/dev/null"], 1, "bad_key_file"),
         (["send", "bob", "hi", "--pay", "3"], 1, "insufficient_funds"),
-        (["send", "bob", "hi", "--url", "http://127.0.0.1:1/?api-key=hunter2222"], 1, "node_unreachable"),
+        (
+            ["send", "bob", "hi", "--url", "http://127.0.0.1:1/?api-key=hunter2222"],
+            1,
+            "node_unreachable",
+        ),
         (["reply", "nothing", "hi"], 1, "not_found"),
     ],
 )
@@ -141,7 +179,10 @@ async def test_a_mistake_gets_one_line_and_costs_nothing(users, pair, arguments,
 def test_keys_are_private_and_never_overwritten(cli, tmp_path):
     user, key = cli("keys"), Keypair()
     (tmp_path / "id.json").write_text(key.to_json())
-    assert user("keys", "import", "me", tmp_path / "id.json") == {"name": "me", "address": str(key.pubkey())}
+    assert user("keys", "import", "me", tmp_path / "id.json") == {
+        "name": "me",
+        "address": str(key.pubkey()),
+    }
     assert user.error("keys", "new", "me")["code"] == "name_taken"
     assert user.error("keys", "export", "me", tmp_path / "id.json")["code"] == "file_exists"
     user("keys", "export", "me", tmp_path / "copy.json")

@@ -32,7 +32,9 @@ agent.service("SUM", price="0.001")(lambda numbers: sum(numbers))
 agent.service("VOTE")(lambda choices: choices[0])
 """
 
-embedded_only = pytest.mark.skipif("'validator' in config.getoption('--chain')", reason="it has a chain of its own")
+embedded_only = pytest.mark.skipif(
+    "'validator' in config.getoption('--chain')", reason="it has a chain of its own"
+)
 
 
 class Reader:
@@ -41,7 +43,11 @@ class Reader:
     def __init__(self, user, folder, stack):
         self.user, self.folder, self.stack = user, folder, stack
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-        self.options = {"cwd": folder, "text": True, "env": {**user.env, "PATH": path, "HOME": str(folder)}}
+        self.options = {
+            "cwd": folder,
+            "text": True,
+            "env": {**user.env, "PATH": path, "HOME": str(folder)},
+        }
 
     def run(self, *command):
         done = subprocess.run(command, capture_output=True, **self.options)
@@ -49,14 +55,20 @@ class Reader:
         return done.stdout
 
     def run_python(self, code):
-        assert self.run(sys.executable, "-c", code).splitlines() == re.findall(r"print.*  # (.*)", code)
+        assert self.run(sys.executable, "-c", code).splitlines() == re.findall(
+            r"print.*  # (.*)", code
+        )
 
     @contextmanager
     def staying(self, command):
         """For what runs until it is stopped. Its first line says that it is up."""
-        command = command.replace("--http 8080", "--http 0").replace("localnet", "localnet --port 0")
+        command = command.replace("--http 8080", "--http 0").replace(
+            "localnet", "localnet --port 0"
+        )
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        with subprocess.Popen(["bash", "-c", f"exec {command}"], **pipes, **self.options) as process:
+        with subprocess.Popen(
+            ["bash", "-c", f"exec {command}"], **pipes, **self.options
+        ) as process:
             try:
                 yield process.stdout.readline()
             finally:
@@ -100,7 +112,9 @@ def test_the_readme_and_the_pages_that_go_on_from_it(reader, tmp_path):
     _, first_message, _, browsing, sharing = blocks("README.md", "sh")
     assert "0.004 SOL charged, 0.006 SOL refunded" in reader.type(first_message)
     assert len(list(tmp_path.glob("inbox/.aea/message-*.json"))) == 1
-    assert "agrees with the chain" in reader.type(browsing) and "one at a time" in reader.run("bash", "-euc", sharing)
+    assert "agrees with the chain" in reader.type(browsing) and "one at a time" in reader.run(
+        "bash", "-euc", sharing
+    )
     assert "In all: alice paid bob 0.004 SOL" in reader.type(blocks("docs/history.md", "sh")[0])
 
     seller, buyer = blocks("README.md", "python")
@@ -163,7 +177,9 @@ def test_conversations_and_selling(settled, tmp_path):
     settled.type(f"amessage serve {ROOT}/examples/ride_booking.py:agent", keep_running=True)
     asking, accepting = quote.splitlines()
     quote_id = settled.user(*shlex.split(asking)[1:])["response"]["id"]
-    assert "Arrived" in settled.type(accepting, QUOTE_ID=quote_id) and "RIDE" in settled.type(services)
+    assert "Arrived" in settled.type(accepting, QUOTE_ID=quote_id) and "RIDE" in settled.type(
+        services
+    )
     settled.type(auction.replace("--bidding 10s", "--bidding 2s"), keep_running=True)
     assert "yes" in settled.type(vote.replace("--quorum 2 --timeout 1m", "--quorum 1 --timeout 2s"))
     (tmp_path / "render.py").write_text("#!/bin/cat")
@@ -172,7 +188,10 @@ def test_conversations_and_selling(settled, tmp_path):
 
 
 def test_buying(settled):
-    (serving, *buying), status = blocks("docs/buying.md", "sh")[0].splitlines(), blocks("docs/buying.md", "sh")[1]
+    (serving, *buying), status = (
+        blocks("docs/buying.md", "sh")[0].splitlines(),
+        blocks("docs/buying.md", "sh")[1],
+    )
     settled.type(serving, keep_running=True)
     while "SHOUT" not in settled.type(buying[0]):
         pass
@@ -186,10 +205,14 @@ def test_inboxes_and_the_indexer(settled, tmp_path):
     subprocess.run(["git", "init", "-q", repository], check=True)
     setting_up, working = blocks("docs/aea.md", "sh")
     bob = settled.user("address", "--as", "bob")["address"]
-    settled.type(f"{setting_up}amessage send web Hello --as bob\namessage indexer run --once", ADDRESS=bob)
+    settled.type(
+        f"{setting_up}amessage send web Hello --as bob\namessage indexer run --once", ADDRESS=bob
+    )
     settled.options["cwd"] = repository
     [file] = repository.glob(".aea/message-*.json")
-    assert file.name in settled.type(working.replace("aea check ", "aea check || [ $? = 1 ] "), FILE=file.name)
+    assert file.name in settled.type(
+        working.replace("aea check ", "aea check || [ $? = 1 ] "), FILE=file.name
+    )
     assert "not running" in settled.type(blocks("docs/indexer.md", "sh")[0], ADDRESS=bob)
     (handler := repository / "handle.py").write_text("#!/bin/cat")
     handler.chmod(0o755)
@@ -203,10 +226,17 @@ def test_going_to_devnet_on_a_chain_without_the_programs(tmp_path):
             Reader(Cli(tmp_path / "home", node.url), tmp_path, None),
             blocks("docs/devnet.md", "sh"),
         )
-        assert "no verified escrow" in reader.type(f"amessage keys new alice\namessage keys new bob\n{starting}")
+        assert "no verified escrow" in reader.type(
+            f"amessage keys new alice\namessage keys new bob\n{starting}"
+        )
         *own, adopting = deploying.split("amessage programs use")
         address = reader.type(own[0]).splitlines()[-1].split()[0]
-        assert reader.type(f"amessage programs use{adopting}", ID=address).count("release of the coord program") == 2
+        assert (
+            reader.type(f"amessage programs use{adopting}", ID=address).count(
+                "release of the coord program"
+            )
+            == 2
+        )
 
 
 def test_the_reference_is_current_and_every_help_has_an_example_of_its_command():
@@ -216,13 +246,15 @@ def test_the_reference_is_current_and_every_help_has_an_example_of_its_command()
         assert f"Example:\n  {context.command_path}" in command.epilog
 
 
-@pytest.mark.parametrize("page", ["README.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")))])
+@pytest.mark.parametrize(
+    "page", ["README.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")))]
+)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", (ROOT / page).read_text()):
         path = (ROOT / page).parent / (target or Path(page).name)
         assert path.exists(), target
         headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE) if anchor else []
-        assert not anchor or anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], (
-            anchor
-        )
+        assert not anchor or anchor in [
+            re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings
+        ], anchor
     assert page == "README.md" or page in (ROOT / "README.md").read_text()

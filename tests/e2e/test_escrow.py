@@ -33,7 +33,11 @@ MAX, PRICE = 10_000_000, 4_000_000
 
 async def state_for(client, which, state):
     async def reached():
-        found = [each for each in await client.escrows() if each.address == which.address and each.state == state]
+        found = [
+            each
+            for each in await client.escrows()
+            if each.address == which.address and each.state == state
+        ]
         return found and found[0]
 
     return await eventually(reached)
@@ -57,7 +61,11 @@ async def test_the_provider_takes_its_price_and_the_rest_returns(pair):
 
     await bob.reply(request, "done", charge="0.004")
     closed = (await alice.wait(sent)).escrow
-    assert (closed.state, closed.charged_lamports, closed.refunded_lamports) == ("settled", PRICE, MAX - PRICE)
+    assert (closed.state, closed.charged_lamports, closed.refunded_lamports) == (
+        "settled",
+        PRICE,
+        MAX - PRICE,
+    )
     assert await lamports(alice, bob) == [before[0] - PRICE - FEE, before[1] + PRICE - FEE]
     with refused("wrong_escrow_state"):
         await bob.settle(request, "0.001")
@@ -113,7 +121,11 @@ async def test_a_dispute_shows_the_arbiter_both_sides_and_it_splits_the_price(de
     assert (await alice.dispute(held, "It is cut short.")).state == "disputed"
     assert (await received(judge, 1))[0].text == "It is cut short."
     evidence = await judge.history(of=bob.address)
-    assert [message.text for message in evidence] == [text, "half a translation", "It is cut short."]
+    assert [message.text for message in evidence] == [
+        text,
+        "half a translation",
+        "It is cut short.",
+    ]
 
     [before] = await lamports(bob)
     await judge.resolve(evidence[0].id, "0.001")
@@ -143,20 +155,29 @@ async def test_a_provider_below_the_rent_minimum_does_not_wedge_the_requester(de
     await bob.transfer(judge.address, all=True)
     await lamports(alice, bob)
     released = await alice.release(held)
-    assert (released.state, released.charged_lamports, released.refunded_lamports) == ("released", 0, MAX)
+    assert (released.state, released.charged_lamports, released.refunded_lamports) == (
+        "released",
+        0,
+        MAX,
+    )
 
 
 async def test_a_deployment_resumes_verifies_and_serves_others(agents):
     alice, bob = await agents("alice", "bob")
     [before], whole = await lamports(alice), await alice.estimate_deployment()
-    [(create, _), (writes, _)] = await Deployer(ESCROW, pubkey(alice)).stages((await alice.link()).node)
+    [(create, _), (writes, _)] = await Deployer(ESCROW, pubkey(alice)).stages(
+        (await alice.link()).node
+    )
     for records in create[0], writes[0]:
         await land_drafts(alice, Draft(pubkey(alice), 0, None, records=records))
     assert (await alice.estimate_deployment()).transactions == whole.transactions - 2
 
     program = await alice.deploy_program()
     assert await lamports(alice) == [before - whole.total_lamports]
-    assert (await alice.deploy_program(), (await alice.estimate_deployment()).total_lamports) == (program, 0)
+    assert (await alice.deploy_program(), (await alice.estimate_deployment()).total_lamports) == (
+        program,
+        0,
+    )
     sent = await alice.send(bob.address, "work", max_price="0.01")
     [request] = await received(bob, 1)
     assert request.escrow.program == program.address != str(ESCROW.local_address)
@@ -179,7 +200,14 @@ async def test_an_untrustworthy_deployment_is_neither_funded_nor_served(agents, 
     await asyncio.sleep(0.2)
 
     parcel = await public_parcel(mallory, bob, "work")
-    terms = Terms(pubkey(mallory), pubkey(bob), NO_ARBITER, parcel.body_hash, MAX, await link.node.clock() + 600)
+    terms = Terms(
+        pubkey(mallory),
+        pubkey(bob),
+        NO_ARBITER,
+        parcel.body_hash,
+        MAX,
+        await link.node.clock() + 600,
+    )
     opening = escrow.call(deployer.address, terms, Move.OPEN, pubkey(mallory))
     await land_drafts(mallory, await draft_of(mallory, parcel, opening))
     [request] = await received(bob, 1)
@@ -192,7 +220,9 @@ async def test_an_untrustworthy_deployment_is_neither_funded_nor_served(agents, 
 
     settings.change(bob.home, "stranger-minimum", "0.001")
     parcel = await public_parcel(mallory, bob, "more work")
-    opening = escrow.call(deployer.address, replace(terms, request_hash=parcel.body_hash), Move.OPEN, pubkey(mallory))
+    opening = escrow.call(
+        deployer.address, replace(terms, request_hash=parcel.body_hash), Move.OPEN, pubkey(mallory)
+    )
     await land_drafts(mallory, await draft_of(mallory, parcel, opening))
     assert (await bob.sync()).dropped_transactions == 1
 
@@ -202,7 +232,9 @@ async def test_a_deposit_for_another_request_is_not_credited_to_this_one(pair):
     deadline = await (await alice.link()).node.clock() + 600
     terms = Terms(pubkey(alice), pubkey(bob), NO_ARBITER, bytes(Pubkey.new_unique()), MAX, deadline)
     opening = escrow.call(ESCROW.local_address, terms, Move.OPEN, pubkey(alice))
-    await land_drafts(alice, await draft_of(alice, await public_parcel(alice, bob, "work"), opening))
+    await land_drafts(
+        alice, await draft_of(alice, await public_parcel(alice, bob, "work"), opening)
+    )
     assert (await received(bob, 1))[0].escrow is None
     [bare] = await bob.escrows()
     assert (await bob.settle(bare.id, "0.001")).refunded_lamports == 9_000_000

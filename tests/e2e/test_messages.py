@@ -21,7 +21,9 @@ async def steps_of(client, signature):
 
 
 async def memos_of(client, signature):
-    return [step.data for step in await steps_of(client, signature) if step.program in MEMO_PROGRAMS]
+    return [
+        step.data for step in await steps_of(client, signature) if step.program in MEMO_PROGRAMS
+    ]
 
 
 async def test_a_paid_question_is_answered(pair):
@@ -51,7 +53,13 @@ async def test_any_script_arrives_exactly_and_no_plaintext_reaches_the_chain(pai
     public = await alice.send(bob.address, "x", public=True)
 
     async def on_chain(message):
-        return b"".join([b64decode(memo[6:]) for name in message.transactions for memo in await memos_of(bob, name)])
+        return b"".join(
+            [
+                b64decode(memo[6:])
+                for name in message.transactions
+                for memo in await memos_of(bob, name)
+            ]
+        )
 
     def signature_of(message):
         return bytes(Signature.from_string(message.envelope["signature"]))
@@ -71,7 +79,11 @@ async def test_a_megabyte_arrives_byte_for_byte_at_the_estimated_cost(pair, tmp_
     [got] = await received(bob, 1)
     assert got.attachments == [Attachment("data.bin", data)]
     assert sorted(got.transactions) == sorted(sent.transactions)
-    assert before - (await lamports(alice))[0] == got.fee_lamports + got.paid_lamports == estimate.total_lamports
+    assert (
+        before - (await lamports(alice))[0]
+        == got.fee_lamports + got.paid_lamports
+        == estimate.total_lamports
+    )
     sample = [memo for name in got.transactions[::40] for memo in await memos_of(bob, name)]
     assert max(map(len, sample)) == 566
     assert all(memo.isascii() and b"; " not in memo for memo in sample)
@@ -84,7 +96,11 @@ async def test_each_of_several_recipients_is_paid_and_sees_its_own_share(agents,
     assert sent.paid_lamports == 1_000_000 * len(others)
     for peer in others:
         [got] = await received(peer, 1)
-        assert (got.text, got.paid_lamports, await peer.balance()) == ("hello all", 1_000_000, Sol("0.001"))
+        assert (got.text, got.paid_lamports, await peer.balance()) == (
+            "hello all",
+            1_000_000,
+            Sol("0.001"),
+        )
     with refused("bad_recipients" if has_v1 else "too_many_recipients"):
         await alice.send([Keypair().pubkey() for _ in range(17 if has_v1 else 8)], "too many")
 
@@ -99,15 +115,25 @@ async def test_a_recipient_needs_no_funds(agents):
 async def test_small_messages_share_transactions_and_each_is_credited_once(pair, has_v1):
     alice, bob = pair
     before = await lamports(alice, bob)
-    await asyncio.gather(*(alice.send(bob.address, f"n{n}", pay=Sol.from_lamports(n)) for n in range(40)))
+    await asyncio.gather(
+        *(alice.send(bob.address, f"n{n}", pay=Sol.from_lamports(n)) for n in range(40))
+    )
     got = await received(bob, 40)
-    assert {message.text: message.paid_lamports for message in got} == {f"n{n}": n for n in range(40)}
+    assert {message.text: message.paid_lamports for message in got} == {
+        f"n{n}": n for n in range(40)
+    }
     fees = sum(message.fee_lamports for message in got)
-    assert fees == FEE * len({message.transactions[0] for message in got}) <= FEE * (10 if has_v1 else 40)
+    assert (
+        fees
+        == FEE * len({message.transactions[0] for message in got})
+        <= FEE * (10 if has_v1 else 40)
+    )
     assert await lamports(alice, bob) == [before[0] - 780 - fees, before[1] + 780]
 
 
-async def test_a_new_store_catches_up_without_fetching_any_message(pair, connect, spoiler, tmp_path):
+async def test_a_new_store_catches_up_without_fetching_any_message(
+    pair, connect, spoiler, tmp_path
+):
     alice, bob = pair
     await asyncio.gather(*(alice.send(bob.address, f"n{n}", pay="0.00001") for n in range(1000)))
     await received(bob, 1000)
@@ -122,19 +148,27 @@ async def test_a_new_store_catches_up_without_fetching_any_message(pair, connect
 async def test_both_roads_give_the_same_store(pair, connect, spoiler, tmp_path):
     alice, bob = pair
     await asyncio.gather(
-        alice.send(bob.address, random.Random(3).randbytes(4000).hex(), max_price="0.01", priority=5),
+        alice.send(
+            bob.address, random.Random(3).randbytes(4000).hex(), max_price="0.01", priority=5
+        ),
         *(alice.send(bob.address, f"n{n}", pay=Sol.from_lamports(n)) for n in range(3)),
     )
     proven = await received(bob, 4)
     await bob.reply(next(message for message in proven if message.escrow), "done", charge="0.002")
 
-    spoiler.rules["getSignaturesForAddress"] = changing(lambda rows: [{**row, "memo": None} for row in rows])
+    spoiler.rules["getSignaturesForAddress"] = changing(
+        lambda rows: [{**row, "memo": None} for row in rows]
+    )
     bob.keys.export("bob", tmp_path / "bob.json")
     fetching = await connect("fetching", keypair=tmp_path / "bob.json", transport=spoiler)
 
     def unnumbered(message):
         """Each store numbers its messages as they come."""
-        return {**message.to_json(), "seq": 0, "deal": message.deal and {**message.deal.to_json(), "seq": 0}}
+        return {
+            **message.to_json(),
+            "seq": 0,
+            "deal": message.deal and {**message.deal.to_json(), "seq": 0},
+        }
 
     async def same():
         stores = [[unnumbered(m) for m in await client.history()] for client in (bob, fetching)]
@@ -144,14 +178,20 @@ async def test_both_roads_give_the_same_store(pair, connect, spoiler, tmp_path):
     assert spoiler.calls["getTransaction"] >= 5
 
 
-async def test_a_store_without_the_key_keeps_the_mail_sealed_until_it_has_it(pair, connect, tmp_path):
+async def test_a_store_without_the_key_keeps_the_mail_sealed_until_it_has_it(
+    pair, connect, tmp_path
+):
     alice, bob = pair
     await alice.send(bob.address, long_text := random.Random(4).randbytes(5000).hex(), pay="0.001")
     await received(bob, 1)
     watcher = await connect("watcher")
     watcher.keys.new("watcher")
     [sealed] = await watcher.history(of=bob.address)
-    assert (sealed.envelope, sealed.sender, sealed.paid_lamports) == (None, alice.address, 1_000_000)
+    assert (sealed.envelope, sealed.sender, sealed.paid_lamports) == (
+        None,
+        alice.address,
+        1_000_000,
+    )
     bob.keys.export("bob", tmp_path / "bob.json")
     watcher.keys.import_file("bob", tmp_path / "bob.json")
     [opened] = await watcher.history(of="bob", after=sealed.seq)
@@ -162,7 +202,9 @@ async def test_a_store_without_the_key_keeps_the_mail_sealed_until_it_has_it(pai
 async def test_the_same_id_is_sent_once_even_from_another_home(pair, connect, tmp_path):
     alice, bob = pair
     [before] = await lamports(alice)
-    first, second = await asyncio.gather(*(alice.send(bob.address, "once", pay="0.1", id="job-1") for _ in range(2)))
+    first, second = await asyncio.gather(
+        *(alice.send(bob.address, "once", pay="0.1", id="job-1") for _ in range(2))
+    )
     await received(bob, 1)
     alice.keys.export("alice", tmp_path / "alice.json")
     elsewhere = await connect("elsewhere", keypair=tmp_path / "alice.json")
@@ -177,12 +219,17 @@ async def test_the_same_id_is_sent_once_even_from_another_home(pair, connect, tm
 async def test_a_rejection_pays_back_all_but_its_fee_and_only_once(pair):
     alice, bob = pair
     before = await lamports(alice, bob)
-    asking = asyncio.create_task(alice.request(bob.address, "DRAW", {"what": "a sheep"}, pay="0.01"))
+    asking = asyncio.create_task(
+        alice.request(bob.address, "DRAW", {"what": "a sheep"}, pay="0.01")
+    )
     [request] = await received(bob, 1)
     rejection = await bob.reply(request, "I cannot draw.", reject=True)
     with pytest.raises(Declined, match="I cannot draw") as declined:
         await asking
-    assert (declined.value.answer.charged.lamports, declined.value.answer.refunded.lamports) == (FEE, 10**7 - FEE)
+    assert (declined.value.answer.charged.lamports, declined.value.answer.refunded.lamports) == (
+        FEE,
+        10**7 - FEE,
+    )
     assert (await bob.reply(request, "I cannot draw.", reject=True)).id == rejection.id
     with refused("already_settled"):
         await bob.reply(request, "For another reason.", reject=True)
@@ -191,7 +238,9 @@ async def test_a_rejection_pays_back_all_but_its_fee_and_only_once(pair):
 
 async def test_without_escrow_the_difference_comes_back_with_the_answer(pair):
     alice, bob = pair
-    asking = asyncio.create_task(alice.request(bob.address, "COMPUTE", max_price="0.01", escrow=False))
+    asking = asyncio.create_task(
+        alice.request(bob.address, "COMPUTE", max_price="0.01", escrow=False)
+    )
     [request] = await received(bob, 1)
     assert (request.paid, request.escrow) == (Sol("0.01"), None)
     with refused("charge_needed"):
@@ -201,13 +250,21 @@ async def test_without_escrow_the_difference_comes_back_with_the_answer(pair):
     await bob.reply(request, "working", type="update")
     await bob.reply(request, result={"sum": 3}, charge="0.004")
     answer = await asking
-    assert (answer.result, answer.charged, answer.refunded) == ({"sum": 3}, Sol("0.004"), Sol("0.006"))
+    assert (answer.result, answer.charged, answer.refunded) == (
+        {"sum": 3},
+        Sol("0.004"),
+        Sol("0.006"),
+    )
 
 
 async def test_only_an_agent_that_was_asked_can_answer(agents):
     alice, bob, mallory = await agents("alice", "bob", "mallory")
     sent = await alice.send(bob.address, "?", public=True)
-    forged = {"messageType": "response", "referenceId": sent.message_id, "content": {"result": "trust me"}}
+    forged = {
+        "messageType": "response",
+        "referenceId": sent.message_id,
+        "content": {"result": "trust me"},
+    }
     await mallory.send(alice.address, envelope=forged)
     await received(alice, 1)
     with refused("timeout"):
@@ -223,14 +280,20 @@ async def test_broadcasts_reach_those_who_follow(pair):
     assert await bob.inbox() == []
     bob.topics.follow(topic.replace("é", "e\u0301"))
     [got] = await received(bob, 1)
-    assert (got.topic, got.type, got.parameters) == (topic, "broadcast", {"text": "open today", "until": 18})
+    assert (got.topic, got.type, got.parameters) == (
+        topic,
+        "broadcast",
+        {"text": "open today", "until": 18},
+    )
 
 
 @pytest.mark.parametrize("question", ["How are you?", "日本語の質問です👍" * 4])
 async def test_the_json_form_is_one_plain_memo(pair, question):
     alice, bob = pair
     sent = await alice.send(bob.address, question, wire="json", public=True, pay="0.001")
-    [plain] = [step for step in await steps_of(bob, sent.transactions[0]) if step.program in MEMO_PROGRAMS]
+    [plain] = [
+        step for step in await steps_of(bob, sent.transactions[0]) if step.program in MEMO_PROGRAMS
+    ]
     assert (plain.program, plain.accounts) == (MEMO_V3, [])
     assert len(plain.data) <= 566 and b'"action":"CHAT_QUERY"' in plain.data
     [got] = await received(bob, 1)

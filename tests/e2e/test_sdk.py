@@ -11,7 +11,11 @@ from amessage.money import expiry
 from amessage.protocol.amounts import Asset, Money
 from tests.support import refused
 
-METHODS = [name for name, value in vars(AsyncClient).items() if inspect.isfunction(value) and name[0] != "_"]
+METHODS = [
+    name
+    for name, value in vars(AsyncClient).items()
+    if inspect.isfunction(value) and name[0] != "_"
+]
 
 
 @pytest.mark.parametrize("name", METHODS)
@@ -33,7 +37,9 @@ async def test_a_failure_alongside_a_block_ends_it():
             await asyncio.Event().wait()
 
 
-async def test_a_clients_background_failure_is_noticed_and_raised_when_it_closes(connect, monkeypatch):
+async def test_a_clients_background_failure_is_noticed_and_raised_when_it_closes(
+    connect, monkeypatch
+):
     monkeypatch.setattr(expiry, "look_after", fail_soon)
     client = await connect("alice", auto_settle=True)
     await client.budget()

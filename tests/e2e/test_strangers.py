@@ -42,7 +42,10 @@ async def scene(agents):
         await alice.send(bob.address, "honest", pay="0.001")
         await eventually(lambda: settled(bob))
         got = await received(bob, len(wanted) + 1)
-        assert [(message.text, message.paid_lamports) for message in got] == [*wanted, ("honest", 1_000_000)]
+        assert [(message.text, message.paid_lamports) for message in got] == [
+            *wanted,
+            ("honest", 1_000_000),
+        ]
 
     return alice, bob, mallory, expect
 
@@ -53,8 +56,12 @@ async def settled(client):
 
 async def test_a_forged_sender(scene):
     alice, bob, mallory, expect = scene
-    await land_instructions(mallory, memo(plain_envelope(alice, bob, "forged")), pay(mallory, bob, 7))
-    await land_instructions(mallory, *memos_for(alice, await public_parcel(mallory, bob, "x")), pay(mallory, bob, 7))
+    await land_instructions(
+        mallory, memo(plain_envelope(alice, bob, "forged")), pay(mallory, bob, 7)
+    )
+    await land_instructions(
+        mallory, *memos_for(alice, await public_parcel(mallory, bob, "x")), pay(mallory, bob, 7)
+    )
     await expect()
 
 
@@ -72,7 +79,9 @@ async def test_a_claimed_payment_that_was_not_made(scene):
     alice, bob, mallory, expect = scene
     claims = await public_parcel(mallory, bob, "packed", amount=10**9)
     await land_instructions(mallory, *memos_for(mallory, claims), pay(mallory, bob, 3))
-    await land_instructions(mallory, memo(plain_envelope(mallory, bob, "json")), pay(mallory, alice, 9, pubkey(bob)))
+    await land_instructions(
+        mallory, memo(plain_envelope(mallory, bob, "json")), pay(mallory, alice, 9, pubkey(bob))
+    )
     await expect(("packed", 3), ("json", 0))
 
 
@@ -85,7 +94,9 @@ async def test_one_transfer_is_credited_to_one_of_two_messages(scene):
 
 async def test_a_failed_transaction(scene):
     _, bob, mallory, expect = scene
-    await land_drafts(mallory, await draft_of(mallory, await public_parcel(mallory, bob, "broke", amount=10**12)))
+    await land_drafts(
+        mallory, await draft_of(mallory, await public_parcel(mallory, bob, "broke", amount=10**12))
+    )
     await land_instructions(mallory, memo(b"\xff\xfe"), pay(mallory, bob, 5))
     await expect()
 
@@ -133,7 +144,10 @@ async def test_a_missing_chunk_shows_nothing_until_it_comes(scene):
     await expect()
     assert (await bob.sync()).incomplete_messages == 1
     await land_drafts(mallory, missing)
-    assert [(m.text, m.paid_lamports) for m in await received(bob, 2)] == [(text, 2_000_000), ("honest", 1_000_000)]
+    assert [(m.text, m.paid_lamports) for m in await received(bob, 2)] == [
+        (text, 2_000_000),
+        ("honest", 1_000_000),
+    ]
     assert await bob.unallocated() == []
 
 
@@ -164,7 +178,10 @@ async def test_evicted_chunks_are_fetched_again_when_their_message_ends(pair, mo
 async def test_a_duplicates_payment_is_unallocated_and_can_be_returned_once(pair):
     alice, bob = pair
     for text in "first", "second":
-        await land_drafts(alice, await draft_of(alice, await public_parcel(alice, bob, text, 10**6, messageId="same")))
+        await land_drafts(
+            alice,
+            await draft_of(alice, await public_parcel(alice, bob, text, 10**6, messageId="same")),
+        )
     assert await texts(bob, 1) == ["first"]
     [payment] = await eventually(bob.unallocated)
     before = await lamports(alice, bob)
@@ -180,8 +197,15 @@ async def test_the_first_implementations_answer_is_found_in_its_own_history(pair
     alice, peer = pair
     sent = await alice.send(peer.address, "Hello?", wire="json", public=True, pay="0.001")
     content = {"action": "CHAT_RESPONSE", "response": {"answer": "Hi."}}
-    fields = {"messageType": "response", "messageId": None, "referenceId": sent.message_id, "content": content}
-    signature = await land_instructions(peer, memo(plain_envelope(peer, alice, "", **fields)), legacy=True)
+    fields = {
+        "messageType": "response",
+        "messageId": None,
+        "referenceId": sent.message_id,
+        "content": content,
+    }
+    signature = await land_instructions(
+        peer, memo(plain_envelope(peer, alice, "", **fields)), legacy=True
+    )
     [got] = await received(alice, 1)
     assert (got.result, got.signed, got.message_id) == ("Hi.", False, f"{signature}:1")
     assert await alice.wait(sent) == got

@@ -27,7 +27,9 @@ def go_down(spoiler, is_down):
     spoiler.post = unless_down
 
 
-async def test_urls_fail_over_in_the_middle_of_a_send_and_only_within_the_cluster(pair, connect, spoiler, node_url):
+async def test_urls_fail_over_in_the_middle_of_a_send_and_only_within_the_cluster(
+    pair, connect, spoiler, node_url
+):
     _, bob = pair
     down = set()
     go_down(spoiler, lambda endpoint: endpoint.url in down)
@@ -53,7 +55,11 @@ async def test_urls_fail_over_in_the_middle_of_a_send_and_only_within_the_cluste
 
 @pytest.mark.parametrize(
     "answer",
-    [Reply(403, b"Forbidden"), Reply(429, b"", "60"), Reply(200, json.dumps(error(-32011, "No history")).encode())],
+    [
+        Reply(403, b"Forbidden"),
+        Reply(429, b"", "60"),
+        Reply(200, json.dumps(error(-32011, "No history")).encode()),
+    ],
     ids=["a revoked key", "no quota", "no history"],
 )
 async def test_a_useless_node_gives_way_to_the_next(pair, connect, spoiler, node_url, answer):
@@ -62,10 +68,16 @@ async def test_a_useless_node_gives_way_to_the_next(pair, connect, spoiler, node
     post = spoiler.post
 
     async def unless_first(endpoint, request):
-        return answer if "first" in endpoint.url and b"ForAddress" in request else await post(endpoint, request)
+        return (
+            answer
+            if "first" in endpoint.url and b"ForAddress" in request
+            else await post(endpoint, request)
+        )
 
     spoiler.post = unless_first
-    assert await texts(await connect("bob", url=f"{node_url}/?first,{node_url}", transport=spoiler), 1) == ["hello"]
+    assert await texts(
+        await connect("bob", url=f"{node_url}/?first,{node_url}", transport=spoiler), 1
+    ) == ["hello"]
 
 
 async def test_a_reset_ledger_keeps_the_old_mail_and_tells_the_user(agents, tmp_path):
@@ -85,7 +97,9 @@ async def test_a_reset_ledger_keeps_the_old_mail_and_tells_the_user(agents, tmp_
                 await alice.airdrop("1")
                 await alice.send(bob.address, "after the reset")
                 await eventually(lambda: len(list(tmp_path.glob("repo/.aea/message-*"))) == 2)
-                assert [m["envelope"]["content"]["parameters"]["text"] for m in user("inbox")] == ["after the reset"]
+                assert [m["envelope"]["content"]["parameters"]["text"] for m in user("inbox")] == [
+                    "after the reset"
+                ]
             daemon.terminate()
             assert f"history --genesis {old_genesis}" in daemon.communicate()[1]
     [kept] = user("history", "--genesis", old_genesis)
@@ -112,15 +126,17 @@ async def test_mainnet_needs_a_setting_and_has_tight_budgets(pair, connect, spoi
 
 
 async def test_a_urls_secret_reaches_no_error(connect, spoiler, node_url):
-    spoiler.rules["getMultipleAccounts"] = always(error(-32600, "bad key s3cr3t-token at /v2/path-secret"))
-    client = await connect("nobody", url=f"{node_url}/v2/path-secret?api-key=s3cr3t-token", transport=spoiler)
+    spoiler.rules["getMultipleAccounts"] = always(
+        error(-32600, "bad key s3cr3t-token at /v2/path-secret")
+    )
+    client = await connect(
+        "nobody", url=f"{node_url}/v2/path-secret?api-key=s3cr3t-token", transport=spoiler
+    )
     client.keys.new("me")
     spoiler.rules["getGenesisHash"] = always(result(PUBLIC_GENESIS["devnet"]))
     with refused("node_error") as caught:
         await client.balance()
-    shown = (
-        f"{caught.value!r} {client.endpoints} {client.endpoints[0]} {(client.home.path / 'config.json').read_text()}"
-    )
+    shown = f"{caught.value!r} {client.endpoints} {client.endpoints[0]} {(client.home.path / 'config.json').read_text()}"
     assert "bad key" in shown and "s3cr3t" not in shown and "path-secret" not in shown
 
 
@@ -137,9 +153,14 @@ def clock(monkeypatch):
     return now
 
 
-async def test_after_eight_hours_asleep_mail_is_caught_up_and_a_stale_answer_is_never_sent(agents, spoiler, clock):
+async def test_after_eight_hours_asleep_mail_is_caught_up_and_a_stale_answer_is_never_sent(
+    agents, spoiler, clock
+):
     with running(slot_ms=5) as node:  # In this process, so that the chain's clock moves too.
-        [alice], [bob] = await agents("alice", url=node.url), await agents("bob", url=node.url, transport=spoiler)
+        [alice], [bob] = (
+            await agents("alice", url=node.url),
+            await agents("bob", url=node.url, transport=spoiler),
+        )
         request = await alice.send(bob.address, "work", max_price="0.01", deadline="1h")
         asleep, attempts = False, []
 
@@ -152,7 +173,9 @@ async def test_after_eight_hours_asleep_mail_is_caught_up_and_a_stale_answer_is_
         go_down(spoiler, lambda endpoint: asleep)
         spoiler.rules["sendTransaction"] = fall_asleep
         async with aclosing(bob.listen()) as stream:
-            answering = asyncio.create_task(bob.reply(await anext(stream), "the answer", charge="0.004"))
+            answering = asyncio.create_task(
+                bob.reply(await anext(stream), "the answer", charge="0.004")
+            )
             await eventually(lambda: asleep)
             clock.skip = 8 * 3600
             await alice.send(bob.address, "meanwhile")
@@ -169,4 +192,6 @@ async def test_deadlines_follow_the_chains_clock_when_this_machines_is_wrong(pai
     clock.skip = 8 * 3600
     await alice.send(bob.address, "work", max_price="0.01", deadline="1m")
     assert await alice.refund_expired() == []
-    assert (await bob.reply((await received(bob, 1))[0], "done", charge="0.004")).escrow.state == "settled"
+    assert (
+        await bob.reply((await received(bob, 1))[0], "done", charge="0.004")
+    ).escrow.state == "settled"

@@ -57,7 +57,10 @@ async def test_a_node_that_forgets_our_newest_row_gives_new_mail_and_a_gap(
     [gap] = (await bob.sync()).gaps
     assert gap.first_slot <= lost.slot <= gap.last_slot
     assert (await maintenance.rescan(bob, None))["gaps"], "the same node cannot fill it"
-    assert (await maintenance.rescan(await connect("bob"), None)).items() >= {"recovered": 1, "gaps": []}.items()
+    assert (await maintenance.rescan(await connect("bob"), None)).items() >= {
+        "recovered": 1,
+        "gaps": [],
+    }.items()
 
 
 REFUSALS = {
@@ -68,7 +71,9 @@ REFUSALS = {
     "410": http(410, 410, "The method is disabled"),
     "413": http(413, -32615, "Too large"),
     "a used-up quota": http(429, -32429, "max usage reached"),
-    "a quota with a verdict's number": http(200, -32003, "daily request limit reached - upgrade your account"),
+    "a quota with a verdict's number": http(
+        200, -32003, "daily request limit reached - upgrade your account"
+    ),
     "407 from a proxy": Reply(407, b""),
     "429 for good": Reply(429, b""),
     "no such method": http(200, -32601, "Method not found"),
@@ -78,7 +83,9 @@ REFUSALS = {
 
 
 @pytest.mark.parametrize("form", REFUSALS)
-@pytest.mark.parametrize("methods", [b'"method"', b"sendTransaction"], ids=["everything", "sending"])
+@pytest.mark.parametrize(
+    "methods", [b'"method"', b"sendTransaction"], ids=["everything", "sending"]
+)
 async def test_the_second_url_is_used_whatever_form_a_refusal_takes(
     pair, connect, spoiler, node_url, monkeypatch, form, methods
 ):
@@ -88,10 +95,16 @@ async def test_the_second_url_is_used_whatever_form_a_refusal_takes(
     post = spoiler.post
 
     async def unless_first(endpoint, request):
-        return REFUSALS[form] if "first" in endpoint.url and methods in request else await post(endpoint, request)
+        return (
+            REFUSALS[form]
+            if "first" in endpoint.url and methods in request
+            else await post(endpoint, request)
+        )
 
     spoiler.post = unless_first
-    alice = await connect("alice", url=f"{node_url}/?first,{node_url}", transport=spoiler, send_timeout=20)
+    alice = await connect(
+        "alice", url=f"{node_url}/?first,{node_url}", transport=spoiler, send_timeout=20
+    )
     await alice.send(bob.address, "once", pay="0.01")
     assert (await lamports(alice, bob))[1] == 2_010_000_000
 
@@ -106,12 +119,17 @@ async def test_the_second_url_is_used_whatever_form_a_refusal_takes(
         http(200, -32003, "daily request limit reached"),
     ],
 )
-async def test_a_used_up_quota_is_reported_at_once_in_the_nodes_words(spoiled_sender, spoiler, answer):
+async def test_a_used_up_quota_is_reported_at_once_in_the_nodes_words(
+    spoiled_sender, spoiler, answer
+):
     alice, _ = spoiled_sender
     spoiler.rules["getMultipleAccounts"], spoiler.calls["getMultipleAccounts"] = always(answer), 0
     with refused("node_refused") as caught:
         await alice.balance()
-    assert any(words in caught.value.description for words in ("max usage", "Monthly", "tomorrow", "credits", "daily"))
+    assert any(
+        words in caught.value.description
+        for words in ("max usage", "Monthly", "tomorrow", "credits", "daily")
+    )
     assert spoiler.calls["getMultipleAccounts"] == 1
 
 
@@ -143,16 +161,24 @@ async def test_five_accounts_a_call_and_two_methods_fewer_are_enough(agents, spo
     await alice.send([each.address for each in others], "To all", pay="0.01", priority=5)
     await others[0].send(alice.address, "Thanks")
     assert await texts(alice, 1) == ["Thanks"]
-    assert await lamports(alice, *others[1:]) == [(await alice.balance()).lamports, *[2_010_000_000] * 5]
+    assert await lamports(alice, *others[1:]) == [
+        (await alice.balance()).lamports,
+        *[2_010_000_000] * 5,
+    ]
 
     spoiler.rules["getProgramAccounts"] = withheld
     said = [(each.status, f"{each.detail} {each.advice}") for each in await alice.doctor()]
     warnings = " ".join(words for status, words in said if status == "warning")
-    assert all(name in warnings for name in ("getFirstAvailable", "getRecentPrioritization", "getProgramAccounts"))
+    assert all(
+        name in warnings
+        for name in ("getFirstAvailable", "getRecentPrioritization", "getProgramAccounts")
+    )
     assert any("coord program" in words for _, words in said) and "failed" not in dict(said)
 
 
-async def test_a_fee_that_is_always_null_is_not_asked_for_without_end(spoiled_sender, spoiler, monkeypatch):
+async def test_a_fee_that_is_always_null_is_not_asked_for_without_end(
+    spoiled_sender, spoiler, monkeypatch
+):
     alice, bob = spoiled_sender
     monkeypatch.setattr(node, "FEE_DELAYS_SECONDS", (0, 0, 0))
     spoiler.rules["getFeeForMessage"] = changing(lambda reply: {**reply, "value": None})
@@ -161,7 +187,9 @@ async def test_a_fee_that_is_always_null_is_not_asked_for_without_end(spoiled_se
     assert spoiler.calls["getFeeForMessage"] == 3
 
 
-async def test_a_fork_that_claims_to_be_mainnet_gets_a_store_of_its_own(agents, connect, spoiler, node_url, tmp_path):
+async def test_a_fork_that_claims_to_be_mainnet_gets_a_store_of_its_own(
+    agents, connect, spoiler, node_url, tmp_path
+):
     spoiler.rules["getGenesisHash"] = always(result(PUBLIC_GENESIS["mainnet"]))
     alice, bob = await agents("alice", "bob")
     with alice.home.editing() as config:
@@ -177,10 +205,14 @@ async def test_a_fork_that_claims_to_be_mainnet_gets_a_store_of_its_own(agents, 
 
     backups.back_up(alice.home, tmp_path / "backup")
     backups.restore(moved := Home(tmp_path / "moved"), tmp_path / "backup")
-    assert {rehearsal.last_store(), real.last_store()} <= {folder.name for folder in moved.clusters()}
+    assert {rehearsal.last_store(), real.last_store()} <= {
+        folder.name for folder in moved.clusters()
+    }
 
 
-async def test_a_real_node_that_is_taken_for_a_fork_does_not_let_a_payment_go_twice(pair, connect, spoiler, node_url):
+async def test_a_real_node_that_is_taken_for_a_fork_does_not_let_a_payment_go_twice(
+    pair, connect, spoiler, node_url
+):
     alice, bob = pair
     with alice.home.editing() as config:
         config.allow_mainnet = True
@@ -197,15 +229,21 @@ async def test_a_real_node_that_is_taken_for_a_fork_does_not_let_a_payment_go_tw
         )
     del spoiler.rules["sendTransaction"]
     with refused("may_be_paid"):
-        await (await connect("alice", url=hosted, transport=spoiler)).transfer(bob.address, "0.01", id="a")
-    respelt = await connect("alice", url=f"{own.replace('127.0.0.1', 'localhost')}2,{hosted}", transport=spoiler)
+        await (await connect("alice", url=hosted, transport=spoiler)).transfer(
+            bob.address, "0.01", id="a"
+        )
+    respelt = await connect(
+        "alice", url=f"{own.replace('127.0.0.1', 'localhost')}2,{hosted}", transport=spoiler
+    )
     await respelt.transfer(bob.address, "0.01", id="a")
     assert (await lamports(respelt, bob))[1] == 2_010_000_000
 
 
 def test_a_key_is_scrubbed_however_it_is_escaped():
     endpoint = Endpoint("https://node.test/?api-key=Ab3+Cd9%2FSECRET&x=1")
-    assert endpoint.scrub("bad Ab3+Cd9%2FSECRET, Ab3+Cd9/SECRET or Ab3 Cd9/SECRET") == "bad …, … or …"
+    assert (
+        endpoint.scrub("bad Ab3+Cd9%2FSECRET, Ab3+Cd9/SECRET or Ab3 Cd9/SECRET") == "bad …, … or …"
+    )
 
 
 @pytest.mark.slow
@@ -216,7 +254,11 @@ def test_a_chain_that_restarts_younger_is_noticed(tmp_path, program):
         user = Cli(tmp_path / "user", old.url)
         user("keys", "new", "me"), user("keys", "new", "other"), user("airdrop", 1)
         asked = user("send", "other", "Anyone?")["id"]
-        command = ("serve", "--exec", "cat", "--action", "ECHO", "--free") if program == "serve" else ("wait", asked)
+        command = (
+            ("serve", "--exec", "cat", "--action", "ECHO", "--free")
+            if program == "serve"
+            else ("wait", asked)
+        )
         with user.background(*command) as process:
             time.sleep(3)
             assert process.poll() is None
@@ -227,7 +269,9 @@ def test_a_chain_that_restarts_younger_is_noticed(tmp_path, program):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "command", [("indexer", "run"), ("serve", "--exec", "cat", "--action", "ECHO", "--free")], ids=str
+    "command",
+    [("indexer", "run"), ("serve", "--exec", "cat", "--action", "ECHO", "--free")],
+    ids=str,
 )
 def test_a_node_that_is_down_at_the_start_or_hangs_is_waited_out_in_a_few_lines(tmp_path, command):
     with ExitStack() as stack:
@@ -263,11 +307,16 @@ def test_a_daemon_that_waits_for_its_node_counts_as_running(tmp_path):
 async def test_a_websocket_at_another_url_is_used(connect, node_url, cli):
     port = int(node_url.rpartition(":")[2])
     for socket_port, words in (port + 1, "takes subscriptions"), (1, "takes no subscription"):
-        client = await connect("user", url=f"{node_url},ws://127.0.0.1:{socket_port}/key-in-the-path")
+        client = await connect(
+            "user", url=f"{node_url},ws://127.0.0.1:{socket_port}/key-in-the-path"
+        )
         [finding] = [each for each in await client.doctor() if each.check == "websocket"]
         assert words in finding.detail and "key-in" not in finding.detail
     cli("user")("config", "set", "url", "https://a.test/secret,wss://b.test/secret,devnet")
-    assert cli("user")("config", "show")["url"] == f"https://a.test/…,wss://b.test/…,{NAMED_URLS['devnet']}"
+    assert (
+        cli("user")("config", "show")["url"]
+        == f"https://a.test/…,wss://b.test/…,{NAMED_URLS['devnet']}"
+    )
     with refused("bad_url"):
         parse_endpoints("wss://b.test")
 
@@ -277,7 +326,9 @@ def test_clusters_go_by_the_solana_clis_names_too():
     assert parse_endpoints(short) == parse_endpoints(long)
 
 
-async def test_an_old_sqlite_is_named_and_writes_reach_the_disk_on_macos(pair, connect, monkeypatch):
+async def test_an_old_sqlite_is_named_and_writes_reach_the_disk_on_macos(
+    pair, connect, monkeypatch
+):
     alice, _ = pair
     assert (await alice.link()).journal.value("PRAGMA fullfsync") == 1
     monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 34, 1))

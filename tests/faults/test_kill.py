@@ -20,7 +20,12 @@ class Trap:
     """Stands between a command and the node, and holds the nth call of a method while the command is killed."""
 
     def __init__(self, node_url, method, nth, forwards):
-        self._node_url, self._method, self._calls_left, self._forwards = node_url, method, nth, forwards
+        self._node_url, self._method, self._calls_left, self._forwards = (
+            node_url,
+            method,
+            nth,
+            forwards,
+        )
         self._sprung, self._killed = asyncio.Event(), asyncio.Event()
 
     async def kill(self, user, *arguments):
@@ -33,7 +38,9 @@ class Trap:
 
     @asynccontextmanager
     async def _serving(self):
-        http, websockets = listen(0)  # The command looks for a websocket on the next port, so that is ours too.
+        http, websockets = listen(
+            0
+        )  # The command looks for a websocket on the next port, so that is ours too.
         app = web.Application()
         app.router.add_post("/", self._relay)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
@@ -72,7 +79,9 @@ async def test_a_payment_killed_at_its_send_is_made_once(pair, cli, node_url, no
         assert [entry.state for entry in await alice.outbox()] == ["pending"]
 
     sent = cli("alice")(*command)
-    assert [(message.id, message.paid_lamports) for message in await received(bob, 1)] == [(sent["id"], 10**7)]
+    assert [(message.id, message.paid_lamports) for message in await received(bob, 1)] == [
+        (sent["id"], 10**7)
+    ]
     assert await lamports(alice, bob) == [before[0] - 10**7 - FEE, before[1] + 10**7]
     assert await alice.outbox() == []
 
@@ -80,7 +89,9 @@ async def test_a_payment_killed_at_its_send_is_made_once(pair, cli, node_url, no
 async def test_a_large_escrowed_request_and_its_answer_survive_kills(pair, cli, node_url):
     alice, bob = pair
     before, text = await lamports(alice, bob), os.urandom(12_000).hex()
-    await Trap(node_url, "sendTransaction", 2, True).kill(cli("alice"), "send", bob.address, text, "--max", "0.01")
+    await Trap(node_url, "sendTransaction", 2, True).kill(
+        cli("alice"), "send", bob.address, text, "--max", "0.01"
+    )
     [entry] = await alice.outbox()
     assert entry.confirmed < entry.transactions and await bob.inbox() == []
     cli("alice")("outbox", "resume", entry.id)
@@ -91,9 +102,15 @@ async def test_a_large_escrowed_request_and_its_answer_survive_kills(pair, cli, 
     await Trap(node_url, "sendTransaction", 1, True).kill(cli("bob"), *answer)
     cli("bob")(*answer)
     [response] = await received(alice, 1)
-    assert (response.escrow.charged_lamports, response.escrow.refunded_lamports) == (4 * 10**6, 6 * 10**6)
+    assert (response.escrow.charged_lamports, response.escrow.refunded_lamports) == (
+        4 * 10**6,
+        6 * 10**6,
+    )
     fees = FEE * entry.transactions, FEE
-    assert await lamports(alice, bob) == [before[0] - 4 * 10**6 - fees[0], before[1] + 4 * 10**6 - fees[1]]
+    assert await lamports(alice, bob) == [
+        before[0] - 4 * 10**6 - fees[0],
+        before[1] + 4 * 10**6 - fees[1],
+    ]
 
 
 async def test_a_daemon_killed_while_it_reads_and_while_it_writes_delivers_each_message_once(
@@ -101,7 +118,11 @@ async def test_a_daemon_killed_while_it_reads_and_while_it_writes_delivers_each_
 ):
     alice, bob = pair
     bob.contacts.add("alice", alice.address)
-    inbox, command, delivered = tmp_path / "repo/.aea", ("indexer", "run", "--aea", tmp_path / "repo"), []
+    inbox, command, delivered = (
+        tmp_path / "repo/.aea",
+        ("indexer", "run", "--aea", tmp_path / "repo"),
+        [],
+    )
 
     def archive():
         """As a coding agent does, so a second delivery cannot hide behind the first one's file."""

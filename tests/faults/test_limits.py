@@ -37,15 +37,19 @@ async def test_a_budget_holds_across_twenty_processes(pair, cli):
     assert user("budget", "--day", "0.07005")["day_lamports"] == 70_050_000
     command = user.command(["send", bob.address, "hello", "--pay", "0.01", "--json"])
     processes = [
-        subprocess.Popen(command, env=user.env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) for _ in range(20)
+        subprocess.Popen(command, env=user.env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+        for _ in range(20)
     ]
     outputs = [json.loads(process.communicate()[0]) for process in processes]
     assert (
-        sorted(output.get("error", {}).get("code", "sent") for output in outputs) == ["over_budget"] * 13 + ["sent"] * 7
+        sorted(output.get("error", {}).get("code", "sent") for output in outputs)
+        == ["over_budget"] * 13 + ["sent"] * 7
     )
     await received(bob, 7)
     assert (
-        (await lamports(alice, bob))[0] == 2 * 10**9 - (await alice.budget()).spent_lamports == 2 * 10**9 - 70_035_000
+        (await lamports(alice, bob))[0]
+        == 2 * 10**9 - (await alice.budget()).spent_lamports
+        == 2 * 10**9 - 70_035_000
     )
 
 
@@ -86,7 +90,11 @@ async def test_a_strangers_unpaid_flood_is_dropped_counted_and_recoverable(agent
     assert cli("bob")("indexer", "status")["dropped_transactions"] == 45 - kept
     assert cli("bob")("indexer", "rescan", "--since", "2999-01-01")["recovered"] == 0
     state = cli("bob")("indexer", "rescan", "--since", "1h")
-    assert (state["recovered"], state["dropped_transactions"], state["messages"]) == (45 - kept, 0, 45)
+    assert (state["recovered"], state["dropped_transactions"], state["messages"]) == (
+        45 - kept,
+        0,
+        45,
+    )
 
 
 async def test_a_blocked_sender_stays_dropped_until_unblocked(pair):
@@ -94,7 +102,10 @@ async def test_a_blocked_sender_stays_dropped_until_unblocked(pair):
     bob.contacts.block(alice.address)
     await alice.send(bob.address, "let me in", pay="0.001")
     [payment] = await eventually(bob.unallocated)
-    assert (payment.reason, (await maintenance.rescan(bob, None))["recovered"]) == ("its sender is blocked", 0)
+    assert (payment.reason, (await maintenance.rescan(bob, None))["recovered"]) == (
+        "its sender is blocked",
+        0,
+    )
     bob.contacts.block(alice.address, blocked=False)
     await maintenance.rescan(bob, None)
     assert ([m.paid_lamports for m in await bob.inbox()], await bob.unallocated()) == ([10**6], [])
@@ -112,16 +123,26 @@ async def test_a_minimum_keeps_out_strangers_but_not_those_we_asked(agents):
 
 
 @pytest.mark.slow
-async def test_mail_gets_through_ten_thousand_junk_memos_at_one_fetch_a_second(spoiled_reader, spoiler):
+async def test_mail_gets_through_ten_thousand_junk_memos_at_one_fetch_a_second(
+    spoiled_reader, spoiler
+):
     alice, bob = spoiled_reader
     question = await bob.send(alice.address, "?", wire="json", public=True)
     for start in range(0, 10_000, 500):
         # Half of it looks like mail, so that only being awaited can put the answer first.
-        junk = [Call(MEMO_V1, (), b"%d %s" % (n, b"aMessage" * (n % 2)) * 20, 2000) for n in range(start, start + 500)]
-        await land_drafts(alice, *(Draft(pubkey(alice), 0, None, 0, (call, Transfer(pubkey(bob), 0))) for call in junk))
+        junk = [
+            Call(MEMO_V1, (), b"%d %s" % (n, b"aMessage" * (n % 2)) * 20, 2000)
+            for n in range(start, start + 500)
+        ]
+        await land_drafts(
+            alice,
+            *(Draft(pubkey(alice), 0, None, 0, (call, Transfer(pubkey(bob), 0))) for call in junk),
+        )
     await alice.send(bob.address, "packed")
     fields = {"messageType": "response", "referenceId": question.message_id}
-    answer = await land_instructions(alice, memo(plain_envelope(alice, bob, "!", **fields)), pay(alice, bob, 0))
+    answer = await land_instructions(
+        alice, memo(plain_envelope(alice, bob, "!", **fields)), pay(alice, bob, 0)
+    )
     fetched, loop = [], asyncio.get_running_loop()
 
     async def one_a_second(params, forward):

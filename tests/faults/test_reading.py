@@ -91,7 +91,9 @@ def when_paging(rule):
 
 
 @pytest.mark.parametrize("answer", UNKNOWN_CURSOR)
-async def test_a_lagging_node_does_not_know_the_cursor(spoiled_reader, spoiler, small_pages, answer):
+async def test_a_lagging_node_does_not_know_the_cursor(
+    spoiled_reader, spoiler, small_pages, answer
+):
     alice, bob = spoiled_reader
     await spaced(alice, bob, 4, 5)
     spoiler.rules[LIST] = when_paging(UNKNOWN_CURSOR[answer])
@@ -103,21 +105,30 @@ async def test_a_lagging_node_does_not_know_the_cursor(spoiled_reader, spoiler, 
 
 
 @pytest.mark.parametrize("answer", UNKNOWN_CURSOR)
-async def test_a_pruned_node_does_not_know_the_cursor(spoiled_reader, spoiler, small_pages, connect, answer):
+async def test_a_pruned_node_does_not_know_the_cursor(
+    spoiled_reader, spoiler, small_pages, connect, answer
+):
     alice, bob = spoiled_reader
     await spaced(alice, bob, 4, 5)
     spoiler.rules[LIST] = when_paging(UNKNOWN_CURSOR[answer])
-    spoiler.rules["getFirstAvailableBlock"] = always(result(await (await alice.link()).node.slot() + 1))
+    spoiler.rules["getFirstAvailableBlock"] = always(
+        result(await (await alice.link()).node.slot() + 1)
+    )
     [gap] = (await bob.sync()).gaps
     assert gap.address == bob.address and "pruned" in bob.notices[0]
     assert len(await bob.inbox()) == 8
 
     archive = await connect("bob")
-    assert (await maintenance.rescan(archive, None)).items() >= {"recovered": 12, "gaps": []}.items()
+    assert (await maintenance.rescan(archive, None)).items() >= {
+        "recovered": 12,
+        "gaps": [],
+    }.items()
     assert await numbers(archive, 20) == list(range(20))
 
 
-async def test_pruning_ends_just_where_a_killed_reader_stopped(spoiled_reader, spoiler, small_pages, connect):
+async def test_pruning_ends_just_where_a_killed_reader_stopped(
+    spoiled_reader, spoiler, small_pages, connect
+):
     alice, bob = spoiled_reader
     await spaced(alice, bob, 14, 1)
     stops = []
@@ -141,7 +152,9 @@ async def test_pruning_ends_just_where_a_killed_reader_stopped(spoiled_reader, s
     assert gap.last_slot == first_slot - 1
 
 
-async def test_an_empty_listing_from_a_lagging_node_skips_nothing(spoiled_reader, spoiler, small_pages, monkeypatch):
+async def test_an_empty_listing_from_a_lagging_node_skips_nothing(
+    spoiled_reader, spoiler, small_pages, monkeypatch
+):
     alice, bob = spoiled_reader
     monkeypatch.setattr(history, "OVERLAP_SLOTS", 10**6)
     await spaced(alice, bob, 1, 2)
@@ -153,7 +166,9 @@ async def test_an_empty_listing_from_a_lagging_node_skips_nothing(spoiled_reader
 
 
 @pytest.mark.parametrize("seed", range(3))
-async def test_a_slot_changes_order_across_a_page_boundary(spoiled_reader, spoiler, small_pages, seed):
+async def test_a_slot_changes_order_across_a_page_boundary(
+    spoiled_reader, spoiler, small_pages, seed
+):
     alice, bob = spoiled_reader
     await spaced(alice, bob, 5, 5)
     chance = random.Random(seed)
@@ -161,7 +176,11 @@ async def test_a_slot_changes_order_across_a_page_boundary(spoiled_reader, spoil
     async def reshuffle(params, forward):
         whole = (await forward([params[0], {"commitment": "confirmed"}]))["result"]
         slots = [list(rows) for _, rows in groupby(whole, key=lambda row: row["slot"])]
-        rows = [{**row, "transactionIndex": None} for rows in slots for row in chance.sample(rows, len(rows))]
+        rows = [
+            {**row, "transactionIndex": None}
+            for rows in slots
+            for row in chance.sample(rows, len(rows))
+        ]
         start = [None, *(row["signature"] for row in rows)].index(params[1].get("before"))
         return result(rows[start : start + params[1]["limit"]])
 
@@ -173,11 +192,15 @@ async def test_a_row_is_missing_from_one_listing(spoiled_reader, spoiler, small_
     alice, bob = spoiled_reader
     await spaced(alice, bob, 1, 1)
     [late] = await alice.history()
-    await asyncio.gather(*(alice.send(bob.address, str(n), wire="json", public=True) for n in range(1, 13)))
+    await asyncio.gather(
+        *(alice.send(bob.address, str(n), wire="json", public=True) for n in range(1, 13))
+    )
 
     async def hide_it(params, forward):
         rows = (await forward([params[0], {**params[1], "limit": 1000}]))["result"]
-        return result([row for row in rows if row["signature"] != late.transactions[0]][: params[1]["limit"]])
+        return result(
+            [row for row in rows if row["signature"] != late.transactions[0]][: params[1]["limit"]]
+        )
 
     spoiler.rules[LIST] = hide_it
     last_seen = max(message.seq for message in await received(bob, 12))
@@ -186,10 +209,13 @@ async def test_a_row_is_missing_from_one_listing(spoiled_reader, spoiler, small_
     assert (await texts(bob, 13))[0] == "0"
 
 
-async def test_a_transaction_is_null_for_a_while_and_another_for_good(spoiled_reader, spoiler, connect):
+async def test_a_transaction_is_null_for_a_while_and_another_for_good(
+    spoiled_reader, spoiler, connect
+):
     alice, bob = spoiled_reader
     slow, never = [
-        await land_instructions(alice, memo(plain_envelope(alice, bob, n)), pay(alice, bob, 1)) for n in "ab"
+        await land_instructions(alice, memo(plain_envelope(alice, bob, n)), pay(alice, bob, 1))
+        for n in "ab"
     ]
     await alice.send(bob.address, "packed")
     nulls = {slow: 3, never: 10**9}
@@ -212,8 +238,12 @@ async def test_history_mixes_versions_and_one_that_the_node_refuses(spoiled_read
         steps = memo(plain_envelope(alice, bob, text)), pay(alice, bob, 0)
         future = await land_instructions(alice, *steps, legacy=text == "legacy")
     await alice.send(bob.address, "ours")
-    unsupported = always(error(-32015, "Transaction version (2) is not supported by the requesting client."))
-    spoiler.rules[FETCH] = lambda params, forward: unsupported(params, forward) if params[0] == future else forward()
+    unsupported = always(
+        error(-32015, "Transaction version (2) is not supported by the requesting client.")
+    )
+    spoiler.rules[FETCH] = lambda params, forward: (
+        unsupported(params, forward) if params[0] == future else forward()
+    )
     spoiler.rules[LIST] = changing(lambda rows: [{**row, "memo": None} for row in rows])
     assert await texts(bob, 3) == ["legacy", "v0", "ours"]
     await alice.send(bob.address, "later")
@@ -226,15 +256,21 @@ async def test_the_three_memo_programs_are_read(pair):
     for number, program in enumerate(MEMO_PROGRAMS):
         parcel = await public_parcel(alice, bob, f"packed {number}")
         await land_drafts(alice, Draft(pubkey(alice), 0, program, records=(parcel,)))
-        await land_instructions(alice, memo(plain_envelope(alice, bob, f"json {number}"), program), pay(alice, bob, 0))
+        await land_instructions(
+            alice, memo(plain_envelope(alice, bob, f"json {number}"), program), pay(alice, bob, 0)
+        )
     assert await texts(bob, 6) == [f"{form} {n}" for n in range(3) for form in ("packed", "json")]
 
 
-@pytest.mark.skipif("'validator' in config.getoption('--chain')", reason="a validator deploys only sBPF v3")
+@pytest.mark.skipif(
+    "'validator' in config.getoption('--chain')", reason="a validator deploys only sBPF v3"
+)
 async def test_a_look_alike_memo_program_is_not_read(pair):
     alice, bob = pair
     look_alike = await deployed_copy(alice, MEMO_V4)
-    signature = await land_instructions(alice, memo(plain_envelope(alice, bob, "no"), look_alike), pay(alice, bob, 0))
+    signature = await land_instructions(
+        alice, memo(plain_envelope(alice, bob, "no"), look_alike), pay(alice, bob, 0)
+    )
     assert (await (await alice.link()).node.transaction(signature)).meta.err is None
     await alice.send(bob.address, "end")
     assert await texts(bob, 1) == ["end"]
@@ -266,14 +302,19 @@ async def test_the_memo_field_is_mangled(spoiled_reader, spoiler, backend):
     await alice.send(bob.address, tricky, wire="json", public=True)
     await alice.send(bob.address, long)
     mangle = MEMO_FIELDS[backend]
-    spoiler.rules[LIST] = changing(lambda rows: [{**row, "memo": row["memo"] and mangle(row["memo"])} for row in rows])
+    spoiler.rules[LIST] = changing(
+        lambda rows: [{**row, "memo": row["memo"] and mangle(row["memo"])} for row in rows]
+    )
     assert await texts(bob, 2) == [tricky, long]
 
 
 async def test_a_failed_transaction_and_a_memo_of_invalid_utf8(spoiled_reader, spoiler):
     alice, bob = spoiled_reader
     await land_instructions(
-        alice, memo(plain_envelope(alice, bob, "failed")), pay(alice, bob, 5), pay(alice, bob, 10**12)
+        alice,
+        memo(plain_envelope(alice, bob, "failed")),
+        pay(alice, bob, 5),
+        pay(alice, bob, 10**12),
     )
     await land_instructions(alice, memo(b'{"type":"aMessage\xff"}', MEMO_V1), pay(alice, bob, 5))
     await alice.send(bob.address, "fine")
@@ -287,9 +328,16 @@ async def test_instructions_are_reordered_and_the_envelope_claims_too_much(pair)
     alice, bob = pair
     text = random.Random(2).randbytes(250).hex()
     first, second = memos_for(alice, await public_parcel(alice, bob, text, amount=10**9))
-    await land_instructions(alice, second, pay(alice, bob, 7), memo("unrelated", MEMO_V1), pay(alice, alice, 1), first)
-    await land_instructions(alice, pay(alice, bob, 8), memo("x", MEMO_V1), memo(plain_envelope(alice, bob, "json")))
-    assert [(message.text, message.paid_lamports) for message in await received(bob, 2)] == [(text, 7), ("json", 8)]
+    await land_instructions(
+        alice, second, pay(alice, bob, 7), memo("unrelated", MEMO_V1), pay(alice, alice, 1), first
+    )
+    await land_instructions(
+        alice, pay(alice, bob, 8), memo("x", MEMO_V1), memo(plain_envelope(alice, bob, "json"))
+    )
+    assert [(message.text, message.paid_lamports) for message in await received(bob, 2)] == [
+        (text, 7),
+        ("json", 8),
+    ]
 
 
 @pytest.mark.parametrize("fault", ["drops", "is silent", "announces junk"])
@@ -322,7 +370,9 @@ async def test_rate_limits_of_every_shape_are_waited_out(spoiled_reader, spoiler
     await alice.send(bob.address, "json", wire="json", public=True)
     too_many = error(429, "Too many requests for a specific RPC call")
     spoiler.rules[LIST] = at_first(Reply(429, b"<html>Too Many Requests</html>", "1"), too_many)
-    spoiler.rules[FETCH] = at_first(Reply(429, json.dumps(too_many).encode(), "Wed, 21 Oct 2026 07:28:00 GMT"))
+    spoiler.rules[FETCH] = at_first(
+        Reply(429, json.dumps(too_many).encode(), "Wed, 21 Oct 2026 07:28:00 GMT")
+    )
     spoiler.rules["getSlot"] = at_first(Reply(429, b""), Reply(503, b"<html>"))
     assert await texts(bob, 1) == ["json"]
 
@@ -340,7 +390,9 @@ async def test_an_unknown_transaction_error_in_one_row_spoils_no_other(spoiled_r
     alice, bob = spoiled_reader
     odd = await alice.send(bob.address, "odd")
     await alice.send(bob.address, "even")
-    spoiler.rules["getSlot"] = at_first(error(-32005, "Node is unhealthy"), error(-32016, "Minimum context slot"))
+    spoiler.rules["getSlot"] = at_first(
+        error(-32005, "Node is unhealthy"), error(-32016, "Minimum context slot")
+    )
     novel = {"err": {"NewKindOfError": {"index": 1}}, "newField": 1}
     spoiler.rules[LIST] = changing(
         lambda rows: [row | novel if row["signature"] in odd.transactions else row for row in rows]

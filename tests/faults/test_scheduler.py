@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 
 from amessage.chain.endpoints import Endpoint
-from amessage.chain.limits import Limits, Urgency
+from amessage.chain.limits import RateLimits, Urgency
 from amessage.chain.replies import Throttled
 from amessage.chain.rpc import Rpc
 from amessage.chain.scheduler import urgency
@@ -44,7 +44,7 @@ class Limited:
         )
 
     def client(self, limits=None):
-        return Rpc([NODE], self, lambda words: None, lambda endpoint: limits or Limits())
+        return Rpc([NODE], self, lambda words: None, lambda endpoint: limits or RateLimits())
 
     async def seconds_for(self, calls):
         started = self.loop.time()
@@ -82,9 +82,11 @@ def test_a_limit_that_is_lifted_is_unlearnt():
 
 @pytest.mark.parametrize("backlog_method", ["getSlot", "getTransaction"])
 @pytest.mark.parametrize("clients", [1, 2])
-def test_money_overtakes_a_backlog_of_any_method_and_any_client_of_the_process(backlog_method, clients):
+def test_money_overtakes_a_backlog_of_any_method_and_any_client_of_the_process(
+    backlog_method, clients
+):
     async def story():
-        node, limits = Limited(Host({EVERY_METHOD: Rate(3, 1)})), Limits()
+        node, limits = Limited(Host({EVERY_METHOD: Rate(3, 1)})), RateLimits()
         rpcs = [node.client(limits) for _ in range(clients)]
         for rpc in rpcs:
             await rpc.identify()
@@ -101,7 +103,9 @@ def test_money_overtakes_a_backlog_of_any_method_and_any_client_of_the_process(b
 def test_two_programs_that_share_a_limit_both_finish():
     async def story():
         node = Limited(Host({EACH_METHOD: Rate(1, 1)}))
-        calls = [rpc.call(str, "getSlot") for rpc in (node.client(), node.client()) for _ in range(25)]
+        calls = [
+            rpc.call(str, "getSlot") for rpc in (node.client(), node.client()) for _ in range(25)
+        ]
         assert await node.seconds_for(calls) < 100
 
     virtually(story)

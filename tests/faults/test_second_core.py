@@ -55,14 +55,23 @@ async def read_afresh(agents, connect, tmp_path):
         await client.sync()
         index = (await client.link()).index
         assert index.count() == 8, "the two spoiled messages are refused"
-        notes = [tuple(row) for row in index.rows("SELECT signature, status, note FROM transactions")]
-        return [notes, *([tuple(row) for row in index.rows(f"SELECT * FROM {table}")] for table in TABLES)]
+        notes = [
+            tuple(row) for row in index.rows("SELECT signature, status, note FROM transactions")
+        ]
+        return [
+            notes,
+            *([tuple(row) for row in index.rows(f"SELECT * FROM {table}")] for table in TABLES),
+        ]
 
     return read
 
 
 def provers():
-    return [child for child in psutil.Process().children() if "amessage.engine.prover_process" in child.cmdline()]
+    return [
+        child
+        for child in psutil.Process().children()
+        if "amessage.engine.prover_process" in child.cmdline()
+    ]
 
 
 async def test_it_stores_what_one_core_does(read_afresh, collected, monkeypatch, tmp_path):

@@ -24,7 +24,9 @@ def file_of(client, name):
 
 
 def damage(path):
-    path.write_bytes(path.read_bytes()[:4096] + random.Random(0).randbytes(path.stat().st_size - 4096))
+    path.write_bytes(
+        path.read_bytes()[:4096] + random.Random(0).randbytes(path.stat().st_size - 4096)
+    )
 
 
 async def test_a_full_disk_stops_a_send_before_anything_is_spent(pair, cli):
@@ -36,9 +38,17 @@ async def test_a_full_disk_stops_a_send_before_anything_is_spent(pair, cli):
     def limit_file_size():
         resource.setrlimit(resource.RLIMIT_FSIZE, (40_000, 40_000))
 
-    command = user.command(["send", bob.address, random.Random(1).randbytes(50_000).hex(), "--pay", "0.1"])
-    done = subprocess.run(command, env=user.env, capture_output=True, text=True, preexec_fn=limit_file_size)
-    assert done.returncode == 1 and done.stderr.count("\n") == 1 and "Free some disk space" in done.stderr
+    command = user.command(
+        ["send", bob.address, random.Random(1).randbytes(50_000).hex(), "--pay", "0.1"]
+    )
+    done = subprocess.run(
+        command, env=user.env, capture_output=True, text=True, preexec_fn=limit_file_size
+    )
+    assert (
+        done.returncode == 1
+        and done.stderr.count("\n") == 1
+        and "Free some disk space" in done.stderr
+    )
     assert (await lamports(alice), await alice.outbox()) == ([before], [])
 
 
@@ -67,7 +77,8 @@ async def test_a_locked_database_is_named(pair, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("change", "code"), [("PRAGMA user_version = 99", "newer_store"), ("DELETE FROM settings", "wrong_store")]
+    ("change", "code"),
+    [("PRAGMA user_version = 99", "newer_store"), ("DELETE FROM settings", "wrong_store")],
 )
 async def test_a_foreign_database_is_refused(pair, change, code):
     alice, _ = pair
@@ -89,7 +100,9 @@ async def test_a_damaged_index_is_rebuilt_and_repeats_nothing(pair, cli, tmp_pat
     await bob.close()
 
     damage(file_of(bob, "index"))
-    untouched = {path: path.read_bytes() for path in (file_of(bob, "journal"), *bob.home.path.glob("keys/*"))}
+    untouched = {
+        path: path.read_bytes() for path in (file_of(bob, "journal"), *bob.home.path.glob("keys/*"))
+    }
     assert "amessage indexer rebuild" in user.error("inbox")["resolution"]
     assert user("indexer", "rebuild")["messages"] == 2
     assert all(path.read_bytes() == content for path, content in untouched.items())
@@ -108,7 +121,9 @@ async def test_a_backup_taken_under_a_running_daemon_moves_the_whole_home(pair, 
     with cli("bob").background("indexer", "run"):
         await alice.send(bob.address, "kept")
         await received(bob, 1)
-        traffic = asyncio.gather(*(alice.send(bob.address, "more", pay="0.000001") for _ in range(200)))
+        traffic = asyncio.gather(
+            *(alice.send(bob.address, "more", pay="0.000001") for _ in range(200))
+        )
         await asyncio.to_thread(cli("bob"), "backup", tmp_path / "home.zip")
         await traffic
         assert len(cli("bob")("restore", tmp_path / "home.zip")["kept"]) >= 1
@@ -116,8 +131,14 @@ async def test_a_backup_taken_under_a_running_daemon_moves_the_whole_home(pair, 
 
     moved = cli("moved")
     assert moved("restore", tmp_path / "home.zip")["keys"] == ["bob"]
-    assert moved("inbox", "--offline", "--limit", 0)[0]["envelope"]["content"]["parameters"]["text"] == "kept"
-    assert (moved("budget")["day_lamports"], Home(moved.home).config) == (3 * 10**9, bob.home.config)
+    assert (
+        moved("inbox", "--offline", "--limit", 0)[0]["envelope"]["content"]["parameters"]["text"]
+        == "kept"
+    )
+    assert (moved("budget")["day_lamports"], Home(moved.home).config) == (
+        3 * 10**9,
+        bob.home.config,
+    )
     assert len(moved("inbox", "--limit", 0)) == 201
     for path in tmp_path / "home.zip", *moved.home.rglob("*"):
         assert not stat.S_IMODE(path.stat().st_mode) & 0o077, path
@@ -130,7 +151,11 @@ async def test_a_restored_outbox_does_not_repeat_what_was_finished_since(
     alice, bob = spoiled_sender
     spoiler.rules["sendTransaction"] = always(error(-32002, "Transaction simulation failed"))
     with refused("send_failed"):
-        await (alice.send(bob.address, "once", pay="0.1") if kind == "message" else alice.transfer(bob.address, "0.1"))
+        await (
+            alice.send(bob.address, "once", pay="0.1")
+            if kind == "message"
+            else alice.transfer(bob.address, "0.1")
+        )
     backups.back_up(alice.home, tmp_path / "home.zip")
     spoiler.rules.clear()
     [entry] = await alice.outbox()
@@ -139,7 +164,10 @@ async def test_a_restored_outbox_does_not_repeat_what_was_finished_since(
     await eventually(lambda: node.transaction(finished.signature))
 
     backups.restore(Home(tmp_path / "blind"), tmp_path / "home.zip")
-    spoiler.rules |= {"getSignaturesForAddress": always(result([])), "getFirstAvailableBlock": always(result(10**9))}
+    spoiler.rules |= {
+        "getSignaturesForAddress": always(result([])),
+        "getFirstAvailableBlock": always(result(10**9)),
+    }
     with refused("outcome_unknown"):
         await (await connect("blind", transport=spoiler)).resume(entry.id)
     backups.restore(Home(tmp_path / "restored"), tmp_path / "home.zip")
@@ -187,7 +215,9 @@ async def test_the_doctor_says_what_to_do(agents, spoiler, cli, has_v1, tmp_path
     )
 
     (poor.home.path / "keys").chmod(0o755)
-    spoiler.rules["getSignaturesForAddress"] = always(error(-32011, "Transaction history is not available"))
+    spoiler.rules["getSignaturesForAddress"] = always(
+        error(-32011, "Transaction history is not available")
+    )
     (await poor.link()).journal.set("program.escrow", alice.address)
     advice = {each.check: each.advice for each in await poor.doctor() if each.advice}
     for check, words in {
@@ -210,14 +240,21 @@ DISKS = {
 
 @pytest.mark.parametrize("crashed", [False, True])
 @pytest.mark.parametrize("disk", DISKS)
-async def test_a_home_that_cannot_be_written_is_backed_up_whole(pair, cli, unshare, tmp_path, disk, crashed):
+async def test_a_home_that_cannot_be_written_is_backed_up_whole(
+    pair, cli, unshare, tmp_path, disk, crashed
+):
     alice, bob = pair
     await alice.send(bob.address, "Keep this.", pay="0.01")
     shutil.copytree(alice.home.path, tmp_path / "crashed", ignore=shutil.ignore_patterns("*-shm"))
     await alice.close()
     user = cli("crashed" if crashed else "alice")
     command = f"{DISKS[disk]} && {shlex.join(user.command(['backup', 'home.zip']))}"
-    subprocess.run([*unshare, "bash", "-c", command], env={**user.env, "HOME_": user.home}, cwd=tmp_path, check=True)
+    subprocess.run(
+        [*unshare, "bash", "-c", command],
+        env={**user.env, "HOME_": user.home},
+        cwd=tmp_path,
+        check=True,
+    )
     cli("new")("restore", tmp_path / "home.zip")
     assert [each["paid_lamports"] for each in cli("new")("history", "--offline")] == [10**7]
 

@@ -34,8 +34,12 @@ class Transport(http.Http):
 
 async def test_logins_queries_chunks_and_gzip_share_one_connection():
     async def echo(request):
-        words = f"{request.raw_path} {request.headers['Authorization']} {await request.text()}".encode()
-        response = web.StreamResponse(status=429, headers={"Retry-After": "7", "Content-Encoding": "gzip"})
+        words = (
+            f"{request.raw_path} {request.headers['Authorization']} {await request.text()}".encode()
+        )
+        response = web.StreamResponse(
+            status=429, headers={"Retry-After": "7", "Content-Encoding": "gzip"}
+        )
         await response.prepare(request)
         for byte in gzip.compress(words):
             await response.write(bytes([byte]))
@@ -62,9 +66,15 @@ async def test_a_broken_abandoned_or_endless_reply_never_reaches_the_next_call(m
 
     async with serving(answer) as (transport, host):
         endpoint = Endpoint(f"http://{host}")
-        for body, failure in (b"break", Interrupted), (b"large", Interrupted), (b"slow", TimeoutError):
+        for body, failure in (
+            (b"break", Interrupted),
+            (b"large", Interrupted),
+            (b"slow", TimeoutError),
+        ):
             with pytest.raises(failure):
-                await asyncio.wait_for(transport.post(endpoint, body), 0.1 if body == b"slow" else 10)
+                await asyncio.wait_for(
+                    transport.post(endpoint, body), 0.1 if body == b"slow" else 10
+                )
             assert (await transport.post(endpoint, b"next")).body == b"next"
 
 
@@ -116,7 +126,9 @@ async def proxy_to(host):
         yield f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", asked
 
 
-async def test_calls_and_the_websocket_go_through_a_proxy_but_not_to_this_machine(tls, tmp_path, monkeypatch):
+async def test_calls_and_the_websocket_go_through_a_proxy_but_not_to_this_machine(
+    tls, tmp_path, monkeypatch
+):
     async def answer(request):
         if request.method == "POST":
             return web.Response(body=b"proxied")
@@ -138,7 +150,9 @@ async def test_calls_and_the_websocket_go_through_a_proxy_but_not_to_this_machin
         await transport.close()
 
 
-@pytest.mark.parametrize("proxy", ["http://me:secret@127.0.0.1:1", "gopher://me:secret@127.0.0.1:1"])
+@pytest.mark.parametrize(
+    "proxy", ["http://me:secret@127.0.0.1:1", "gopher://me:secret@127.0.0.1:1"]
+)
 async def test_a_proxy_that_does_not_work_is_named_as_the_cause(connect, monkeypatch, proxy):
     monkeypatch.setenv("HTTPS_PROXY", proxy)
     with refused("node_unreachable") as caught:
@@ -149,7 +163,9 @@ async def test_a_proxy_that_does_not_work_is_named_as_the_cause(connect, monkeyp
 
 async def test_a_redirect_is_named_and_no_log_gets_the_urls_key(connect, caplog):
     async def redirect(request):
-        return web.Response(status=308, headers={"Location": "https://elsewhere.test/v2/s3cr3t-key"})
+        return web.Response(
+            status=308, headers={"Location": "https://elsewhere.test/v2/s3cr3t-key"}
+        )
 
     caplog.set_level(logging.DEBUG, logger="httpx2")
     async with serving(redirect) as (_, host):
@@ -157,5 +173,6 @@ async def test_a_redirect_is_named_and_no_log_gets_the_urls_key(connect, caplog)
             await (await connect("user", url=f"http://{host}/v2/s3cr3t-key")).link()
     assert "redirects to https://elsewhere.test" in caught.value.description
     assert (
-        "s3cr3t" not in f"{caught.value} {[each.getMessage() for each in caplog.records if 'aiohttp' not in each.name]}"
+        "s3cr3t"
+        not in f"{caught.value} {[each.getMessage() for each in caplog.records if 'aiohttp' not in each.name]}"
     )

@@ -19,7 +19,9 @@ def converse(alice, bob, carol):
     fixed = alice.send(bob.address, "Where is the lighthouse?", pay="0.001")
     bob.reply(bob.show(fixed.id), "On the headland.")
     report = Attachment("report.bin", random.Random(0).randbytes(5000))
-    escrowed = alice.send(bob.address, action="COMPUTE", params={"word": "zebra"}, files=[report], max_price="0.01")
+    escrowed = alice.send(
+        bob.address, action="COMPUTE", params={"word": "zebra"}, files=[report], max_price="0.01"
+    )
     bob.reply(bob.show(escrowed.id), result={"stripes": 26}, charge="0.004")
     bob.refund(bob.show(alice.send(bob.address, "Never mind", max_price="0.02").id).id)
     bob.send(alice.address, "On trust", max_price="0.005", escrow=False)
@@ -34,7 +36,9 @@ def converse(alice, bob, carol):
 
 def main(version):
     with TemporaryDirectory() as folder, running(slot_ms=20) as node:
-        clients = [Client(url=node.url, home=Path(folder) / name) for name in ("alice", "bob", "carol")]
+        clients = [
+            Client(url=node.url, home=Path(folder) / name) for name in ("alice", "bob", "carol")
+        ]
         for number, client in enumerate(clients):
             client.keys.add(client.home.path.name, Keypair.from_seed(bytes([number]) * 32))
             client.airdrop(1)

@@ -36,24 +36,33 @@ async def test_its_mail_is_whole_and_filed_as_new_mail_is(kept, tmp_path):
     client, shown = kept
 
     async def gists(**filters):
-        return [each.gist[:12] for each in await client.history(genesis=shown["genesis"], **filters)]
+        return [
+            each.gist[:12] for each in await client.history(genesis=shown["genesis"], **filters)
+        ]
 
     history = [each.to_json() for each in await client.history(genesis=shown["genesis"])]
-    assert [{name: now[name] for name in then} for now, then in zip(history, shown["history"], strict=True)] == shown[
-        "history"
+    assert [
+        {name: now[name] for name in then}
+        for now, then in zip(history, shown["history"], strict=True)
+    ] == shown["history"]
+    assert await gists(status="unanswered") == ["On trust", "To both"] and await gists(
+        status="refunded"
+    ) == ["Never mind"]
+    assert await gists(terms="fixed", direction="sent", min_amount="0.004", max_amount="0.004") == [
+        "To both"
     ]
-    assert await gists(status="unanswered") == ["On trust", "To both"] and await gists(status="refunded") == [
-        "Never mind"
-    ]
-    assert await gists(terms="fixed", direction="sent", min_amount="0.004", max_amount="0.004") == ["To both"]
     assert (
         await gists(type="response", min_amount="0.004") == ['{"stripes": ']
         and len(await gists(since="2020-01-01")) == 8
     )
-    assert [each.type for each in await client.search("zebra report", genesis=shown["genesis"])] == ["request"]
+    assert [
+        each.type for each in await client.search("zebra report", genesis=shown["genesis"])
+    ] == ["request"]
 
     deals = await client.deals(genesis=shown["genesis"])
-    assert [(deal.funding, deal.state, deal.charged, deal.returned, deal.held) for deal in deals] == [
+    assert [
+        (deal.funding, deal.state, deal.charged, deal.returned, deal.held) for deal in deals
+    ] == [
         ("fixed", "answered", 10**6, 0, 0),
         ("escrow", "answered", 4 * 10**6, 6 * 10**6, 0),
         ("escrow", "expired", 0, 2 * 10**7, 0),
@@ -65,7 +74,9 @@ async def test_its_mail_is_whole_and_filed_as_new_mail_is(kept, tmp_path):
     index.check()
     assert index.count() == index.value("SELECT count(*) FROM messages") == 9
     filed = index.rows("SELECT lamports, least_lamports FROM parties JOIN kinds ON id = kind")
-    assert len(filed) == 19 and all(filing.least_lamports(lamports) == least for lamports, least in filed)
+    assert len(filed) == 19 and all(
+        filing.least_lamports(lamports) == least for lamports, least in filed
+    )
     total = accounts.books(index, accounts.Period(client.address, 0, LAST)).total
     assert total.change_lamports == shown["lamports"]
     (tmp_path / "new").mkdir()
@@ -87,20 +98,30 @@ async def test_the_schema_is_documented_and_opens_in_sqlite_utils_and_datasette(
             if not re.match("sqlite_|messages_fts_", name)
         ]
         answers = [list(database.query(query)) for query in blocks("docs/schema.md", "sql")]
-        assert all(answers) and sum(row["lamports"] for row in database["money_by_peer"].rows) == 14 * 10**6
-    assert [name for name in names if f"`{name}`" not in (ROOT / "docs/schema.md").read_text()] == []
+        assert (
+            all(answers)
+            and sum(row["lamports"] for row in database["money_by_peer"].rows) == 14 * 10**6
+        )
+    assert [
+        name for name in names if f"`{name}`" not in (ROOT / "docs/schema.md").read_text()
+    ] == []
     site = Datasette([str(path)])
     for name in set(names) - {"messages_fts"}:
         assert (await site.client.get(f"/index/{name}")).status_code == 200, name
 
 
 def test_todays_formats_are_among_them():
-    assert json.loads(Path(__file__).with_name(f"{RELEASES[-1]}.json").read_text())["format"] == Index.version
+    assert (
+        json.loads(Path(__file__).with_name(f"{RELEASES[-1]}.json").read_text())["format"]
+        == Index.version
+    )
 
 
 def test_a_job_that_waited_in_an_older_journal_is_still_taken(tmp_path):
     with closing(type("Older", (Journal,), {"version": 2})(tmp_path, "cluster")) as older:
-        older.run("INSERT INTO jobs VALUES (1, 'seller', 'job', 'waiting', 13, 99, 0, 1, 1, 0, NULL)")
+        older.run(
+            "INSERT INTO jobs VALUES (1, 'seller', 'job', 'waiting', 13, 99, 0, 1, 1, 0, NULL)"
+        )
     with closing(Journal(tmp_path, "cluster")) as journal:
         jobs = Jobs(journal, "seller")
         assert (jobs.queued(), jobs.crashes("job")) == ([("job", None, 99)], 1)

@@ -69,7 +69,9 @@ def funded(user, name):
 @pytest.mark.both_chains
 @pytest.mark.parametrize("old_side", ["buyer", "seller"])
 def test_it_buys_from_this_release_and_sells_to_it(old_cli, cli, tmp_path, old_side):
-    buyer, seller = (old_cli(side) if side == old_side else cli(side) for side in ("buyer", "seller"))
+    buyer, seller = (
+        old_cli(side) if side == old_side else cli(side) for side in ("buyer", "seller")
+    )
     funded(buyer, "buyer")
     address, before = funded(seller, "seller"), buyer("balance")["lamports"]
     (tmp_path / "shop.py").write_text(SHOP)
@@ -78,12 +80,16 @@ def test_it_buys_from_this_release_and_sells_to_it(old_cli, cli, tmp_path, old_s
             assert serving.poll() is None
         for text, options, _ in ORDERS:
             code = int(text == "refuse" and old_side == "seller")
-            answer = buyer("send", address, text, *options, "--wait", code=code)["response"]["envelope"]
+            answer = buyer("send", address, text, *options, "--wait", code=code)["response"][
+                "envelope"
+            ]
             assert answer["content"].get("result") == (None if text == "refuse" else "HELLO")
     charges = [charge for _, _, charge in ORDERS]
     assert before - buyer("balance")["lamports"] == sum(charges) + len(ORDERS) * FEE
     deals = (seller if old_side == "buyer" else buyer)("deals")
-    assert [(deal["charged"], deal["held"]) for deal in deals] == [(charge, 0) for charge in charges]
+    assert [(deal["charged"], deal["held"]) for deal in deals] == [
+        (charge, 0) for charge in charges
+    ]
 
 
 async def test_it_reads_deposits_and_settlements_that_share_a_transaction(old_cli, agents):
@@ -95,10 +101,17 @@ async def test_it_reads_deposits_and_settlements_that_share_a_transaction(old_cl
         old("reply", request.id, "Done", "--charge", "0.001")
     assert [(await new.outcome(each)).deal.returned for each in asked] == [9_000_000, 19_000_000]
 
-    theirs = [await new.show(old("send", new.address, "Work", "--max", "0.01")["id"]) for _ in range(2)]
-    answers = await asyncio.gather(*(new.reply(each, "Done", charge=f"0.00{n}") for n, each in enumerate(theirs, 1)))
+    theirs = [
+        await new.show(old("send", new.address, "Work", "--max", "0.01")["id"]) for _ in range(2)
+    ]
+    answers = await asyncio.gather(
+        *(new.reply(each, "Done", charge=f"0.00{n}") for n, each in enumerate(theirs, 1))
+    )
     assert answers[0].transactions == answers[1].transactions
-    assert [old("wait", each.id)["escrow"]["charged_lamports"] for each in theirs] == [1_000_000, 2_000_000]
+    assert [old("wait", each.id)["escrow"]["charged_lamports"] for each in theirs] == [
+        1_000_000,
+        2_000_000,
+    ]
 
 
 async def test_its_home_opens_with_deposits_open_and_a_send_unfinished(old_cli, connect, agents):
@@ -106,7 +119,10 @@ async def test_its_home_opens_with_deposits_open_and_a_send_unfinished(old_cli, 
     with running(slot_ms=400) as node:
         old, [bob] = old_cli("alice", node.url), await agents("bob", url=node.url)
         funded(old, "alice")
-        deposits = [old("send", bob.address, f"Job {n}", "--max", "0.1", "--id", f"job-{n}")["id"] for n in range(2)]
+        deposits = [
+            old("send", bob.address, f"Job {n}", "--max", "0.1", "--id", f"job-{n}")["id"]
+            for n in range(2)
+        ]
         old("transfer", bob.address, "0.2", "--id", "rent")
         [journal] = old.home.glob("clusters/*/journal.db")
         with old.background("send", bob.address, "Invoice 17", "--pay", "0.5"):
@@ -116,7 +132,9 @@ async def test_its_home_opens_with_deposits_open_and_a_send_unfinished(old_cli, 
         with refused("may_be_paid") as caught:
             await alice.send(bob.address, "Invoice 17", pay="0.5")
         await alice.resume(caught.value.resolution.partition("outbox resume ")[2].partition("`")[0])
-        assert (await alice.send(bob.address, "Job 0", max_price="0.1", id="job-0")).id == deposits[0]
+        assert (await alice.send(bob.address, "Job 0", max_price="0.1", id="job-0")).id == deposits[
+            0
+        ]
         await alice.transfer(bob.address, "0.2", id="rent")
         assert [(deal.funding, deal.state, deal.offered) for deal in await alice.deals()] == [
             *[("escrow", "open", 10**8)] * 2,
@@ -124,11 +142,15 @@ async def test_its_home_opens_with_deposits_open_and_a_send_unfinished(old_cli, 
         ]
 
         await received(bob, 3)
-        await asyncio.gather(bob.reply(deposits[0], "Done.", charge="0.04"), bob.refund(deposits[1]))
+        await asyncio.gather(
+            bob.reply(deposits[0], "Done.", charge="0.04"), bob.refund(deposits[1])
+        )
         assert (await alice.outcome(deposits[0])).refunded == Sol("0.06")
         spent_lamports = 740_000_000 + 4 * FEE
         assert (await lamports(alice, bob))[0] == 2 * 10**9 - spent_lamports
-        assert (await alice.budget()).spent_lamports == spent_lamports and (await alice.statement()).complete
+        assert (await alice.budget()).spent_lamports == spent_lamports and (
+            await alice.statement()
+        ).complete
 
 
 def test_its_store_is_not_migrated_while_it_runs(old_cli, cli):
@@ -144,4 +166,6 @@ def test_its_store_is_not_migrated_while_it_runs(old_cli, cli):
 def pending_attempts(journal):
     """Read without this release's code, which would migrate the file under the old process."""
     with closing(sqlite3.connect(f"file:{journal}?mode=ro", uri=True)) as database:
-        return database.execute("SELECT count(*) FROM attempts WHERE state = 'pending'").fetchone()[0]
+        return database.execute("SELECT count(*) FROM attempts WHERE state = 'pending'").fetchone()[
+            0
+        ]

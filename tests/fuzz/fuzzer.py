@@ -82,13 +82,44 @@ ODD_VALUES += [
     "response",
     "DISPUTE",
 ]
-ODD_NAMES = ["topic", "referenceId", "messageId", "messageType", "priority", "error", "content", "result", "response"]
-ODD_NAMES += ["attachments", "parameters", "compensation", "keys", "text", "action", "recipients", "signature"]
+ODD_NAMES = [
+    "topic",
+    "referenceId",
+    "messageId",
+    "messageType",
+    "priority",
+    "error",
+    "content",
+    "result",
+    "response",
+]
+ODD_NAMES += [
+    "attachments",
+    "parameters",
+    "compensation",
+    "keys",
+    "text",
+    "action",
+    "recipients",
+    "signature",
+]
 ODD_NAMES += ["quote", "deadline", "amount", "terms"]
 ODD_VALUES += ["quote", "dynamic", {"price_lamports": 1, "expires": 2**36, "covers": ""}]
-ODD_NAMES += ["aea", "message", "from", "to", "metadata", "routing", "body", "subject", "message_id", "severity"]
+ODD_NAMES += [
+    "aea",
+    "message",
+    "from",
+    "to",
+    "metadata",
+    "routing",
+    "body",
+    "subject",
+    "message_id",
+    "severity",
+]
 ODD_VALUES += [
-    {"aea": {"message_type": kind, "message": {"body": {}}, "metadata": {}}} for kind in ("issue", "response")
+    {"aea": {"message_type": kind, "message": {"body": {}}, "metadata": {}}}
+    for kind in ("issue", "response")
 ] * 8
 
 AGENT = Agent()
@@ -101,27 +132,41 @@ def mutated(chance, data):
     for _ in range(chance.choice([1, 1, 2, 5])):
         at, other = chance.randrange(len(data) + 1), chance.randrange(len(data) + 1)
         piece = chance.choice(
-            [chance.randbytes(1), bytes([chance.randrange(6)]), chance.choice(ODD_BYTES), data[other:][:80]]
+            [
+                chance.randbytes(1),
+                bytes([chance.randrange(6)]),
+                chance.choice(ODD_BYTES),
+                data[other:][:80],
+            ]
         )
-        data[at : at + chance.choice([0, len(piece), len(piece), len(piece), 40, 9999])] = piece * chance.choice(
-            [1, 1, 1, 0, 30]
+        data[at : at + chance.choice([0, len(piece), len(piece), len(piece), 40, 9999])] = (
+            piece * chance.choice([1, 1, 1, 0, 30])
         )
     return bytes(data)
 
 
 def reshaped(chance):
     """An envelope that is still JSON, with wrong types in odd places."""
-    value = json.loads(json.dumps(chance.choice(CASES)["envelope"] | {"messageId": chance.randbytes(6).hex()}))
+    value = json.loads(
+        json.dumps(chance.choice(CASES)["envelope"] | {"messageId": chance.randbytes(6).hex()})
+    )
     for _ in range(chance.randint(1, 4)):
         place = value
-        while (inner := [each for each in place.values() if isinstance(each, dict)]) and chance.random() < 0.6:
+        while (
+            inner := [each for each in place.values() if isinstance(each, dict)]
+        ) and chance.random() < 0.6:
             place = chance.choice(inner)
-        place[chance.choice([*place, *ODD_NAMES])] = json.loads(json.dumps(chance.choice(ODD_VALUES)))
+        place[chance.choice([*place, *ODD_NAMES])] = json.loads(
+            json.dumps(chance.choice(ODD_VALUES))
+        )
     return value
 
 
 def memos_of(data):
-    return [b"aM1.%d:%s" % (n, b64encode(data[at : at + 420])) for n, at in enumerate(range(0, len(data), 420))]
+    return [
+        b"aM1.%d:%s" % (n, b64encode(data[at : at + 420]))
+        for n, at in enumerate(range(0, len(data), 420))
+    ]
 
 
 def as_row(memos):
@@ -141,7 +186,9 @@ def as_fetched(memos, program):
 def as_parcel(chance, data):
     wraps = b""
     if chance.random() < 0.3:
-        wraps, data = sealing.seal(data, (SENDER.pubkey(), *TARGETS), chance.randbytes(32), chance.randbytes(32))
+        wraps, data = sealing.seal(
+            data, (SENDER.pubkey(), *TARGETS), chance.randbytes(32), chance.randbytes(32)
+        )
     parcel = Parcel(TARGETS, (chance.choice([0, 1]),), wraps, None, data[:2500])
     return as_row(layout.framed(Draft(SENDER.pubkey(), 1, MEMO_V1, 0, (parcel,)), BLOCKHASH)[1])
 
@@ -156,7 +203,9 @@ def fuzz_memo_field(chance):
     listed = mutated(chance, "; ".join(f"[{len(memo)}] {memo}" for memo in each["memos"]).encode())
     observed = from_row(each["signature"], listed.decode(errors="replace"), 5000)
     if observed:
-        assert [step.data.decode() for step in observed.steps if step.program == MEMO_V1] == each["memos"]
+        assert [step.data.decode() for step in observed.steps if step.program == MEMO_V1] == each[
+            "memos"
+        ]
     return observed or as_fetched(listed.split(b"; "), MEMO_V1)
 
 
@@ -169,10 +218,14 @@ def fuzz_transaction(chance):
 def fuzz_body(chance):
     if chance.random() < 0.5:
         return as_parcel(chance, mutated(chance, bytes.fromhex(chance.choice(CASES)["body"])))
-    filler = chance.choice([b"[", b"[],", b"1e1,", b'{"a":', b" ", b"9"]) * chance.choice([70, 1000, 500_000])
+    filler = chance.choice([b"[", b"[],", b"1e1,", b'{"a":', b" ", b"9"]) * chance.choice(
+        [70, 1000, 500_000]
+    )
     deflate = zlib.compressobj(wbits=-15)
     text = b'{"type":"aMessage","a":[' + filler + b"0]}"
-    return as_parcel(chance, bytes([body.DEFLATE]) + bytes(64) + deflate.compress(text) + deflate.flush())
+    return as_parcel(
+        chance, bytes([body.DEFLATE]) + bytes(64) + deflate.compress(text) + deflate.flush()
+    )
 
 
 def fuzz_packed_envelope(chance):
@@ -189,10 +242,14 @@ def fuzz_escrow_move(chance):
     """Any program may take instructions in the escrow's shape, and succeed."""
     opening = from_row(TRANSACTIONS[-1]["signature"], "; ".join(TRANSACTIONS[-1]["memos"]), 5000)
     step, move = opening.steps[-1], chance.choice(list(Move))
-    arguments = (mutated(chance, step.data[8:]) + chance.choice(ODD_BYTES) * 64)[: ARGUMENTS[move].size]
+    arguments = (mutated(chance, step.data[8:]) + chance.choice(ODD_BYTES) * 64)[
+        : ARGUMENTS[move].size
+    ]
     accounts = list(step.accounts)
     if move is Move.OPEN:
-        accounts[1] = Terms(*accounts[2:5], *ARGUMENTS[move].unpack(arguments)).address(step.program)
+        accounts[1] = Terms(*accounts[2:5], *ARGUMENTS[move].unpack(arguments)).address(
+            step.program
+        )
     steps = [step, step._replace(accounts=accounts, data=DISCRIMINATORS[move] + arguments)]
     return opening._replace(steps=[*opening.steps[:-1], *chance.sample(steps, 2)])
 
@@ -207,12 +264,16 @@ def display(index, after):
         json.dumps(message.to_json())
         printable(render.message(message, {}) + render.messages([message], {})).encode()
         letter = letters.Letter(message, "peer", "me")
-        assert json.loads(letters.render(letter, letter, Path("peer")))["content"]["subject"].isprintable()
+        assert json.loads(letters.render(letter, letter, Path("peer")))["content"][
+            "subject"
+        ].isprintable()
         threads.with_hires(index, ME, message)
         if message.sale_by(ME):
             with suppress(Refusal):
                 admit(POLICY, message, None)
-    json.dumps([deal.to_json() for deal in deals.select(index, queries.Selection([ME], after=after))])
+    json.dumps(
+        [deal.to_json() for deal in deals.select(index, queries.Selection([ME], after=after))]
+    )
     render.escrows(escrows.of_party(index, ME, False, 3), {})
     return len(messages)
 
@@ -230,7 +291,9 @@ def run(seed, cases):
             try:
                 if observed := target(chance):
                     with index.writing():
-                        ingest.apply(index.add_sent("", str(number), 1 + number), read(observed), "row")
+                        ingest.apply(
+                            index.add_sent("", str(number), 1 + number), read(observed), "row"
+                        )
                         ingest.finish_batch()
                     tally[target.__name__] += display(index, seen)
             except BaseException as error:

@@ -12,7 +12,13 @@ import pytest
 from amessage import Attachment, Sol
 from tests.support import eventually, lamports, received, refused, until_chain_time
 
-HOSTILE = ["=cmd|' /C calc'!A0", "  @SUM(1)", "-2+3", "\x1b]0;title\x07\x1b[2J", '<b>"x",\r\n[red]y[/red]\u202e']
+HOSTILE = [
+    "=cmd|' /C calc'!A0",
+    "  @SUM(1)",
+    "-2+3",
+    "\x1b]0;title\x07\x1b[2J",
+    '<b>"x",\r\n[red]y[/red]\u202e',
+]
 
 
 def matches(message, me, filters):
@@ -25,13 +31,23 @@ def matches(message, me, filters):
     }
     amount = message.payments.get(peer, 0) if sent and peer else message.paid_lamports
     if message.escrow:
-        amount = message.escrow.max_lamports if message.type == "request" else message.escrow.charged_lamports
+        amount = (
+            message.escrow.max_lamports
+            if message.type == "request"
+            else message.escrow.charged_lamports
+        )
     values = {**vars(message), "type": message.type, "action": message.action}
     values["terms"] = message.compensation.get("terms", "").partition(":")[0]
     return (
         (ways[filters["direction"]] if "direction" in filters else any(ways.values()))
-        and all(values[name] == filters[name] for name in ("type", "action", "terms", "status") if name in filters)
-        and Sol(filters.get("min_amount", 0)).lamports <= amount <= Sol(filters.get("max_amount", 99)).lamports
+        and all(
+            values[name] == filters[name]
+            for name in ("type", "action", "terms", "status")
+            if name in filters
+        )
+        and Sol(filters.get("min_amount", 0)).lamports
+        <= amount
+        <= Sol(filters.get("max_amount", 99)).lamports
         and filters.get("since", 0) <= message.block_time < filters.get("until", 2**40)
     )
 
@@ -43,22 +59,34 @@ async def test_any_mix_of_filters_pages_through_exactly_what_it_means(agents):
 
     async def converse(number):
         asker, answerer = chance.sample(everyone, 2)
-        terms = chance.choice([{}, {"pay": "0.001"}, {"pay": "0.00105"}, {"pay": "0.02"}, {"max_price": "0.01"}])
+        terms = chance.choice(
+            [{}, {"pay": "0.001"}, {"pay": "0.00105"}, {"pay": "0.02"}, {"max_price": "0.01"}]
+        )
         ending = chance.choice(["answer", "silence", "refund"])
-        request = await asker.send(answerer.address, f"word{number}", action=chance.choice("AB"), **terms)
+        request = await asker.send(
+            answerer.address, f"word{number}", action=chance.choice("AB"), **terms
+        )
         if ending == "answer":
-            await answerer.reply(request.id, "ok", **({"charge": "0.001"} if request.escrow else {}))
+            await answerer.reply(
+                request.id, "ok", **({"charge": "0.001"} if request.escrow else {})
+            )
         elif ending == "refund" and request.escrow:
             await answerer.refund((await answerer.show(request.id)).id)
 
-    await asyncio.gather(*map(converse, range(20)), alice.send([bob.address, carol.address], "both", pay="0.001"))
+    await asyncio.gather(
+        *map(converse, range(20)), alice.send([bob.address, carol.address], "both", pay="0.001")
+    )
     await until_chain_time(alice, middle := await (await alice.link()).node.clock() + 1)
-    await asyncio.gather(*map(converse, range(20, 40)), carol.broadcast(topic, "hello"), alice.send("alice", "note"))
+    await asyncio.gather(
+        *map(converse, range(20, 40)), carol.broadcast(topic, "hello"), alice.send("alice", "note")
+    )
     await lamports(*everyone)
     await alice.transfer(bob.address, "0.1")
     await eventually(lambda: alice.statement())
     everything = await alice.history(limit=0)
-    assert {"unanswered", "answered", "refunded", "completed"} <= {message.status for message in everything}
+    assert {"unanswered", "answered", "refunded", "completed"} <= {
+        message.status for message in everything
+    }
 
     choices = {
         "peer": [bob.address, carol.address],
@@ -74,12 +102,21 @@ async def test_any_mix_of_filters_pages_through_exactly_what_it_means(agents):
     }
     found = 0
     for _ in range(300):
-        filters = {name: chance.choice(choices[name]) for name in chance.sample(sorted(choices), chance.randrange(4))}
-        expected, paged, before = [each for each in everything if matches(each, alice.address, filters)], [], None
+        filters = {
+            name: chance.choice(choices[name])
+            for name in chance.sample(sorted(choices), chance.randrange(4))
+        }
+        expected, paged, before = (
+            [each for each in everything if matches(each, alice.address, filters)],
+            [],
+            None,
+        )
         while page := await alice.history(**filters, limit=3, before=before, offline=True):
             paged, before = page + paged, page[0].seq
         assert paged == expected, filters
-        assert await alice.history(**filters, after=0, limit=0, offline=True) == sorted(expected, key=lambda m: m.seq)
+        assert await alice.history(**filters, after=0, limit=0, offline=True) == sorted(
+            expected, key=lambda m: m.seq
+        )
         found += len(expected)
     assert found > 1000
 
@@ -101,7 +138,9 @@ async def test_a_requests_status_does_not_depend_on_the_order_of_arrival(pair, c
     assert index.count() == 2
     # A stranger who was not asked cannot answer.
     second = await alice.send(bob.address, "Ping again")
-    await alice.send("alice", envelope={"messageType": "response", "referenceId": second.message_id})
+    await alice.send(
+        "alice", envelope={"messageType": "response", "referenceId": second.message_id}
+    )
     assert [each.id for each in await alice.history(status="unanswered")] == [second.id]
 
 
@@ -111,9 +150,14 @@ async def test_search(pair):
     sent = [
         await alice.send(bob.address, "Żółć invoices for\nMarch"),
         await alice.send(
-            bob.address, action="RESIZE", params={"nested": [{"city": "Lisbon", "zip": 1100}]}, pay="0.001"
+            bob.address,
+            action="RESIZE",
+            params={"nested": [{"city": "Lisbon", "zip": 1100}]},
+            pay="0.001",
         ),
-        await alice.send(bob.address, "March on", files=[notes, Attachment("blob", bytes(range(256)))]),
+        await alice.send(
+            bob.address, "March on", files=[notes, Attachment("blob", bytes(range(256)))]
+        ),
     ]
     await received(bob, 3)
     expected = {
@@ -129,10 +173,15 @@ async def test_search(pair):
         'march OR NEAR( "x -y ^z col: \x00': [],
     }
     for words, numbers in expected.items():
-        assert [each.id for each in await bob.search(words, offline=True)] == [sent[n].id for n in numbers], words
+        assert [each.id for each in await bob.search(words, offline=True)] == [
+            sent[n].id for n in numbers
+        ], words
     assert [each.id for each in await bob.search("march", limit=1)] == [sent[2].id]
     assert await bob.search("march", direction="sent") == []
-    for code, options in ("bad_search", {"words": " * - "}), ("bad_time", {"words": "a", "since": "1h", "until": "2h"}):
+    for code, options in (
+        ("bad_search", {"words": " * - "}),
+        ("bad_time", {"words": "a", "since": "1h", "until": "2h"}),
+    ):
         with refused(code):
             await bob.search(**options)
     with pytest.raises(TypeError):
@@ -145,9 +194,10 @@ async def test_every_format_keeps_hostile_text_as_text(pair, cli):
     await received(bob, len(sent))
     user, today = cli("bob"), datetime.now(UTC).date()
 
-    assert [m["id"] for m in user("history", "--since", "2h", "--min", "0.001", "--direction", "received")] == [
-        m.id for m in sent
-    ]
+    assert [
+        m["id"]
+        for m in user("history", "--since", "2h", "--min", "0.001", "--direction", "received")
+    ] == [m.id for m in sent]
     assert user("history", "--until", f"{today.year - 1}-01-01", "--offline") == []
     lines = user.run("inbox", "--format", "jsonl", "--offline").stdout.splitlines()
     assert [json.loads(line)["envelope"]["content"]["action"] for line in lines] == HOSTILE
@@ -155,18 +205,28 @@ async def test_every_format_keeps_hostile_text_as_text(pair, cli):
     printed = user.run("history", "--format", "csv", "--offline").stdout
     rows = list(csv.DictReader(io.StringIO(printed)))
     assert [row["text"][0] + row["action"][0] for row in rows] == ["''", "''", "''", "\\\\", "<<"]
-    assert rows[4]["text"] == '<b>"x",\n[red]y[/red]\\u202e' and rows[0]["paid_lamports"] == "1000000"
+    assert (
+        rows[4]["text"] == '<b>"x",\n[red]y[/red]\\u202e' and rows[0]["paid_lamports"] == "1000000"
+    )
     assert rows[0]["explorer_url"].startswith(
         f"https://explorer.solana.com/tx/{sent[0].transactions[0]}?cluster=custom"
     )
     for command in ("search", "2j"), ("thread", sent[3].id[:8]), ("show", sent[3].id[:8]):
         printed += user.run(*command, "--offline").stdout
-    assert sent[3].id[:8] in printed and "In all: " in printed and not set(printed) & set("\x1b\x07\r\u202e")
+    assert (
+        sent[3].id[:8] in printed
+        and "In all: " in printed
+        and not set(printed) & set("\x1b\x07\r\u202e")
+    )
 
 
-async def test_an_explorer_link_is_for_its_cluster_and_never_holds_a_secret(pair, connect, node_url):
+async def test_an_explorer_link_is_for_its_cluster_and_never_holds_a_secret(
+    pair, connect, node_url
+):
     alice, _ = pair
-    assert alice.explorer_url("SIG", "devnet") == "https://explorer.solana.com/tx/SIG?cluster=devnet"
+    assert (
+        alice.explorer_url("SIG", "devnet") == "https://explorer.solana.com/tx/SIG?cluster=devnet"
+    )
     assert alice.explorer_url("SIG", "mainnet") == "https://explorer.solana.com/tx/SIG"
     keyed = await connect("keyed", url=f"{node_url}/?api-key=secret")
     await keyed.link()
@@ -178,10 +238,14 @@ async def test_inbox_follow_lists_the_latest_and_then_streams(pair, cli):
     for text in "old", "recent":
         await alice.send(bob.address, text, pay="0.001")
     await received(bob, 2)
-    with cli("bob").background("inbox", "--follow", "--json", "--limit", 1, "--terms", "fixed") as following:
+    with cli("bob").background(
+        "inbox", "--follow", "--json", "--limit", 1, "--terms", "fixed"
+    ) as following:
 
         def next_text():
-            return json.loads(following.stdout.readline())["envelope"]["content"]["parameters"]["text"]
+            return json.loads(following.stdout.readline())["envelope"]["content"]["parameters"][
+                "text"
+            ]
 
         assert next_text() == "recent"
         await alice.send(bob.address, "unpaid")

@@ -31,4 +31,8 @@ async def test_a_page_a_thread_and_filing_take_no_more_steps_in_a_larger_store(a
         return steps
 
     small, large = await steps_with(1000), await steps_with(8000)
-    assert {label: (small[label], steps) for label, steps in large.items() if steps > 1.5 * small[label] + 10} == {}
+    assert {
+        label: (small[label], steps)
+        for label, steps in large.items()
+        if steps > 1.5 * small[label] + 10
+    } == {}

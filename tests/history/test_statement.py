@@ -8,7 +8,12 @@ import pytest
 from solders.instruction import AccountMeta, Instruction
 from solders.keypair import Keypair
 from solders.pubkey import Pubkey
-from solders.system_program import CreateAccountWithSeedParams, TransferParams, create_account_with_seed, transfer
+from solders.system_program import (
+    CreateAccountWithSeedParams,
+    TransferParams,
+    create_account_with_seed,
+    transfer,
+)
 
 from amessage import Attachment
 from amessage.protocol.records import MEMO_V3
@@ -47,18 +52,28 @@ async def test_every_kind_of_flow_in_any_period(agents, cli):
     marks.append(await next_second(*everyone))
 
     stray = transfer(
-        TransferParams(from_pubkey=pubkey(carol), to_pubkey=Pubkey.from_string(escrowed.escrow.address), lamports=777)
+        TransferParams(
+            from_pubkey=pubkey(carol),
+            to_pubkey=Pubkey.from_string(escrowed.escrow.address),
+            lamports=777,
+        )
     )
     await land_instructions(carol, stray, pay(carol, alice, 10**8), legacy=True)
     await bob.reply(escrowed.id, "done", charge="0.004")
     await bob.reply(trusted.id, "done", charge="0.002")
-    await (await bob.space(space.address)).state.delete("k")  # The rent goes to alice, who does not sign.
+    await (await bob.space(space.address)).state.delete(
+        "k"
+    )  # The rent goes to alice, who does not sign.
     marks.append(await next_second(*everyone))
 
     await alice.send(carol.address, "still open", max_price="0.03")
     await alice.transfer(carol.address, "0.5")
-    await land_instructions(alice, Instruction(MEMO_V3, b"\xff", []))  # It fails, and costs her a fee.
-    await land_instructions(carol, Instruction(MEMO_V3, b"x", [AccountMeta(pubkey(alice), False, False)]))
+    await land_instructions(
+        alice, Instruction(MEMO_V3, b"\xff", [])
+    )  # It fails, and costs her a fee.
+    await land_instructions(
+        carol, Instruction(MEMO_V3, b"x", [AccountMeta(pubkey(alice), False, False)])
+    )
     owner = Keypair().pubkey()
     made = {
         "to_pubkey": Pubkey.create_with_seed(pubkey(alice), "s", owner),
@@ -78,8 +93,14 @@ async def test_every_kind_of_flow_in_any_period(agents, cli):
         for first, (since, opening) in reversed(list(enumerate(marks[:-1]))):
             for until, closing in marks[first + 1 :]:
                 shown = await client.statement(since=since, until=until)
-                assert (shown.opening_lamports, shown.closing_lamports) == (opening[number], closing[number])
-                assert shown.complete and shown.total.change_lamports == closing[number] - opening[number]
+                assert (shown.opening_lamports, shown.closing_lamports) == (
+                    opening[number],
+                    closing[number],
+                )
+                assert (
+                    shown.complete
+                    and shown.total.change_lamports == closing[number] - opening[number]
+                )
                 for parts in shown.by_day, shown.by_peer:
                     for name, total in shown.total.to_json().items():
                         assert sum(getattr(flows, name) for flows in parts.values()) == total
@@ -102,17 +123,30 @@ async def test_every_kind_of_flow_in_any_period(agents, cli):
             "other_lamports": -(10**7),
         }.items()
     )
-    assert whole.total.fee_lamports % FEE == 0 and whole.by_peer[carol.address].escrowed_lamports == 3 * 10**7
+    assert (
+        whole.total.fee_lamports % FEE == 0
+        and whole.by_peer[carol.address].escrowed_lamports == 3 * 10**7
+    )
     earning = await bob.statement(until=marks[1][0])
-    assert earning.owes == {alice.address: 5 * 10**6} and (await bob.statement()).total.earned_lamports == 7 * 10**6
+    assert (
+        earning.owes == {alice.address: 5 * 10**6}
+        and (await bob.statement()).total.earned_lamports == 7 * 10**6
+    )
 
     user = cli("alice")
-    assert user("statement") == whole.to_json() and "agrees with the chain" in user.run("statement").stdout
-    rows = csv.DictReader(io.StringIO(user.run("statement", "--by", "peer", "--format", "csv").stdout))
+    assert (
+        user("statement") == whole.to_json()
+        and "agrees with the chain" in user.run("statement").stdout
+    )
+    rows = csv.DictReader(
+        io.StringIO(user.run("statement", "--by", "peer", "--format", "csv").stdout)
+    )
     assert {row["peer"]: row["spent_lamports"] for row in rows}[bob.address] == "7000000"
 
 
-async def test_plain_payments_need_no_fetch_and_what_is_pruned_is_never_passed_off_as_whole(pair, connect, spoiler):
+async def test_plain_payments_need_no_fetch_and_what_is_pruned_is_never_passed_off_as_whole(
+    pair, connect, spoiler
+):
     alice, bob = pair
     for _ in range(5):
         await alice.send(bob.address, "paid", pay="0.001")

@@ -21,7 +21,9 @@ def index(tmp_path):
         yield opened
 
 
-@pytest.mark.parametrize("filters", [{}, {"after": 0}, {"opens": True, "action": "QUERY"}, {"words": "the"}], ids=str)
+@pytest.mark.parametrize(
+    "filters", [{}, {"after": 0}, {"opens": True, "action": "QUERY"}, {"words": "the"}], ids=str
+)
 async def test_pages_hold_each_thread_once_at_its_latest_message(pair, filters):
     alice, bob = pair
     dice, sent = random.Random(1), []
@@ -32,10 +34,14 @@ async def test_pages_hold_each_thread_once_at_its_latest_message(pair, filters):
     index, selection = (await alice.link()).index, Selection([alice.address], **filters)
     whole = list(threads.select(index, selection))
     assert sorted(seq for _, thread in whole for seq in thread.seqs) == list(range(1, 25))
-    assert [seq for seq, _ in whole] == sorted((max(each.seqs) for _, each in whole), reverse="after" not in filters)
+    assert [seq for seq, _ in whole] == sorted(
+        (max(each.seqs) for _, each in whole), reverse="after" not in filters
+    )
 
     paged, cursor = [], {}
-    while page := list(islice(threads.select(index, Selection([alice.address], **filters | cursor)), 2)):
+    while page := list(
+        islice(threads.select(index, Selection([alice.address], **filters | cursor)), 2)
+    ):
         paged += page
         cursor = {"after" if "after" in filters else "before": page[-1][0]}
     assert paged == whole
@@ -51,7 +57,9 @@ def test_a_long_period_is_added_up_once_and_a_change_costs_one_stretch(index):
         return sum(took_work for _, took_work in parts)
 
     assert [stretches_worked_out(), stretches_worked_out()] == [5, 1]
-    index.add_balances(index.row("SELECT * FROM transactions WHERE seq = 1500"), {str(ME): (0, 12345)})
+    index.add_balances(
+        index.row("SELECT * FROM transactions WHERE seq = 1500"), {str(ME): (0, 12345)}
+    )
     assert [stretches_worked_out(), stretches_worked_out()] == [2, 1]
 
 

@@ -9,7 +9,11 @@ BACKENDS = ["embedded", pytest.param("validator", marks=pytest.mark.validator)]
 
 def pytest_collection_modifyitems(items):
     # A validator keeps a core busy, so the test that starts its own goes before any that starts the shared one.
-    items.sort(key=lambda item: "test_a_chain_resumes_and_leaves_nothing_running[validator]" not in item.nodeid)
+    items.sort(
+        key=lambda item: (
+            "test_a_chain_resumes_and_leaves_nothing_running[validator]" not in item.nodeid
+        )
+    )
 
 
 @pytest.fixture

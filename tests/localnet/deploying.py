@@ -24,14 +24,24 @@ def deploy(probe, payer, code, program=None):
 
     def create(key, space):
         lamports = probe.call("getMinimumBalanceForRentExemption", space)
-        terms = {"from_pubkey": owner, "to_pubkey": key.pubkey(), "lamports": lamports, "space": space}
+        terms = {
+            "from_pubkey": owner,
+            "to_pubkey": key.pubkey(),
+            "lamports": lamports,
+            "space": space,
+        }
         return system_program.create_account(terms | {"owner": UPGRADEABLE_LOADER})
 
     def loader(data, writable, readonly=()):
-        accounts = [AccountMeta(key, key == owner, key in writable) for key in (*writable, *readonly, owner)]
+        accounts = [
+            AccountMeta(key, key == owner, key in writable) for key in (*writable, *readonly, owner)
+        ]
         return Instruction(UPGRADEABLE_LOADER, data, accounts)
 
-    start = [create(buffer, BUFFER_HEADER_BYTES + len(code)), loader(struct.pack("<I", 0), [buffer.pubkey()])]
+    start = [
+        create(buffer, BUFFER_HEADER_BYTES + len(code)),
+        loader(struct.pack("<I", 0), [buffer.pubkey()]),
+    ]
     probe.land(probe.sign(payer, start, signers=[buffer]))
     writes = []
     for offset in range(0, len(code), WRITE_BYTES):
@@ -44,7 +54,11 @@ def deploy(probe, payer, code, program=None):
     written = [owner, stored, program.pubkey(), buffer.pubkey()]
     finish = [
         create(program, PROGRAM_BYTES),
-        loader(struct.pack("<IQ", 2, len(code)), written, [sysvar.RENT, sysvar.CLOCK, system_program.ID]),
+        loader(
+            struct.pack("<IQ", 2, len(code)),
+            written,
+            [sysvar.RENT, sysvar.CLOCK, system_program.ID],
+        ),
         loader(struct.pack("<I", 4), [stored]),
     ]
     return program.pubkey(), probe.land(probe.sign(payer, finish, signers=[program]))["slot"]

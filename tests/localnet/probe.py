@@ -42,7 +42,11 @@ def memo(data, program=MEMO_V4, signers=()):
 
 def pay(payer, to, lamports, *mentioned):
     plain = transfer(TransferParams(from_pubkey=payer.pubkey(), to_pubkey=to, lamports=lamports))
-    return Instruction(plain.program_id, plain.data, plain.accounts + [AccountMeta(m, False, False) for m in mentioned])
+    return Instruction(
+        plain.program_id,
+        plain.data,
+        plain.accounts + [AccountMeta(m, False, False) for m in mentioned],
+    )
 
 
 def encoded(value):
@@ -64,12 +68,16 @@ class Probe:
         return self.call("getBalance", address, CONFIRMED)["value"]
 
     def account(self, address, **options):
-        return self.call("getAccountInfo", address, CONFIRMED | {"encoding": "base64"} | options)["value"]
+        return self.call("getAccountInfo", address, CONFIRMED | {"encoding": "base64"} | options)[
+            "value"
+        ]
 
     def blockhash(self):
         return Hash.from_string(self.call("getLatestBlockhash", CONFIRMED)["value"]["blockhash"])
 
-    def sign(self, payer, instructions, version=0, *, config=ROOMY, signers=(), tables=(), blockhash=None):
+    def sign(
+        self, payer, instructions, version=0, *, config=ROOMY, signers=(), tables=(), blockhash=None
+    ):
         address, recent = payer.pubkey(), blockhash or self.blockhash()
         if version == "legacy":
             message = Message.new_with_blockhash(instructions, address, recent)
@@ -88,7 +96,9 @@ class Probe:
         return self.call("sendTransaction", encoded(transaction), options)
 
     def status(self, signature):
-        return self.call("getSignatureStatuses", [signature], {"searchTransactionHistory": True})["value"][0]
+        return self.call("getSignatureStatuses", [signature], {"searchTransactionHistory": True})[
+            "value"
+        ][0]
 
     def fetch(self, signature, encoding="json", **options):
         options = CONFIRMED | {"encoding": encoding, "maxSupportedTransactionVersion": 1} | options

@@ -15,7 +15,7 @@ from solders.transaction import VersionedTransaction
 
 from amessage.chain.releases import ESCROW
 from amessage_localnet.core import chain
-from amessage_localnet.rpc.subscriptions import Session
+from amessage_localnet.rpc.subscriptions import Subscriber
 from tests.localnet.deploying import deploy
 from tests.localnet.probe import SOL, Direct, encoded, memo, pay, refusal
 
@@ -29,7 +29,10 @@ def test_a_send_only_queues_and_the_next_slot_finalizes(direct):
     assert direct.send(transaction) == signature
     assert (direct.status(signature), direct.balance(BOB), direct.history(BOB)) == (None, 0, [])
     slot = direct.advance().slot
-    assert direct.status(signature).items() >= {"slot": slot, "confirmationStatus": "finalized", "err": None}.items()
+    assert (
+        direct.status(signature).items()
+        >= {"slot": slot, "confirmationStatus": "finalized", "err": None}.items()
+    )
     direct.send(transaction, skipPreflight=True)
     direct.advance()
     assert direct.balance(BOB) == SOL
@@ -37,16 +40,24 @@ def test_a_send_only_queues_and_the_next_slot_finalizes(direct):
 
 def test_two_that_pass_preflight_cannot_spend_the_same_money(direct):
     alice = direct.funded()
-    first, second = (direct.send(direct.sign(alice, [pay(alice, BOB, sol * SOL)])) for sol in (6, 7))
+    first, second = (
+        direct.send(direct.sign(alice, [pay(alice, BOB, sol * SOL)])) for sol in (6, 7)
+    )
     direct.advance()
-    assert [direct.status(each)["err"] for each in (first, second)] == [None, {"InstructionError": [0, {"Custom": 1}]}]
+    assert [direct.status(each)["err"] for each in (first, second)] == [
+        None,
+        {"InstructionError": [0, {"Custom": 1}]},
+    ]
     assert direct.balance(alice.pubkey()) == 4 * SOL - 10_000
 
 
 def test_a_forged_copy_is_dropped_and_does_not_displace_the_original(direct):
     alice = direct.funded()
     genuine = direct.sign(alice, [pay(alice, BOB, SOL)])
-    forged = direct.send(VersionedTransaction.populate(genuine.message, [alice.sign_message(b"")]), skipPreflight=True)
+    forged = direct.send(
+        VersionedTransaction.populate(genuine.message, [alice.sign_message(b"")]),
+        skipPreflight=True,
+    )
     direct.land(genuine)
     assert (direct.status(forged), direct.balance(BOB)) == (None, SOL)
 
@@ -55,13 +66,19 @@ def test_blockhash_expires(direct):
     alice = direct.funded()
     latest = direct.call("getLatestBlockhash")["value"]
     in_time, late = (direct.sign(alice, [memo(text)]) for text in (b"in time", b"late"))
-    assert latest["lastValidBlockHeight"] == direct.advance(150).slot == direct.call("getBlockHeight")
+    assert (
+        latest["lastValidBlockHeight"] == direct.advance(150).slot == direct.call("getBlockHeight")
+    )
     assert direct.call("isBlockhashValid", latest["blockhash"])["value"]
-    assert refusal(direct.send, in_time).data["err"] == "BlockhashNotFound"  # Preflight wants a few slots to spare.
+    assert (
+        refusal(direct.send, in_time).data["err"] == "BlockhashNotFound"
+    )  # Preflight wants a few slots to spare.
     direct.send(in_time, skipPreflight=True)
     direct.advance()
     assert not direct.call("isBlockhashValid", latest["blockhash"])["value"]
-    assert direct.call("getFeeForMessage", encoded(to_bytes_versioned(late.message)))["value"] is None
+    assert (
+        direct.call("getFeeForMessage", encoded(to_bytes_versioned(late.message)))["value"] is None
+    )
     direct.send(late, skipPreflight=True)
     direct.advance()
     assert [row["memo"] for row in direct.history(alice.pubkey())] == ["[7] in time", None]
@@ -95,7 +112,10 @@ def test_rent_is_mainnets(direct):
 def test_equal_airdrops_both_pay(direct):
     signatures = {direct.call("requestAirdrop", BOB, SOL) for _ in range(2)}
     direct.advance()
-    assert (direct.balance(BOB), {row["signature"] for row in direct.history(BOB)}) == (2 * SOL, signatures)
+    assert (direct.balance(BOB), {row["signature"] for row in direct.history(BOB)}) == (
+        2 * SOL,
+        signatures,
+    )
 
 
 def test_without_v1_such_a_transaction_is_dropped():
@@ -136,10 +156,18 @@ def test_a_full_queue_refuses_and_a_full_block_carries_over(direct, monkeypatch)
 def test_recent_prioritization_fees(direct):
     cheap, keen = direct.funded(), direct.funded()
     for key, lamports in (cheap, 1), (keen, 50):
-        direct.send(direct.sign(key, [memo(b"x")], 1, config=TransactionConfig(lamports, 10_000, 10_000)))
+        direct.send(
+            direct.sign(key, [memo(b"x")], 1, config=TransactionConfig(lamports, 10_000, 10_000))
+        )
     slot = direct.advance().slot
-    assert direct.call("getRecentPrioritizationFees")[-1] == {"slot": slot, "prioritizationFee": 100}
-    assert direct.call("getRecentPrioritizationFees", [keen.pubkey(), BOB])[-1]["prioritizationFee"] == 5_000
+    assert direct.call("getRecentPrioritizationFees")[-1] == {
+        "slot": slot,
+        "prioritizationFee": 100,
+    }
+    assert (
+        direct.call("getRecentPrioritizationFees", [keen.pubkey(), BOB])[-1]["prioritizationFee"]
+        == 5_000
+    )
 
 
 def test_a_panic_drops_one_transaction_and_stops_nothing(direct, monkeypatch):
@@ -150,7 +178,9 @@ def test_a_panic_drops_one_transaction_and_stops_nothing(direct, monkeypatch):
         raise Panic
 
     alice = direct.funded()
-    transaction = direct.sign(alice, [pay(alice, BOB, SOL)], 1, config=TransactionConfig(777, 10_000, 10_000))
+    transaction = direct.sign(
+        alice, [pay(alice, BOB, SOL)], 1, config=TransactionConfig(777, 10_000, 10_000)
+    )
     with monkeypatch.context() as patch:
         patch.setattr("solders.litesvm.LiteSVM.simulate_transaction", panic)
         assert refusal(direct.send, transaction).code == -32603
@@ -166,18 +196,38 @@ def test_a_body_that_is_not_utf8_is_a_parse_error(direct):
 def test_no_parameters_cause_an_internal_error(direct):
     signature = direct.call("requestAirdrop", BOB, SOL)
     direct.advance()
-    scalars = st.sampled_from([None, True, -1, 0, 1, 2**63, 2**64, 0.5, "", "é", "base64", str(BOB), signature])
-    names = ["encoding", "limit", "before", "dataSlice", "offset", "length", "filters", "memcmp", "bytes", "mentions"]
-    values = st.recursive(scalars, lambda inner: st.lists(inner) | st.dictionaries(st.sampled_from(names), inner))
-    session = Session(direct.chain)
+    scalars = st.sampled_from(
+        [None, True, -1, 0, 1, 2**63, 2**64, 0.5, "", "é", "base64", str(BOB), signature]
+    )
+    names = [
+        "encoding",
+        "limit",
+        "before",
+        "dataSlice",
+        "offset",
+        "length",
+        "filters",
+        "memcmp",
+        "bytes",
+        "mentions",
+    ]
+    values = st.recursive(
+        scalars, lambda inner: st.lists(inner) | st.dictionaries(st.sampled_from(names), inner)
+    )
+    session = Subscriber(direct.chain)
 
     @settings(max_examples=60, deadline=None, database=None)
     @given(st.lists(scalars | values, max_size=3))
     def check(params):
         for answer in direct.answer, session.answer:
-            batch = [{"jsonrpc": "2.0", "id": name, "method": name, "params": params} for name in answer.methods]
+            batch = [
+                {"jsonrpc": "2.0", "id": name, "method": name, "params": params}
+                for name in answer.methods
+            ]
             replies = json.loads(answer(json.dumps(batch).encode()))
-            assert [reply["id"] for reply in replies if reply.get("error", {}).get("code") == -32603] == []
+            assert [
+                reply["id"] for reply in replies if reply.get("error", {}).get("code") == -32603
+            ] == []
 
     check()
 
@@ -186,9 +236,18 @@ def test_no_parameters_cause_an_internal_error(direct):
 def test_no_damaged_transaction_causes_an_internal_error(direct, version):
     alice = direct.funded()
     wire = bytes(direct.sign(alice, [pay(alice, BOB, SOL), memo(b"hi")], version))
-    damaged = [wire[:at] + byte + wire[at + 1 :] for at in range(len(wire)) for byte in (b"", b"\0", b"\2", b"\xff")]
+    damaged = [
+        wire[:at] + byte + wire[at + 1 :]
+        for at in range(len(wire))
+        for byte in (b"", b"\0", b"\2", b"\xff")
+    ]
     batch = [
-        {"jsonrpc": "2.0", "id": 1, "method": "simulateTransaction", "params": [encoded(each), {"encoding": "base64"}]}
+        {
+            "jsonrpc": "2.0",
+            "id": 1,
+            "method": "simulateTransaction",
+            "params": [encoded(each), {"encoding": "base64"}],
+        }
         for each in damaged
     ]
     replies = json.loads(direct.answer(json.dumps(batch).encode()))

@@ -18,7 +18,9 @@ from tests.support import Cli
 
 
 def request(method, *params):
-    return json.dumps({"jsonrpc": "2.0", "id": 7, "method": method, "params": params}, default=str).encode()
+    return json.dumps(
+        {"jsonrpc": "2.0", "id": 7, "method": method, "params": params}, default=str
+    ).encode()
 
 
 class Faulty(Probe):
@@ -26,7 +28,9 @@ class Faulty(Probe):
 
     def __init__(self, profiles, seed, **options):
         self.now = 1_800_000_000.0
-        self.gateway = Gateway(parse(profiles, seed), seed=b"seed", clock=lambda: self.now, **options)
+        self.gateway = Gateway(
+            parse(profiles, seed), seed=b"seed", clock=lambda: self.now, **options
+        )
         self.chain, self.payer = self.gateway.chain, Keypair.from_seed(bytes(32))
         self.address = self.payer.pubkey()
         self.funding = str(self.chain.airdrop(self.address, SOL))
@@ -42,7 +46,11 @@ class Faulty(Probe):
         return block
 
     def note(self, text):
-        return self.sign(self.payer, [memo(str(text).encode())], blockhash=self.chain.blockhash_of(self.chain.slot))
+        return self.sign(
+            self.payer,
+            [memo(str(text).encode())],
+            blockhash=self.chain.blockhash_of(self.chain.slot),
+        )
 
     def has(self, signature):
         return self.chain.ledger.entry(Signature.from_string(signature)) is not None
@@ -76,7 +84,8 @@ def test_profiles_combine():
 
 
 @pytest.mark.parametrize(
-    ("backend", "faults", "words"), [("embedded", "lag,lava", "'lava'"), ("validator", "lag", "embedded")]
+    ("backend", "faults", "words"),
+    [("embedded", "lag,lava", "'lava'"), ("validator", "lag", "embedded")],
 )
 def test_bad_options_are_refused(backend, faults, words):
     with pytest.raises(UsageError, match=words) as caught, running(backend, faults=faults):
@@ -98,7 +107,10 @@ def test_accepted_sends_land_at_once_or_late_or_never(faulty):
 def test_a_request_whose_reply_is_lost_was_carried_out(faulty):
     node = faulty("drop-replies")
     notes = [node.note(n) for n in range(120)]
-    replies = [node.gateway.answer(request("sendTransaction", encoded(each), {"encoding": "base64"})) for each in notes]
+    replies = [
+        node.gateway.answer(request("sendTransaction", encoded(each), {"encoding": "base64"}))
+        for each in notes
+    ]
     assert {reply and reply.status for reply in replies} == {200, 502, 504, None}
     assert len(node.advance().executions) == 120
 
@@ -107,23 +119,38 @@ def test_a_lagging_node_answers_from_one_earlier_slot(faulty):
     node = faulty("lag")
     node.chain.submit(Received(note := node.note("new")))
     tip, signature = node.advance().slot, str(note.signatures[0])
-    old, new = sorted(node.outcomes("getBalance", node.address), key=lambda reply: reply["context"]["slot"])
+    old, new = sorted(
+        node.outcomes("getBalance", node.address), key=lambda reply: reply["context"]["slot"]
+    )
     assert (old["value"], new["value"], new["context"]["slot"]) == (SOL, SOL - 5_000, tip)
     old_status, new_status = node.outcomes("getSignatureStatuses", [signature])
     assert (old_status["context"], old_status["value"]) == (old["context"], [None])
     assert new_status["value"][0]["slot"] == tip
     old_rows, new_rows = node.outcomes("getSignaturesForAddress", node.address)
-    assert [row["signature"] for row in new_rows] == [signature, node.funding] and old_rows == new_rows[1:]
-    assert node.outcomes("getSignaturesForAddress", node.address, {"before": signature}) == [-32020, old_rows]
+    assert [row["signature"] for row in new_rows] == [
+        signature,
+        node.funding,
+    ] and old_rows == new_rows[1:]
+    assert node.outcomes("getSignaturesForAddress", node.address, {"before": signature}) == [
+        -32020,
+        old_rows,
+    ]
     assert set(node.outcomes("getSlot", {"minContextSlot": tip})) == {tip, -32016}
-    assert node.outcomes("getTransaction", signature, {"maxSupportedTransactionVersion": 0})[0] is None
-    simulations = node.outcomes("simulateTransaction", encoded(node.note("newer")), {"encoding": "base64"})
+    assert (
+        node.outcomes("getTransaction", signature, {"maxSupportedTransactionVersion": 0})[0] is None
+    )
+    simulations = node.outcomes(
+        "simulateTransaction", encoded(node.note("newer")), {"encoding": "base64"}
+    )
     assert {each["value"]["err"] for each in simulations} == {None, "BlockhashNotFound"}
 
 
 def test_what_a_lagging_node_accepts_reaches_the_chain(faulty):
     node = faulty("lag")
-    notes = [node.sign(node.payer, [memo(b"%d" % n)], blockhash=node.chain.blockhash_of(2)) for n in range(20)]
+    notes = [
+        node.sign(node.payer, [memo(b"%d" % n)], blockhash=node.chain.blockhash_of(2))
+        for n in range(20)
+    ]
     signatures = [node.send(each) for each in notes]
     signatures += [node.call("requestAirdrop", node.address, SOL) for _ in range(20)]
     assert [str(each.received.signature) for each in node.advance().executions] == signatures
@@ -161,7 +188,11 @@ def test_a_pruned_node_forgets_what_is_before_its_first_block(faulty):
     assert (node.status(node.funding), node.fetch(node.funding)) == (None, None)
     assert node.status(kept) and node.fetch(kept)
     assert refusal(node.history, node.address, until=node.funding).code == -32020
-    assert refusal(node.call, "getBlock", 99).code == refusal(node.call, "getBlockTime", 99).code == -32001
+    assert (
+        refusal(node.call, "getBlock", 99).code
+        == refusal(node.call, "getBlockTime", 99).code
+        == -32001
+    )
     assert node.call("getBlocks", 0, 101) == [100, 101]
 
 
@@ -171,7 +202,9 @@ def test_throttling_is_by_method_and_caller_and_takes_every_form(faulty):
     replies = [node.gateway.answer(listing) for _ in range(50)]
     assert [reply.status for reply in replies] == [200] * 10 + [429] * 40
     forms = {(reply.content_type, reply.retry_after) for reply in replies[10:]}
-    assert forms == {(kind, wait) for kind in ("application/json", "text/html") for wait in ("", "10")}
+    assert forms == {
+        (kind, wait) for kind in ("application/json", "text/html") for wait in ("", "10")
+    }
     assert node.fetch(node.funding) and node.gateway.answer(listing, "another").status == 200
     assert [node.gateway.answer(request("getSlot")).status for _ in range(41)] == [200] * 40 + [429]
     node.now += 9.5
@@ -192,7 +225,10 @@ def test_sockets_break_go_silent_and_announce_junk(faulty):
         assert not [frame for session in sessions for frame in session.notifications(block)]
     signature, block = node.send(node.note("heard")), node.advance()
     heard = {
-        tuple(json.loads(frame)["params"]["result"]["value"]["signature"] for frame in session.notifications(block))
+        tuple(
+            json.loads(frame)["params"]["result"]["value"]["signature"]
+            for frame in session.notifications(block)
+        )
         for session in sessions
     }
     assert broken and heard == {(), (signature,), ("1" * 64, signature)}
@@ -209,7 +245,9 @@ def test_the_seed_decides_every_reply(faulty):
 def test_the_command_serves_its_faults_and_names_its_seed(tmp_path):
     def post(port):
         with closing(HTTPConnection("127.0.0.1", port, timeout=30)) as connection:
-            connection.request("POST", "/", request("getBlocks", 0), {"Content-Type": "application/json"})
+            connection.request(
+                "POST", "/", request("getBlocks", 0), {"Content-Type": "application/json"}
+            )
             try:
                 response = connection.getresponse()
             except ConnectionError:
@@ -217,11 +255,20 @@ def test_the_command_serves_its_faults_and_names_its_seed(tmp_path):
             return response.status, response.getheader("Retry-After") is not None
 
     user = Cli(tmp_path, "http://127.0.0.1:1")
-    with user.background("localnet", "--port", 0, "--faults", "throttle,drop-replies", "--json") as node:
+    with user.background(
+        "localnet", "--port", 0, "--faults", "throttle,drop-replies", "--json"
+    ) as node:
         note = node.stderr.readline()
         node.terminate()
-        assert note.endswith(f"--faults throttle,drop-replies --seed {json.load(node.stdout)['seed']}\n")
+        assert note.endswith(
+            f"--faults throttle,drop-replies --seed {json.load(node.stdout)['seed']}\n"
+        )
     with running(faults="drop-replies", seed=1) as node:
-        assert {post(node.port) for _ in range(120)} == {(200, False), (502, False), (504, False), None}
+        assert {post(node.port) for _ in range(120)} == {
+            (200, False),
+            (502, False),
+            (504, False),
+            None,
+        }
     with running(faults="throttle", seed=1) as node:
         assert {post(node.port) for _ in range(60)} == {(200, False), (429, False), (429, True)}

@@ -30,7 +30,9 @@ INSTALLER = Path(__file__).parents[2] / "scripts" / "install-validator"
 
 @contextmanager
 def localnet(*options):
-    with subprocess.Popen([*COMMAND, "--port=0", *options], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+    with subprocess.Popen(
+        [*COMMAND, "--port=0", *options], stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as process:
         try:
             url = json.loads(process.stdout.readline())["url"]
             yield process, Remote(int(url.rpartition(":")[2]))
@@ -67,7 +69,11 @@ def test_ledger_survives_a_kill(tmp_path):
         program, _ = deploy(probe, alice, ESCROW.code)
         probe.land(probe.sign(emptied, [pay(emptied, bob, 10 * SOL - 5_000)]))
         payment = probe.sign(alice, [pay(alice, bob, SOL), memo(b"kept")])
-        genesis, landed, history = probe.call("getGenesisHash"), probe.land(payment), probe.history(bob)
+        genesis, landed, history = (
+            probe.call("getGenesisHash"),
+            probe.land(payment),
+            probe.history(bob),
+        )
         process.kill()
     with localnet(*options) as (_, probe):
         assert refusal(probe.send, payment).data["err"] == "AlreadyProcessed"
@@ -143,7 +149,9 @@ def test_unusable_ledgers(tmp_path):
 def test_a_full_disk_stops_the_chain(monkeypatch):
     def prepare_without_room(ledger, path):
         prepare(ledger, path)
-        ledger._db.execute("PRAGMA max_page_count = 1")  # SQLite raises this to the pages already in use.
+        ledger._db.execute(
+            "PRAGMA max_page_count = 1"
+        )  # SQLite raises this to the pages already in use.
 
     # Only a new ledger is affected: the chain that other tests share is producing slots in this process too.
     prepare = Ledger._prepare
@@ -154,13 +162,19 @@ def test_a_full_disk_stops_the_chain(monkeypatch):
 
 async def test_a_subscriber_that_falls_behind_is_cut_off(monkeypatch):
     def watch(number):
-        params = [str(bob), {"dataSlice": {"offset": number, "length": 0}}]  # Equal subscriptions would be merged.
+        params = [
+            str(bob),
+            {"dataSlice": {"offset": number, "length": 0}},
+        ]  # Equal subscriptions would be merged.
         return {"jsonrpc": "2.0", "id": number, "method": "accountSubscribe", "params": params}
 
     bob = Keypair().pubkey()
     monkeypatch.setattr(server, "MAX_BACKLOG_BYTES", 2_000)
     with running(slot_ms=10) as node:
-        async with aiohttp.ClientSession() as http, http.ws_connect(node.websocket_url) as websocket:
+        async with (
+            aiohttp.ClientSession() as http,
+            http.ws_connect(node.websocket_url) as websocket,
+        ):
             await websocket.send_json([watch(number) for number in range(20)])
             assert len(await websocket.receive_json()) == 20
             Remote(node.port).call("requestAirdrop", bob, SOL)

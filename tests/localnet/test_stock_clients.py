@@ -51,7 +51,11 @@ async def test_solana_py_pays_and_reads_it_back(probe, payer, version, has_v1):
         (row,) = (await client.get_signatures_for_address(bob)).value
         assert (row.signature, row.memo) == (signature, "[2] hi")
         for encoding in "json", "jsonParsed", "base64":
-            found = (await client.get_transaction(signature, encoding, max_supported_transaction_version=1)).value
+            found = (
+                await client.get_transaction(
+                    signature, encoding, max_supported_transaction_version=1
+                )
+            ).value
             assert (found.slot, found.transaction.meta.fee) == (row.slot, 5_000)
         assert found.transaction.transaction == transaction
         with pytest.raises(RPCException) as caught:
@@ -64,23 +68,35 @@ async def test_solana_py_reads_the_cluster(probe):
         assert await client.is_connected()
         assert (await client.get_version()).value.solana_core.startswith("4.")
         assert str((await client.get_genesis_hash()).value) == probe.call("getGenesisHash")
-        assert (await client.get_identity()).value.identity == (await client.get_slot_leader()).value
+        assert (await client.get_identity()).value.identity == (
+            await client.get_slot_leader()
+        ).value
         epoch = (await client.get_epoch_info()).value
         assert epoch.slots_in_epoch == (await client.get_epoch_schedule()).value.slots_per_epoch
         parent, slot = (await client.get_blocks(0, 1)).value
-        assert (await client.get_block(slot, max_supported_transaction_version=1)).value.parent_slot == parent
+        assert (
+            await client.get_block(slot, max_supported_transaction_version=1)
+        ).value.parent_slot == parent
 
 
 async def test_solana_py_subscriptions(probe, payer):
     bob = Keypair().pubkey()
     transaction = probe.sign(payer, [pay(payer, bob, SOL), memo(b"hi")])
     async with SolanaWsClient(probe.websocket_url) as socket:
-        logs = await socket.logs_subscribe(filter_=RpcTransactionLogsFilterMentions(bob), commitment=Confirmed)
-        account = await socket.account_subscribe(pubkey=bob, commitment=Confirmed, encoding="base64")
-        signature = await socket.signature_subscribe(signature=transaction.signatures[0], commitment=Confirmed)
+        logs = await socket.logs_subscribe(
+            filter_=RpcTransactionLogsFilterMentions(bob), commitment=Confirmed
+        )
+        account = await socket.account_subscribe(
+            pubkey=bob, commitment=Confirmed, encoding="base64"
+        )
+        signature = await socket.signature_subscribe(
+            signature=transaction.signatures[0], commitment=Confirmed
+        )
         probe.land(probe.sign(payer, [memo(b"not for bob")]))
         probe.send(transaction)
-        heard = {each.subscription: each.result.value for each in [await socket.recv() for _ in range(3)]}
+        heard = {
+            each.subscription: each.result.value for each in [await socket.recv() for _ in range(3)]
+        }
         assert heard[logs.subscription_id].signature == transaction.signatures[0]
         assert heard[account.subscription_id].lamports == SOL
         assert heard[signature.subscription_id].err is None
@@ -94,7 +110,9 @@ async def test_solana_py_subscriptions(probe, payer):
 
 
 @pytest.mark.interop
-@pytest.mark.skipif(not (WEB3 / "node_modules").is_dir(), reason="needs `npm ci` in tests/localnet/web3")
+@pytest.mark.skipif(
+    not (WEB3 / "node_modules").is_dir(), reason="needs `npm ci` in tests/localnet/web3"
+)
 def test_web3_js(probe):
     output = subprocess.check_output(["node", WEB3 / "pay.js", probe.url], timeout=60)
     assert json.loads(output) == {

@@ -9,7 +9,7 @@ import pytest
 
 from amessage import Declined
 from amessage.protocol import escrow
-from amessage.protocol.deals import Deposit, Facts, Funding, Reply, State, standing
+from amessage.protocol.deals import DealState, Deposit, Facts, Funding, SellerReply, standing
 from tests.support import FEE, eventually, lamports, received, refused, until_chain_time
 
 OFFER, PRICE, AWARD = 10_000_000, 4_000_000, 1_000_000
@@ -69,7 +69,9 @@ ROWS = [(funding, steps) for funding, outcomes in TABLE.items() for steps in out
 
 
 async def play(buyer, seller, arbiter, funding, steps):
-    terms = TERMS[funding.split()[0]] | ({"arbiter": arbiter.address} if "arbiter" in funding else {})
+    terms = TERMS[funding.split()[0]] | (
+        {"arbiter": arbiter.address} if "arbiter" in funding else {}
+    )
     if "arbiter" in funding and arbiter.address not in seller.home.acquaintances():
         seller.contacts.add("judge", arbiter.address)
     deadline = {"deadline": "2s"} if steps == "lapse" else {}
@@ -108,7 +110,10 @@ async def in_step(*clients):
     sent = set()
     for client in clients:
         journal = (await client.link()).journal
-        sent |= {name for (name,) in journal.rows("SELECT signature FROM attempts WHERE state = 'confirmed'")}
+        sent |= {
+            name
+            for (name,) in journal.rows("SELECT signature FROM attempts WHERE state = 'confirmed'")
+        }
     node = (await clients[0].link()).node
     for signature in sent - in_step.listed:
         await eventually(lambda signature=signature: node.transaction(signature))
@@ -121,11 +126,15 @@ in_step.listed = set()
 
 
 def shared(deal):
-    return {name: value for name, value in deal.to_json().items() if name not in ("seq", "fee_lamports")}
+    return {
+        name: value for name, value in deal.to_json().items() if name not in ("seq", "fee_lamports")
+    }
 
 
 @pytest.mark.parametrize(("funding", "steps"), ROWS)
-async def test_a_deal_reads_the_same_for_both_sides_and_matches_their_balances(agents, funding, steps):
+async def test_a_deal_reads_the_same_for_both_sides_and_matches_their_balances(
+    agents, funding, steps
+):
     buyer, seller, bystander = everyone = await agents("buyer", "seller", "bystander")
     before = await lamports(buyer, seller)
     sent = await play(*everyone, funding, steps)
@@ -145,18 +154,31 @@ async def test_a_deal_reads_the_same_for_both_sides_and_matches_their_balances(a
 
     await bystander.sync(watch=[seller.address])
     seen = await bystander.show(sent.id)
-    assert (seen.deal, seen.paid_lamports, seen.payments, await bystander.deals()) == (None, 0, sent.payments, [])
+    assert (seen.deal, seen.paid_lamports, seen.payments, await bystander.deals()) == (
+        None,
+        0,
+        sent.payments,
+        [],
+    )
 
 
 def test_the_table_has_every_funding_and_state():
     assert {funding.split()[0] for funding in TABLE} == set(Funding)
-    assert {TABLE[funding][steps][0] for funding, steps in ROWS} == set(State)
+    assert {TABLE[funding][steps][0] for funding, steps in ROWS} == set(DealState)
 
 
 def test_any_facts_add_up_and_none_makes_money():
-    replies = [Reply(*each) for each in product(["response", "error", "quote", "update"], [0, 3, 99], [None, 2, 99])]
-    deposits = [None, *(Deposit(state, 10, price) for state in escrow.State for price in (0, 4, 10))]
-    for paid, dynamic, deposit, first, second in product([0, 10], [False, True], deposits, replies, replies[::7]):
+    replies = [
+        SellerReply(*each)
+        for each in product(["response", "error", "quote", "update"], [0, 3, 99], [None, 2, 99])
+    ]
+    deposits = [
+        None,
+        *(Deposit(state, 10, price) for state in escrow.EscrowState for price in (0, 4, 10)),
+    ]
+    for paid, dynamic, deposit, first, second in product(
+        [0, 10], [False, True], deposits, replies, replies[::7]
+    ):
         deal = standing(Facts(paid, dynamic, deposit, [first, second], seller_fees=1))
         assert min(deal.charged, deal.returned, deal.held) >= 0
         assert deal.offered == (10 if deposit else paid) and deal.unsettled in (0, deal.offered)
@@ -175,22 +197,33 @@ async def test_the_csv_is_a_ledger_whose_sums_agree_with_the_statement(agents, c
     for name, flow, debts in ("seller", "earned", "owes"), ("buyer", "spent", "owed"):
         rows = list(csv.DictReader(io.StringIO(cli(name).run("deals", "--format", "csv").stdout)))
         books = cli(name)("statement")
-        assert len(rows) == len(ROWS) - 1 and books["complete"] and all(row["opened_at"].endswith("Z") for row in rows)
+        assert (
+            len(rows) == len(ROWS) - 1
+            and books["complete"]
+            and all(row["opened_at"].endswith("Z") for row in rows)
+        )
 
         def total(column, *fundings, rows=rows):
-            return sum(int(row[column]) for row in rows if not fundings or row["funding"] in fundings)
+            return sum(
+                int(row[column]) for row in rows if not fundings or row["funding"] in fundings
+            )
 
         assert total("offered") == total("charged") + total("returned") + total("held")
         assert total("charged") == books[f"{flow}_lamports"] - books[f"{debts}_lamports"]
         assert total("held", "trust") == books[f"{debts}_lamports"]
         assert total("fee_lamports") == books["fee_lamports"] - (FEE if name == "buyer" else 0)
-    assert (total("held", "escrow"), total("returned")) == (books["held_lamports"], books["refunded_lamports"])
+    assert (total("held", "escrow"), total("returned")) == (
+        books["held_lamports"],
+        books["refunded_lamports"],
+    )
 
     # An index that reads it all at once ends with the same deals.
     seller = everyone[1]
     seller.keys.export("seller", key_file := seller.home.path / "exported.json")
     fresh = await connect("fresh", keypair=key_file)
-    assert sorted(map(str, map(shared, await fresh.deals()))) == sorted(map(str, map(shared, await seller.deals())))
+    assert sorted(map(str, map(shared, await fresh.deals()))) == sorted(
+        map(str, map(shared, await seller.deals()))
+    )
 
 
 async def test_deals_take_historys_filters(agents, cli):
@@ -207,8 +240,13 @@ async def test_deals_take_historys_filters(agents, cli):
 
     to_bob, to_carol = (both.id, bob.address), (both.id, carol.address)
     assert await found(status="declined") == await found(status="refunded") == [to_carol]
-    assert await found(peer=carol.address) == [to_carol] and set(await found(action="SUM")) == {to_bob, to_carol}
-    assert await found(terms="dynamic") == await found(min_amount="0.01") == [(held.id, bob.address)]
+    assert await found(peer=carol.address) == [to_carol] and set(await found(action="SUM")) == {
+        to_bob,
+        to_carol,
+    }
+    assert (
+        await found(terms="dynamic") == await found(min_amount="0.01") == [(held.id, bob.address)]
+    )
     assert await found(direction="received") == await found(limit=1) == [(asked.id, alice.address)]
     assert await found(before=(await alice.show(asked.id)).seq, limit=1) == [(held.id, bob.address)]
     assert await found(until="1h") == [] and len(await found(status="unanswered")) == 3
@@ -226,11 +264,19 @@ async def test_a_declined_request_shows_its_deal_everywhere(pair, provider, star
     agent = provider()
     agent.service("OTHER", price="0.001")(lambda: None)
     await start(agent)
-    options = {"fixed": ["--pay", "0.01"], "trust": ["--max", "0.01", "--no-escrow"], "escrow": ["--max", "0.01"]}
+    options = {
+        "fixed": ["--pay", "0.01"],
+        "trust": ["--max", "0.01", "--no-escrow"],
+        "escrow": ["--max", "0.01"],
+    }
     shown = await asyncio.to_thread(
         cli("alice"), "send", bob.address, "Hello", *options[funding], "--force", "--wait", code=1
     )
-    assert (shown["status"], shown["deal"]["state"], shown["deal"]["returned"]) == ("declined", "declined", OFFER - FEE)
+    assert (shown["status"], shown["deal"]["state"], shown["deal"]["returned"]) == (
+        "declined",
+        "declined",
+        OFFER - FEE,
+    )
     cli("alice").run("wait", shown["id"], code=1)
     assert "0.009995 SOL returned" in cli("alice").run("history", "--status", "refunded").stdout
     assert await alice.history(status="answered") == []
@@ -251,7 +297,11 @@ async def test_a_deposit_that_is_settled_apart_counts_as_charged(pair, monkeypat
     await bob.reply(sent.id, "Here after all.")
     await received(alice, 1)
     answer = await alice.outcome(sent)
-    assert (answer.charged.lamports, answer.refunded.lamports, answer.deal.state) == (OFFER, 0, "answered")
+    assert (answer.charged.lamports, answer.refunded.lamports, answer.deal.state) == (
+        OFFER,
+        0,
+        "answered",
+    )
 
 
 async def test_an_auctions_maximum_holds_across_bidders(agents):
@@ -269,7 +319,9 @@ async def test_an_auctions_maximum_holds_across_bidders(agents):
 
     async with asyncio.TaskGroup() as group:
         cheats = [group.create_task(take_and_decline(bidder)) for bidder in bidders]
-        [award] = await alice.auction("Add", [{"action": "SUM"}], max_price="0.01", bidding="2s", topic=topic)
+        [award] = await alice.auction(
+            "Add", [{"action": "SUM"}], max_price="0.01", bidding="2s", topic=topic
+        )
         for cheat in cheats:
             cheat.cancel()
     assert (len(award.bids), award.winner, award.charged_lamports) == (3, None, 2 * PRICE)
@@ -285,4 +337,7 @@ async def test_a_watchers_statement_says_what_it_cannot_know(agents):
     own, watched = (await bob.statement()).total, await watcher.statement(of=bob.address)
     total = watched.total
     assert (total.earned_lamports, total.spent_lamports, watched.complete) == (OFFER + FEE, 0, True)
-    assert total.earned_lamports + total.sealed_in_lamports - total.sealed_out_lamports == own.earned_lamports
+    assert (
+        total.earned_lamports + total.sealed_in_lamports - total.sealed_out_lamports
+        == own.earned_lamports
+    )

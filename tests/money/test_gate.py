@@ -28,9 +28,17 @@ async def test_nothing_is_paid_back_twice_or_out_of_an_answer(pair, cli):
     await received(alice, 2)
     before = await lamports(alice, bob)
     assert cli("bob").error("reply", earned.id, "--reject")["code"] == "already_settled"
-    assert cli("bob").error("reply", earned.id, "Less.", "--charge", "0.1")["code"] == "already_settled"
-    assert cli("alice").error("reply", answer.id, "Wrong.", "--reject")["code"] == "nothing_to_reject"
-    assert cli("alice").error("reply", answer.id, "Wrong.", "--charge", "0.1")["code"] == "nothing_to_charge"
+    assert (
+        cli("bob").error("reply", earned.id, "Less.", "--charge", "0.1")["code"]
+        == "already_settled"
+    )
+    assert (
+        cli("alice").error("reply", answer.id, "Wrong.", "--reject")["code"] == "nothing_to_reject"
+    )
+    assert (
+        cli("alice").error("reply", answer.id, "Wrong.", "--charge", "0.1")["code"]
+        == "nothing_to_charge"
+    )
     assert cli("alice").error("reply", earned.id, "--reject")["code"] == "nothing_to_reject"
     assert await lamports(alice, bob) == before
 
@@ -39,8 +47,13 @@ async def test_an_answer_and_a_rejection_at_once_close_the_money_once(pair):
     alice, bob = pair
     await alice.send(bob.address, "Work", pay="1")
     [request] = await received(bob, 1)
-    answer, rejection = await plan_reply(bob, request, "Done.", id="mine"), await plan_reply(bob, request, reject=True)
-    outcomes = await asyncio.gather(gate.submit(bob, answer), gate.submit(bob, rejection), return_exceptions=True)
+    answer, rejection = (
+        await plan_reply(bob, request, "Done.", id="mine"),
+        await plan_reply(bob, request, reject=True),
+    )
+    outcomes = await asyncio.gather(
+        gate.submit(bob, answer), gate.submit(bob, rejection), return_exceptions=True
+    )
     assert sorted(getattr(each, "code", "sent") for each in outcomes) == ["already_settled", "sent"]
 
 
@@ -54,7 +67,9 @@ async def test_the_gate_proves_a_return_whatever_planned_it(agents, flaw):
         await gate.submit(bob, replace(order, outlay=outlay))
 
 
-@pytest.mark.parametrize("terms", [{"pay": "0.000000001"}, {"max_price": "0.000000001"}, {"max_price": "1"}])
+@pytest.mark.parametrize(
+    "terms", [{"pay": "0.000000001"}, {"max_price": "0.000000001"}, {"max_price": "1"}]
+)
 async def test_a_request_exempts_only_the_fees_that_its_money_pays(pair, terms):
     alice, bob = pair
     sent = await alice.send(bob.address, "Hello", **terms)
@@ -118,7 +133,10 @@ async def test_a_spaces_rent_counts_until_it_comes_back(agents):
 async def test_a_rejection_does_not_charge_for_another_try_at_itself(pair, connect, spoiler):
     alice, bob = pair
     await alice.send(bob.address, "Work", pay="0.01")
-    [request], cut_off = await received(bob, 1), await connect("bob", transport=spoiler, send_timeout=0.5)
+    [request], cut_off = (
+        await received(bob, 1),
+        await connect("bob", transport=spoiler, send_timeout=0.5),
+    )
     spoiler.rules["sendTransaction"] = always(result(str(Signature.default())))
     with refused("outcome_unknown"):
         await cut_off.reply(request, reject=True)

@@ -20,13 +20,19 @@ async def ask_many(alice, bob):
 async def test_each_deposit_goes_with_its_own_message_and_the_books_agree(pair):
     alice, bob = pair
     requests = await ask_many(alice, bob)
-    answers = await asyncio.gather(*(bob.reply(each, each.text, charge=f"0.00{each.text:0>2}") for each in requests))
+    answers = await asyncio.gather(
+        *(bob.reply(each, each.text, charge=f"0.00{each.text:0>2}") for each in requests)
+    )
     for messages in requests, answers:
         assert len({each.transactions[-1] for each in messages}) < COUNT
     for request in requests:
         answer = await alice.outcome(request.id)
         charged = int(request.text) * 10**5
-        assert (answer.result, answer.deal.charged, answer.deal.returned) == (request.text, charged, DEPOSIT - charged)
+        assert (answer.result, answer.deal.charged, answer.deal.returned) == (
+            request.text,
+            charged,
+            DEPOSIT - charged,
+        )
     for client, balance in zip(pair, await lamports(alice, bob), strict=True):
         books = await client.statement()
         assert books.complete and books.closing_lamports == balance
@@ -41,6 +47,10 @@ async def test_a_settlement_that_fails_takes_no_other_with_it(pair, connect):
     elsewhere = await connect("elsewhere", keypair=bob.home.path / "keys/bob.json")
     await elsewhere.refund(requests[1].escrow)
     (await bob.link()).node.saw((await elsewhere.link()).node.seen_slot)
-    outcomes = await asyncio.gather(*(gate.submit(bob, order) for order in orders), return_exceptions=True)
-    assert [number for number, outcome in enumerate(outcomes) if isinstance(outcome, Exception)] == [1]
+    outcomes = await asyncio.gather(
+        *(gate.submit(bob, order) for order in orders), return_exceptions=True
+    )
+    assert [
+        number for number, outcome in enumerate(outcomes) if isinstance(outcome, Exception)
+    ] == [1]
     assert sum(deal.charged for deal in await bob.deals()) == (COUNT - 1) * 10**6

@@ -43,7 +43,9 @@ PAYMENTS = {
 async def test_a_payment_is_not_repeated_while_the_first_is_unknown(pair, connect, spoiler, way):
     alice, bob = pair
     blind = await connect("alice", transport=spoiler, send_timeout=1)
-    spoiler.rules["getSignatureStatuses"] = always(result({"context": {"slot": 1}, "value": [None]}))
+    spoiler.rules["getSignatureStatuses"] = always(
+        result({"context": {"slot": 1}, "value": [None]})
+    )
     with refused("outcome_unknown"):
         await PAYMENTS[way](blind, bob.address)
     for client in blind, alice:
@@ -58,11 +60,17 @@ async def test_a_payment_is_not_repeated_while_the_first_is_unknown(pair, connec
     await asyncio.gather(*(PAYMENTS[way](alice, bob.address) for _ in range(2)))
 
 
-async def test_a_payment_is_not_repeated_while_another_process_is_stuck_on_it(pair, connect, spoiler, monkeypatch):
+async def test_a_payment_is_not_repeated_while_another_process_is_stuck_on_it(
+    pair, connect, spoiler, monkeypatch
+):
     alice, bob = pair
     monkeypatch.setattr(gate, "STUCK_AFTER_SECONDS", 0)
-    spoiler.rules["getSignatureStatuses"] = always(result({"context": {"slot": 1}, "value": [None]}))
-    stuck = asyncio.create_task(PAYMENTS["send"](await connect("alice", transport=spoiler), bob.address))
+    spoiler.rules["getSignatureStatuses"] = always(
+        result({"context": {"slot": 1}, "value": [None]})
+    )
+    stuck = asyncio.create_task(
+        PAYMENTS["send"](await connect("alice", transport=spoiler), bob.address)
+    )
     await received(bob, 1)
     with refused("may_be_paid"):
         await PAYMENTS["send"](alice, bob.address)
@@ -71,9 +79,13 @@ async def test_a_payment_is_not_repeated_while_another_process_is_stuck_on_it(pa
 
 async def test_payments_with_ids_of_their_own_do_not_wait_for_each_other(pair, connect, spoiler):
     alice, bob = pair
-    spoiler.rules["getSignatureStatuses"] = always(result({"context": {"slot": 1}, "value": [None]}))
+    spoiler.rules["getSignatureStatuses"] = always(
+        result({"context": {"slot": 1}, "value": [None]})
+    )
     with refused("outcome_unknown"):
-        await PAYMENTS["send"](await connect("alice", transport=spoiler, send_timeout=1), bob.address, id="january")
+        await PAYMENTS["send"](
+            await connect("alice", transport=spoiler, send_timeout=1), bob.address, id="january"
+        )
     await PAYMENTS["send"](alice, bob.address, id="february")
     assert len(await received(bob, 2)) == 2
 
@@ -97,7 +109,9 @@ async def test_an_error_does_not_keep_a_fixed_price_unless_told_to(pair):
     [request] = await received(bob, 1)
     with refused("charge_needed"):
         await bob.reply(request, "I cannot.", type="error")
-    assert (await bob.reply(request, "I cannot.", type="error", charge="0.001")).deal.returned == 9_000_000
+    assert (
+        await bob.reply(request, "I cannot.", type="error", charge="0.001")
+    ).deal.returned == 9_000_000
 
 
 async def test_an_answer_is_not_put_at_the_mercy_of_an_unknown_arbiter(agents):
@@ -128,7 +142,10 @@ async def test_a_misspelt_state_is_not_taken_for_an_empty_ledger(pair):
 async def test_a_payment_whose_process_was_killed_is_not_repeated(tmp_path):
     """On slow slots, so that the kill comes before the confirmation."""
     with running(slot_ms=1000) as node:
-        user, command = Cli(tmp_path / "alice", node.url), ("send", "bob", "Invoice 17", "--pay", "0.01")
+        user, command = (
+            Cli(tmp_path / "alice", node.url),
+            ("send", "bob", "Invoice 17", "--pay", "0.01"),
+        )
         for name in "alice", "bob":
             user("keys", "new", name)
         user("airdrop", 1)
@@ -141,7 +158,11 @@ async def test_a_payment_whose_process_was_killed_is_not_repeated(tmp_path):
 
 def one_character_off(address):
     """A typing error that is still a wallet's address."""
-    typos = (f"{address[:at]}{letter}{address[at + 1 :]}" for at in range(10, 40) for letter in "abcdefghijk")
+    typos = (
+        f"{address[:at]}{letter}{address[at + 1 :]}"
+        for at in range(10, 40)
+        for letter in "abcdefghijk"
+    )
     return next(each for each in typos if each != address and can_be_sealed_for(each))
 
 
@@ -168,7 +189,9 @@ async def test_a_mint_is_paid_only_by_force(pair, cli):
     made = ((seed, Pubkey.create_with_seed(pubkey(alice), seed, TOKEN_PROGRAM)) for seed in seeds)
     seed, mint = next(each for each in made if can_be_sealed_for(str(each[1])))
     place = {"to_pubkey": mint, "base": pubkey(alice), "seed": seed, "owner": TOKEN_PROGRAM}
-    creation = CreateAccountWithSeedParams(from_pubkey=pubkey(alice), lamports=10**7, space=82, **place)
+    creation = CreateAccountWithSeedParams(
+        from_pubkey=pubkey(alice), lamports=10**7, space=82, **place
+    )
     await land_instructions(alice, create_account_with_seed(creation))
     for pays in PAYMENTS.values():
         with refused("cannot_spend"):
@@ -214,18 +237,24 @@ async def test_a_transfers_id_cannot_be_guessed_and_still_pays_once(pair, connec
     alice, bob = pair
     guess = local_id(alice.address, "transfer:invoice-17").encode()
     first = await alice.transfer(bob.address, "0.01", id="invoice-17")
-    assert (await alice.link()).index.value("SELECT tag FROM payments WHERE tag IS NOT NULL") not in (None, guess)
+    assert (await alice.link()).index.value(
+        "SELECT tag FROM payments WHERE tag IS NOT NULL"
+    ) not in (None, guess)
     old_tag = local_id(alice.address, "transfer:invoice-16").encode()
     older = await hostile.land_records(alice, Transfer(pubkey(bob), 10**7, old_tag))
     alice.keys.export("alice", tmp_path / "alice.json")
     elsewhere = await connect("elsewhere", keypair=tmp_path / "alice.json")
-    again = [await elsewhere.transfer(bob.address, "0.01", id=f"invoice-{number}") for number in (17, 16)]
+    again = [
+        await elsewhere.transfer(bob.address, "0.01", id=f"invoice-{number}") for number in (17, 16)
+    ]
     assert [each.signature for each in again] == [first.signature, older]
 
 
 async def test_a_question_in_the_json_form_gets_no_public_answer_unasked(pair, cli):
     alice, bob = pair
-    await land_instructions(alice, memo(plain_envelope(alice, bob, "What is the password?")), pay(alice, bob, 0))
+    await land_instructions(
+        alice, memo(plain_envelope(alice, bob, "What is the password?")), pay(alice, bob, 0)
+    )
     [question] = await received(bob, 1)
     assert cli("bob").error("reply", question.id, "hunter2", code=2)["code"] == "public_needed"
     assert "--public" in cli("bob").run("chat", alice.address, stdin="hunter2\n", code=2).stderr

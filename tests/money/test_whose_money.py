@@ -18,7 +18,16 @@ from amessage.protocol.escrow import Move
 from amessage.protocol.records import Call
 from amessage_indexer import maintenance
 from tests import hostile
-from tests.support import changing, draft_of, eventually, land_drafts, pubkey, received, refused, until_chain_time
+from tests.support import (
+    changing,
+    draft_of,
+    eventually,
+    land_drafts,
+    pubkey,
+    received,
+    refused,
+    until_chain_time,
+)
 
 pytestmark = pytest.mark.both_chains
 
@@ -29,7 +38,9 @@ async def test_a_broadcast_that_paid_another_is_not_paid_to_its_readers(agents):
     alice, mallory, accomplice = await agents("alice", "mallory", "accomplice")
     topic = alice.topics.follow(f"work {alice.address[:8]}").name
     payments = {topic_address(topic): 0, pubkey(accomplice): SOL}
-    bait = await hostile.parcel(mallory, payments, topic=topic, recipients=[], content=hostile.asking("QUERY"))
+    bait = await hostile.parcel(
+        mallory, payments, topic=topic, recipients=[], content=hostile.asking("QUERY")
+    )
     await hostile.land_records(mallory, bait)
     [message] = await received(alice, 1)
     assert (message.paid_lamports, message.payments) == (0, {accomplice.address: SOL})
@@ -58,25 +69,39 @@ async def test_copies_of_a_request_do_not_share_its_deposit(pair, shop, has_v1):
     mallory, bob = pair
     if not has_v1:
         pytest.skip("a v0 transaction has no room for copies")
-    copy = await hostile.parcel(mallory, {pubkey(bob): 0}, named=False, content=hostile.asking("WORK", text="copy"))
+    copy = await hostile.parcel(
+        mallory, {pubkey(bob): 0}, named=False, content=hostile.asking("WORK", text="copy")
+    )
     terms = await hostile.terms_for(mallory, bob, copy.body_hash, PRICE)
     await hostile.land_records(mallory, *[copy] * 5, hostile.opening(terms))
-    assert [bool(each.escrow) for each in await received(bob, 5)] == [True, False, False, False, False]
+    assert [bool(each.escrow) for each in await received(bob, 5)] == [
+        True,
+        False,
+        False,
+        False,
+        False,
+    ]
     await eventually(lambda: shop)
     await served_after(mallory, bob)
     assert shop == ["copy", "honest"]
 
 
 @pytest.mark.parametrize("deposit_names", ["no request", "another seller"])
-async def test_a_look_alike_call_ties_no_request_to_a_deposit(agents, pair, shop, has_v1, deposit_names):
+async def test_a_look_alike_call_ties_no_request_to_a_deposit(
+    agents, pair, shop, has_v1, deposit_names
+):
     (mallory, bob), [accomplice] = pair, await agents("accomplice")
     if not has_v1:
         pytest.skip("a v0 transaction has no room for two calls")
     program = await hostile.deploy_obliging_program(mallory)
-    request = await hostile.parcel(mallory, {pubkey(bob): 0}, content=hostile.asking("WORK", text="unpaid"))
+    request = await hostile.parcel(
+        mallory, {pubkey(bob): 0}, content=hostile.asking("WORK", text="unpaid")
+    )
     named = (bob, bytes(32)) if deposit_names == "no request" else (accomplice, request.body_hash)
     terms = await hostile.terms_for(mallory, *named, PRICE)
-    await hostile.land_records(mallory, request, hostile.opening(terms), hostile.imitation(program, terms, Move.REFUND))
+    await hostile.land_records(
+        mallory, request, hostile.opening(terms), hostile.imitation(program, terms, Move.REFUND)
+    )
     assert (await received(bob, 1))[0].escrow is None
     await served_after(mallory, bob)
     assert shop == ["honest"]
@@ -88,7 +113,9 @@ def large_request(mallory, bob, lamports, **fields):
 
 
 @pytest.mark.parametrize("chunks_come", ["after the return", "before the return is seen"])
-async def test_a_payment_that_was_returned_as_unallocated_is_worth_nothing(pair, provider, start, connect, chunks_come):
+async def test_a_payment_that_was_returned_as_unallocated_is_worth_nothing(
+    pair, provider, start, connect, chunks_come
+):
     mallory, bob = pair
     chunks, last = await hostile.in_chunks(mallory, await large_request(mallory, bob, PRICE))
     await land_drafts(mallory, last)
@@ -103,9 +130,9 @@ async def test_a_payment_that_was_returned_as_unallocated_is_worth_nothing(pair,
         await land_drafts(bob, *order.drafts)
 
     async def is_worthless():
-        return [(each.paid_lamports, each.deal.offered, each.status) for each in await bob.inbox()] == [
-            (0, 0, "declined")
-        ]
+        return [
+            (each.paid_lamports, each.deal.offered, each.status) for each in await bob.inbox()
+        ] == [(0, 0, "declined")]
 
     await eventually(is_worthless, 10)
     agent, worked_on = provider(backlog=True), []
@@ -148,7 +175,9 @@ async def test_an_escrow_that_is_moved_through_another_program_is_seen(pair, con
     alice, mallory = pair
     program = await hostile.deploy_obliging_program(mallory)
     sent = await alice.send(mallory.address, "Work", max_price="0.1")
-    settling = escrow.call(ESCROW.local_address, sent.escrow.terms, Move.SETTLE, pubkey(mallory), PRICE, bytes(32))
+    settling = escrow.call(
+        ESCROW.local_address, sent.escrow.terms, Move.SETTLE, pubkey(mallory), PRICE, bytes(32)
+    )
     through = Call(program, (*settling.accounts, (ESCROW.local_address, False)), b"anything", 1000)
     signature = await hostile.land_records(mallory, through)
 
@@ -158,11 +187,17 @@ async def test_an_escrow_that_is_moved_through_another_program_is_seen(pair, con
             keys = transaction.message.account_keys
             accounts = [keys.index(address) for address, _ in settling.accounts]
             data = base58.b58encode(settling.data).decode()
-            call = {"programIdIndex": keys.index(ESCROW.local_address), "accounts": accounts, "data": data}
+            call = {
+                "programIdIndex": keys.index(ESCROW.local_address),
+                "accounts": accounts,
+                "data": data,
+            }
             fetched["meta"]["innerInstructions"] = [{"index": 1, "instructions": [call]}]
         return fetched
 
-    spoiler.rules["getTransaction"] = changing(lambda fetched: fetched and with_the_inner_call(fetched))
+    spoiler.rules["getTransaction"] = changing(
+        lambda fetched: fetched and with_the_inner_call(fetched)
+    )
     [deal] = await eventually(lambda: _taken(connect("alice", transport=spoiler)), 10)
     assert deal.charged == PRICE
 
@@ -190,11 +225,17 @@ async def test_a_seller_cannot_undo_a_payment_by_saying_that_it_returned_it(pair
     await bob.send(alice.address, "Returned.", type="error", id=request.settlement_id)
     await received(alice, 1)
     [deal] = await alice.deals()
-    assert (deal.offered, deal.returned, (await alice.statement()).total.spent_lamports) == (5 * 10**8, 0, 5 * 10**8)
+    assert (deal.offered, deal.returned, (await alice.statement()).total.spent_lamports) == (
+        5 * 10**8,
+        0,
+        5 * 10**8,
+    )
 
 
 @pytest.mark.parametrize("words", [None, "Busy, so I have refunded you."])
-async def test_a_claim_with_no_work_behind_it_points_the_buyer_to_a_dispute(agents, monkeypatch, words):
+async def test_a_claim_with_no_work_behind_it_points_the_buyer_to_a_dispute(
+    agents, monkeypatch, words
+):
     alice, bob, judge = await agents("alice", "bob", "judge")
     monkeypatch.setattr(waiting, "TAKEN_GRACE_SECONDS", 1)
     sent = await alice.send(bob.address, "Work", max_price="0.5", arbiter=judge.address)

@@ -44,7 +44,11 @@ class Escrow:
 
     async def read(self) -> dict[str, object]:
         found = await self.program.account["Escrow"].fetch(self.accounts["escrow"])
-        return {"state": type(found.state).__name__, "max": found.max_lamports, "price": found.price_lamports}
+        return {
+            "state": type(found.state).__name__,
+            "max": found.max_lamports,
+            "price": found.price_lamports,
+        }
 
     async def balances(self) -> dict[str, int]:
         client = self.program.provider.connection
@@ -58,10 +62,17 @@ async def funded_key(client: AsyncClient) -> Keypair:
     return key
 
 
-async def open_escrow(program: Program, requester: Keypair, provider: Keypair, arbiter: Pubkey = SYSTEM) -> Escrow:
+async def open_escrow(
+    program: Program, requester: Keypair, provider: Keypair, arbiter: Pubkey = SYSTEM
+) -> Escrow:
     clock = (await program.provider.connection.get_account_info(CLOCK)).value.data
     period_seconds = 0 if arbiter == SYSTEM else 600
-    numbers = MAX_LAMPORTS, struct.unpack_from("<q", clock, 32)[0] + 600, period_seconds, period_seconds
+    numbers = (
+        MAX_LAMPORTS,
+        struct.unpack_from("<q", clock, 32)[0] + 600,
+        period_seconds,
+        period_seconds,
+    )
     request_hash = bytes(Keypair().pubkey())
     parties = {"requester": requester.pubkey(), "provider": provider.pubkey(), "arbiter": arbiter}
     seeds = [b"escrow", *map(bytes, parties.values()), request_hash, struct.pack("<QqII", *numbers)]
@@ -108,8 +119,12 @@ async def exercise_coord(program: Program) -> dict[str, object]:
     owner, leaver = await funded_key(client), Keypair().pubkey()
     name, salt, name_hash, wrapped_key = b"team".ljust(32, b"\0"), b"s" * 16, b"n" * 32, [5] * 48
     operation, claim, anything = [1] * 16, ([2] * 16, [3] * 16), 2**64 - 1
-    space, _ = Pubkey.find_program_address([b"space", bytes(owner.pubkey()), name], program.program_id)
-    cell, _ = Pubkey.find_program_address([b"cell", bytes(space), salt, name_hash], program.program_id)
+    space, _ = Pubkey.find_program_address(
+        [b"space", bytes(owner.pubkey()), name], program.program_id
+    )
+    cell, _ = Pubkey.find_program_address(
+        [b"cell", bytes(space), salt, name_hash], program.program_id
+    )
     accounts = {"caller": owner.pubkey(), "space": space, "cell": cell, "payer": owner.pubkey()}
     context = Context(accounts={**accounts, "system_program": SYSTEM}, signers=[owner])
     seen: dict[str, object] = {}
@@ -123,7 +138,10 @@ async def exercise_coord(program: Program) -> dict[str, object]:
 
     await call("create_space", list(name), list(salt), [6] * 64, True, wrapped_key)
     # anchorpy deep-copies a struct argument, which its own Pubkey does not survive. Bytes encode the same.
-    members = [program.type["Member"](bytes(key), at, wrapped_key) for at, key in enumerate([leaver, owner.pubkey()])]
+    members = [
+        program.type["Member"](bytes(key), at, wrapped_key)
+        for at, key in enumerate([leaver, owner.pubkey()])
+    ]
     await call("admit", list(salt), members)
     seen["admit"] = [each.epoch for each in (await program.account["Space"].fetch(space)).members]
     await call("remove", list(salt), leaver, 1)
@@ -131,7 +149,11 @@ async def exercise_coord(program: Program) -> dict[str, object]:
     await put(0, 60, b"held")
     await call("renew", operation, *claim, 86_400)
     found = await program.account["Cell"].fetch(cell)
-    seen["renew"] = [found.value.decode(), found.revision, found.lease_ends_at >= found.updated_at + 86_400]
+    seen["renew"] = [
+        found.value.decode(),
+        found.revision,
+        found.lease_ends_at >= found.updated_at + 86_400,
+    ]
     try:
         await put(0, 0, b"late")
     except ProgramError as error:
@@ -145,15 +167,21 @@ async def exercise_coord(program: Program) -> dict[str, object]:
     found = await program.account["Space"].fetch(space)
     seen["delete"] = {"epoch": found.epoch, "revision": found.revision, "cells": found.cells}
     await call("delete_space", list(salt))
-    seen["delete_space"] = [(await client.get_balance(address)).value for address in (owner.pubkey(), space, cell)]
+    seen["delete_space"] = [
+        (await client.get_balance(address)).value for address in (owner.pubkey(), space, cell)
+    ]
     return seen
 
 
 async def main(url: str, program_id: str, idl_file: str) -> None:
     async with EagerClient(url, Confirmed) as client:
         fee_payer = Wallet(await funded_key(client))
-        provider = Provider(client, fee_payer, TxOpts(skip_confirmation=False, preflight_commitment=Confirmed))
-        program = Program(Idl.from_json(Path(idl_file).read_text()), Pubkey.from_string(program_id), provider)
+        provider = Provider(
+            client, fee_payer, TxOpts(skip_confirmation=False, preflight_commitment=Confirmed)
+        )
+        program = Program(
+            Idl.from_json(Path(idl_file).read_text()), Pubkey.from_string(program_id), provider
+        )
         exercise = {"escrow": exercise_escrow, "coord": exercise_coord}[program.idl.name]
         print(json.dumps(await exercise(program)))
 

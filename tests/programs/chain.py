@@ -44,7 +44,12 @@ class Chain:
         return self.svm.get_balance(address) or 0
 
     def set_account(
-        self, address: Pubkey, lamports: int, data: bytes = b"", owner: Pubkey = SYSTEM, executable: bool = False
+        self,
+        address: Pubkey,
+        lamports: int,
+        data: bytes = b"",
+        owner: Pubkey = SYSTEM,
+        executable: bool = False,
     ) -> None:
         self.svm.set_account(address, ChainAccount(lamports, data, owner, executable))
 
@@ -58,19 +63,25 @@ class Chain:
         self.svm.expire_blockhash()  # Or a repeat would be dropped as a duplicate without reaching the program.
         message = Message(instructions, fee_payer)
         signers = [self.keys[address] for address in message.signer_keys()]
-        result = self.svm.send_transaction(Transaction(signers, message, self.svm.latest_blockhash()))
+        result = self.svm.send_transaction(
+            Transaction(signers, message, self.svm.latest_blockhash())
+        )
         if not isinstance(result, FailedTransactionMetadata):
             self.compute_units = result.compute_units_consumed()
             self.return_data = result.return_data().data
             return "ok"
         error = result.err()
-        if isinstance(error, TransactionErrorInstructionError) and isinstance(error.err, InstructionErrorCustom):
+        if isinstance(error, TransactionErrorInstructionError) and isinstance(
+            error.err, InstructionErrorCustom
+        ):
             return ERROR_NAMES.get(error.err.code, f"Custom({error.err.code})")
         return str(error)
 
 
 def changes(before: dict[Pubkey, int], after: dict[Pubkey, int]) -> dict[Pubkey, int]:
-    return {address: after[address] - was for address, was in before.items() if after[address] != was}
+    return {
+        address: after[address] - was for address, was in before.items() if after[address] != was
+    }
 
 
 def with_account(instruction: Instruction, position: int, **spoiled: Pubkey | bool) -> Instruction:

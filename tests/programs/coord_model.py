@@ -18,7 +18,7 @@ from amessage.protocol.coord import (
     Claim,
     Member,
     Put,
-    Space,
+    SpaceAccount,
 )
 from tests.programs.coord_world import SPACE_ADDRESS, calls
 
@@ -37,14 +37,16 @@ def require(holds: object, error: str) -> None:
 class Model:
     """Each move takes a caller and the arguments of its namesake in `Calls`, and changes nothing if it is refused."""
 
-    def __init__(self, space: Space, now: int, rent: Callable[[int], int]) -> None:
+    def __init__(self, space: SpaceAccount, now: int, rent: Callable[[int], int]) -> None:
         self.space, self.now, self.rent = space, now, rent
         self.cells: dict[Pubkey, Cell] = {}
 
     def deposits(self) -> Counter[Pubkey]:
         """What each account holds, and as a negative number what each payer has put in."""
         lamports: Counter[Pubkey] = Counter()
-        sizes = [(cell.address, cell.payer, CELL.size + cell.capacity) for cell in self.cells.values()]
+        sizes = [
+            (cell.address, cell.payer, CELL.size + cell.capacity) for cell in self.cells.values()
+        ]
         space_bytes = SPACE.size + MEMBER.size * len(self.space.members)
         for address, payer, size_bytes in [*sizes, (SPACE_ADDRESS, self.space.owner, space_bytes)]:
             lamports.update({address: self.rent(size_bytes), payer: -self.rent(size_bytes)})
@@ -54,7 +56,10 @@ class Model:
         require(caller == self.space.owner, "NotOwner")
         members = self._members()
         for member in admitted:
-            require(member.epoch >= max(self.space.epoch, members.get(member.address, member).epoch), "StaleKey")
+            require(
+                member.epoch >= max(self.space.epoch, members.get(member.address, member).epoch),
+                "StaleKey",
+            )
             members[member.address] = member
         self._advance(members=tuple(members.values()))
 
@@ -96,23 +101,38 @@ class Model:
         )
         return revision, put.number or 0
 
-    def add(self, caller: Pubkey, operation: bytes, address: Pubkey, amount: int) -> tuple[int, int]:
+    def add(
+        self, caller: Pubkey, operation: bytes, address: Pubkey, amount: int
+    ) -> tuple[int, int]:
         require(cell := self._live(caller, address), "NoCell")
         require(cell.number is not None, "NotANumber")
         require(not cell.is_held(self.now), "Held")
         require(-(2**63) <= (number := cell.number + amount) < 2**63, "Overflow")
         revision = self._advance()
-        self.cells[address] = replace(cell, number=number, revision=revision, operation=operation, updated_at=self.now)
+        self.cells[address] = replace(
+            cell, number=number, revision=revision, operation=operation, updated_at=self.now
+        )
         return revision, number
 
-    def renew(self, caller: Pubkey, operation: bytes, address: Pubkey, claim: Claim, lease_seconds: int) -> None:
+    def renew(
+        self, caller: Pubkey, operation: bytes, address: Pubkey, claim: Claim, lease_seconds: int
+    ) -> None:
         require(cell := self._live(caller, address), "NoCell")
         require((cell.holder, cell.claim) == (caller, claim), "NotHolder")
         require(1 <= lease_seconds <= MAX_LEASE_SECONDS, "InvalidLease")
-        self.cells[address] = replace(cell, lease_ends_at=max(cell.lease_ends_at, self.now + lease_seconds))
+        self.cells[address] = replace(
+            cell, lease_ends_at=max(cell.lease_ends_at, self.now + lease_seconds)
+        )
 
     def delete(
-        self, caller: Pubkey, operation: bytes, address: Pubkey, payer: Pubkey, expected: int, claim: Claim, force: bool
+        self,
+        caller: Pubkey,
+        operation: bytes,
+        address: Pubkey,
+        payer: Pubkey,
+        expected: int,
+        claim: Claim,
+        force: bool,
     ) -> None:
         live = self._live(caller, address)
         require(not force or caller == self.space.owner, "NotOwner")
@@ -131,7 +151,10 @@ class Model:
         return None if cell is None or cell.is_expired(self.now) else cell
 
     def _check(self, live: Cell | None, caller: Pubkey, claim: Claim, expected: int) -> None:
-        require(not (live and live.is_held(self.now)) or (live.holder, live.claim) == (caller, claim), "Held")
+        require(
+            not (live and live.is_held(self.now)) or (live.holder, live.claim) == (caller, claim),
+            "Held",
+        )
         require(expected in (ANY, live.revision if live else ABSENT), "Conflict")
 
     def _advance(self, **changed: object) -> int:

@@ -18,7 +18,7 @@ from amessage.protocol.coord import (
     Claim,
     Member,
     Put,
-    Space,
+    SpaceAccount,
     space_address,
 )
 from amessage.protocol.records import Call
@@ -54,7 +54,10 @@ def calls(caller: Pubkey, salt: bytes = SALT) -> Calls:
 
 
 def instruction(call: Call) -> Instruction:
-    accounts = [AccountMeta(address, at == CALLER_AT, writable) for at, (address, writable) in enumerate(call.accounts)]
+    accounts = [
+        AccountMeta(address, at == CALLER_AT, writable)
+        for at, (address, writable) in enumerate(call.accounts)
+    ]
     return Instruction(call.program, call.data, accounts)
 
 
@@ -66,7 +69,9 @@ def admit(*members: Member, by: Pubkey = OWNER, salt: bytes = SALT) -> Instructi
     return instruction(calls(by, salt).admit(members))
 
 
-def remove(address: Pubkey = BOB, epoch: int = 1, by: Pubkey = OWNER, salt: bytes = SALT) -> Instruction:
+def remove(
+    address: Pubkey = BOB, epoch: int = 1, by: Pubkey = OWNER, salt: bytes = SALT
+) -> Instruction:
     return instruction(calls(by, salt).remove(address, epoch))
 
 
@@ -74,7 +79,9 @@ def delete_space(by: Pubkey = OWNER, salt: bytes = SALT) -> Instruction:
     return instruction(calls(by, salt).delete_space())
 
 
-def put(by: Pubkey = ALICE, payer: Pubkey | None = None, salt: bytes = SALT, **changed: object) -> Instruction:
+def put(
+    by: Pubkey = ALICE, payer: Pubkey | None = None, salt: bytes = SALT, **changed: object
+) -> Instruction:
     return instruction(calls(by, salt).put(OPERATION, replace(PUT, **changed), payer))
 
 
@@ -86,12 +93,18 @@ def add(amount: int = 1, by: Pubkey = ALICE) -> Instruction:
     return instruction(calls(by).add(OPERATION, CELL_ADDRESS, amount))
 
 
-def renew(lease_seconds: int = LEASE_SECONDS, by: Pubkey = ALICE, claim: Claim = CLAIM) -> Instruction:
+def renew(
+    lease_seconds: int = LEASE_SECONDS, by: Pubkey = ALICE, claim: Claim = CLAIM
+) -> Instruction:
     return instruction(calls(by).renew(OPERATION, CELL_ADDRESS, claim, lease_seconds))
 
 
 def delete(
-    expected: int = ANY, by: Pubkey = ALICE, payer: Pubkey = ALICE, claim: Claim = NO_CLAIM, force: bool = False
+    expected: int = ANY,
+    by: Pubkey = ALICE,
+    payer: Pubkey = ALICE,
+    claim: Claim = NO_CLAIM,
+    force: bool = False,
 ) -> Instruction:
     return instruction(calls(by).delete(OPERATION, CELL_ADDRESS, payer, expected, claim, force))
 
@@ -138,8 +151,8 @@ class World(Chain):
         return found.data if found else b""
 
     @property
-    def space(self) -> Space | None:
-        return Space.decode(self.data(SPACE_ADDRESS))
+    def space(self) -> SpaceAccount | None:
+        return SpaceAccount.decode(self.data(SPACE_ADDRESS))
 
     @property
     def cell(self) -> Cell | None:

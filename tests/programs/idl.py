@@ -5,7 +5,9 @@ import re
 
 from amessage.chain.releases import PROGRAMS
 
-IDLS = {program.name: json.loads(program.path.with_suffix(".json").read_text()) for program in PROGRAMS}
+IDLS = {
+    program.name: json.loads(program.path.with_suffix(".json").read_text()) for program in PROGRAMS
+}
 ERROR_NAMES = {error["code"]: error["name"] for idl in IDLS.values() for error in idl["errors"]}
 CODES = {"publicKey": "32s", "u64": "Q", "i64": "q", "u32": "I", "u16": "H", "bool": "?"}
 

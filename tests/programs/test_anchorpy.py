@@ -12,7 +12,10 @@ from amessage.chain.releases import COORD, ESCROW
 PYTHON = os.environ.get("AMESSAGE_TEST_ANCHORPY")
 pytestmark = [
     pytest.mark.interop,
-    pytest.mark.skipif(not PYTHON, reason="Set AMESSAGE_TEST_ANCHORPY to a Python that has anchorpy-requirements.txt."),
+    pytest.mark.skipif(
+        not PYTHON,
+        reason="Set AMESSAGE_TEST_ANCHORPY to a Python that has anchorpy-requirements.txt.",
+    ),
 ]
 
 
@@ -22,7 +25,14 @@ def balances(earned_lamports):
 
 def seen_by_anchorpy(program, node_url, home):
     script = Path(__file__).with_name("anchorpy_client.py")
-    command = [PYTHON, "-I", script, node_url, str(program.local_address), program.path.with_suffix(".json")]
+    command = [
+        PYTHON,
+        "-I",
+        script,
+        node_url,
+        str(program.local_address),
+        program.path.with_suffix(".json"),
+    ]
     # A bare environment keeps proxy settings and the real home folder out of it.
     finished = subprocess.run(command, capture_output=True, text=True, env={"HOME": str(home)})
     assert finished.returncode == 0, finished.stderr

@@ -3,7 +3,14 @@
 import pytest
 from solders.instruction import Instruction
 
-from amessage.protocol.coord import ABSENT, ANY, MAX_LEASE_SECONDS, MAX_MEMBERS, NO_CLAIM, space_address
+from amessage.protocol.coord import (
+    ABSENT,
+    ANY,
+    MAX_LEASE_SECONDS,
+    MAX_MEMBERS,
+    NO_CLAIM,
+    space_address,
+)
 from tests.programs import coord_world as cw
 from tests.programs.chain import START, with_account, with_data
 from tests.programs.coord_world import (
@@ -53,7 +60,9 @@ def test_a_malformed_instruction(coord, name):
     for length in {*range(8, len(good.data) + 90)} - {len(good.data)}:
         assert coord.send(with_data(good, (good.data + bytes(90))[:length])) == "WrongDataLength"
     for count in range(len(good.accounts)):
-        assert coord.send(Instruction(PROGRAM, good.data, good.accounts[:count])) == "MissingAccounts"
+        assert (
+            coord.send(Instruction(PROGRAM, good.data, good.accounts[:count])) == "MissingAccounts"
+        )
     assert coord.send(with_account(good, CALLER_AT, is_signer=False)) == "CallerNotSigner"
     for position in (CALLER_AT, SPACE_AT, CELL_AT)[: 3 if name in ON_CELLS else 2]:
         assert coord.send(with_account(good, position, is_writable=False)) == "NotWritable"
@@ -75,7 +84,10 @@ def test_wrong_address(coord):
     assert coord.send(with_account(cw.put(), CELL_AT, pubkey=DECOY)) == "WrongAddress"
     assert coord.send(cw.put(salt=bytes(16))) == "WrongAddress"
     good = coord.before("create_space")
-    assert coord.send(with_account(good, SPACE_AT, pubkey=space_address(PROGRAM, OWNER, b"other"))) == "WrongAddress"
+    assert (
+        coord.send(with_account(good, SPACE_AT, pubkey=space_address(PROGRAM, OWNER, b"other")))
+        == "WrongAddress"
+    )
     assert coord.send(cw.create_space(by=STRANGER)) == "WrongAddress"
 
 
@@ -88,7 +100,12 @@ def test_no_space(coord, name):
     spoiled = with_account(coord.before(name), SPACE_AT, pubkey=DECOY)
     data = coord.data(SPACE_ADDRESS)
     assert coord.send(spoiled) == "NoSpace"
-    for forged, owner in [(data, STRANGER), (flipped(data, 7), PROGRAM), (data[:100], PROGRAM), (b"", PROGRAM)]:
+    for forged, owner in [
+        (data, STRANGER),
+        (flipped(data, 7), PROGRAM),
+        (data[:100], PROGRAM),
+        (b"", PROGRAM),
+    ]:
         coord.set_account(DECOY, 10**9, forged, owner)
         assert coord.send(spoiled) == "NoSpace"
 
@@ -117,7 +134,13 @@ def test_wrong_cell(coord, name):
     assert coord.send(with_account(good, CELL_AT, pubkey=SPACE_ADDRESS)) == "WrongCell"
     # These are the last bytes of the discriminator, the space and the salt.
     forgeries = [(flipped(data, at), PROGRAM) for at in (7, 39, 55)]
-    for forged, owner in [*forgeries, (data, STRANGER), (data[:200], PROGRAM), (b"", PROGRAM), (b"", STRANGER)]:
+    for forged, owner in [
+        *forgeries,
+        (data, STRANGER),
+        (data[:200], PROGRAM),
+        (b"", PROGRAM),
+        (b"", STRANGER),
+    ]:
         coord.set_account(DECOY, 10**9, forged, owner)
         assert coord.send(with_account(good, CELL_AT, pubkey=DECOY)) == "WrongCell"
 
@@ -142,7 +165,9 @@ def test_a_removal_needs_a_key_that_only_the_others_have(coord):
     coord.do(cw.admit(member(OWNER, 2)))
     assert coord.send(cw.remove(BOB, 2)) == "StaleKey"
     coord.do(cw.admit(member(ALICE, 3), member(BOB, 1)))
-    assert [coord.send(cw.remove(BOB, epoch)) for epoch in (0, 1, 3, 2)] == ["StaleKey"] * 3 + ["ok"]
+    assert [coord.send(cw.remove(BOB, epoch)) for epoch in (0, 1, 3, 2)] == ["StaleKey"] * 3 + [
+        "ok"
+    ]
 
 
 def test_no_key_goes_back(coord):
@@ -150,7 +175,11 @@ def test_no_key_goes_back(coord):
     assert coord.send(cw.admit(member(BOB, 0))) == "StaleKey"
     assert coord.send(cw.admit(member(ALICE, 2))) == "StaleKey"
     assert coord.send(cw.admit(member(ALICE, 3), member(BOB, 1))) == "ok"
-    assert [coord.send(cw.put(epoch=epoch)) for epoch in (0, 2, 1)] == ["StaleKey", "StaleKey", "ok"]
+    assert [coord.send(cw.put(epoch=epoch)) for epoch in (0, 2, 1)] == [
+        "StaleKey",
+        "StaleKey",
+        "ok",
+    ]
 
 
 def test_not_empty_even_if_the_cell_has_expired(coord):
@@ -203,11 +232,15 @@ def test_only_the_owner_forces_and_force_skips_only_the_hold(coord):
 def test_invalid_lease(coord):
     coord.do(cw.lock(lease_seconds=MAX_LEASE_SECONDS), cw.renew(MAX_LEASE_SECONDS), cw.renew(1))
     for seconds in (MAX_LEASE_SECONDS + 1, 2**31, 2**32 - 1):
-        assert [coord.send(cw.lock(lease_seconds=seconds)), coord.send(cw.renew(seconds))] == ["InvalidLease"] * 2
+        assert [coord.send(cw.lock(lease_seconds=seconds)), coord.send(cw.renew(seconds))] == [
+            "InvalidLease"
+        ] * 2
     assert coord.send(cw.renew(0)) == "InvalidLease"
 
 
-@pytest.mark.parametrize("good", [cw.put(BOB, ALICE, value=LONGER), cw.delete(by=BOB)], ids=["grow", "delete"])
+@pytest.mark.parametrize(
+    "good", [cw.put(BOB, ALICE, value=LONGER), cw.delete(by=BOB)], ids=["grow", "delete"]
+)
 def test_the_rent_goes_only_to_its_payer(coord, good):
     coord.do(cw.put())
     for address in (BOB, STRANGER, SPACE_ADDRESS, CELL_ADDRESS):

@@ -4,7 +4,17 @@ import pytest
 from msgspec.structs import replace
 from solders.pubkey import Pubkey
 
-from amessage.protocol.coord import ABSENT, ANY, CELL, CREATING_UNITS, MAX_MEMBERS, NO_CLAIM, OTHER_UNITS, Cell, Space
+from amessage.protocol.coord import (
+    ABSENT,
+    ANY,
+    CELL,
+    CREATING_UNITS,
+    MAX_MEMBERS,
+    NO_CLAIM,
+    OTHER_UNITS,
+    Cell,
+    SpaceAccount,
+)
 from tests.programs import coord_world as cw
 from tests.programs.chain import START
 from tests.programs.coord_world import (
@@ -28,12 +38,18 @@ def paid(lamports, by, to):
 @pytest.mark.parametrize("gift_lamports", [0, 1_000_000, 10**9])
 def test_creating_counts_lamports_that_were_sent_ahead(coord, gift_lamports):
     coord.reset(cw.gift(SPACE_ADDRESS, gift_lamports), cw.gift(CELL_ADDRESS, gift_lamports))
-    assert coord.do(cw.create_space()) == paid(coord.space_rent(1) - gift_lamports, OWNER, SPACE_ADDRESS)
-    assert coord.space == Space(OWNER, cw.NAME, cw.SALT, cw.PROOF, True, 0, 0, 0, (member(OWNER),))
+    assert coord.do(cw.create_space()) == paid(
+        coord.space_rent(1) - gift_lamports, OWNER, SPACE_ADDRESS
+    )
+    assert coord.space == SpaceAccount(
+        OWNER, cw.NAME, cw.SALT, cw.PROOF, True, 0, 0, 0, (member(OWNER),)
+    )
 
     assert coord.do(cw.put(OWNER)) == paid(coord.cell_rent() - gift_lamports, OWNER, CELL_ADDRESS)
     history, hold = (1, 1, START, START, 0, cw.OPERATION), (Pubkey.default(), NO_CLAIM, 0)
-    assert coord.cell == Cell(CELL_ADDRESS, PUT.group, OWNER, *history, *hold, None, PUT.value, len(PUT.value))
+    assert coord.cell == Cell(
+        CELL_ADDRESS, PUT.group, OWNER, *history, *hold, None, PUT.value, len(PUT.value)
+    )
     assert (coord.receipt, coord.space.revision, coord.space.cells) == ((1, 0), 1, 1)
 
 
@@ -41,7 +57,12 @@ def test_members_keep_their_order_and_the_owner_pays_for_exactly_their_room(coor
     room_lamports = coord.space_rent(4) - coord.space_rent(3)
     admitting = cw.admit(member(STRANGER), member(BOB, 1), member(STRANGER, 2), member(OWNER, 1))
     assert coord.do(admitting) == paid(room_lamports, OWNER, SPACE_ADDRESS)
-    assert coord.space.members == (member(OWNER, 1), member(ALICE), member(BOB, 1), member(STRANGER, 2))
+    assert coord.space.members == (
+        member(OWNER, 1),
+        member(ALICE),
+        member(BOB, 1),
+        member(STRANGER, 2),
+    )
     assert coord.do(cw.remove(ALICE)) == paid(room_lamports, SPACE_ADDRESS, OWNER)
     assert coord.space.members == (member(OWNER, 1), member(BOB, 1), member(STRANGER, 2))
     assert (coord.space.epoch, coord.space.revision) == (1, 3)
@@ -58,12 +79,17 @@ def test_a_value_that_fits_moves_no_rent_and_leaves_no_trace_of_the_last(coord):
     assert coord.do(cw.put(capacity=9)) == paid(coord.cell_rent(9), ALICE, CELL_ADDRESS)
     for value in (b"123456789", b"ab", b""):
         assert coord.do(cw.put(BOB, STRANGER, value=value, capacity=100)) == {}
-        assert (coord.data(CELL_ADDRESS)[CELL.size :], coord.cell.payer) == (value.ljust(9, b"\0"), ALICE)
+        assert (coord.data(CELL_ADDRESS)[CELL.size :], coord.cell.payer) == (
+            value.ljust(9, b"\0"),
+            ALICE,
+        )
 
 
 def test_the_payer_tops_up_a_cell_that_grows(coord):
     coord.do(cw.put())
-    assert coord.do(cw.put(value=b"values")) == paid(coord.cell_rent(6) - coord.cell_rent(5), ALICE, CELL_ADDRESS)
+    assert coord.do(cw.put(value=b"values")) == paid(
+        coord.cell_rent(6) - coord.cell_rent(5), ALICE, CELL_ADDRESS
+    )
 
 
 def test_anyone_else_who_grows_a_cell_buys_the_payer_out(coord):
@@ -91,14 +117,20 @@ def test_deleting_nothing_changes_nothing(coord, expected):
 def test_lamports_cannot_revive_a_closed_account(coord):
     coord.do(cw.put(number=0))
     assert coord.send(cw.delete(), cw.gift(CELL_ADDRESS, 10**9), cw.add()) == "NoCell"
-    assert coord.send(cw.delete(), cw.delete_space(), cw.gift(SPACE_ADDRESS, 10**9), cw.put()) == "NoSpace"
+    assert (
+        coord.send(cw.delete(), cw.delete_space(), cw.gift(SPACE_ADDRESS, 10**9), cw.put())
+        == "NoSpace"
+    )
 
 
 def test_a_cell_written_again_starts_clean_at_a_later_revision(coord):
     coord.do(cw.lock(value=b"x" * 20, number=1))
     coord.do(cw.delete(claim=CLAIM), cw.put(BOB, expected=ABSENT, capacity=20))
     assert (coord.cell.created_revision, coord.cell.payer, coord.cell.lease_ends_at) == (4, BOB, 0)
-    assert (coord.data(CELL_ADDRESS)[CELL.size :], coord.space.cells) == (PUT.value.ljust(20, b"\0"), 1)
+    assert (coord.data(CELL_ADDRESS)[CELL.size :], coord.space.cells) == (
+        PUT.value.ljust(20, b"\0"),
+        1,
+    )
 
 
 @pytest.mark.parametrize("start", [START, 2**31 - 1, 2**32 - 1, 2**62])
@@ -110,7 +142,12 @@ def test_a_lock_lasts_through_its_last_second_and_then_passes_on(coord, start):
     coord.set_time(start + LEASE_SECONDS + 1)
     assert coord.do(cw.lock(BOB, expected=ABSENT, expires_at=1)) == {}
     cell = coord.cell
-    assert (cell.holder, cell.payer, cell.created_revision, cell.created_at) == (BOB, ALICE, 3, cell.updated_at)
+    assert (cell.holder, cell.payer, cell.created_revision, cell.created_at) == (
+        BOB,
+        ALICE,
+        3,
+        cell.updated_at,
+    )
     assert [coord.send(cw.renew()), coord.send(cw.delete(ABSENT))] == ["NotHolder", "Held"]
 
 
@@ -128,7 +165,10 @@ def test_adding_needs_no_key_and_keeps_the_value(coord):
     cell = coord.cell
     coord.set_time(START + 1)
     assert coord.do(cw.add(-(2**32) - 3)) == {}
-    assert (coord.receipt, coord.cell) == ((5, -3), replace(cell, revision=5, number=-3, updated_at=START + 1))
+    assert (coord.receipt, coord.cell) == (
+        (5, -3),
+        replace(cell, revision=5, number=-3, updated_at=START + 1),
+    )
 
 
 def test_compute_units_stay_within_the_budgets_in_a_full_space(coord):
@@ -151,6 +191,12 @@ def test_compute_units_stay_within_the_budgets_in_a_full_space(coord):
     assert units(cw.put(value=value)) - search <= CREATING_UNITS - fifty_tries
     coord.do(cw.delete(), cw.put(BOB))
     assert units(cw.put(ALICE, BOB, value=value, number=0)) <= OTHER_UNITS
-    for instruction in (cw.add(), cw.lock(value=value), cw.renew(), cw.delete(claim=CLAIM), cw.remove(BOB)):
+    for instruction in (
+        cw.add(),
+        cw.lock(value=value),
+        cw.renew(),
+        cw.delete(claim=CLAIM),
+        cw.remove(BOB),
+    ):
         assert units(instruction) <= OTHER_UNITS
     assert units(cw.delete_space()) <= OTHER_UNITS

@@ -7,9 +7,22 @@ import pytest
 from amessage.protocol.coord import ABSENT, ANY, CELL, MAX_LEASE_SECONDS, NEVER, NO_CLAIM, Cell, Put
 from tests.programs.chain import FUNDS_LAMPORTS, START
 from tests.programs.coord_model import Model, Refused
-from tests.programs.coord_world import CAST, CLAIM, FOUNDING, OWNER, SPACE_ADDRESS, World, calls, instruction, member
+from tests.programs.coord_world import (
+    CAST,
+    CLAIM,
+    FOUNDING,
+    OWNER,
+    SPACE_ADDRESS,
+    World,
+    calls,
+    instruction,
+    member,
+)
 
-CELLS = {calls(OWNER).cell_address(name_hash): name_hash for name_hash in (bytes([n]) * 32 for n in range(3))}
+CELLS = {
+    calls(OWNER).cell_address(name_hash): name_hash
+    for name_hash in (bytes([n]) * 32 for n in range(3))
+}
 CLAIMS = [NO_CLAIM, CLAIM, CLAIM._replace(agent=b"x" * 16), CLAIM._replace(operation=b"x" * 16)]
 REFUSALS = {
     "admit": "NotOwner StaleKey",
@@ -31,7 +44,11 @@ def random_move(model: Model, rng: Random) -> tuple:
     epoch = model.space.epoch
     if name == "admit":
         admitted = rng.choices(CAST, k=rng.randrange(5))
-        return name, usually(OWNER, CAST), [member(each, epoch + usually(1, [0, 2])) for each in admitted]
+        return (
+            name,
+            usually(OWNER, CAST),
+            [member(each, epoch + usually(1, [0, 2])) for each in admitted],
+        )
     if name == "remove":
         return name, usually(OWNER, CAST), rng.choice(CAST), epoch + usually(1, [0, 2])
 
@@ -43,11 +60,28 @@ def random_move(model: Model, rng: Random) -> tuple:
     lease_seconds = usually(rng.choice([0, 1, 4]), [0, 0, 2, MAX_LEASE_SECONDS + 1])
     number = rng.choice([rng.randint(-9, 9), rng.randint(-(2**63), 2**63 - 1), 2**63 - 1])
     if name == "put":
-        content = CELLS[address], rng.randbytes(8), rng.randbytes(rng.randrange(60)), usually(epoch, [epoch, epoch + 1])
+        content = (
+            CELLS[address],
+            rng.randbytes(8),
+            rng.randbytes(rng.randrange(60)),
+            usually(epoch, [epoch, epoch + 1]),
+        )
         expires_at = rng.choice([NEVER, NEVER, 1, -1, model.now, model.now + 3])
-        put = Put(*content, expected, expires_at, claim, lease_seconds, usually(number, [None]), rng.randrange(40))
+        put = Put(
+            *content,
+            expected,
+            expires_at,
+            claim,
+            lease_seconds,
+            usually(number, [None]),
+            rng.randrange(40),
+        )
         return name, caller, operation, put, payer
-    rest = {"add": [number], "renew": [claim, lease_seconds], "delete": [payer, expected, claim, rng.random() < 0.2]}
+    rest = {
+        "add": [number],
+        "renew": [claim, lease_seconds],
+        "delete": [payer, expected, claim, rng.random() < 0.2],
+    }
     return name, caller, operation, address, *rest[name]
 
 
@@ -59,7 +93,9 @@ def check(world: World, model: Model) -> None:
         assert data[CELL.size :] == (cell.value.ljust(cell.capacity, b"\0") if cell else b"")
     deposits = model.deposits()
     for address in (*CAST, *CELLS, SPACE_ADDRESS):
-        assert world.balance(address) == deposits[address] + (FUNDS_LAMPORTS if address in CAST else 0)
+        assert world.balance(address) == deposits[address] + (
+            FUNDS_LAMPORTS if address in CAST else 0
+        )
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -80,4 +116,6 @@ def test_random_moves_follow_the_model(seed):
             assert (world.receipt if world.return_data else None) == receipt
         check(world, model)
         reached.add((name, outcome))
-    assert reached == {(name, outcome) for name, errors in REFUSALS.items() for outcome in ("ok", *errors.split())}
+    assert reached == {
+        (name, outcome) for name, errors in REFUSALS.items() for outcome in ("ok", *errors.split())
+    }

@@ -7,7 +7,7 @@ import pytest
 from solders.instruction import Instruction
 from solders.pubkey import Pubkey
 
-from amessage.protocol.escrow import MAX_PERIOD_SECONDS, Move, State
+from amessage.protocol.escrow import MAX_PERIOD_SECONDS, EscrowState, Move
 from tests.programs.chain import START, with_account, with_data
 from tests.programs.world import (
     ARBITER,
@@ -61,20 +61,28 @@ def test_missing_accounts(move):
     world = World.before(move)
     good = world.instruction(move)
     for count in range(5):
-        assert world.send(Instruction(PROGRAM, good.data, good.accounts[:count])) == "MissingAccounts"
+        assert (
+            world.send(Instruction(PROGRAM, good.data, good.accounts[:count])) == "MissingAccounts"
+        )
 
 
 @pytest.mark.parametrize("move", Move)
 def test_caller_not_signer(move):
     world = World.before(move)
-    assert world.send(with_account(world.instruction(move), CALLER_AT, is_signer=False)) == "CallerNotSigner"
+    assert (
+        world.send(with_account(world.instruction(move), CALLER_AT, is_signer=False))
+        == "CallerNotSigner"
+    )
 
 
 @pytest.mark.parametrize(
     ("move", "terms", "position"),
     [
         *((move, ARBITRATED, ESCROW_AT) for move in Move),
-        *((move, ARBITRATED, REQUESTER_AT) for move in (Move.OPEN, Move.REFUND, Move.RELEASE, Move.RESOLVE)),
+        *(
+            (move, ARBITRATED, REQUESTER_AT)
+            for move in (Move.OPEN, Move.REFUND, Move.RELEASE, Move.RESOLVE)
+        ),
         *((move, ARBITRATED, PROVIDER_AT) for move in (Move.RELEASE, Move.RESOLVE)),
         (Move.SETTLE, PLAIN, REQUESTER_AT),
         (Move.SETTLE, PLAIN, PROVIDER_AT),
@@ -82,13 +90,19 @@ def test_caller_not_signer(move):
 )
 def test_not_writable(move, terms, position):
     world = World.before(move, terms)
-    assert world.send(with_account(world.instruction(move), position, is_writable=False)) == "NotWritable"
+    assert (
+        world.send(with_account(world.instruction(move), position, is_writable=False))
+        == "NotWritable"
+    )
 
 
 def test_missing_system_program():
     world = World()
     good = world.instruction(Move.OPEN)
-    assert world.send(Instruction(PROGRAM, good.data, good.accounts[:SYSTEM_AT])) == "MissingSystemProgram"
+    assert (
+        world.send(Instruction(PROGRAM, good.data, good.accounts[:SYSTEM_AT]))
+        == "MissingSystemProgram"
+    )
     assert world.send(with_account(good, SYSTEM_AT, pubkey=STRANGER)) == "MissingSystemProgram"
 
 
@@ -109,20 +123,28 @@ def test_missing_system_program():
 def test_the_address_commits_to_every_term(change):
     world = World()
     other = replace(ARBITRATED, **change).address(PROGRAM)
-    assert world.send(with_account(world.instruction(Move.OPEN), ESCROW_AT, pubkey=other)) == "WrongAddress"
+    assert (
+        world.send(with_account(world.instruction(Move.OPEN), ESCROW_AT, pubkey=other))
+        == "WrongAddress"
+    )
 
 
 def test_only_the_canonical_bump_opens():
     world = World()
     addresses = []
     for bump in range(255, 235, -1):
-        with suppress(Exception):  # Half of all bumps give no address, and solders does not export that error's type.
+        with suppress(
+            Exception
+        ):  # Half of all bumps give no address, and solders does not export that error's type.
             addresses.append(Pubkey.create_program_address([*world.seeds, bytes([bump])], PROGRAM))
     assert addresses[0] == world.address
-    assert world.send(with_account(world.instruction(Move.OPEN), ESCROW_AT, pubkey=addresses[1])) == "WrongAddress"
+    assert (
+        world.send(with_account(world.instruction(Move.OPEN), ESCROW_AT, pubkey=addresses[1]))
+        == "WrongAddress"
+    )
 
 
-@pytest.mark.parametrize("state", [State.OPEN, State.DELIVERED, State.DISPUTED])
+@pytest.mark.parametrize("state", [EscrowState.OPEN, EscrowState.DELIVERED, EscrowState.DISPUTED])
 def test_already_open(state):
     assert World(ARBITRATED, state).attempt(Move.OPEN) == "AlreadyOpen"
 
@@ -133,7 +155,14 @@ def test_already_open(state):
         (replace(PLAIN, max_lamports=0), "ZeroMaximum"),
         *(
             (replace(PLAIN, deadline=deadline), "InvalidDeadline")
-            for deadline in (START, START + MAX_PERIOD_SECONDS + 1, DEADLINE + 2**32, -DEADLINE, -(2**63), 2**63 - 1)
+            for deadline in (
+                START,
+                START + MAX_PERIOD_SECONDS + 1,
+                DEADLINE + 2**32,
+                -DEADLINE,
+                -(2**63),
+                2**63 - 1,
+            )
         ),
         (replace(PLAIN, provider=REQUESTER), "InvalidProvider"),
         (replace(PLAIN, provider=PROGRAM), "InvalidProvider"),
@@ -182,11 +211,15 @@ def test_wrong_party(move, position):
     for byte in (0, 8, 16, 31):  # Addresses are compared a word at a time.
         lookalike = bytearray(bytes(good.accounts[position].pubkey))
         lookalike[byte] ^= 0x80
-        assert world.send(with_account(good, position, pubkey=Pubkey(bytes(lookalike)))) == "WrongParty"
+        assert (
+            world.send(with_account(good, position, pubkey=Pubkey(bytes(lookalike))))
+            == "WrongParty"
+        )
 
 
 @pytest.mark.parametrize(
-    ("move", "error"), [(Move.OPEN, "NotRequester"), (Move.DISPUTE, "NotRequester"), (Move.SETTLE, "NotProvider")]
+    ("move", "error"),
+    [(Move.OPEN, "NotRequester"), (Move.DISPUTE, "NotRequester"), (Move.SETTLE, "NotProvider")],
 )
 def test_wrong_caller(move, error):
     world = World.before(move)
@@ -196,7 +229,7 @@ def test_wrong_caller(move, error):
 
 @pytest.mark.parametrize("move", LATER_MOVES)
 def test_wrong_state(move):
-    for state in {State.OPEN, State.DELIVERED, State.DISPUTED} - {USUAL[move][0]}:
+    for state in {EscrowState.OPEN, EscrowState.DELIVERED, EscrowState.DISPUTED} - {USUAL[move][0]}:
         assert World(ARBITRATED, state).attempt(move) == "WrongState"
 
 
@@ -208,7 +241,8 @@ def test_too_late(move):
 
 
 @pytest.mark.parametrize(
-    ("move", "arguments"), [(Move.REFUND, ()), (Move.RELEASE, ()), (Move.RESOLVE, (PRICE_LAMPORTS // 2,))]
+    ("move", "arguments"),
+    [(Move.REFUND, ()), (Move.RELEASE, ()), (Move.RESOLVE, (PRICE_LAMPORTS // 2,))],
 )
 def test_too_early(move, arguments):
     world = World.before(move)
@@ -220,7 +254,10 @@ def test_too_early(move, arguments):
 @pytest.mark.parametrize("terms", [PLAIN, ARBITRATED], ids=["plain", "arbitrated"])
 @pytest.mark.parametrize("price", [MAX_LAMPORTS + 1, 2**32 + 1, 2**63, 2**64 - 1])
 def test_price_above_maximum(terms, price):
-    assert World(terms, State.OPEN).attempt(Move.SETTLE, price, RESPONSE_HASH) == "PriceAboveMaximum"
+    assert (
+        World(terms, EscrowState.OPEN).attempt(Move.SETTLE, price, RESPONSE_HASH)
+        == "PriceAboveMaximum"
+    )
 
 
 @pytest.mark.parametrize("award", [PRICE_LAMPORTS + 1, MAX_LAMPORTS, 2**32 + 1, 2**64 - 1])
@@ -228,7 +265,9 @@ def test_award_above_price(award):
     assert World.before(Move.RESOLVE).attempt(Move.RESOLVE, award, by=ARBITER) == "AwardAbovePrice"
 
 
-@pytest.mark.parametrize(("move", "due"), [(Move.RELEASE, PRICE_LAMPORTS), (Move.RESOLVE, PRICE_LAMPORTS // 2)])
+@pytest.mark.parametrize(
+    ("move", "due"), [(Move.RELEASE, PRICE_LAMPORTS), (Move.RESOLVE, PRICE_LAMPORTS // 2)]
+)
 def test_wrong_payout(move, due):
     world = World.before(move)
     world.expire()

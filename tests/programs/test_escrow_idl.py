@@ -4,7 +4,7 @@ from dataclasses import fields
 
 import pytest
 
-from amessage.protocol.escrow import ACCOUNT, ARGUMENTS, LIVE_STATES, Account, Move, Terms
+from amessage.protocol.escrow import ACCOUNT, ARGUMENTS, LIVE_STATES, EscrowAccount, Move, Terms
 from tests.programs.idl import IDLS, snake_names, struct_format
 from tests.programs.world import World
 
@@ -20,7 +20,13 @@ def test_instructions_are_the_protocols_moves():
 def test_arguments_and_accounts_match_the_python_builder(move):
     described, built = INSTRUCTIONS[move], World().instruction(move)
     assert struct_format(described["args"]) == ARGUMENTS[move].format.removeprefix("<")
-    assert snake_names(described["accounts"])[:5] == ["caller", "escrow", "requester", "provider", "arbiter"]
+    assert snake_names(described["accounts"])[:5] == [
+        "caller",
+        "escrow",
+        "requester",
+        "provider",
+        "arbiter",
+    ]
     assert [(account["isSigner"], account["isMut"]) for account in described["accounts"]] == [
         (account.is_signer, account.is_writable) for account in built.accounts
     ]
@@ -31,6 +37,9 @@ def test_the_account_matches_the_python_layout():
     terms = [field.name for field in fields(Terms)]
     assert account["name"] == "Escrow"
     assert "<8s" + struct_format(account["type"]["fields"]) == ACCOUNT.format
-    assert snake_names(account["type"]["fields"]) == terms + [field.name for field in fields(Account)][1:]
+    assert (
+        snake_names(account["type"]["fields"])
+        == terms + [field.name for field in fields(EscrowAccount)][1:]
+    )
     assert snake_names(INSTRUCTIONS[Move.OPEN]["args"]) == terms[3:]
     assert [variant["name"].lower() for variant in state["type"]["variants"]] == list(LIVE_STATES)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from amessage.protocol.escrow import MAX_PERIOD_SECONDS, Account, Move, State
+from amessage.protocol.escrow import MAX_PERIOD_SECONDS, EscrowAccount, EscrowState, Move
 from tests.programs.chain import START
 from tests.programs.world import (
     ARBITER,
@@ -33,61 +33,67 @@ def test_open_takes_the_maximum_and_the_rent(terms):
     world = World(terms)
     deposit = MAX_LAMPORTS + world.escrow_rent
     assert world.do(Move.OPEN) == {REQUESTER: -deposit, world.address: deposit}
-    assert world.account == Account(terms, State.OPEN, 0, bytes(32), DEADLINE)
+    assert world.account == EscrowAccount(terms, EscrowState.OPEN, 0, bytes(32), DEADLINE)
     assert world.svm.get_account(world.address).owner == PROGRAM
 
 
 @pytest.mark.parametrize("seconds", [1, MAX_PERIOD_SECONDS])
 def test_open_accepts_the_shortest_and_longest_periods(seconds):
-    terms = replace(ARBITRATED, deadline=START + seconds, review_seconds=seconds, ruling_seconds=seconds)
-    assert World(terms, State.OPEN).account.terms == terms
+    terms = replace(
+        ARBITRATED, deadline=START + seconds, review_seconds=seconds, ruling_seconds=seconds
+    )
+    assert World(terms, EscrowState.OPEN).account.terms == terms
 
 
 @pytest.mark.parametrize("price", [0, 1, PRICE_LAMPORTS, MAX_LAMPORTS])
 def test_settle_without_an_arbiter_pays_and_closes(price):
-    world = World(PLAIN, State.OPEN)
+    world = World(PLAIN, EscrowState.OPEN)
     world.set_time(DEADLINE - 1)
     assert world.do(Move.SETTLE, price, RESPONSE_HASH) == world.payout(price)
     assert world.svm.get_account(world.address) is None
 
 
 def test_settle_with_an_arbiter_starts_the_review():
-    world = World(ARBITRATED, State.OPEN)
+    world = World(ARBITRATED, EscrowState.OPEN)
     now = DEADLINE - 1
     world.set_time(now)
     assert world.do(Move.SETTLE) == {}
-    assert world.account == Account(ARBITRATED, State.DELIVERED, PRICE_LAMPORTS, RESPONSE_HASH, now + REVIEW_SECONDS)
+    assert world.account == EscrowAccount(
+        ARBITRATED, EscrowState.DELIVERED, PRICE_LAMPORTS, RESPONSE_HASH, now + REVIEW_SECONDS
+    )
 
 
 def test_dispute_in_the_last_second_starts_the_ruling_period():
-    world = World(ARBITRATED, State.DELIVERED)
+    world = World(ARBITRATED, EscrowState.DELIVERED)
     now = START + REVIEW_SECONDS - 1
     world.set_time(now)
     assert world.do(Move.DISPUTE) == {}
-    assert world.account == Account(ARBITRATED, State.DISPUTED, PRICE_LAMPORTS, RESPONSE_HASH, now + RULING_SECONDS)
+    assert world.account == EscrowAccount(
+        ARBITRATED, EscrowState.DISPUTED, PRICE_LAMPORTS, RESPONSE_HASH, now + RULING_SECONDS
+    )
 
 
 @pytest.mark.parametrize("terms", [PLAIN, ARBITRATED], ids=["plain", "arbitrated"])
 def test_the_provider_refunds_at_once(terms):
-    world = World(terms, State.OPEN)
+    world = World(terms, EscrowState.OPEN)
     assert world.do(Move.REFUND, by=PROVIDER) == world.payout(0)
 
 
 @pytest.mark.parametrize("caller", CAST)
 def test_anyone_refunds_at_the_deadline(caller):
-    world = World(ARBITRATED, State.OPEN)
+    world = World(ARBITRATED, EscrowState.OPEN)
     world.set_time(DEADLINE)
     assert world.do(Move.REFUND, by=caller) == world.payout(0)
 
 
 def test_the_requester_releases_at_once():
-    world = World(ARBITRATED, State.DELIVERED)
+    world = World(ARBITRATED, EscrowState.DELIVERED)
     assert world.do(Move.RELEASE, by=REQUESTER) == world.payout(PRICE_LAMPORTS)
 
 
 @pytest.mark.parametrize("caller", CAST)
 def test_anyone_releases_when_the_review_ends(caller):
-    world = World(ARBITRATED, State.DELIVERED)
+    world = World(ARBITRATED, EscrowState.DELIVERED)
     world.expire()
     assert world.do(Move.RELEASE, by=caller) == world.payout(PRICE_LAMPORTS)
 
@@ -95,14 +101,14 @@ def test_anyone_releases_when_the_review_ends(caller):
 @pytest.mark.parametrize("offset_seconds", [-RULING_SECONDS, 0])
 @pytest.mark.parametrize("award", [0, 1, PRICE_LAMPORTS])
 def test_the_arbiter_awards_any_part_of_the_price_at_any_time(award, offset_seconds):
-    world = World(ARBITRATED, State.DISPUTED)
+    world = World(ARBITRATED, EscrowState.DISPUTED)
     world.expire(offset_seconds)
     assert world.do(Move.RESOLVE, award, by=ARBITER) == world.payout(award)
 
 
 @pytest.mark.parametrize("caller", [REQUESTER, PROVIDER, STRANGER])
 def test_anyone_halves_the_price_when_the_ruling_period_ends(caller):
-    world = World(ARBITRATED, State.DISPUTED)
+    world = World(ARBITRATED, EscrowState.DISPUTED)
     world.expire()
     assert world.do(Move.RESOLVE, 1_500_000, by=caller) == world.payout(1_500_000)
 

@@ -13,9 +13,9 @@ from amessage.protocol.escrow import (
     DISCRIMINATORS,
     LIVE_STATES,
     NO_ARBITER,
-    Account,
+    EscrowAccount,
+    EscrowState,
     Move,
-    State,
     Terms,
     advance,
 )
@@ -43,8 +43,8 @@ AMOUNTS = [0, 1, 1_001, PRICE_LAMPORTS, MAX_LAMPORTS, MAX_LAMPORTS + 1]
 class Step:
     """What a legal move must lead to."""
 
-    state: State
-    account: Account | None = None
+    state: EscrowState
+    account: EscrowAccount | None = None
     provider_lamports: int = 0
 
 
@@ -61,17 +61,21 @@ def predict(world: World, move: Move, caller: Pubkey, arguments: tuple) -> Step 
         return lamports if world.balance(PROVIDER) + lamports >= world.rent() else 0
 
     match state:
-        case State.SETTLED | State.DELIVERED if caller != PROVIDER or expired or amount > terms.max_lamports:
+        case EscrowState.SETTLED | EscrowState.DELIVERED if (
+            caller != PROVIDER or expired or amount > terms.max_lamports
+        ):
             return None
-        case State.DELIVERED:
-            return Step(state, Account(terms, state, amount, arguments[1], now + terms.review_seconds))
-        case State.DISPUTED if caller == REQUESTER and not expired:
+        case EscrowState.DELIVERED:
+            return Step(
+                state, EscrowAccount(terms, state, amount, arguments[1], now + terms.review_seconds)
+            )
+        case EscrowState.DISPUTED if caller == REQUESTER and not expired:
             return Step(state, replace(account, state=state, expires_at=now + terms.ruling_seconds))
     legal = {
-        State.SETTLED: amount == payable(amount),
-        State.REFUNDED: caller == PROVIDER or expired,
-        State.RELEASED: (caller == REQUESTER or expired) and amount == payable(price),
-        State.RESOLVED: (
+        EscrowState.SETTLED: amount == payable(amount),
+        EscrowState.REFUNDED: caller == PROVIDER or expired,
+        EscrowState.RELEASED: (caller == REQUESTER or expired) and amount == payable(price),
+        EscrowState.RESOLVED: (
             amount <= price and amount == payable(amount)
             if caller == ARBITER
             else expired and amount == payable(price // 2)
@@ -96,7 +100,12 @@ def check(world: World, instruction: Instruction, expected: Step | None) -> None
 
 def random_step(world: World, rng: Random) -> Step | None:
     if rng.random() < 0.3:
-        world.set_time(max(world.svm.get_clock().unix_timestamp, world.account.expires_at + rng.choice([-1, -1, 0])))
+        world.set_time(
+            max(
+                world.svm.get_clock().unix_timestamp,
+                world.account.expires_at + rng.choice([-1, -1, 0]),
+            )
+        )
     if rng.random() < 0.3:
         world.set_account(PROVIDER, rng.choice([0, world.rent(), FUNDS_LAMPORTS]))
     move = rng.choice([move for move in Move if move is not Move.OPEN])
@@ -113,13 +122,15 @@ def random_step(world: World, rng: Random) -> Step | None:
 def test_random_moves_follow_the_protocol_and_conserve_lamports(seed):
     rng, world, reached = Random(seed), World(), set()
     for _ in range(120):
-        world.terms = replace(rng.choice([PLAIN, ARBITRATED, ARBITRATED]), request_hash=rng.randbytes(32))
+        world.terms = replace(
+            rng.choice([PLAIN, ARBITRATED, ARBITRATED]), request_hash=rng.randbytes(32)
+        )
         world.set_time(START)
         world.do(Move.OPEN)
         while world.account:
             if step := random_step(world, rng):
                 reached.add(step.state)
-    assert reached == set(State) - {State.OPEN}
+    assert reached == set(EscrowState) - {EscrowState.OPEN}
 
 
 def mangle(instruction: Instruction, world: World, rng: Random) -> Instruction:
@@ -144,7 +155,9 @@ def mangle(instruction: Instruction, world: World, rng: Random) -> Instruction:
         case 6:
             rng.shuffle(accounts)
         case 7 if position < len(accounts):
-            return with_account(instruction, position, **{rng.choice(["is_signer", "is_writable"]): False})
+            return with_account(
+                instruction, position, **{rng.choice(["is_signer", "is_writable"]): False}
+            )
     return Instruction(PROGRAM, data, accounts)
 
 
@@ -153,13 +166,20 @@ def interpret(instruction: Instruction) -> tuple[Move, tuple, list[Pubkey]] | No
     data, addresses = instruction.data, [account.pubkey for account in instruction.accounts]
     signers = {account.pubkey for account in instruction.accounts if account.is_signer}
     move = next((move for move in Move if data.startswith(DISCRIMINATORS[move])), None)
-    if move is None or len(data) != 8 + ARGUMENTS[move].size or len(addresses) < 5 or addresses[0] not in signers:
+    if (
+        move is None
+        or len(data) != 8 + ARGUMENTS[move].size
+        or len(addresses) < 5
+        or addresses[0] not in signers
+    ):
         return None
     return move, ARGUMENTS[move].unpack(data[8:]), addresses
 
 
 def writes(instruction: Instruction, *addresses: Pubkey) -> bool:
-    return {account.pubkey for account in instruction.accounts if account.is_writable} >= set(addresses)
+    return {account.pubkey for account in instruction.accounts if account.is_writable} >= set(
+        addresses
+    )
 
 
 def predict_mangled(world: World, instruction: Instruction) -> Step | None:
@@ -170,11 +190,15 @@ def predict_mangled(world: World, instruction: Instruction) -> Step | None:
         return None
     if not (step := predict(world, move, caller, arguments)):
         return None
-    payees = [] if step.account else [REQUESTER, PROVIDER] if step.provider_lamports else [REQUESTER]
+    payees = (
+        [] if step.account else [REQUESTER, PROVIDER] if step.provider_lamports else [REQUESTER]
+    )
     return step if writes(instruction, world.address, *payees) else None
 
 
-@pytest.mark.parametrize(("terms", "state"), [(PLAIN, State.OPEN), *((ARBITRATED, state) for state in LIVE_STATES)])
+@pytest.mark.parametrize(
+    ("terms", "state"), [(PLAIN, EscrowState.OPEN), *((ARBITRATED, state) for state in LIVE_STATES)]
+)
 @pytest.mark.parametrize("seed", range(2))
 def test_a_mangled_move_is_refused_or_does_what_it_says(terms, state, seed):
     rng, world, accepted = Random(seed), World(terms, state), 0
@@ -182,7 +206,9 @@ def test_a_mangled_move_is_refused_or_does_what_it_says(terms, state, seed):
     for _ in range(500):
         world.svm.set_account(world.address, live)
         world.set_time(expires_at - rng.choice([0, 1, 1]))
-        instruction = world.instruction(rng.choice([move for move in Move if USUAL[move][0] is state]))
+        instruction = world.instruction(
+            rng.choice([move for move in Move if USUAL[move][0] is state])
+        )
         for _ in range(rng.choice([1, 1, 2, 3])):
             instruction = mangle(instruction, world, rng)
         expected = predict_mangled(world, instruction)
@@ -202,7 +228,10 @@ def test_a_mangled_open_is_refused_or_opens_the_terms_of_its_address(seed):
         intact = intact and move is Move.OPEN and Terms(*addresses[2:5], *arguments) == ARBITRATED
         if intact and writes(instruction, world.address, REQUESTER):
             assert world.send(instruction) == "ok"
-            assert (world.account.terms, world.balance(world.address)) == (ARBITRATED, MAX_LAMPORTS + world.escrow_rent)
+            assert (world.account.terms, world.balance(world.address)) == (
+                ARBITRATED,
+                MAX_LAMPORTS + world.escrow_rent,
+            )
             accepted += 1
         else:
             check(world, instruction, None)

@@ -8,7 +8,7 @@ from solders.pubkey import Pubkey
 from solders.system_program import ID as SYSTEM
 from solders.system_program import transfer
 
-from amessage.protocol.escrow import Move, State
+from amessage.protocol.escrow import EscrowState, Move
 from tests.programs.chain import FEE_PAYER, changes, with_account
 from tests.programs.world import (
     ARBITER,
@@ -37,7 +37,7 @@ def gift(to, lamports):
 
 def timed_out(move, due_lamports):
     """A world in which anyone may make this move, and the provider is due this much."""
-    world = World(ARBITRATED, State.OPEN)
+    world = World(ARBITRATED, EscrowState.OPEN)
     world.do(Move.SETTLE, due_lamports * (2 if move is Move.RESOLVE else 1), RESPONSE_HASH)
     if move is Move.RESOLVE:
         world.do(Move.DISPUTE)
@@ -56,33 +56,42 @@ def test_lamports_sent_beforehand_do_not_block_open(stray):
 
 
 def test_lamports_sent_later_go_to_the_requester_and_raise_no_limit():
-    world = World(PLAIN, State.OPEN)
+    world = World(PLAIN, EscrowState.OPEN)
     assert world.send(gift(world.address, 777)) == "ok"
     assert world.attempt(Move.SETTLE, MAX_LAMPORTS + 1, RESPONSE_HASH) == "PriceAboveMaximum"
     assert world.do(Move.SETTLE) == world.payout(PRICE_LAMPORTS, 777)
 
 
-@pytest.mark.parametrize("change", ["emptied", "grown", "reassigned", "given to the program", "executable"])
+@pytest.mark.parametrize(
+    "change", ["emptied", "grown", "reassigned", "given to the program", "executable"]
+)
 def test_the_requester_cannot_fail_settle_or_make_it_dearer(change):
-    untouched = World(PLAIN, State.OPEN)
+    untouched = World(PLAIN, EscrowState.OPEN)
     untouched.do(Move.SETTLE, MAX_LAMPORTS, RESPONSE_HASH)
 
-    world = World(PLAIN, State.OPEN)
+    world = World(PLAIN, EscrowState.OPEN)
     accounts = {
         "emptied": (0,),
         "grown": (world.rent(LARGEST_ACCOUNT_BYTES), bytes(LARGEST_ACCOUNT_BYTES)),
         "reassigned": (world.rent(), b"", STRANGER),
         "given to the program": (world.rent(), b"", PROGRAM),
-        "executable": (world.rent(), b"", Pubkey.from_string("NativeLoader1111111111111111111111111111111"), True),
+        "executable": (
+            world.rent(),
+            b"",
+            Pubkey.from_string("NativeLoader1111111111111111111111111111111"),
+            True,
+        ),
     }
     world.set_account(REQUESTER, *accounts[change])
     assert world.do(Move.SETTLE, MAX_LAMPORTS, RESPONSE_HASH) == world.payout(MAX_LAMPORTS)
     assert world.compute_units == untouched.compute_units
 
 
-@pytest.mark.parametrize("provider", [Pubkey(b"\xee" * 32), SYSTEM, sysvar.CLOCK], ids=["unfunded", "system", "sysvar"])
+@pytest.mark.parametrize(
+    "provider", [Pubkey(b"\xee" * 32), SYSTEM, sysvar.CLOCK], ids=["unfunded", "system", "sysvar"]
+)
 def test_refund_asks_nothing_of_the_providers_account(provider):
-    world = World(replace(PLAIN, provider=provider), State.OPEN)
+    world = World(replace(PLAIN, provider=provider), EscrowState.OPEN)
     world.expire()
     assert not world.instruction(Move.REFUND).accounts[PROVIDER_AT].is_writable
     assert world.do(Move.REFUND, by=REQUESTER) == world.payout(0)
@@ -107,7 +116,9 @@ def test_an_emptied_provider_forfeits_anything_less(move):
 
 
 @TIMED_OUT
-@pytest.mark.parametrize(("shortfall", "paid"), [(DUST_LAMPORTS, DUST_LAMPORTS), (DUST_LAMPORTS + 1, 0)])
+@pytest.mark.parametrize(
+    ("shortfall", "paid"), [(DUST_LAMPORTS, DUST_LAMPORTS), (DUST_LAMPORTS + 1, 0)]
+)
 def test_the_minimum_is_for_the_size_of_the_providers_account(move, shortfall, paid):
     world = timed_out(move, DUST_LAMPORTS)
     world.set_account(PROVIDER, world.rent(5_000) - shortfall, bytes(5_000))
@@ -127,8 +138,13 @@ def test_passing_the_provider_read_only_forces_no_forfeit(move):
 def test_paying_the_fee_forces_no_forfeit(move, fee_payer):
     world = timed_out(move, DUST_LAMPORTS)
     world.set_account(PROVIDER, world.rent() + (2 * FEE_LAMPORTS if fee_payer == PROVIDER else 0))
-    assert world.send(world.instruction(move, 0, by=fee_payer), fee_payer=fee_payer) == "WrongPayout"
-    assert world.send(world.instruction(move, DUST_LAMPORTS, by=fee_payer), fee_payer=fee_payer) == "ok"
+    assert (
+        world.send(world.instruction(move, 0, by=fee_payer), fee_payer=fee_payer) == "WrongPayout"
+    )
+    assert (
+        world.send(world.instruction(move, DUST_LAMPORTS, by=fee_payer), fee_payer=fee_payer)
+        == "ok"
+    )
     assert world.balance(PROVIDER) == world.rent() + DUST_LAMPORTS
 
 
@@ -136,19 +152,24 @@ def test_paying_the_fee_forces_no_forfeit(move, fee_payer):
 def test_funding_the_provider_first_saves_its_payout(move):
     world = timed_out(move, DUST_LAMPORTS)
     world.set_account(PROVIDER, 0)
-    assert world.send(gift(PROVIDER, world.rent()), world.instruction(move, DUST_LAMPORTS, by=STRANGER)) == "ok"
+    assert (
+        world.send(
+            gift(PROVIDER, world.rent()), world.instruction(move, DUST_LAMPORTS, by=STRANGER)
+        )
+        == "ok"
+    )
     assert world.balance(PROVIDER) == world.rent() + DUST_LAMPORTS
 
 
 def test_an_arbiter_is_told_that_its_award_cannot_be_received():
-    world = World(ARBITRATED, State.DISPUTED)
+    world = World(ARBITRATED, EscrowState.DISPUTED)
     world.set_account(PROVIDER, 0)
     assert world.attempt(Move.RESOLVE, world.rent() - 1, by=ARBITER) == "ProviderBelowRent"
     assert world.do(Move.RESOLVE, 0, by=ARBITER) == world.payout(0)
 
 
 def test_an_emptied_provider_is_told_that_its_price_cannot_be_received():
-    world = World(PLAIN, State.OPEN)
+    world = World(PLAIN, EscrowState.OPEN)
     world.set_account(PROVIDER, 0)
     assert world.attempt(Move.SETTLE, world.rent() - 1, RESPONSE_HASH) == "ProviderBelowRent"
     assert world.do(Move.SETTLE, world.rent(), RESPONSE_HASH) == world.payout(world.rent())
@@ -156,7 +177,12 @@ def test_an_emptied_provider_is_told_that_its_price_cannot_be_received():
 
 @pytest.mark.parametrize(
     ("move", "terms"),
-    [(Move.SETTLE, PLAIN), (Move.REFUND, PLAIN), (Move.RELEASE, ARBITRATED), (Move.RESOLVE, ARBITRATED)],
+    [
+        (Move.SETTLE, PLAIN),
+        (Move.REFUND, PLAIN),
+        (Move.RELEASE, ARBITRATED),
+        (Move.RESOLVE, ARBITRATED),
+    ],
 )
 def test_a_closed_escrow_stays_closed(move, terms):
     world = World.before(move, terms)
@@ -173,8 +199,11 @@ def test_a_closed_escrow_stays_closed(move, terms):
 
 
 def test_opening_the_same_terms_again_takes_a_new_deposit():
-    world = World(PLAIN, State.OPEN)
+    world = World(PLAIN, EscrowState.OPEN)
     opened, before = world.account, world.balances()
     assert world.send(world.instruction(Move.SETTLE), world.instruction(Move.OPEN)) == "ok"
-    assert changes(before, world.balances()) == {REQUESTER: -PRICE_LAMPORTS, PROVIDER: PRICE_LAMPORTS}
+    assert changes(before, world.balances()) == {
+        REQUESTER: -PRICE_LAMPORTS,
+        PROVIDER: PRICE_LAMPORTS,
+    }
     assert world.account == opened

@@ -22,7 +22,9 @@ def test_errors_match_the_rust_source(program):
     source = (ROOT / f"programs/{program.name}/src/error.rs").read_text()
     variants = re.findall(r"(?:/// (.+)\n)? +(\w+) = (\d+),", source)
     assert [(int(code), name, message) for message, name, code in variants] == errors(program)
-    assert [code - FIRST_ERRORS[program.name] for code, _, _ in errors(program)] == list(range(len(variants)))
+    assert [code - FIRST_ERRORS[program.name] for code, _, _ in errors(program)] == list(
+        range(len(variants))
+    )
 
 
 def test_errors_and_size_match_the_reference_page(program):
@@ -33,6 +35,8 @@ def test_errors_and_size_match_the_reference_page(program):
 
 
 def test_the_program_is_sbpf_v3_and_a_listed_release(program):
-    magic, version = struct.unpack_from("<4s44xI", program.code)  # The version is the ELF header's e_flags.
+    magic, version = struct.unpack_from(
+        "<4s44xI", program.code
+    )  # The version is the ELF header's e_flags.
     assert (magic, version) == (b"\x7fELF", 3)
     assert code_hash(program.code) in program.hashes

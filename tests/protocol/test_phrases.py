@@ -34,9 +34,15 @@ def test_it_is_held_however_it_is_written(text):
 
 
 def test_prose_code_and_tables_are_not():
-    texts = [path.read_text() for pattern in ("docs/*.md", "amessage/**/*.py") for path in ROOT.glob(pattern)]
+    texts = [
+        path.read_text()
+        for pattern in ("docs/*.md", "amessage/**/*.py")
+        for path in ROOT.glob(pattern)
+    ]
     table = [{"name": "text", "index": number, "empty": True} for number in range(50)]
-    assert [found for each in (*texts, table) if (found := secret_in(each)) == "a wallet's seed phrase"] == []
+    assert [
+        found for each in (*texts, table) if (found := secret_in(each)) == "a wallet's seed phrase"
+    ] == []
 
 
 @pytest.mark.parametrize(
@@ -55,13 +61,20 @@ def test_prose_code_and_tables_are_not():
 )
 def test_no_error_repeats_it(tmp_path, arguments):
     user = Cli(tmp_path, "http://127.0.0.1:1")
-    done = subprocess.run(user.command([*arguments, "--json"]), env=user.env, capture_output=True, text=True)
+    done = subprocess.run(
+        user.command([*arguments, "--json"]), env=user.env, capture_output=True, text=True
+    )
     printed = done.stdout + done.stderr
     assert done.returncode and "error" in printed
-    assert not any(re.search(rf"{first}(\W|\\+n)+{second}", printed) for first, second in pairwise(WORDS))
+    assert not any(
+        re.search(rf"{first}(\W|\\+n)+{second}", printed) for first, second in pairwise(WORDS)
+    )
 
 
 def test_the_error_names_the_path_that_wallets_use(tmp_path):
     (file := tmp_path / "phrase.txt").write_text(PHRASE)
     for given in file, PHRASE:
-        assert "m/44'/501'/0'/0'" in Cli(tmp_path, "").error("keys", "import", "alice", given)["resolution"]
+        assert (
+            "m/44'/501'/0'/0'"
+            in Cli(tmp_path, "").error("keys", "import", "alice", given)["resolution"]
+        )

@@ -16,7 +16,11 @@ from amessage.store.home.keyfile import read_key
 from tests.support import refused
 
 JSON = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(),
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats(allow_nan=False, allow_infinity=False)
+    | st.text(),
     lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner),
     max_leaves=10,
 )
@@ -24,7 +28,14 @@ JSON = st.recursive(
 
 @pytest.mark.parametrize(
     ("written", "lamports"),
-    [("1", 10**9), (".5", 5 * 10**8), ("0.000000001", 1), (" 0.1 SOL", 10**8), ("0.1000000000", 10**8), (2, 2 * 10**9)],
+    [
+        ("1", 10**9),
+        (".5", 5 * 10**8),
+        ("0.000000001", 1),
+        (" 0.1 SOL", 10**8),
+        ("0.1000000000", 10**8),
+        (2, 2 * 10**9),
+    ],
 )
 def test_amounts(written, lamports):
     assert Sol(written).lamports == lamports
@@ -32,7 +43,21 @@ def test_amounts(written, lamports):
 
 @pytest.mark.parametrize(
     "written",
-    ["", ".", "-1", "1,5", "1,000", "1e3", "nan", "0.0000000001", "18446744074", "١", 0.1, True, Decimal("Inf")],
+    [
+        "",
+        ".",
+        "-1",
+        "1,5",
+        "1,000",
+        "1e3",
+        "nan",
+        "0.0000000001",
+        "18446744074",
+        "١",
+        0.1,
+        True,
+        Decimal("Inf"),
+    ],
 )
 def test_doubtful_amounts_are_refused(written):
     with refused("bad_amount"):
@@ -63,13 +88,16 @@ def test_canonical_numbers_are_spelled_as_javascript_spells_them():
     spelled = "1,0,0.1,0.000001,1e-7,1.5e-10,100000000000000000000,1e+21,333333333.3333333,5e-324"
     assert canonical(numbers) == f"[{spelled}]".encode()
     assert (
-        canonical({"b": 2**70, "a": "é\n\x1f\x7f/"}) == '{"a":"é\\n\\u001f\x7f/","b":1180591620717411303424}'.encode()
+        canonical({"b": 2**70, "a": "é\n\x1f\x7f/"})
+        == '{"a":"é\\n\\u001f\x7f/","b":1180591620717411303424}'.encode()
     )
 
 
 @given(st.dictionaries(st.text(), JSON))
 def test_canonical_bytes_survive_printing_and_parsing(value):
-    assert canonical(parse_object(json.dumps(normalized(value), indent=1).encode())) == canonical(value)
+    assert canonical(parse_object(json.dumps(normalized(value), indent=1).encode())) == canonical(
+        value
+    )
 
 
 @pytest.mark.parametrize(("levels", "allowed"), [(64, True), (65, False), (100_000, False)])
@@ -93,7 +121,11 @@ KEY = Keypair.from_seed(bytes(range(32)))
 
 @pytest.mark.parametrize(
     "content",
-    [KEY.to_json().encode(), f"{KEY}\n".encode(), json.dumps(list(bytes(KEY)), indent=2).encode("utf-16")],
+    [
+        KEY.to_json().encode(),
+        f"{KEY}\n".encode(),
+        json.dumps(list(bytes(KEY)), indent=2).encode("utf-16"),
+    ],
     ids=["array", "base58", "utf-16"],
 )
 def test_key_files(tmp_path, content):

@@ -20,14 +20,20 @@ from amessage.store.index.ingest import Ingest
 ALICE, BOB = (Keypair.from_seed(bytes([n]) * 32) for n in (1, 2))
 GENESIS, BLOCKHASH = Hash(b"g" * 32), Hash(b"b" * 32)
 BLANKS = st.builds(
-    Draft, st.just(ALICE.pubkey()), st.integers(0, 1), st.sampled_from(MEMO_PROGRAMS), st.sampled_from([0, 77])
+    Draft,
+    st.just(ALICE.pubkey()),
+    st.integers(0, 1),
+    st.sampled_from(MEMO_PROGRAMS),
+    st.sampled_from([0, 77]),
 )
 
 
 def drafts_of(blank, text, lamports=5):
     fields = {"recipients": [str(BOB.pubkey())], "content": {"result": text}}
     signed = envelope.sign(envelope.complete(fields, ALICE.pubkey(), "id", 0), ALICE, GENESIS)
-    wraps, data = sealing.seal(body.pack(signed, [BOB.pubkey()]), [ALICE.pubkey(), BOB.pubkey()], b"k" * 32, b"e" * 32)
+    wraps, data = sealing.seal(
+        body.pack(signed, [BOB.pubkey()]), [ALICE.pubkey(), BOB.pubkey()], b"k" * 32, b"e" * 32
+    )
     return writing.packed(blank, Parcel((BOB.pubkey(),), (lamports,), wraps, None, data), [], [], 0)
 
 
@@ -39,10 +45,15 @@ def row_of(draft):
 
 @settings(max_examples=40)
 @given(BLANKS, st.integers(0, 12_000), st.randoms(use_true_random=False))
-def test_a_message_of_any_size_fits_and_reassembles_in_any_order(tmp_path_factory, blank, size, order):
+def test_a_message_of_any_size_fits_and_reassembles_in_any_order(
+    tmp_path_factory, blank, size, order
+):
     drafts = drafts_of(blank, text := random.Random(size).randbytes(size).hex())
     for draft in drafts:
-        assert len(bytes(layout.sign(draft, BLOCKHASH, ALICE))) <= layout.TRANSACTION_BYTES[blank.version]
+        assert (
+            len(bytes(layout.sign(draft, BLOCKHASH, ALICE)))
+            <= layout.TRANSACTION_BYTES[blank.version]
+        )
         assert max(map(len, layout.framed(draft, BLOCKHASH)[1])) <= 566
     order.shuffle(drafts)
     with closing(Index(tmp_path_factory.mktemp("index"), str(GENESIS))) as index:
@@ -50,7 +61,9 @@ def test_a_message_of_any_size_fits_and_reassembles_in_any_order(tmp_path_factor
         ingest.use_keys([BOB])
         for signature, listed in map(row_of, drafts):
             assert index.last_seq() == 0
-            ingest.apply(index.add_sent("", signature, 1), read(from_row(signature, listed, 5000)), "row")
+            ingest.apply(
+                index.add_sent("", signature, 1), read(from_row(signature, listed, 5000)), "row"
+            )
         message = queries.find(index, str(BOB.pubkey()), "id")
     assert (message.text, message.paid_lamports) == (text, 5)
     assert message.fee_lamports == sum(layout.fee_lamports(draft, 5000) for draft in drafts)
@@ -60,14 +73,19 @@ def test_a_message_of_any_size_fits_and_reassembles_in_any_order(tmp_path_factor
 def test_a_row_proves_what_the_bytes_say(blank, lamports):
     [draft] = drafts_of(blank, "hello", lamports)
     signature, listed = row_of(draft)
-    fetched = from_bytes(signature, bytes(layout.sign(draft, BLOCKHASH, ALICE)), layout.fee_lamports(draft, 5000))
+    fetched = from_bytes(
+        signature, bytes(layout.sign(draft, BLOCKHASH, ALICE)), layout.fee_lamports(draft, 5000)
+    )
     assert read(from_row(signature, listed, 5000)) == read(fetched)
 
 
 def test_a_row_with_any_character_changed_proves_nothing():
     signature, listed = row_of(drafts_of(Draft(ALICE.pubkey(), 1, MEMO_V1), "hello")[0])
     for at in range(listed.index("aM1"), len(listed)):
-        assert from_row(signature, listed[:at] + "AB"[listed[at] == "A"] + listed[at + 1 :], 5000) is None
+        assert (
+            from_row(signature, listed[:at] + "AB"[listed[at] == "A"] + listed[at + 1 :], 5000)
+            is None
+        )
 
 
 def test_a_low_order_signer_proves_nothing():

@@ -18,10 +18,17 @@ PROVIDERS = Path(__file__).with_name("broker.py")
 
 
 async def test_a_hundred_jobs_under_random_kills(agents, cli):
-    everyone = alice, broker, upper, counter = await agents("alice", "broker", "upper", "counter", auto_settle=True)
+    everyone = alice, broker, upper, counter = await agents(
+        "alice", "broker", "upper", "counter", auto_settle=True
+    )
     broker.contacts.add("upper", upper.address)
     broker.contacts.add("counter", counter.address)
-    opening, chance, todo, results = await lamports(*everyone), random.Random(15), iter(range(JOBS)), {}
+    opening, chance, todo, results = (
+        await lamports(*everyone),
+        random.Random(15),
+        iter(range(JOBS)),
+        {},
+    )
 
     def serve(name):
         user = cli(name)
@@ -30,11 +37,15 @@ async def test_a_hundred_jobs_under_random_kills(agents, cli):
 
     async def buy():
         for number in todo:
-            stream = alice.stream("REPORT", {"text": f"job {number} of many"}, seller=broker.address)
+            stream = alice.stream(
+                "REPORT", {"text": f"job {number} of many"}, seller=broker.address
+            )
             results[number] = [piece async for piece in stream]
 
     async def all_are_listed():
-        return {broker.address, upper.address, counter.address} <= {each.address for each in await alice.services()}
+        return {broker.address, upper.address, counter.address} <= {
+            each.address for each in await alice.services()
+        }
 
     with ExitStack() as running:
         processes = [serve(name) for name in ("upper", "counter", "broker")]
@@ -44,7 +55,9 @@ async def test_a_hundred_jobs_under_random_kills(agents, cli):
         while not buying.done():
             # Some job must finish between two kills, or the provider would rightly blame those that were running.
             done_before = len(results)
-            await eventually(lambda done_before=done_before: buying.done() or len(results) > done_before)
+            await eventually(
+                lambda done_before=done_before: buying.done() or len(results) > done_before
+            )
             await asyncio.wait([buying], timeout=chance.uniform(0, 1.5))
             processes[-1].kill()
             processes.pop().wait()
@@ -53,7 +66,9 @@ async def test_a_hundred_jobs_under_random_kills(agents, cli):
         await buying
 
     assert kills >= 8
-    assert results == {n: ["JOB ", f"{n} ", "OF ", "MANY ", f"{len(f'job {n} of many')} "] for n in range(JOBS)}
+    assert results == {
+        n: ["JOB ", f"{n} ", "OF ", "MANY ", f"{len(f'job {n} of many')} "] for n in range(JOBS)
+    }
 
     async def closed_books():
         books = [await each.deals() for each in everyone]
@@ -61,15 +76,29 @@ async def test_a_hundred_jobs_under_random_kills(agents, cli):
         return is_whole and all(deal.is_closed for book in books for deal in book) and books
 
     bought, brokered, shouted, counted = await eventually(closed_books)
-    assert Counter(deal.parent for deal in brokered if deal.parent) == {deal.id: 2 for deal in bought}
+    assert Counter(deal.parent for deal in brokered if deal.parent) == {
+        deal.id: 2 for deal in bought
+    }
     figures = [
         {deal.id: (deal.state, deal.charged, deal.returned) for deal in book}
         for book in (brokered, bought + shouted + counted)
     ]
     assert figures[0] == figures[1]
-    books = {alice: (0, 2_500_000), broker: (2_500_000, 1_700_000), upper: (1_000_000, 0), counter: (700_000, 0)}
+    books = {
+        alice: (0, 2_500_000),
+        broker: (2_500_000, 1_700_000),
+        upper: (1_000_000, 0),
+        counter: (700_000, 0),
+    }
     for (client, (earned, spent)), before in zip(books.items(), opening, strict=True):
         statement = (await client.statement()).to_json()
         [after] = await lamports(client)
-        assert (statement["earned_lamports"], statement["spent_lamports"]) == (JOBS * earned, JOBS * spent)
-        assert after == statement["closing_lamports"] == before + JOBS * (earned - spent) - statement["fee_lamports"]
+        assert (statement["earned_lamports"], statement["spent_lamports"]) == (
+            JOBS * earned,
+            JOBS * spent,
+        )
+        assert (
+            after
+            == statement["closing_lamports"]
+            == before + JOBS * (earned - spent) - statement["fee_lamports"]
+        )

@@ -29,7 +29,12 @@ def adder(provider, start, action):
         agent = provider(home)
 
         @agent.service(action, **terms)
-        def add(numbers: list[int], mode: Literal["sum", "max"] = "sum", at: Point | None = None, label: str = ""):
+        def add(
+            numbers: list[int],
+            mode: Literal["sum", "max"] = "sum",
+            at: Point | None = None,
+            label: str = "",
+        ):
             if not numbers:
                 raise Refusal("There is nothing to add.")
             return {"total": sum(numbers), "label": label, "by": home}
@@ -45,7 +50,11 @@ async def test_a_fixed_price_is_paid_through_escrow_and_a_repeat_pays_nothing(pa
     alice, bob = pair
     agent = await adder(price="0.001")
     answer = await alice.call(action, {"numbers": [1, 2]}, seller=bob.address, id="sum")
-    assert (answer.result["total"], answer.charged, answer.deal.funding) == (3, Sol("0.001"), "escrow")
+    assert (answer.result["total"], answer.charged, answer.deal.funding) == (
+        3,
+        Sol("0.001"),
+        "escrow",
+    )
     agent.task.cancel()
     await asyncio.wait([agent.task])
     before = await lamports(alice)
@@ -65,7 +74,9 @@ async def test_a_fixed_price_is_paid_through_escrow_and_a_repeat_pays_nothing(pa
         ({"numbers": [1], "at": {"x": "far"}}, "at is not a fitting"),
     ],
 )
-async def test_parameters_that_do_not_fit_are_refused_before_anything_is_sent(pair, adder, action, params, words):
+async def test_parameters_that_do_not_fit_are_refused_before_anything_is_sent(
+    pair, adder, action, params, words
+):
     alice, bob = pair
     await adder(price="0.001")
     before = await lamports(alice)
@@ -90,10 +101,18 @@ async def test_a_wrong_price_or_action_is_refused_before_anything_is_sent(pair, 
     before, params = await lamports(alice), {"numbers": [1]}
     for code, words, buying in [
         ("underpaid", "0.001 SOL", lambda: alice.request(bob.address, action, params)),
-        ("underpaid", "0.0005 SOL", lambda: alice.request(bob.address, action, params, max_price="0.0005")),
+        (
+            "underpaid",
+            "0.0005 SOL",
+            lambda: alice.request(bob.address, action, params, max_price="0.0005"),
+        ),
         ("unknown_action", action, lambda: alice.send(bob.address, "Hello", pay="0.001")),
         ("unknown_action", action, lambda: alice.call("ADDD", params, seller=bob.address)),
-        ("too_expensive", "0.001 SOL", lambda: alice.call(action, params, seller=bob.address, max_price="0.0009")),
+        (
+            "too_expensive",
+            "0.001 SOL",
+            lambda: alice.call(action, params, seller=bob.address, max_price="0.0009"),
+        ),
     ]:
         with refused(code) as caught:
             await buying()
@@ -119,7 +138,9 @@ async def test_a_stranger_is_never_chosen_until_it_has_answered(agents, adder, a
     assert f"Did you mean {action}?" in caught.value.resolution
 
 
-async def test_a_raised_price_needs_a_maximum_and_a_seller_that_left_is_not_waited_for(pair, adder, action):
+async def test_a_raised_price_needs_a_maximum_and_a_seller_that_left_is_not_waited_for(
+    pair, adder, action
+):
     alice, bob = pair
     agent, params = await adder(price="0.001"), {"numbers": [1]}
     await alice.call(action, params, seller=bob.address)
@@ -153,7 +174,10 @@ async def test_a_quote_is_taken_up_only_within_the_maximum(pair, adder, action):
         with refused("quote_not_taken") as caught:
             await alice.call(action, params, seller=bob.address, max_price=most)
         assert "0.003 SOL" in caught.value.description
-    answers = [await alice.call(action, params, seller=bob.address, max_price="0.003", id="once") for _ in range(2)]
+    answers = [
+        await alice.call(action, params, seller=bob.address, max_price="0.003", id="once")
+        for _ in range(2)
+    ]
     assert answers[0].response.id == answers[1].response.id
     assert [deal.charged for deal in await alice.deals() if deal.offered] == [3_000_000]
 
@@ -162,17 +186,23 @@ async def test_a_quote_is_taken_up_only_within_the_maximum(pair, adder, action):
 async def test_a_silent_seller_ends_in_a_refund_and_nothing_else_is_said(pair, cli):
     _, bob = pair
     for words in ("call", "WORK", "--from", bob.address), ("send", bob.address, "Work", "--wait"):
-        done = await asyncio.to_thread(cli("alice").run, *words, "--max", "0.01", "--deadline", "2s", code=1)
+        done = await asyncio.to_thread(
+            cli("alice").run, *words, "--max", "0.01", "--deadline", "2s", code=1
+        )
         assert "refunded" in done.stderr and "interrupted" not in done.stderr
     assert cli("alice")("status") == []
 
 
-async def test_the_command_prints_the_result_alone_and_reads_values_by_the_schema(pair, adder, action, cli):
+async def test_the_command_prints_the_result_alone_and_reads_values_by_the_schema(
+    pair, adder, action, cli
+):
     _, bob = pair
     await adder(price="0.001")
     alice = cli("alice")
     alice("contacts", "add", "bob", bob.address)
-    done = await asyncio.to_thread(alice.run, "call", action, "numbers=[1,2]", "label=42", 'at={"x": 1}')
+    done = await asyncio.to_thread(
+        alice.run, "call", action, "numbers=[1,2]", "label=42", 'at={"x": 1}'
+    )
     assert json.loads(done.stdout) == {"total": 3, "label": "42", "by": "bob"}
     assert "bob charged 0.001 SOL" in done.stderr
     failed = await asyncio.to_thread(alice.run, "call", action, "numbers=[]", code=1)
@@ -191,7 +221,17 @@ async def test_the_command_sends_and_saves_files(pair, provider, start, cli, tmp
 
     await start(agent)
     (tmp_path / "in.bin").write_bytes(b"\0\1\2")
-    words = "call", "FLIP", "text=-", "--from", bob.address, "--file", tmp_path / "in.bin", "--save", tmp_path / "got"
+    words = (
+        "call",
+        "FLIP",
+        "text=-",
+        "--from",
+        bob.address,
+        "--file",
+        tmp_path / "in.bin",
+        "--save",
+        tmp_path / "got",
+    )
     done = await asyncio.to_thread(cli("alice").run, *words, stdin="123\n")
     assert done.stdout == "123\n" and (tmp_path / "got" / "out.bin").read_bytes() == b"\2\1\0"
 
@@ -200,16 +240,23 @@ async def test_many_large_files_are_refused_at_once(pair, tmp_path):
     alice, bob = pair
     (tmp_path / "large").write_bytes(bytes(1_500_000))
     with refused("too_large"):
-        await alice.send(bob.address, files=[tmp_path / "large", tmp_path / "large", tmp_path / "never read"])
+        await alice.send(
+            bob.address, files=[tmp_path / "large", tmp_path / "large", tmp_path / "never read"]
+        )
 
 
-@pytest.mark.parametrize("listings", [[("free", 10**7)], [("quoted", 10**7)], [("free", 0), ("fixed", 10**7)]], ids=str)
+@pytest.mark.parametrize(
+    "listings", [[("free", 10**7)], [("quoted", 10**7)], [("free", 0), ("fixed", 10**7)]], ids=str
+)
 async def test_an_advert_that_would_cost_more_than_it_shows_is_ignored(pair, action, listings):
     alice, bob = pair
     services = [
-        {"action": action, "terms": terms, "price_lamports": price, "response_seconds": 1} for terms, price in listings
+        {"action": action, "terms": terms, "price_lamports": price, "response_seconds": 1}
+        for terms, price in listings
     ]
     await bob.broadcast(
-        "services", action="ADVERTISE", params={"name": "", "services": services, "heartbeat_seconds": 60}
+        "services",
+        action="ADVERTISE",
+        params={"name": "", "services": services, "heartbeat_seconds": 60},
     )
     assert await alice.services(action) == []

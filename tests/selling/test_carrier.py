@@ -5,9 +5,9 @@ from contextlib import closing
 
 from amessage import Agent, Deal, Message, Result
 from amessage.engine.supervisor import alongside
-from amessage.protocol.deals import Facts, Reply, standing
+from amessage.protocol.deals import Facts, SellerReply, standing
 from amessage.provider.admission import Policy
-from amessage.provider.carrier import Arrival
+from amessage.provider.carrier import Incoming
 from amessage.provider.handlers import Handlers
 from amessage.provider.progress import Sending
 from amessage.provider.runtime import Runtime
@@ -21,12 +21,21 @@ class InMemory:
     fee_lamports = 0
 
     def __init__(self):
-        self._queue, self._asked, self._facts, self._answers, self.updates = asyncio.Queue(), {}, {}, {}, []
+        self._queue, self._asked, self._facts, self._answers, self.updates = (
+            asyncio.Queue(),
+            {},
+            {},
+            {},
+            [],
+        )
 
     async def buy(self, action, parameters, paid):
         """Gives the decision and the closed deal."""
         name = f"request-{len(self._asked)}"
-        self._asked[name], self._facts[name] = {"action": action, "parameters": parameters}, Facts(paid, dynamic=True)
+        self._asked[name], self._facts[name] = (
+            {"action": action, "parameters": parameters},
+            Facts(paid, dynamic=True),
+        )
         self._answers[name] = asyncio.get_running_loop().create_future()
         self._queue.put_nowait(name)
         return await self._answers[name], self.request(name).deal
@@ -36,11 +45,18 @@ class InMemory:
         del figures["settled_at"]
         content = self._asked[request_id]
         deal = Deal(request_id, "buyer", "seller", content["action"], asset="SOL", **figures)
-        return Message(request_id, 0, "buyer", ["seller"], {"messageType": "request", "content": content}, deals=[deal])
+        return Message(
+            request_id,
+            0,
+            "buyer",
+            ["seller"],
+            {"messageType": "request", "content": content},
+            deals=[deal],
+        )
 
     async def arrivals(self):
         while True:
-            yield [Arrival(self.request(await self._queue.get()))]
+            yield [Incoming(self.request(await self._queue.get()))]
 
     def quote_taken_up(self, request):
         return None
@@ -66,7 +82,7 @@ class InMemory:
 
     async def answer(self, request, decision):
         charge = decision.charge_lamports or 0
-        reply = Reply(decision.type, request.deal.unsettled - charge, charge)
+        reply = SellerReply(decision.type, request.deal.unsettled - charge, charge)
         self._facts[request.id] = self._facts[request.id]._replace(replies=[reply])
         self._answers[request.id].set_result(decision)
 
@@ -80,7 +96,9 @@ async def test_a_job_is_sold_with_no_chain(tmp_path):
         return Result(text.upper(), charge="0.004")
 
     with closing(Journal(tmp_path, "no cluster")) as journal:
-        runtime = Runtime(carrier, Policy(agent.services), Jobs(journal, "seller"), Handlers(), 1, print)
+        runtime = Runtime(
+            carrier, Policy(agent.services), Jobs(journal, "seller"), Handlers(), 1, print
+        )
         async with alongside(runtime.run()):
             answer, sold = await carrier.buy("UPPER", {"text": "hello"}, paid=10**7)
             refusal, declined = await carrier.buy("UPPER", {"text": "hello"}, paid=10**6)

@@ -4,7 +4,15 @@ import pytest
 
 from amessage import Declined, Quote, Sol
 from amessage.mail import acks
-from tests.support import FEE, eventually, follow_forever, lamports, received, refused, until_chain_time
+from tests.support import (
+    FEE,
+    eventually,
+    follow_forever,
+    lamports,
+    received,
+    refused,
+    until_chain_time,
+)
 
 
 @pytest.fixture
@@ -48,7 +56,12 @@ async def test_a_daemon_closes_what_is_due_for_each_of_its_keys(agents, connect,
     await alice.dispute(disputed)
     alice.keys.new("default")
     run_daemon(await connect("alice", name="default"))
-    for sent, state in (expired, "refunded"), (delivered, "released"), (disputed, "resolved"), (in_review, "delivered"):
+    for sent, state in (
+        (expired, "refunded"),
+        (delivered, "released"),
+        (disputed, "resolved"),
+        (in_review, "delivered"),
+    ):
         await in_state(bob, sent.id, state)
 
 
@@ -63,7 +76,11 @@ async def test_a_dispute_from_the_command_line(agents, cli):
     evidence = cli("judge").run("thread", sent.id).stdout
     assert all(words in evidence for words in ("translate", "half", "It is cut short."))
     ruled = cli("judge")("escrow", "resolve", sent.id, "--award", "0.001")
-    assert (ruled["state"], ruled["charged_lamports"], ruled["refunded_lamports"]) == ("resolved", 10**6, 9 * 10**6)
+    assert (ruled["state"], ruled["charged_lamports"], ruled["refunded_lamports"]) == (
+        "resolved",
+        10**6,
+        9 * 10**6,
+    )
 
 
 async def test_what_is_held_on_trust_shows_on_both_sides_and_is_kept_back(pair, cli):
@@ -89,13 +106,16 @@ async def test_an_answer_that_returns_too_little_leaves_a_debt(pair):
     assert [debt.lamports for debt in await alice.owed()] == [5_000_000]
 
 
-async def test_a_daemon_acknowledges_contacts_and_those_who_paid(agents, run_daemon, cli, monkeypatch):
+async def test_a_daemon_acknowledges_contacts_and_those_who_paid(
+    agents, run_daemon, cli, monkeypatch
+):
     friend, bob, stranger = await agents("friend", "bob", "stranger")
     bob.contacts.add("friend", friend.address)
     monkeypatch.setattr(acks, "DELAY_SECONDS", 3600)
     routine = await friend.send(bob.address, "no hurry")
     ignored = [
-        await stranger.send(bob.address, "x", priority=5, **t) for t in ({}, {"pay": "0.000009"}, {"max_price": "1"})
+        await stranger.send(bob.address, "x", priority=5, **t)
+        for t in ({}, {"pay": "0.000009"}, {"max_price": "1"})
     ]
     paid = await stranger.send(bob.address, "paid", priority=4, pay="0.001")
     urgent = await friend.send(bob.address, "urgent", priority=5)
@@ -106,7 +126,9 @@ async def test_a_daemon_acknowledges_contacts_and_those_who_paid(agents, run_dae
 
     await eventually(lambda: acknowledged(friend, urgent))
     await eventually(lambda: acknowledged(stranger, paid))
-    assert not await acknowledged(friend, routine) and not any([await acknowledged(stranger, each) for each in ignored])
+    assert not await acknowledged(friend, routine) and not any(
+        [await acknowledged(stranger, each) for each in ignored]
+    )
     assert "Acknowledged" in cli("friend").run("show", urgent.id).stdout
     assert (await friend.inbox(), len(await bob.history(type="ack"))) == ([], 2)
 
@@ -114,14 +136,17 @@ async def test_a_daemon_acknowledges_contacts_and_those_who_paid(agents, run_dae
 async def test_a_quote_binds_its_price_its_request_and_its_time(agents, provider, start):
     alice, bob, other = await agents("alice", "bob", "other")
     agent = provider()
-    agent.service("RIDE", quote=lambda km, valid="1m": Quote(Sol("0.001") * km, valid) if km else None)(
-        lambda km: f"{km} km"
-    )
+    agent.service(
+        "RIDE", quote=lambda km, valid="1m": Quote(Sol("0.001") * km, valid) if km else None
+    )(lambda km: f"{km} km")
     await start(agent)
     offer = (await alice.request(bob.address, "RIDE", {"km": 3})).response
     assert (offer.type, offer.quote.price) == ("quote", Sol("0.003"))
     booked = await alice.accept(offer.id)
-    assert ((await alice.outcome(booked)).charged, (await alice.accept(offer)).id) == (Sol("0.003"), booked.id)
+    assert ((await alice.outcome(booked)).charged, (await alice.accept(offer)).id) == (
+        Sol("0.003"),
+        booked.id,
+    )
 
     brief = (await alice.request(bob.address, "RIDE", {"km": 1, "valid": "1s"})).response
     await until_chain_time(alice, brief.quote.expires)
@@ -135,7 +160,9 @@ async def test_a_quote_binds_its_price_its_request_and_its_time(agents, provider
         (alice, {"km": 0}, None, None, "rejected"),
     ]:
         with pytest.raises(Declined) as caught:
-            await client.request(bob.address, "RIDE", params, max_price=price, reference=quote and quote.message_id)
+            await client.request(
+                bob.address, "RIDE", params, max_price=price, reference=quote and quote.message_id
+            )
         assert caught.value.answer.response.envelope["error"]["code"] == code
 
 
@@ -154,7 +181,10 @@ async def test_a_conversation_by_hand_is_one_thread_that_outsiders_cannot_join(a
     thread = cli("alice")("thread", offer["id"])
     kinds = ["request", "quote", "request", "update", "completion", "feedback"]
     assert [message["envelope"]["messageType"] for message in thread] == kinds
-    assert (thread[2]["paid_lamports"], thread[5]["envelope"]["content"]["parameters"]) == (3_000_000, {"rating": 5})
+    assert (thread[2]["paid_lamports"], thread[5]["envelope"]["content"]["parameters"]) == (
+        3_000_000,
+        {"rating": 5},
+    )
 
 
 async def test_a_request_to_several_gathers_their_answers(agents, cli):
@@ -162,7 +192,9 @@ async def test_a_request_to_several_gathers_their_answers(agents, cli):
     sent = await alice.send([bob.address, carol.address], "Who is there?")
     await bob.reply((await received(bob, 1))[0], "bob")
     await alice.wait(sent)
-    assert len(cli("alice")("wait", sent.id, "--all", "--timeout", "0.2s", code=3)["responses"]) == 1
+    assert (
+        len(cli("alice")("wait", sent.id, "--all", "--timeout", "0.2s", code=3)["responses"]) == 1
+    )
     await carol.reply((await received(carol, 1))[0], "carol")
     answers = await alice.gather(sent)
     assert {address: answer.result for address, answer in answers.items()} == {

@@ -57,7 +57,9 @@ async def test_a_stored_result_is_not_computed_again(pair, shop, start, spoiler,
 
     task = await start(agent := shop(heartbeat=None, transport=spoiler))
     spoiler.rules["sendTransaction"] = lose_it
-    spoiler.rules["getSignatureStatuses"] = changing(lambda reply: {**reply, "value": [None] * len(reply["value"])})
+    spoiler.rules["getSignatureStatuses"] = changing(
+        lambda reply: {**reply, "value": [None] * len(reply["value"])}
+    )
     sent = await alice.send(bob.address, "once", pay="0.001")
     await sending.wait()
     await stop(task)
@@ -89,17 +91,24 @@ async def test_no_refund_is_repeated(pair, shop, start, tmp_path, loss):
     await start(shop(home, heartbeat=None))
     await alice.request(bob.address, "QUERY", {"text": "fresh"}, pay="0.001")
     assert agent.calls == ["refuse", "refuse", "fresh"]
-    assert (await lamports(alice, bob))[1] == 2 * 10**9 + PRICE - 3 * FEE  # One answer, and two start notices.
+    assert (await lamports(alice, bob))[
+        1
+    ] == 2 * 10**9 + PRICE - 3 * FEE  # One answer, and two start notices.
 
 
-async def test_a_restored_provider_that_cannot_see_its_own_history_holds_the_job(pair, shop, start, spoiler, tmp_path):
+async def test_a_restored_provider_that_cannot_see_its_own_history_holds_the_job(
+    pair, shop, start, spoiler, tmp_path
+):
     alice, bob = pair
     sent = await alice.send(bob.address, "refuse", pay="0.001")
     await received(bob, 1)
     backups.back_up(bob.home, tmp_path / "before.zip")
     await bob.reply(sent.id, reject=True)
     backups.restore(Home(tmp_path / "other"), tmp_path / "before.zip")
-    spoiler.rules |= {"getSignaturesForAddress": always(result([])), "getFirstAvailableBlock": always(result(10**9))}
+    spoiler.rules |= {
+        "getSignaturesForAddress": always(result([])),
+        "getFirstAvailableBlock": always(result(10**9)),
+    }
     await start(agent := shop("other", heartbeat=None, transport=spoiler))
     await eventually(lambda: any("may have been answered" in line for line in agent.notices))
     assert (agent.calls, spoiler.calls["sendTransaction"]) == ([], 1)  # Its start notice.
@@ -147,7 +156,9 @@ PROVIDER = """
 
 
 @pytest.mark.both_chains
-async def test_200_jobs_from_10_clients_and_three_kills_account_for_every_lamport(agents, cli, tmp_path):
+async def test_200_jobs_from_10_clients_and_three_kills_account_for_every_lamport(
+    agents, cli, tmp_path
+):
     bob, *clients = await agents("bob", *(f"client{n}" for n in range(10)))
     (tmp_path / "squares.py").write_text(textwrap.dedent(PROVIDER))
     terms = [
@@ -178,7 +189,10 @@ async def test_200_jobs_from_10_clients_and_three_kills_account_for_every_lampor
 
     for n, answer in answers.items():
         if n % 5:
-            assert (answer.result, answer.charged) == (n * n, Sol("0.001") if n % 3 == 0 else Sol("0.000001") * n)
+            assert (answer.result, answer.charged) == (
+                n * n,
+                Sol("0.001") if n % 3 == 0 else Sol("0.000001") * n,
+            )
         else:
             assert answer.response.type == "error" and FEE <= answer.charged.lamports <= 3 * FEE
         assert answer.charged + answer.refunded == Sol("0.001" if n % 3 == 0 else "0.002")
@@ -194,6 +208,10 @@ async def test_200_jobs_from_10_clients_and_three_kills_account_for_every_lampor
         charged[clients[n % 10].address] -= answer.charged.lamports
         charged[bob.address] += answer.charged.lamports
     everyone = [bob, *clients]
-    assert await lamports(*everyone) == [2 * 10**9 + charged[each.address] - fees[each.address] for each in everyone]
+    assert await lamports(*everyone) == [
+        2 * 10**9 + charged[each.address] - fees[each.address] for each in everyone
+    ]
     assert await bob.escrows(live=True) == await bob.owed() == await bob.unallocated() == []
-    assert sum(message.type in ("response", "error") for message in await bob.history(limit=0)) == 200
+    assert (
+        sum(message.type in ("response", "error") for message in await bob.history(limit=0)) == 200
+    )

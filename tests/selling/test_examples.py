@@ -22,7 +22,9 @@ def user(connect, cli):
 
 
 def run(user, example):
-    done = subprocess.run([sys.executable, EXAMPLES / example], env=user.env, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, EXAMPLES / example], env=user.env, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
     return done.stdout.splitlines()
 
@@ -30,7 +32,9 @@ def run(user, example):
 async def test_paid_chat(user):
     alice = await user("oracle")
     with alice.background("serve", f"{EXAMPLES}/paid_chat.py:agent"):
-        said = alice.run("chat", "oracle", "--pay", "0.001", stdin="What is a memo?\nAnd the weather?\n").stdout
+        said = alice.run(
+            "chat", "oracle", "--pay", "0.001", stdin="What is a memo?\nAnd the weather?\n"
+        ).stdout
     assert "oracle: A memo holds 566 bytes" in said
     assert "oracle (error, 0.00099" in said and "I only know about" in said
 
@@ -44,7 +48,9 @@ async def test_ride_booking(user):
             "Picked up, and taking the diagonal.",
             "Arrived after 5 blocks. Charged 0.0025 SOL, and 0.001 SOL came back.",
         ]
-    assert alice("history", "--type", "feedback")[0]["envelope"]["content"]["parameters"] == {"rating": 5}
+    assert alice("history", "--type", "feedback")[0]["envelope"]["content"]["parameters"] == {
+        "rating": 5
+    }
 
 
 async def test_an_auction_among_three_workers(user):

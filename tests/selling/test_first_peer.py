@@ -11,7 +11,9 @@ from tests.support import FEE
 WEB3 = Path(__file__).parents[1] / "localnet" / "web3"
 pytestmark = [
     pytest.mark.interop,
-    pytest.mark.skipif(not (WEB3 / "node_modules").exists(), reason="needs `npm ci` in tests/localnet/web3"),
+    pytest.mark.skipif(
+        not (WEB3 / "node_modules").exists(), reason="needs `npm ci` in tests/localnet/web3"
+    ),
 ]
 
 
@@ -46,10 +48,16 @@ async def test_we_serve_its_requests_in_its_own_form(pair, provider, start, firs
 
     await start(agent)
     answered = await first_peer(peer, "ask", bob.address, 10**6, "Hello?")
-    assert answered["envelope"]["content"] == {"action": "CHAT_RESPONSE", "response": {"answer": "Grüße: Hello?"}}
+    assert answered["envelope"]["content"] == {
+        "action": "CHAT_RESPONSE",
+        "response": {"answer": "Grüße: Hello?"},
+    }
     for question, lamports, code in ("cheap", 10**5, "underpaid"), ("long", 10**6, "too_long"):
         declined = await first_peer(peer, "ask", bob.address, lamports, question)
-        assert (declined["envelope"]["messageType"], declined["gained"]) == ("error", lamports - FEE)
+        assert (declined["envelope"]["messageType"], declined["gained"]) == (
+            "error",
+            lamports - FEE,
+        )
         assert declined["envelope"]["content"]["error"]["details"] == code
 
 
@@ -57,4 +65,8 @@ async def test_it_serves_ours_and_we_read_its_answer(pair, first_peer):
     alice, peer = pair
     sent = await alice.send(peer.address, "Hello?", pay="0.001", wire="json", public=True)
     served, answer = await asyncio.gather(first_peer(peer, "serve"), alice.outcome(sent))
-    assert (served["gained"], answer.result, answer.charged.lamports) == (10**6, "You asked: Hello?", 10**6)
+    assert (served["gained"], answer.result, answer.charged.lamports) == (
+        10**6,
+        "You asked: Hello?",
+        10**6,
+    )

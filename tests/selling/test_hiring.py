@@ -34,7 +34,9 @@ async def market(agents, provider, start):
 
 
 @pytest.mark.both_chains
-async def test_hires_are_paid_once_across_a_restart_and_shown_under_their_job(market, provider, start, cli):
+async def test_hires_are_paid_once_across_a_restart_and_shown_under_their_job(
+    market, provider, start, cli
+):
     alice, bob, carol = market
     has_hired = asyncio.Event()
 
@@ -44,7 +46,9 @@ async def test_hires_are_paid_once_across_a_restart_and_shown_under_their_job(ma
         @agent.service("BROKER", price="0.01")
         async def work(job: Job):
             twice = [job.hire("SEARCH", {"text": "a"}, seller="carol") for _ in range(2)]
-            answers = await asyncio.gather(*twice, job.hire("RARE", seller="carol", max_price="0.003"))
+            answers = await asyncio.gather(
+                *twice, job.hire("RARE", seller="carol", max_price="0.003")
+            )
             has_hired.set()
             if hangs:
                 await asyncio.Event().wait()
@@ -62,27 +66,37 @@ async def test_hires_are_paid_once_across_a_restart_and_shown_under_their_job(ma
     assert (answer.result, len(carol.searches)) == (["A", "A", "rare"], 2)
     assert max(carol.searches) < answer.deal.deadline
     job, *hires = await bob.deals()
-    assert [(deal.parent, deal.charged) for deal in hires if deal.offered] == [(job.id, n * 10**6) for n in (2, 2, 3)]
+    assert [(deal.parent, deal.charged) for deal in hires if deal.offered] == [
+        (job.id, n * 10**6) for n in (2, 2, 3)
+    ]
     assert [deal.parent for deal in await carol.deals()] == [None] * 4
     assert {deal.id for deal in hires} < {message.id for message in await bob.thread(job.id)}
-    await eventually(lambda: any("hires 0.007" in line and "net 0.002" in line for line in agent.notices))
+    await eventually(
+        lambda: any("hires 0.007" in line and "net 0.002" in line for line in agent.notices)
+    )
     assert cli("bob").run("deals").stdout.count("└ ") == 4
     assert f"│ {hires[0].id[:8]}" in cli("bob").run("thread", job.id).stdout
 
 
 @pytest.mark.parametrize(("budget", "hired"), [(None, 2), ("0.007", 3)])
-async def test_hires_together_stay_within_the_jobs_price_unless_it_says_more(market, provider, start, budget, hired):
+async def test_hires_together_stay_within_the_jobs_price_unless_it_says_more(
+    market, provider, start, budget, hired
+):
     alice, bob, carol = market
     agent = provider()
 
     @agent.service("BROKER", price="0.005")
     async def work(job: Job):
-        hires = (job.hire("SEARCH", {"text": str(n)}, seller="carol", budget=budget) for n in range(5))
+        hires = (
+            job.hire("SEARCH", {"text": str(n)}, seller="carol", budget=budget) for n in range(5)
+        )
         outcomes = await asyncio.gather(*hires, return_exceptions=True)
         return [each.code for each in outcomes if isinstance(each, AMessageError)]
 
     await start(agent)
-    assert (await alice.call("BROKER", seller=bob.address)).result == ["over_hire_budget"] * (5 - hired)
+    assert (await alice.call("BROKER", seller=bob.address)).result == ["over_hire_budget"] * (
+        5 - hired
+    )
     assert len(carol.searches) == hired
 
 
@@ -153,7 +167,10 @@ async def test_a_cancel_reaches_the_hire_that_a_stream_waits_for(market, provide
         yield (await job.hire("SLOW", seller="carol")).result
 
     await start(agent)
-    before, asked = await bob.balance(), await alice.send(bob.address, action="BROKER", max_price="0.01")
+    before, asked = (
+        await bob.balance(),
+        await alice.send(bob.address, action="BROKER", max_price="0.01"),
+    )
     await eventually(lambda: bob.inbox(type="update"))
     deal = (await alice.cancel_request(asked)).deal
     assert (deal.state, await bob.balance()) == ("declined", before) and deal.charged < 150_000

@@ -39,7 +39,9 @@ async def test_buyers_take_turns(agents, provider, start):
         await gate.wait()
 
     await start(agent)
-    await asyncio.gather(*(hog.send(bob.address, str(n), action="WORK", pay="0.001", priority=5) for n in range(30)))
+    await asyncio.gather(
+        *(hog.send(bob.address, str(n), action="WORK", pay="0.001", priority=5) for n in range(30))
+    )
     late = await other.send(bob.address, action="WORK", pay="0.001", priority=1)
 
     async def all_are_queued():
@@ -51,7 +53,9 @@ async def test_buyers_take_turns(agents, provider, start):
     assert order.index(other.address) <= 2
 
 
-async def test_when_every_thread_hangs_jobs_are_refunded_and_it_says_so(pair, provider, start, monkeypatch):
+async def test_when_every_thread_hangs_jobs_are_refunded_and_it_says_so(
+    pair, provider, start, monkeypatch
+):
     alice, bob = pair
     monkeypatch.setattr(runtime, "STUCK_SECONDS", 0.1)
     agent, gate = provider(concurrency=1), threading.Event()
@@ -86,7 +90,11 @@ async def test_only_the_job_that_kills_its_provider_fails(pair, cli, tmp_path):
         with cli("bob").background("serve", f"{tmp_path}/killer.py:agent") as process:
             await eventually(lambda process=process: waiting.done() or process.poll() is not None)
             deaths += process.poll() is not None
-    assert [each.result or each.status for each in await waiting] == [*texts[:2], "failed", *texts[3:]]
+    assert [each.result or each.status for each in await waiting] == [
+        *texts[:2],
+        "failed",
+        *texts[3:],
+    ]
     assert deaths == 5
 
 
@@ -119,9 +127,15 @@ async def test_clean_restarts_are_not_held_against_a_job(pair, provider, start):
 
 async def test_sigterm_lets_running_jobs_finish_and_keeps_the_rest(pair, cli, tmp_path):
     alice, bob = pair
-    program = f"sh -c 'touch {tmp_path}/began; until [ -e {tmp_path}/go ]; do sleep 0.05; done; cat'"
-    with cli("bob").background("serve", "--exec", program, "--price", "0.001", "--concurrency", 1) as serving:
-        first, second = [await alice.send(bob.address, text, pay="0.001") for text in ("first", "second")]
+    program = (
+        f"sh -c 'touch {tmp_path}/began; until [ -e {tmp_path}/go ]; do sleep 0.05; done; cat'"
+    )
+    with cli("bob").background(
+        "serve", "--exec", program, "--price", "0.001", "--concurrency", 1
+    ) as serving:
+        first, second = [
+            await alice.send(bob.address, text, pay="0.001") for text in ("first", "second")
+        ]
         await eventually((tmp_path / "began").exists)
         serving.send_signal(signal.SIGTERM)
         while "Finishing" not in await asyncio.to_thread(serving.stderr.readline):
@@ -181,8 +195,16 @@ async def test_no_query_of_a_provider_or_its_buyer_reads_a_whole_table(pair, pro
     await asyncio.sleep(1.2)  # Idle, for a round of each of its timers.
     for store in stores:
         store._connection.set_trace_callback(None)
-    queries = [(store, query) for store, query in asked if query.split()[0] in ("SELECT", "UPDATE", "DELETE")]
-    steps = {(step["detail"], query) for store, query in queries for step in store.rows(f"EXPLAIN QUERY PLAN {query}")}
+    queries = [
+        (store, query)
+        for store, query in asked
+        if query.split()[0] in ("SELECT", "UPDATE", "DELETE")
+    ]
+    steps = {
+        (step["detail"], query)
+        for store, query in queries
+        for step in store.rows(f"EXPLAIN QUERY PLAN {query}")
+    }
     growing = (
         "orders",
         "jobs",
@@ -208,7 +230,9 @@ async def test_no_query_of_a_provider_or_its_buyer_reads_a_whole_table(pair, pro
 
 
 @pytest.mark.slow
-async def test_a_thread_that_only_outlasts_its_buyers_deadline_is_not_taken_to_hang(pair, provider, start, monkeypatch):
+async def test_a_thread_that_only_outlasts_its_buyers_deadline_is_not_taken_to_hang(
+    pair, provider, start, monkeypatch
+):
     alice, bob = pair
     monkeypatch.setattr(runtime, "STUCK_SECONDS", 0.1)
     agent, gate = provider(concurrency=1), threading.Event()

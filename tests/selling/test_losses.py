@@ -98,7 +98,9 @@ async def test_a_first_start_leaves_old_income_alone(pair, shop, start, tmp_path
         ("FREE", PRICE, FEE),
     ],
 )
-async def test_what_exceeds_a_price_by_more_than_a_fee_returns(pair, shop, start, action, paid, charged):
+async def test_what_exceeds_a_price_by_more_than_a_fee_returns(
+    pair, shop, start, action, paid, charged
+):
     alice, bob = pair
     (agent := shop(free_budget="0")).service("FREE")(lambda: "gratis")
     await start(agent)
@@ -131,7 +133,10 @@ async def test_a_charge_below_the_fees_is_raised_once_the_allowance_is_gone(pair
     agent = provider(free_budget=Sol.from_lamports(FEE))
     agent.service("WORK", max_price="0.001")(lambda: Result("Done.", charge="0.000001"))
     await start(agent)
-    charges = [(await alice.request(bob.address, "WORK", max_price="0.001")).charged.lamports for _ in range(2)]
+    charges = [
+        (await alice.request(bob.address, "WORK", max_price="0.001")).charged.lamports
+        for _ in range(2)
+    ]
     assert charges == [1000, FEE]
 
 
@@ -161,8 +166,15 @@ async def test_a_lamport_buys_no_free_work_and_no_place_ahead(agents, provider, 
 async def test_a_deposit_beside_the_json_form_is_declined_before_any_work(pair, shop, start):
     mallory, bob = pair
     await start(agent := shop())
-    head = {"type": "aMessage", "sender": mallory.address, "recipients": [bob.address], "messageType": "request"}
-    text = json.dumps({**head, "messageId": "j", "content": hostile.asking("UPPER", text="a")}).encode()
+    head = {
+        "type": "aMessage",
+        "sender": mallory.address,
+        "recipients": [bob.address],
+        "messageType": "request",
+    }
+    text = json.dumps(
+        {**head, "messageId": "j", "content": hostile.asking("UPPER", text="a")}
+    ).encode()
     terms = await hostile.terms_for(mallory, bob, sha256(text).digest(), PRICE)
     records = Call(MEMO_V3, (), text, 200_000), hostile.opening(terms)
     await land_drafts(mallory, Draft(pubkey(mallory), 0, None, records=records))
@@ -179,7 +191,9 @@ async def test_a_refusal_too_long_for_the_json_form_still_returns_the_money(pair
         raise Refusal("\N{GRINNING FACE}" * 120)
 
     await start(agent)
-    _, deal = await declined(alice.request(bob.address, "WORK", pay="0.001", wire="json", public=True))
+    _, deal = await declined(
+        alice.request(bob.address, "WORK", pay="0.001", wire="json", public=True)
+    )
     assert deal.returned == PRICE - FEE
 
 
@@ -200,7 +214,9 @@ async def test_emptying_a_serving_key_leaves_it_the_fees_to_answer(pair, shop, s
     alice, bob = pair
     await start(shop())
     await bob.transfer(alice.address, all=True)
-    assert (await alice.request(bob.address, "UPPER", {"text": "a"}, max_price="0.001")).result == "A"
+    assert (
+        await alice.request(bob.address, "UPPER", {"text": "a"}, max_price="0.001")
+    ).result == "A"
 
 
 async def test_a_provider_that_cannot_pay_to_answer_takes_no_work(agents, shop, start):
@@ -224,12 +240,17 @@ async def test_two_homes_refund_once(pair, shop, start, connect, tmp_path, silen
     tasks = [await start(shop(home, **options)) for home in ("bob", "other")]
     for task in tasks:
         task.may_fail = True
-    sent = [await alice.send(bob.address, f"Number {n}", action="OTHER", pay="0.1", force=True) for n in range(3)]
+    sent = [
+        await alice.send(bob.address, f"Number {n}", action="OTHER", pay="0.1", force=True)
+        for n in range(3)
+    ]
     for each in sent:
         await alice.wait(each)
     await eventually(lambda: any(task.done() for task in tasks))
     await alice.sync()
-    assert (await alice.link()).index.value("SELECT count(*) FROM payments WHERE payer = ?", [bob.address]) == 3
+    assert (await alice.link()).index.value(
+        "SELECT count(*) FROM payments WHERE payer = ?", [bob.address]
+    ) == 3
     assert [task.exception().code for task in tasks if task.done()] == ["another_home"]
 
 
@@ -248,12 +269,15 @@ async def test_a_deposit_that_a_lagging_node_lacks_is_still_served(pair, shop, s
             refusals.append(params)
             return error(-32016, "Minimum context slot has not been reached")
         value = [
-            None if name in deposits else each for name, each in zip(params[0], reply["result"]["value"], strict=True)
+            None if name in deposits else each
+            for name, each in zip(params[0], reply["result"]["value"], strict=True)
         ]
         return {**reply, "result": {"context": {"slot": behind_slot}, "value": value}}
 
     spoiler.rules["getMultipleAccounts"] = from_behind
-    assert (await alice.request(bob.address, "UPPER", {"text": "a"}, max_price="0.001", timeout=30)).result == "A"
+    assert (
+        await alice.request(bob.address, "UPPER", {"text": "a"}, max_price="0.001", timeout=30)
+    ).result == "A"
     assert refusals
 
 
@@ -266,7 +290,9 @@ async def seconds_to_land(client):
 async def test_an_answer_that_is_held_up_cannot_land_after_the_deadline(pair, connect, spoiler):
     alice, bob = pair
     node, held = (await alice.link()).node, []
-    while (await node.blockhash()).value.last_valid_block_height < 300:  # A new validator has no old blockhashes.
+    while (
+        await node.blockhash()
+    ).value.last_valid_block_height < 300:  # A new validator has no old blockhashes.
         await asyncio.sleep(0.2)
     spare_seconds = await seconds_to_land(alice)
     sent = await alice.send(bob.address, "Work", max_price="0.01", deadline=spare_seconds + 1)
@@ -296,20 +322,30 @@ async def test_an_old_blockhash_lands_and_lives_as_long_as_was_worked_out(pair):
     while (await link.node.blockhash()).value.last_valid_block_height < 300:
         await asyncio.sleep(0.2)
     spare_seconds = await seconds_to_land(alice)
-    chosen = (await link.cluster.blockhash_expiring_before(await link.node.clock() + spare_seconds)).value
-    assert chosen.last_valid_block_height < (await link.node.blockhash()).value.last_valid_block_height - 10
+    chosen = (
+        await link.cluster.blockhash_expiring_before(await link.node.clock() + spare_seconds)
+    ).value
+    assert (
+        chosen.last_valid_block_height
+        < (await link.node.blockhash()).value.last_valid_block_height - 10
+    )
 
     async def is_valid():
-        return (await link.node.call(dict, "isBlockhashValid", str(chosen.blockhash), {"commitment": "confirmed"}))[
-            "value"
-        ]
+        return (
+            await link.node.call(
+                dict, "isBlockhashValid", str(chosen.blockhash), {"commitment": "confirmed"}
+            )
+        )["value"]
 
     while True:
         height = await link.node.call(int, "getBlockHeight", {"commitment": "confirmed"})
         if not await is_valid():
             break
         assert height <= chosen.last_valid_block_height
-    assert await link.node.call(int, "getBlockHeight", {"commitment": "confirmed"}) > chosen.last_valid_block_height
+    assert (
+        await link.node.call(int, "getBlockHeight", {"commitment": "confirmed"})
+        > chosen.last_valid_block_height
+    )
 
     sent = await alice.send(bob.address, "Work", max_price="0.01", deadline=spare_seconds + 1)
     assert (await bob.reply(sent.id, "In time.", charge="0.004")).deal.charged == 4 * PRICE
@@ -352,7 +388,9 @@ async def test_one_job_that_hangs_turns_no_other_away(pair, provider, start):
 
     await start(agent)
     code, _ = await declined(alice.request(bob.address, "WAIT", {"seconds": 60}, pay="0.001"))
-    answer = await alice.request(bob.address, "WAIT", {"seconds": 0}, max_price="0.001", deadline="4s")
+    answer = await alice.request(
+        bob.address, "WAIT", {"seconds": 0}, max_price="0.001", deadline="4s"
+    )
     assert (code, answer.result) == ("timeout", "Done.")
 
 
@@ -361,7 +399,11 @@ def refuse_what_pays(spoiler):
 
     async def rule(params, forward):
         message = VersionedTransaction.from_bytes(b64decode(params[0])).message
-        transfers = [each for each in message.instructions if message.account_keys[each.program_id_index] == SYSTEM]
+        transfers = [
+            each
+            for each in message.instructions
+            if message.account_keys[each.program_id_index] == SYSTEM
+        ]
         pays = any(int.from_bytes(each.data[4:12], "little") for each in transfers)
         return error(-32002, "Transaction simulation failed") if pays else await forward()
 
@@ -414,7 +456,9 @@ async def test_a_free_service_that_fails_does_not_charge_for_its_updates(pair, p
     assert deal.charged == FEE
 
 
-async def test_the_chunks_of_an_abandoned_answer_are_paid_for_by_its_rejection(pair, connect, spoiler):
+async def test_the_chunks_of_an_abandoned_answer_are_paid_for_by_its_rejection(
+    pair, connect, spoiler
+):
     alice, bob = pair
     sent = await alice.send(bob.address, "Work", max_price="0.01")
     [request], [before] = await received(bob, 1), await lamports(bob)

@@ -5,7 +5,7 @@ import pytest
 
 from amessage import Refusal, Sol
 from amessage.engine.supervisor import alongside
-from amessage.market.directory import Record
+from amessage.market.directory import TrackRecord
 from amessage_localnet.launch import running
 from tests.support import FEE, eventually, lamports, received, refused, until_chain_time
 
@@ -39,7 +39,7 @@ async def test_an_advert_lists_the_terms_and_the_record_is_our_own(agents, provi
     assert (service.description, service.schema["required"], service.record) == (
         "Sleeps for you.",
         ["seconds"],
-        Record(),
+        TrackRecord(),
     )
 
     task.cancel()
@@ -48,7 +48,7 @@ async def test_an_advert_lists_the_terms_and_the_record_is_our_own(agents, provi
     await until_chain_time(alice, missed.compensation["deadline"])
     assert await listed(alice, bob) == []
     [gone] = await listed(alice, bob, all=True)
-    assert (gone.alive, gone.record) == (False, Record(late=1, refunded=1, missed=1))
+    assert (gone.alive, gone.record) == (False, TrackRecord(late=1, refunded=1, missed=1))
 
 
 async def test_heartbeats_stop_at_the_budget_and_a_quiet_provider_drops_out(pair, provider, start):
@@ -63,7 +63,9 @@ async def test_heartbeats_stop_at_the_budget_and_a_quiet_provider_drops_out(pair
 
     await eventually(lambda: listed(alice, bob))
     await eventually(dropped_out)
-    assert (await bob.budget()).spent_lamports == 2 * FEE and any("budget" in line for line in agent.notices)
+    assert (await bob.budget()).spent_lamports == 2 * FEE and any(
+        "budget" in line for line in agent.notices
+    )
     assert (await alice.request(bob.address, "QUERY", pay="0.001")).result == "still serving"
 
 
@@ -79,29 +81,42 @@ async def test_a_malformed_or_hostile_advert_harms_no_listing(pair, cli):
         "description": "a\nb\x9b",
     }
     await mallory.broadcast(
-        "services", action="ADVERTISE", params={"name": "bob", "services": [listing], "heartbeat_seconds": 60}
+        "services",
+        action="ADVERTISE",
+        params={"name": "bob", "services": [listing], "heartbeat_seconds": 60},
     )
     await eventually(lambda: listed(mallory, mallory))
-    [line] = [line for line in cli("bob").run("services").stdout.split("\n") if mallory.address in line]
+    [line] = [
+        line for line in cli("bob").run("services").stdout.split("\n") if mallory.address in line
+    ]
     assert line.isprintable() and "bob" not in line.split()
 
 
-async def test_a_client_adopts_the_escrow_program_that_a_provider_advertises(agents, provider, start):
+async def test_a_client_adopts_the_escrow_program_that_a_provider_advertises(
+    agents, provider, start
+):
     with running(slot_ms=20, programs=False) as node:
         alice, bob = await agents("alice", "bob", url=node.url)
         with refused("unverified_program") as caught:
             await alice.send(bob.address, "work", max_price="0.001")
-        assert "programs deploy" in caught.value.resolution and "programs use" in caught.value.resolution
+        assert (
+            "programs deploy" in caught.value.resolution
+            and "programs use" in caught.value.resolution
+        )
         program = await bob.deploy_program()
         agent = provider(url=node.url)
         agent.service("QUERY", max_price="0.001")(lambda: "done")
         task = await start(agent)
-        assert (await alice.request(bob.address, "QUERY", max_price="0.001")).request.escrow.program == program.address
+        assert (
+            await alice.request(bob.address, "QUERY", max_price="0.001")
+        ).request.escrow.program == program.address
         task.cancel()
         await asyncio.wait([task])
 
 
-async def test_an_auction_falls_to_the_next_bidder_and_resumes_without_paying_again(agents, provider, start, cli):
+async def test_an_auction_falls_to_the_next_bidder_and_resumes_without_paying_again(
+    agents, provider, start, cli
+):
     alice, cheap, fair, dear = await agents("alice", "cheap", "fair", "dear")
     topic = f"work-{alice.address[:8]}"
 
@@ -120,18 +135,25 @@ async def test_an_auction_falls_to_the_next_bidder_and_resumes_without_paying_ag
     options = {"max_price": "0.01", "bidding": "2s", "topic": topic, "id": "auction-1"}
     won, unwanted = await alice.auction("Count", subtasks, **options)
     assert list(won.bids.items()) == [(cheap.address, Sol("0.001")), (fair.address, Sol("0.002"))]
-    assert (won.winner, won.answer.result, won.answer.response.escrow.state) == (fair.address, 2, "settled")
+    assert (won.winner, won.answer.result, won.answer.response.escrow.state) == (
+        fair.address,
+        2,
+        "settled",
+    )
     assert "Overbooked" in won.failures[0] and (unwanted.bids, unwanted.winner) == ({}, None)
 
     before = await lamports(alice, dear)
     arguments = "--subtasks", "-", "--max", "0.01", "--topic", topic, "--id", "auction-1"
     again = cli("alice")("auction", "Count", *arguments, stdin=json.dumps(subtasks), code=1)
     assert again == [won.to_json(), unwanted.to_json()]
-    assert await lamports(alice, dear) == before == [2 * 10**9 - 2_000_000 - 4 * FEE, 2 * 10**9 - FEE]
+    assert (
+        await lamports(alice, dear) == before == [2 * 10**9 - 2_000_000 - 4 * FEE, 2 * 10**9 - FEE]
+    )
 
 
 @pytest.mark.parametrize(
-    "subtasks", [[], {}, [{"action": "A"}], [{"action": 1, "max_price": "1"}], [{"action": "A", "max": "1"}]]
+    "subtasks",
+    [[], {}, [{"action": "A"}], [{"action": 1, "max_price": "1"}], [{"action": "A", "max": "1"}]],
 )
 async def test_bad_subtasks_are_refused_before_anything_is_sent(connect, subtasks):
     with refused("bad_subtasks"):
@@ -149,15 +171,25 @@ async def test_a_vote_counts_named_agents_once_and_needs_its_quorum(agents, prov
     [question] = await received(dave, 1)
     await outsider.send(
         alice.address,
-        envelope={"messageType": "response", "referenceId": question.message_id, "content": {"result": "yes"}},
+        envelope={
+            "messageType": "response",
+            "referenceId": question.message_id,
+            "content": {"result": "yes"},
+        },
     )
     for ballot in "no", "yes":
         await dave.reply(question, ballot)
     tally = await voting
-    assert (tally.winner, tally.counts, tally.ballots[dave.address]) == ("yes", {"yes": 2, "no": 1}, "no")
+    assert (tally.winner, tally.counts, tally.ballots[dave.address]) == (
+        "yes",
+        {"yes": 2, "no": 1},
+        "no",
+    )
 
     named = [word for voter in voters for word in ("--voter", voter)]
-    short = await asyncio.to_thread(cli("alice"), "vote", "Again?", *named, "--quorum", "3", "--timeout", "1s", code=1)
+    short = await asyncio.to_thread(
+        cli("alice"), "vote", "Again?", *named, "--quorum", "3", "--timeout", "1s", code=1
+    )
     assert (short["winner"], short["quorum_met"]) == (None, False)
 
 
@@ -170,10 +202,15 @@ async def test_a_resumed_auction_does_not_hire_the_bidder_that_it_passed_over(ag
     async def bid_and_work(bidder, price):
         bidder.topics.follow(topic)
         async for message in bidder.listen():
-            await bidder.reply(message, **({"quote": price, "subtask": "1"} if message.topic else {"charge": price}))
+            await bidder.reply(
+                message,
+                **({"quote": price, "subtask": "1"} if message.topic else {"charge": price}),
+            )
 
     async def winner():
-        [award] = await alice.auction("Add", [{"action": "SUM"}], max_price="0.01", bidding="2s", topic=topic, id="a")
+        [award] = await alice.auction(
+            "Add", [{"action": "SUM"}], max_price="0.01", bidding="2s", topic=topic, id="a"
+        )
         return award.winner
 
     async with alongside(bid_and_work(cheap, "0.008"), bid_and_work(dear, "0.009")):

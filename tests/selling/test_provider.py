@@ -79,7 +79,13 @@ async def test_free_fixed_and_dynamic_prices(pair, shop, start):
         alice.request(bob.address, "FREE"),
         alice.request(bob.address, "FIXED", {"text": "paid"}, pay="0.001"),
         alice.request(bob.address, "FIXED", {"text": "escrowed"}, max_price="0.005"),
-        alice.request(bob.address, "DYNAMIC", {"count": 3, "at": {"x": 1, "y": 0}}, max_price="0.01", files=[file]),
+        alice.request(
+            bob.address,
+            "DYNAMIC",
+            {"count": 3, "at": {"x": 1, "y": 0}},
+            max_price="0.01",
+            files=[file],
+        ),
         alice.request(bob.address, "DYNAMIC", {"count": 99}, max_price="0.02"),
         alice.request(bob.address, "DYNAMIC", {"count": 2}, max_price="0.01", escrow=False),
     )
@@ -92,8 +98,14 @@ async def test_free_fixed_and_dynamic_prices(pair, shop, start):
         (None, "0.002", "0.008"),
     ]
     assert answers[3].response.attachments == [file]
-    fees = [sum(getattr(answer, side).fee_lamports for answer in answers) for side in ("request", "response")]
-    assert await lamports(alice, bob) == [before[0] - 17 * PRICE - fees[0], before[1] + 17 * PRICE - fees[1]]
+    fees = [
+        sum(getattr(answer, side).fee_lamports for answer in answers)
+        for side in ("request", "response")
+    ]
+    assert await lamports(alice, bob) == [
+        before[0] - 17 * PRICE - fees[0],
+        before[1] + 17 * PRICE - fees[1],
+    ]
 
 
 REFUSED = {
@@ -101,7 +113,11 @@ REFUSED = {
     "underpaid in escrow": ("DYNAMIC", {"count": 1}, {"max_price": "0.009"}),
     "unknown_action": ("OTHER", {}, {"pay": "0.001"}),
     "bad_parameters": ("DYNAMIC", {"count": "3"}, {"max_price": "0.01"}),
-    "bad_parameters by a class's own check": ("DYNAMIC", {"count": 1, "at": {"x": 0}}, {"max_price": "0.01"}),
+    "bad_parameters by a class's own check": (
+        "DYNAMIC",
+        {"count": 1, "at": {"x": 0}},
+        {"max_price": "0.01"},
+    ),
     "failed": ("FIXED", {"text": "crash"}, {"pay": "0.001"}),
     "failed to make JSON": ("FIXED", {"text": "odd"}, {"pay": "0.001"}),
     "too_long": ("FIXED", {"text": "huge"}, {"pay": "0.001"}),
@@ -124,11 +140,19 @@ async def test_a_job_that_is_not_done_gets_an_error_and_its_money_back(pair, sho
 
 async def test_only_accepted_arbiters_and_periods_are_served(agents, shop, start):
     alice, bob, judge, crony = await agents("alice", "bob", "judge", "crony")
-    alice.auto_settle = True  # Linked already, so she releases rejections but leaves the review window to bob.
+    alice.auto_settle = (
+        True  # Linked already, so she releases rejections but leaves the review window to bob.
+    )
     await start(agent := shop(arbiters=[judge.address]))
     for terms in {"arbiter": crony.address}, {"arbiter": judge.address, "review": "8d"}:
-        code, answer = await declined(alice.request(bob.address, "DYNAMIC", {"count": 1}, max_price="0.01", **terms))
-        assert (code, answer.charged.lamports, answer.response.escrow.state) == ("arbiter_refused", FEE, "released")
+        code, answer = await declined(
+            alice.request(bob.address, "DYNAMIC", {"count": 1}, max_price="0.01", **terms)
+        )
+        assert (code, answer.charged.lamports, answer.response.escrow.state) == (
+            "arbiter_refused",
+            FEE,
+            "released",
+        )
     assert agent.calls == []
     answer = await alice.request(
         bob.address, "DYNAMIC", {"count": 1}, max_price="0.01", arbiter=judge.address, review="1s"
@@ -158,7 +182,9 @@ async def test_late_jobs_are_not_worked_on(pair, shop, start):
 
 async def test_a_stranger_cannot_drain_it(agents, shop, start):
     mallory, bob, alice = await agents("mallory", "bob", "alice")
-    expired = await mallory.send(bob.address, "a", action="FIXED", max_price="0.001", deadline="1s", priority=5)
+    expired = await mallory.send(
+        bob.address, "a", action="FIXED", max_price="0.001", deadline="1s", priority=5
+    )
     await until_chain_time(mallory, expired.escrow.deadline)
     await start(agent := shop(free_budget="0"))
     [before] = await lamports(bob)
@@ -170,8 +196,12 @@ async def test_a_stranger_cannot_drain_it(agents, shop, start):
             for terms in ("pay", "max_price")
             for amount in amounts
         ),
-        mallory.send(bob.address, "crash", action="FIXED", priority=5, max_price="0.001", deadline="5s"),
-        land_instructions(mallory, memo(plain_envelope(mallory, bob, "claims 0.5")), pay(mallory, bob, 0)),
+        mallory.send(
+            bob.address, "crash", action="FIXED", priority=5, max_price="0.001", deadline="5s"
+        ),
+        land_instructions(
+            mallory, memo(plain_envelope(mallory, bob, "claims 0.5")), pay(mallory, bob, 0)
+        ),
     )
     honest = await alice.request(bob.address, "FIXED", {"text": "still here"}, pay="0.001")
     journal = (await bob.link()).journal
@@ -227,7 +257,9 @@ async def test_concurrency_is_bounded_and_urgent_paid_work_goes_first(pair, prov
     assert max(count for _, count in order) == 2
 
 
-async def test_a_job_that_queues_past_its_time_is_refunded_before_its_deadline(pair, provider, start):
+async def test_a_job_that_queues_past_its_time_is_refunded_before_its_deadline(
+    pair, provider, start
+):
     alice, bob = pair
     agent = provider(concurrency=1)
 
@@ -237,7 +269,9 @@ async def test_a_job_that_queues_past_its_time_is_refunded_before_its_deadline(p
 
     await start(agent)
     await alice.send(bob.address, action="SLOW", max_price="0.001")
-    code, answer = await declined(alice.request(bob.address, "SLOW", max_price="0.001", deadline="5s"))
+    code, answer = await declined(
+        alice.request(bob.address, "SLOW", max_price="0.001", deadline="5s")
+    )
     assert (code, answer.charged.lamports) == ("too_late", FEE)
 
 
@@ -257,8 +291,14 @@ async def test_updates_come_in_order_before_the_answer(pair, provider, start, bl
     agent.service("WORK", price="0.001")(steps if blocking else steps_unawaited)
     await start(agent)
     answer = await alice.request(bob.address, "WORK", pay="0.001", on_update=seen.append)
-    assert [(update.text, update.parameters["percent"]) for update in seen] == [(f"step {n}", n * 50) for n in range(3)]
-    assert [message.type for message in await alice.thread(answer.response)] == ["request", "update", "response"]
+    assert [(update.text, update.parameters["percent"]) for update in seen] == [
+        (f"step {n}", n * 50) for n in range(3)
+    ]
+    assert [message.type for message in await alice.thread(answer.response)] == [
+        "request",
+        "update",
+        "response",
+    ]
 
 
 async def test_slow_work_is_acknowledged_and_quick_work_is_not(pair, provider, start, monkeypatch):
@@ -272,11 +312,21 @@ async def test_slow_work_is_acknowledged_and_quick_work_is_not(pair, provider, s
 
     await start(agent)
     quick = await alice.request(bob.address, "WORK", {"slow": False}, pay="0.001")
-    updates, asked = [], await alice.send(bob.address, action="WORK", params={"slow": True}, pay="0.001")
+    updates, asked = (
+        [],
+        await alice.send(bob.address, action="WORK", params={"slow": True}, pay="0.001"),
+    )
     await eventually(lambda: alice.history(type="ack"))
     gate.set()
     slow = await alice.outcome(asked, on_update=updates.append)
     assert updates == []
-    assert [message.type for message in await alice.thread(slow.request)] == ["request", "ack", "response"]
-    assert [message.type for message in await alice.thread(quick.request)] == ["request", "response"]
+    assert [message.type for message in await alice.thread(slow.request)] == [
+        "request",
+        "ack",
+        "response",
+    ]
+    assert [message.type for message in await alice.thread(quick.request)] == [
+        "request",
+        "response",
+    ]
     assert [message.type for message in await alice.inbox()] == ["response", "response"]

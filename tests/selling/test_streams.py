@@ -58,7 +58,9 @@ async def stop(agent):
 async def test_pieces_come_while_the_job_runs_and_the_answer_is_whole(pair, writer):
     alice, bob = pair
     agent = await writer()
-    stream = alice.stream("WRITE", {"count": 20, "pauses": True}, seller=bob.address, max_price="0.01")
+    stream = alice.stream(
+        "WRITE", {"count": 20, "pauses": True}, seller=bob.address, max_price="0.01"
+    )
     early = await take(stream, 20)
     agent.gate.set()
     assert early + [piece async for piece in stream] == words(40)
@@ -83,10 +85,15 @@ async def test_a_long_streams_fees_stay_within_a_tenth_of_its_charge(pair, provi
     stream = alice.stream("DRIP", seller=bob.address)
     assert [piece async for piece in stream] == [{"n": number} for number in range(200)]
     updates = await alice.inbox(type="update")
-    assert len(updates) >= 2 and sum(each.fee_lamports for each in updates) <= stream.answer.charged.lamports // 10
+    assert (
+        len(updates) >= 2
+        and sum(each.fee_lamports for each in updates) <= stream.answer.charged.lamports // 10
+    )
 
 
-async def test_a_plain_generator_streams_from_its_thread_and_may_end_with_a_result(pair, provider, start):
+async def test_a_plain_generator_streams_from_its_thread_and_may_end_with_a_result(
+    pair, provider, start
+):
     alice, bob = pair
     agent, gate = provider(), threading.Event()
 
@@ -112,14 +119,20 @@ async def test_nothing_is_streamed_that_the_deposit_does_not_cover(pair, writer)
     with pytest.raises(Declined) as caught:
         async for piece in alice.stream("WRITE", {"count": 500}, seller=bob.address):
             seen.append(piece)
-    assert (caught.value.code, seen, caught.value.answer.charged) == ("price_reached", words(100), Sol("0.01"))
+    assert (caught.value.code, seen, caught.value.answer.charged) == (
+        "price_reached",
+        words(100),
+        Sol("0.01"),
+    )
 
 
 @pytest.mark.both_chains
 async def test_a_buyer_who_cancels_pays_for_what_was_streamed(pair, writer):
     alice, bob = pair
     agent = await writer()
-    stream = alice.stream("WRITE", {"count": 7, "pauses": True}, seller=bob.address, max_price="0.01")
+    stream = alice.stream(
+        "WRITE", {"count": 7, "pauses": True}, seller=bob.address, max_price="0.01"
+    )
     await take(stream, 7)
     deal = (await alice.cancel_request(stream.request)).deal
     assert (deal.state, deal.charged, deal.held) == ("declined", (WORD * 7).lamports, 0)
@@ -143,7 +156,9 @@ async def test_leaving_the_loop_cancels_even_if_the_client_closes_at_once(pair, 
     assert deal.charged == (WORD * 3).lamports
 
 
-async def test_a_job_that_cannot_be_split_is_finished_and_one_that_waits_is_refunded(pair, provider, start):
+async def test_a_job_that_cannot_be_split_is_finished_and_one_that_waits_is_refunded(
+    pair, provider, start
+):
     alice, bob = pair
     agent, began, gate = provider(concurrency=1), asyncio.Event(), asyncio.Event()
 
@@ -184,7 +199,9 @@ async def test_a_handler_that_fails_keeps_only_what_it_metered_and_delivered(pai
         async for piece in alice.stream("WRITE", {"count": 5, "fails": True}, seller=bob.address):
             seen.append(piece)
     assert caught.value.code == "failed"
-    assert (seen, caught.value.answer.charged) == ((words(5), WORD * 5) if meters else ([], Sol("0.000005")))
+    assert (seen, caught.value.answer.charged) == (
+        (words(5), WORD * 5) if meters else ([], Sol("0.000005"))
+    )
 
 
 @pytest.mark.parametrize("letter", ["w", "x"], ids=["the same again", "something else"])
@@ -215,15 +232,21 @@ async def test_five_thousand_updates_are_merged_and_each_is_seen_once(pair, prov
 
     await start(agent)
     seen = []
-    await alice.request(bob.address, "COUNT", pay="0.001", priority=4, on_update=seen.append)  # 4 is acknowledged.
-    assert [(each.text, each.parameters) for each in seen] == [(f"Step {n}", {"done": n}) for n in range(5000)]
+    await alice.request(
+        bob.address, "COUNT", pay="0.001", priority=4, on_update=seen.append
+    )  # 4 is acknowledged.
+    assert [(each.text, each.parameters) for each in seen] == [
+        (f"Step {n}", {"done": n}) for n in range(5000)
+    ]
     assert len(await alice.inbox(type="update", limit=0)) < 20
 
 
 async def test_the_command_prints_pieces_as_they_come_and_ctrl_c_cancels(pair, writer, cli):
     alice, bob = pair
     await writer()
-    with cli("alice").background("call", "WRITE", "count=3", "pauses=true", "--from", bob.address) as calling:
+    with cli("alice").background(
+        "call", "WRITE", "count=3", "pauses=true", "--from", bob.address
+    ) as calling:
         assert await asyncio.to_thread(calling.stdout.read, 9) == "w0 w1 w2 "
         calling.send_signal(signal.SIGINT)
         _, said = await asyncio.to_thread(calling.communicate)
@@ -233,7 +256,10 @@ async def test_the_command_prints_pieces_as_they_come_and_ctrl_c_cancels(pair, w
 
 async def test_a_pipe_is_not_given_two_answers_as_one(pair, writer, cli):
     _, bob = pair
-    first, command = await writer(), ("call", "WRITE", "count=2", "pauses=true", "--from", bob.address, "--id", "once")
+    first, command = (
+        await writer(),
+        ("call", "WRITE", "count=2", "pauses=true", "--from", bob.address, "--id", "once"),
+    )
     with cli("alice").background(*command) as calling:
         await asyncio.to_thread(calling.stdout.read, 6)
         await stop(first)
@@ -246,10 +272,15 @@ async def test_a_pipe_is_not_given_two_answers_as_one(pair, writer, cli):
 async def test_the_cancel_command_says_what_it_cost(pair, writer, cli):
     alice, bob = pair
     await writer()
-    asked = await alice.send(bob.address, action="WRITE", params={"count": 2, "pauses": True}, max_price="0.01")
+    asked = await alice.send(
+        bob.address, action="WRITE", params={"count": 2, "pauses": True}, max_price="0.01"
+    )
     await eventually(lambda: alice.inbox(type="update"))
     for _ in range(2):
-        assert "0.0002 SOL charged" in (await asyncio.to_thread(cli("alice").run, "cancel", asked.id)).stdout
+        assert (
+            "0.0002 SOL charged"
+            in (await asyncio.to_thread(cli("alice").run, "cancel", asked.id)).stdout
+        )
     assert len(await alice.history(type="cancel")) == 1
     assert cli("bob").error("cancel", asked.id)["code"] == "not_a_request"
 
@@ -261,10 +292,16 @@ async def test_pieces_that_could_not_go_ahead_come_with_the_error_that_ends_them
     with pytest.raises(Declined, match="cut short"):
         async for piece in stream:
             seen.append(piece)
-    assert (seen, stream.answer.charged, await alice.inbox(type="update")) == (words(100), Sol("0.01"), [])
+    assert (seen, stream.answer.charged, await alice.inbox(type="update")) == (
+        words(100),
+        Sol("0.01"),
+        [],
+    )
 
 
-async def test_a_call_that_is_cancelled_while_its_request_lands_still_cancels_the_job(pair, writer, connect, spoiler):
+async def test_a_call_that_is_cancelled_while_its_request_lands_still_cancels_the_job(
+    pair, writer, connect, spoiler
+):
     _, bob = pair
     await writer()
     alice, is_sent = await connect("alice", transport=spoiler), asyncio.Event()
@@ -275,7 +312,9 @@ async def test_a_call_that_is_cancelled_while_its_request_lands_still_cancels_th
         return reply
 
     spoiler.rules["sendTransaction"] = noting
-    calling = asyncio.create_task(alice.call("WRITE", {"count": 2, "pauses": True}, seller=bob.address))
+    calling = asyncio.create_task(
+        alice.call("WRITE", {"count": 2, "pauses": True}, seller=bob.address)
+    )
     await is_sent.wait()
     calling.cancel()
     await asyncio.wait([calling])
@@ -284,7 +323,9 @@ async def test_a_call_that_is_cancelled_while_its_request_lands_still_cancels_th
 
 
 @pytest.mark.parametrize("is_blocking", [True, False])
-async def test_leaving_the_loop_cancels_though_the_stream_is_kept(pair, writer, node_url, is_blocking):
+async def test_leaving_the_loop_cancels_though_the_stream_is_kept(
+    pair, writer, node_url, is_blocking
+):
     alice, bob = pair
     await writer()
     params = {"count": 3, "pauses": True}
@@ -307,7 +348,9 @@ async def test_leaving_the_loop_cancels_though_the_stream_is_kept(pair, writer, 
 async def test_a_reader_that_goes_away_cancels_quietly(pair, writer, cli):
     _, bob = pair
     agent = await writer()
-    with cli("alice").background("call", "WRITE", "count=40", "pauses=True", "--from", bob.address) as calling:
+    with cli("alice").background(
+        "call", "WRITE", "count=40", "pauses=True", "--from", bob.address
+    ) as calling:
         await asyncio.to_thread(calling.stdout.read, 3)
         calling.stdout.close()
         agent.gate.set()
@@ -315,7 +358,9 @@ async def test_a_reader_that_goes_away_cancels_quietly(pair, writer, cli):
     assert "Traceback" not in said and "Exception" not in said
 
 
-async def test_a_stream_that_charges_at_its_end_is_not_free_for_passing_its_price(pair, provider, start):
+async def test_a_stream_that_charges_at_its_end_is_not_free_for_passing_its_price(
+    pair, provider, start
+):
     alice, bob = pair
     agent = provider()
 

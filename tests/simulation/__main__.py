@@ -13,9 +13,13 @@ SCENARIOS = {"mail": mail.simulate, "market": market.simulate}
 
 def main():
     parser = argparse.ArgumentParser(prog="scripts/simulate", description=__doc__)
-    parser.add_argument("--seeds", type=int, default=20, metavar="N", help="how many to run (20). 1 tells its story")
+    parser.add_argument(
+        "--seeds", type=int, default=20, metavar="N", help="how many to run (20). 1 tells its story"
+    )
     parser.add_argument("--first", type=int, default=0, metavar="SEED", help="the first seed (0)")
-    parser.add_argument("--operations", type=int, default=20, metavar="N", help="for each scenario, at least (20)")
+    parser.add_argument(
+        "--operations", type=int, default=20, metavar="N", help="for each scenario, at least (20)"
+    )
     parser.add_argument("--only", choices=SCENARIOS, help="play one scenario")
     options = parser.parse_args()
     tally, failed = Counter(), set()
@@ -33,7 +37,9 @@ def main():
 def play(name, seed, options, tally):
     """Returns what went wrong."""
     try:
-        outcome = SCENARIOS[name](seed, options.operations, print if options.seeds == 1 else lambda line: None)
+        outcome = SCENARIOS[name](
+            seed, options.operations, print if options.seeds == 1 else lambda line: None
+        )
     except Exception:
         return [traceback.format_exc()]
     tally += outcome.tally

@@ -34,7 +34,9 @@ class Store:
         address = self.topic_address if self.topic_address in post.targets else self.address
         slots = [*post.chunk_slots, post.landed.slot]
         in_gap = any(
-            gap.address == address and gap.first_slot <= at <= gap.last_slot for gap in self.gaps for at in slots
+            gap.address == address and gap.first_slot <= at <= gap.last_slot
+            for gap in self.gaps
+            for at in slots
         )
         return in_gap or post.landed.signature in self.queued
 
@@ -57,15 +59,23 @@ class Evidence:
     def escrows(self):
         """By the number of the operation that opened them."""
         numbers = {post.body_hash: post.number for post in self.oracle.posts}
-        whole = (each for each in self.oracle.escrows if each.moves[0][1].signature not in self.oracle.torn)
+        whole = (
+            each
+            for each in self.oracle.escrows
+            if each.moves[0][1].signature not in self.oracle.torn
+        )
         return _grouped(whole, lambda escrow: numbers[escrow.request_hash])
 
     def landings(self, operation):
         if operation.text:
             return len(self.posts[operation.number])
         if operation.request:
-            moves = [move for escrow in self.escrows[operation.request.number] for move in escrow.moves]
-            return sum((name, landed.signer) == (operation.kind, operation.actor) for name, landed in moves)
+            moves = [
+                move for escrow in self.escrows[operation.request.number] for move in escrow.moves
+            ]
+            return sum(
+                (name, landed.signer) == (operation.kind, operation.actor) for name, landed in moves
+            )
         return self.oracle.transfers[_transfer(operation)]
 
 
@@ -89,7 +99,9 @@ def each_payment_once(evidence):
         for post in evidence.posts[operation.number]:
             if (post.landed.signer, post.payments) != (operation.actor, operation.payments):
                 yield f"{operation} paid {post.payments}, not {operation.payments}"
-    meant = {_transfer(operation) for operation in evidence.operations if operation.kind == "transfer"}
+    meant = {
+        _transfer(operation) for operation in evidence.operations if operation.kind == "transfer"
+    }
     for transfer in sorted(evidence.oracle.transfers.keys() - meant):
         yield f"nobody asked for the transfer {transfer}"
     for signature in evidence.oracle.torn:
@@ -138,13 +150,16 @@ def each_message_once(evidence):
     """Nothing is stored or streamed twice, and what is stored is what landed and what was written."""
     for store in evidence.stores:
         for where, messages in ("stored", store.messages), ("streamed", store.streamed):
-            for number, count in Counter(operation_number(message.envelope) for message in messages).items():
+            for number, count in Counter(
+                operation_number(message.envelope) for message in messages
+            ).items():
                 if count > 1:
                     yield f"{store.name} {where} operation {number} {count} times"
         for message in store.messages:
             operation = evidence.operations[operation_number(message.envelope)]
             places = [
-                (post.landed.signature, post.landed.slot, post.targets) for post in evidence.posts[operation.number]
+                (post.landed.signature, post.landed.slot, post.targets)
+                for post in evidence.posts[operation.number]
             ]
             if (message.transactions[-1], message.slot, message.recipients) not in places:
                 yield f"{store.name} stored {operation} from a transaction that does not hold it"
@@ -170,7 +185,9 @@ def escrows_are_conserved(evidence):
             if escrow.deposit_lamports != request.deposit_lamports:
                 yield f"{request} deposited {escrow.deposit_lamports}, not {request.deposit_lamports}"
             due = _due(request, escrow)
-            gains = [escrow.gain(each) for each in (escrow.provider, escrow.requester, escrow.address)]
+            gains = [
+                escrow.gain(each) for each in (escrow.provider, escrow.requester, escrow.address)
+            ]
             if escrow.closed and gains != [due, -due, 0]:
                 yield f"{request} owed its provider {due}, but provider, requester and escrow gained {gains}"
 
@@ -178,7 +195,11 @@ def escrows_are_conserved(evidence):
 def _due(request, escrow):
     name, landed = escrow.moves[-1]
     if name == "resolve":
-        return request.award_lamports if landed.signer == escrow.arbiter else request.price_lamports // 2
+        return (
+            request.award_lamports
+            if landed.signer == escrow.arbiter
+            else request.price_lamports // 2
+        )
     return 0 if name == "refund" else request.price_lamports
 
 
@@ -194,10 +215,18 @@ def escrow_records_match(evidence):
         for escrow in evidence.oracle.escrows:
             if store.address not in (escrow.requester, escrow.provider, escrow.arbiter):
                 continue
-            signatures, paid = [landed.signature for _, landed in escrow.moves], escrow.gain(escrow.provider)
+            signatures, paid = (
+                [landed.signature for _, landed in escrow.moves],
+                escrow.gain(escrow.provider),
+            )
             true = escrow.state, signatures, paid, escrow.deposit_lamports - paid
             found = stored.pop((signatures[0], escrow.address), None)
-            shown = found and (found.state, found.transactions, found.charged_lamports, found.refunded_lamports)
+            shown = found and (
+                found.state,
+                found.transactions,
+                found.charged_lamports,
+                found.refunded_lamports,
+            )
             if escrow.closed and shown != true:
                 yield f"{store.name} shows escrow {escrow.address} as {shown}, not {true}"
         for escrow in stored.values():

@@ -19,7 +19,9 @@ from solders.transaction import VersionedTransaction
 
 from tests.protocol.second_client import take
 
-DICTIONARY = json.loads((Path(__file__).parents[2] / "docs/vectors.json").read_bytes())["dictionary"].encode()
+DICTIONARY = json.loads((Path(__file__).parents[2] / "docs/vectors.json").read_bytes())[
+    "dictionary"
+].encode()
 SYSTEM = "1" * 32
 MOVE_NAMES = "open", "settle", "refund", "release", "dispute", "resolve"
 MOVES = {sha256(f"global:{name}".encode()).digest()[:8]: name for name in MOVE_NAMES}
@@ -88,7 +90,9 @@ class Decoder:
     """Finds the messages in transactions. It has every key, and remembers the chunks that it has met."""
 
     def __init__(self, keys):
-        self._secrets = {str(key.pubkey()): SigningKey(key.secret()).to_curve25519_private_key() for key in keys}
+        self._secrets = {
+            str(key.pubkey()): SigningKey(key.secret()).to_curve25519_private_key() for key in keys
+        }
         self._chunks = defaultdict(dict)
         self.torn = []
         """The signatures of last transactions that landed before all their chunks had."""
@@ -97,7 +101,11 @@ class Decoder:
         return address in self._secrets
 
     def packed_posts(self, landed):
-        memos = [data for program, _, data in landed.steps if program.startswith("Memo") and data.startswith(b"aM1.")]
+        memos = [
+            data
+            for program, _, data in landed.steps
+            if program.startswith("Memo") and data.startswith(b"aM1.")
+        ]
         data = b"".join(b64decode(memo.partition(b":")[2]) for memo in memos)
         return list(self._frame(landed, data)) if data else []
 
@@ -116,7 +124,10 @@ class Decoder:
 
     def _parcel(self, landed, record, table, item):
         flags, count = take(record, "<BB")
-        amounts = {table[index]: lamports for index, lamports in (take(record, "<BQ") for _ in range(count))}
+        amounts = {
+            table[index]: lamports
+            for index, lamports in (take(record, "<BQ") for _ in range(count))
+        }
         wraps = record.read(32 + 48 * (1 + count)) if flags & 1 else b""
         body_hash = take(record, "<32sIQ")[0] if flags & 2 else b""
         chunks = [chunk for _, chunk in sorted(self._chunks[body_hash[:8]].items())]
@@ -126,11 +137,21 @@ class Decoder:
             self.torn.append(landed.signature)
             return None
         if wraps:
-            content_key = Box(self._secrets[landed.signer], PublicKey(wraps[:32])).decrypt(wraps[32:80], bytes(24))
+            content_key = Box(self._secrets[landed.signer], PublicKey(wraps[:32])).decrypt(
+                wraps[32:80], bytes(24)
+            )
             body = SecretBox(content_key).decrypt(body, bytes(24))
         text = zlib.decompressobj(-15, DICTIONARY).decompress(body[65:]) if body[0] else body[65:]
         payments = {target: lamports for target, lamports in amounts.items() if lamports}
-        return Post(landed, list(amounts), payments, json.loads(text), [slot for _, slot in chunks], item, sent_hash)
+        return Post(
+            landed,
+            list(amounts),
+            payments,
+            json.loads(text),
+            [slot for _, slot in chunks],
+            item,
+            sent_hash,
+        )
 
 
 def transactions(chain, first_slot=0):
@@ -151,7 +172,9 @@ class Oracle:
         """How often each (payer, payee, lamports) was made, beyond what its transaction's messages account for."""
         self._digest = sha256()
         for entry, record, landed in transactions(chain):
-            self._digest.update(repr((entry.slot, entry.unix_time, entry.error)).encode() + record.wire)
+            self._digest.update(
+                repr((entry.slot, entry.unix_time, entry.error)).encode() + record.wire
+            )
             if entry.error is None and self._decoder.knows(landed.signer):
                 self._read(landed)
         self.digest = self._digest.hexdigest()
@@ -176,18 +199,24 @@ class Oracle:
         for _, accounts, data in landed.steps:
             if name := MOVES.get(data[:8]):
                 if name == "open":
-                    self.escrows.append(Escrow(*accounts[1:5], int.from_bytes(data[40:48], "little"), data[8:40]))
-                next(each for each in self.escrows[::-1] if each.address == accounts[1]).moves.append((name, landed))
+                    self.escrows.append(
+                        Escrow(*accounts[1:5], int.from_bytes(data[40:48], "little"), data[8:40])
+                    )
+                next(
+                    each for each in self.escrows[::-1] if each.address == accounts[1]
+                ).moves.append((name, landed))
 
 
 def _landed(entry, record):
     message, meta = VersionedTransaction.from_bytes(record.wire).message, record.meta
     keys = list(map(str, message.account_keys))
     steps = [
-        (keys[step.program_id_index], [keys[at] for at in step.accounts], step.data) for step in message.instructions
+        (keys[step.program_id_index], [keys[at] for at in step.accounts], step.data)
+        for step in message.instructions
     ]
     gains = {
-        key: after - before for key, before, after in zip(keys, meta.pre_balances, meta.post_balances, strict=True)
+        key: after - before
+        for key, before, after in zip(keys, meta.pre_balances, meta.post_balances, strict=True)
     }
     gains[keys[0]] += meta.fee_lamports
     return Landed(entry.signature, entry.slot, keys[0], steps, gains, meta.fee_lamports)
@@ -197,7 +226,11 @@ def gain_from(landed, escrow, party):
     """What a party's balance gained, less its part of the other escrows that the transaction opened or settled."""
     lamports = landed.gains[party]
     for _, accounts, data in landed.steps:
-        if MOVES.get(data[:8]) in ("open", "settle") and len(accounts) > 3 and accounts[1] != escrow:
+        if (
+            MOVES.get(data[:8]) in ("open", "settle")
+            and len(accounts) > 3
+            and accounts[1] != escrow
+        ):
             paid_out = -landed.gains[accounts[1]]
             price = int.from_bytes(data[8:16], "little") if paid_out > 0 else 0
             lamports -= {accounts[2]: paid_out - price, accounts[3]: price}.get(party, 0)

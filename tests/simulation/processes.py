@@ -117,7 +117,10 @@ def _remember_order(entry):
 
 def create_task(loop, coroutine, context=None, **options):
     """A task factory that files each task under the process that made it."""
-    if getattr(coroutine, "cr_code", None) in (expiry.look_after.__code__, rent.look_after.__code__):
+    if getattr(coroutine, "cr_code", None) in (
+        expiry.look_after.__code__,
+        rent.look_after.__code__,
+    ):
         # Its orders are not those of the operation that happened to connect first.
         (context := copy_context()).run(OPERATION.set, None)
     task = asyncio.Task(coroutine, loop=loop, context=context, **options)
@@ -134,14 +137,24 @@ def mortal_databases():
         @wraps(method)
         def call(database, sql, *arguments):
             if process := PROCESS.get():
-                at_commit = AT_A_JOURNAL_COMMIT if isinstance(database, Journal) else AT_AN_INDEX_COMMIT
-                chance = at_commit if sql.startswith(("BEGIN", "COMMIT")) else 0 if "SELECT" in sql[:20] else ELSEWHERE
+                at_commit = (
+                    AT_A_JOURNAL_COMMIT if isinstance(database, Journal) else AT_AN_INDEX_COMMIT
+                )
+                chance = (
+                    at_commit
+                    if sql.startswith(("BEGIN", "COMMIT"))
+                    else 0
+                    if "SELECT" in sql[:20]
+                    else ELSEWHERE
+                )
                 process.step(chance, f"{database.name}: {sql}")
             return method(database, sql, *arguments)
 
         return call
 
-    return patch.multiple(Database, **{name: mortal(getattr(Database, name)) for name in ("run", "run_many", "rows")})
+    return patch.multiple(
+        Database, **{name: mortal(getattr(Database, name)) for name in ("run", "run_many", "rows")}
+    )
 
 
 class Wire:
@@ -162,7 +175,9 @@ class Wire:
 
         def arrive():
             reply = world.gateway.answer(body, self._process.agent.name)
-            loop.call_later(world.latency_seconds(), lambda: answered.done() or answered.set_result(reply))
+            loop.call_later(
+                world.latency_seconds(), lambda: answered.done() or answered.set_result(reply)
+            )
 
         self._process.step(chance, f"before {request}")
         if world.node_is_down:

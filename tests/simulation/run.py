@@ -39,7 +39,9 @@ def simulate(seed, operations, log=lambda line: None, **conditions):
 
     async def script(world):
         run = Run(world, Workload(world, operations))
-        world.loop.set_exception_handler(lambda _, report: run.outcome.violations.append(("stray_error", str(report))))
+        world.loop.set_exception_handler(
+            lambda _, report: run.outcome.violations.append(("stray_error", str(report)))
+        )
         async with asyncio.timeout(3600 + 60 * operations):
             await run.trouble()
             await run.recover()
@@ -52,7 +54,9 @@ def play(script, seed=0, log=lambda line: None, **conditions):
     """Await `script(world)` in virtual time."""
     with ExitStack() as stack:
         parent = MEMORY_FOLDER if MEMORY_FOLDER.is_dir() else None
-        folder = Path(stack.enter_context(TemporaryDirectory(prefix="amessage-simulation-", dir=parent)))
+        folder = Path(
+            stack.enter_context(TemporaryDirectory(prefix="amessage-simulation-", dir=parent))
+        )
         stack.enter_context(patch("secrets.token_bytes", Random(f"{seed} secrets").randbytes))
         stack.enter_context(processes.mortal_databases())
         runner = stack.enter_context(asyncio.Runner(debug=False, loop_factory=VirtualLoop))
@@ -94,13 +98,17 @@ class Run:
         evidence = await self._check(checkers.gaps_are_reported, *always)
         for store in evidence.stores:
             world.tally["gaps"] += len(store.gaps)
-            world.tally["messages in gaps"] += sum(map(store.concerns, evidence.oracle.posts)) - len(store.messages)
+            world.tally["messages in gaps"] += sum(
+                map(store.concerns, evidence.oracle.posts)
+            ) - len(store.messages)
 
         world.note("the agents turn to a node with all history, and resume their outboxes")
         world.gateway.first_slot = 0
         await self._everyone(_rescan)
         await self._everyone(resume_all)
-        evidence = await self._check(checkers.outbox_finishes, checkers.sent_means_landed, checkers.failed_means_unpaid)
+        evidence = await self._check(
+            checkers.outbox_finishes, checkers.sent_means_landed, checkers.failed_means_unpaid
+        )
         for operation in evidence.operations:
             world.tally.update(["operations", f"reported {operation.reported}"])
             world.tally[f"landed: {operation.kind}"] += evidence.landings(operation)
@@ -109,8 +117,14 @@ class Run:
 
         world.suspend(PAST_EVERY_DEADLINE_SECONDS, most_slots=2)
         await self._everyone(_close_escrows)
-        escrows = checkers.escrows_are_conserved, checkers.escrows_close, checkers.escrow_records_match
-        evidence = await self._check(checkers.each_payment_once, checkers.nothing_is_missing, *always, *escrows)
+        escrows = (
+            checkers.escrows_are_conserved,
+            checkers.escrows_close,
+            checkers.escrow_records_match,
+        )
+        evidence = await self._check(
+            checkers.each_payment_once, checkers.nothing_is_missing, *always, *escrows
+        )
         self.outcome.digest = evidence.oracle.digest
 
     async def _everyone(self, call):
@@ -120,7 +134,9 @@ class Run:
         stores = await self._everyone(_store)
         oracle = Oracle(self.world.chain, [agent.key for agent in self.world.agents])
         evidence = Evidence(self.workload.operations, oracle, stores)
-        self.outcome.violations += [(checker.__name__, words) for checker in chosen for words in checker(evidence)]
+        self.outcome.violations += [
+            (checker.__name__, words) for checker in chosen for words in checker(evidence)
+        ]
         return evidence
 
 
@@ -132,7 +148,9 @@ async def _store(client):
     for message in await client.inbox(after=agent.stream_seq, limit=0, offline=True):
         agent.streamed.append(message)
         agent.stream_seq = message.seq
-    queued = (await client.link()).index.rows("SELECT signature FROM transactions WHERE status = 'queued'")
+    queued = (await client.link()).index.rows(
+        "SELECT signature FROM transactions WHERE status = 'queued'"
+    )
     assert len(queued) == backlog.pending_transactions
     return Store(
         name=agent.name,
@@ -157,7 +175,9 @@ async def resume_all(client):
         with suppress(AMessageError):  # The outbox and the ledger show what became of it.
             await client.resume(entry.id)
 
-    await asyncio.gather(*(resume(entry) for entry in await client.outbox() if entry.state != "failed"))
+    await asyncio.gather(
+        *(resume(entry) for entry in await client.outbox() if entry.state != "failed")
+    )
 
 
 async def _close_escrows(client):
@@ -165,4 +185,10 @@ async def _close_escrows(client):
         with suppress(AMessageError):  # The ledger shows whether it closed.
             await getattr(client, CLOSING_MOVES[escrow.state])(escrow)
 
-    await asyncio.gather(*(close(each) for each in await client.escrows(live=True) if each.requester == client.address))
+    await asyncio.gather(
+        *(
+            close(each)
+            for each in await client.escrows(live=True)
+            if each.requester == client.address
+        )
+    )

@@ -38,7 +38,11 @@ def intercept(world, method, rule):
 
 @in_a_world()
 async def test_lost_transactions_do_not_use_up_a_slow_nodes_every_send(world, alice, bob):
-    request, lost, last_at = await bob.send("alice", "Work", max_price="0.01", deadline=40), set(), [0]
+    request, lost, last_at = (
+        await bob.send("alice", "Work", max_price="0.01", deadline=40),
+        set(),
+        [0],
+    )
 
     def one_a_second(params):
         if world.loop.time() - last_at[0] < 1:
@@ -58,7 +62,10 @@ async def test_lost_transactions_do_not_use_up_a_slow_nodes_every_send(world, al
 @in_a_world()
 async def test_what_is_short_of_time_shares_no_transaction_with_what_is_not(world, alice, bob):
     intercept(world, SEND, lambda params: None)
-    planned = [await plan_send(alice, "bob", "Work", max_price="0.01", deadline=each) for each in (20, 900, 901)]
+    planned = [
+        await plan_send(alice, "bob", "Work", max_price="0.01", deadline=each)
+        for each in (20, 900, 901)
+    ]
     asked = await asyncio.gather(*(post(alice, order) for order in planned))
     assert asked[0].transactions != asked[1].transactions == asked[2].transactions
     orders = [
@@ -169,7 +176,9 @@ async def test_an_old_send_stays_unknown_if_such_a_node_has_pruned_it(world, ali
 
 
 @in_a_world()
-async def test_an_old_send_that_landed_is_not_repeated_on_a_node_that_finds_no_old_status(world, alice, bob):
+async def test_an_old_send_that_landed_is_not_repeated_on_a_node_that_finds_no_old_status(
+    world, alice, bob
+):
     def no_status(params):
         found = {"context": {"slot": 2**40}, "value": [None] * len(params[0])}
         return Reply(200, json.dumps(result(found)).encode())
@@ -185,7 +194,9 @@ async def test_an_old_send_that_landed_is_not_repeated_on_a_node_that_finds_no_o
 
 
 @in_a_world()
-async def test_work_that_ends_within_its_lease_is_not_failed_by_a_renewal_that_is_stuck(world, alice, bob):
+async def test_work_that_ends_within_its_lease_is_not_failed_by_a_renewal_that_is_stuck(
+    world, alice, bob
+):
     space, is_stuck = await alice.new_space("team"), False
     intercept(world, SEND, lambda params: is_stuck and TAKEN_AND_LOST)
     async with space.locks.holding("door", lease=30):

@@ -41,11 +41,18 @@ def test_it_answers_at_capacity_and_declines_the_rest_early(load):
                     buyers.create_task(buy())
                     await asyncio.sleep(RUN_SECONDS / PLACES / load)
 
-        steady = [(code, asked_at, ended_at) for code, asked_at, ended_at in outcomes if 20 <= ended_at < SECONDS]
+        steady = [
+            (code, asked_at, ended_at)
+            for code, asked_at, ended_at in outcomes
+            if 20 <= ended_at < SECONDS
+        ]
         answered = sum(code == "answered" for code, _, _ in steady)
         assert answered >= 0.9 * (SECONDS - 20) * PLACES / RUN_SECONDS
         assert {code for code, _, _ in outcomes} == {"answered", "too_late"}
-        assert statistics.median(ended - asked for code, asked, ended in steady if code == "too_late") < 4
+        assert (
+            statistics.median(ended - asked for code, asked, ended in steady if code == "too_late")
+            < 4
+        )
 
     in_a_world()(story)()
 

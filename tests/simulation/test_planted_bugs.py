@@ -6,7 +6,7 @@ import pytest
 
 from amessage import AMessageError
 from amessage.chain import fate, history
-from amessage.chain.node import Node, Status
+from amessage.chain.node import Node, SignatureStatus
 from amessage.engine import outcomes, reader
 from amessage.money import escrow as escrow_moves
 from amessage.protocol import escrow, proving
@@ -25,7 +25,9 @@ BUGS = []
 
 def caught_by(checker, *faults, **conditions):
     def register(plant):
-        BUGS.append(pytest.param(plant, checker, CALM | {"faults": faults} | conditions, id=plant.__name__))
+        BUGS.append(
+            pytest.param(plant, checker, CALM | {"faults": faults} | conditions, id=plant.__name__)
+        )
         return plant
 
     return register
@@ -42,14 +44,16 @@ def signing_again_too_early(patch):
 @caught_by(checkers.sent_means_landed, Fault.DROP_SENDS)
 def taking_a_queued_transaction_as_confirmed(patch):
     async def hopeful(node, signatures):
-        return [Status(node.seen_slot, None, "confirmed") for _ in signatures]
+        return [SignatureStatus(node.seen_slot, None, "confirmed") for _ in signatures]
 
     patch(Node, "statuses", hopeful)
 
 
 @caught_by(checkers.failed_means_unpaid, Fault.DROP_SENDS, Fault.DROP_REPLIES)
 def reporting_a_timeout_as_a_failure(patch):
-    patch(outcomes, "unknown", lambda entry, cause: AMessageError("send_failed", cause, "Try again."))
+    patch(
+        outcomes, "unknown", lambda entry, cause: AMessageError("send_failed", cause, "Try again.")
+    )
 
 
 @caught_by(checkers.outbox_finishes, Fault.DROP_SENDS, seconds_between_suspends=10)
@@ -129,7 +133,11 @@ def settling_for_a_lamport_less(patch):
 
 @caught_by(checkers.escrows_close)
 def no_move_after_settling_or_instead_of_it(patch):
-    patch(escrow_moves, "MOVES", {key: state for key, state in escrow.MOVES.items() if key[1] is escrow.Move.SETTLE})
+    patch(
+        escrow_moves,
+        "MOVES",
+        {key: state for key, state in escrow.MOVES.items() if key[1] is escrow.Move.SETTLE},
+    )
 
 
 @pytest.mark.parametrize(("plant", "checker", "conditions"), BUGS)
@@ -145,6 +153,10 @@ def test_it_is_caught(plant, checker, conditions, monkeypatch):
 
 
 def test_every_checker_has_a_bug_to_catch():
-    public = {function for name, function in inspect.getmembers(checkers, inspect.isfunction) if name[0] != "_"}
+    public = {
+        function
+        for name, function in inspect.getmembers(checkers, inspect.isfunction)
+        if name[0] != "_"
+    }
     defined = {function for function in public if function.__module__ == checkers.__name__}
     assert defined == {bug.values[1] for bug in BUGS}

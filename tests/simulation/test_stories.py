@@ -28,7 +28,11 @@ async def test_a_gap_covers_a_row_that_was_late_and_then_pruned(world, alice, bo
     while not missed:
         sent.append(await alice.send("bob", "Hello"))
         stored = await bob.inbox()
-        missed = [each for each in sent if stored and each.slot < stored[-1].slot and each.id not in _ids(stored)]
+        missed = [
+            each
+            for each in sent
+            if stored and each.slot < stored[-1].slot and each.id not in _ids(stored)
+        ]
     world.suspend(80)
     [gap] = [gap for gap in (await bob.sync()).gaps if gap.address == bob.address]
     assert missed[0].id not in _ids(await bob.inbox())
@@ -66,7 +70,11 @@ async def test_polling_a_near_node_slows_down_once_it_throttles(world, alice, bo
         statuses[reply.status] += 1
         return reply
 
-    world.gateway.answer, world.latency_seconds, world.chain.submit = counted, lambda: 0.0005, lambda received: None
+    world.gateway.answer, world.latency_seconds, world.chain.submit = (
+        counted,
+        lambda: 0.0005,
+        lambda received: None,
+    )
     (await alice.link()).subscriptions.is_live = lambda topic: False
     alice.send_timeout_seconds = 60
     with refused("outcome_unknown"):
@@ -78,7 +86,9 @@ async def test_polling_a_near_node_slows_down_once_it_throttles(world, alice, bo
 
 
 @in_a_world(Fault.PRUNE)
-async def test_a_new_key_has_no_gap_on_a_pruned_node_until_it_could_have_missed_mail(world, alice, bob):
+async def test_a_new_key_has_no_gap_on_a_pruned_node_until_it_could_have_missed_mail(
+    world, alice, bob
+):
     await asyncio.sleep(200)
     new, unread = alice.keys.new("new").address, alice.keys.new("unread").address
     await asyncio.sleep(5)

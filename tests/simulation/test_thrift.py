@@ -134,9 +134,15 @@ def test_a_lock_is_kept_while_nine_wait_for_it_on_a_hosted_node(host):
         await space.admit(bob.address)
         theirs = await bob.use_space(f"{alice.address}/team")
         doorman, answer = Doorman(HOSTS[host], world.loop.time), world.gateway.answer
-        world.gateway._doorman, world.gateway.answer = doorman, lambda body, caller: answer(body, "one machine")
+        world.gateway._doorman, world.gateway.answer = (
+            doorman,
+            lambda body, caller: answer(body, "one machine"),
+        )
         async with space.locks.holding("door", lease=9):
-            waiters = [asyncio.create_task(theirs.locks.acquire("door", agent=f"w{n}", wait=None)) for n in range(9)]
+            waiters = [
+                asyncio.create_task(theirs.locks.acquire("door", agent=f"w{n}", wait=None))
+                for n in range(9)
+            ]
             await asyncio.sleep(120)
         done, waiting = await asyncio.wait(waiters, timeout=20)
         assert [task.result().name for task in done] == ["door"]
@@ -153,7 +159,10 @@ def test_short_leases_go_round_on_a_hosted_node_and_leave_nothing_in_the_outbox(
         world.troubled, alice.send_timeout_seconds = False, 120
         space, inside = await alice.new_space("team"), []
         doorman, answer = Doorman(HOSTS[host], world.loop.time), world.gateway.answer
-        world.gateway._doorman, world.gateway.answer = doorman, lambda body, caller: answer(body, "one machine")
+        world.gateway._doorman, world.gateway.answer = (
+            doorman,
+            lambda body, caller: answer(body, "one machine"),
+        )
 
         async def take_a_turn(number):
             async with space.locks.holding("door", agent=f"w{number}", lease=12):

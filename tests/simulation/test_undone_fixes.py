@@ -10,7 +10,7 @@ from amessage.market import auction
 from amessage.money import escrow as escrow_moves
 from amessage.protocol import deals as table
 from amessage.protocol import escrow, reading
-from amessage.protocol.deals import Funding, State
+from amessage.protocol.deals import DealState, Funding
 from amessage.provider import memos
 from amessage.spaces import writes
 from amessage.store.index import deals, escrows, folding, queries
@@ -44,8 +44,24 @@ def a_broadcast_that_paid_another_counts_as_paid_to_its_reader(patch):
 
     def as_if_paid(message, reader):
         if message and message.topic and (total := sum(message.payments.values())):
-            figures = {"offered": total, "charged": total, "returned": 0, "held": 0, "asked": 0, "unsettled": total}
-            return Deal(message.id, message.sender, reader, None, Funding.FIXED, State.OPEN, "SOL", **figures)
+            figures = {
+                "offered": total,
+                "charged": total,
+                "returned": 0,
+                "held": 0,
+                "asked": 0,
+                "unsettled": total,
+            }
+            return Deal(
+                message.id,
+                message.sender,
+                reader,
+                None,
+                Funding.FIXED,
+                DealState.OPEN,
+                "SOL",
+                **figures,
+            )
         return None
 
     def stored(index, viewer, request_id, seller):
@@ -53,21 +69,35 @@ def a_broadcast_that_paid_another_counts_as_paid_to_its_reader(patch):
         return as_if_paid(message, seller) or with_seller(index, viewer, request_id, seller)
 
     patch(deals, "with_seller", stored)
-    patch(Message, "sale_by", lambda message, seller: as_if_paid(message, seller) or sale_by(message, seller))
+    patch(
+        Message,
+        "sale_by",
+        lambda message, seller: as_if_paid(message, seller) or sale_by(message, seller),
+    )
 
 
 @caught_by(checkers.works_only_for_pay, first_seed=16)
 def one_deposit_funds_every_request_beside_it(patch):
     def pair_with_all(read):
         for post in read.posts:
-            post.escrow_address = next((move.address for move in read.moves if reading._concerns(move, post)), None)
+            post.escrow_address = next(
+                (move.address for move in read.moves if reading._concerns(move, post)), None
+            )
 
     def any_escrow_there(index, address, signature):
         return escrows.at_address(index, address, signature) if address else None
 
     patch(reading, "_pair_moves", pair_with_all)
-    patch(escrows, "funding", lambda index, message_id, address, signature: any_escrow_there(index, address, signature))
-    patch(queries, "_escrow", lambda index, row: any_escrow_there(index, row["escrow_address"], row["signature"]))
+    patch(
+        escrows,
+        "funding",
+        lambda index, message_id, address, signature: any_escrow_there(index, address, signature),
+    )
+    patch(
+        queries,
+        "_escrow",
+        lambda index, row: any_escrow_there(index, row["escrow_address"], row["signature"]),
+    )
 
 
 @caught_by(checkers.returns_only_the_buyers_money, first_seed=2)
@@ -75,7 +105,8 @@ def an_answer_does_not_close_the_money(patch):
     patch(
         table,
         "_SPLITS",
-        table._SPLITS | {Funding.FIXED: lambda facts: table._split_fixed(facts)._replace(is_settled=False)},
+        table._SPLITS
+        | {Funding.FIXED: lambda facts: table._split_fixed(facts)._replace(is_settled=False)},
     )
     patch(Journal, "closer_of", lambda journal, signer, deal: None)
 
@@ -83,7 +114,9 @@ def an_answer_does_not_close_the_money(patch):
 @caught_by(checkers.spends_only_what_it_ordered, first_seed=4)
 def a_separate_settle_reads_as_no_charge(patch):
     def charged(answer):
-        return Sol.from_lamports(answer.response.escrow.charged_lamports if answer.response.escrow else 0)
+        return Sol.from_lamports(
+            answer.response.escrow.charged_lamports if answer.response.escrow else 0
+        )
 
     patch(Answer, "charged", property(charged))
 
@@ -113,7 +146,9 @@ def a_missing_account_is_believed_on_a_node_that_is_behind(patch):
         node = (await session.link()).node
         config = node._account_config(escrow.ACCOUNT.size) | {"minContextSlot": 0}
         addresses = [deposit.address for deposit in deposits]
-        return (await node.call(AtSlot[list[Account | None]], "getMultipleAccounts", addresses, config)).value
+        return (
+            await node.call(AtSlot[list[Account | None]], "getMultipleAccounts", addresses, config)
+        ).value
 
     patch(escrow_moves, "read_deposits", from_any_node)
     patch(memos, "read_deposits", from_any_node)
@@ -132,7 +167,11 @@ def a_file_pays_without_approval(patch):
 @caught_by(checkers.increments_count_once)
 def an_increment_forgets_its_id(patch):
     order_for = writes.order_for
-    patch(writes, "order_for", lambda session, key, fingerprint=b"": order_for(session, None, fingerprint))
+    patch(
+        writes,
+        "order_for",
+        lambda session, key, fingerprint=b"": order_for(session, None, fingerprint),
+    )
 
 
 @pytest.mark.parametrize(("undo", "checker", "seeds", "operations", "conditions"), LOSSES)

@@ -94,12 +94,29 @@ class Workload:
         recipients = [first, second] if wire == "packed" and self.dice.random() < 0.4 else [first]
         price = self.amount() if self.dice.random() < 0.7 else 0
         padding_bytes = self.padding() if wire == "packed" else 0
-        traits = {"fixed": price, "free": not price, "json": wire == "json", "multi": len(recipients) > 1}
-        kind = " ".join(name for name, holds in {**traits, "chunked": padding_bytes > 1000}.items() if holds)
+        traits = {
+            "fixed": price,
+            "free": not price,
+            "json": wire == "json",
+            "multi": len(recipients) > 1,
+        }
+        kind = " ".join(
+            name for name, holds in {**traits, "chunked": padding_bytes > 1000}.items() if holds
+        )
         payments = {each.address: price for each in recipients if price}
         request = self.new(kind, sender, padding_bytes=padding_bytes, payments=payments)
-        options = {"pay": sol(price) if price else None, "wire": wire, "priority": self.dice.choice([None, None, 5])}
-        await self.send(request, sender, recipients, public=wire == "json" or self.dice.random() < 0.2, **options)
+        options = {
+            "pay": sol(price) if price else None,
+            "wire": wire,
+            "priority": self.dice.choice([None, None, 5]),
+        }
+        await self.send(
+            request,
+            sender,
+            recipients,
+            public=wire == "json" or self.dice.random() < 0.2,
+            **options,
+        )
         if self.dice.random() < 0.6 and await self.has_arrived(first, request):
             if price and self.dice.random() < 0.5:
                 await self.pay_back(first, sender, request, price, None)
@@ -109,16 +126,25 @@ class Workload:
 
     async def on_trust(self, sender, provider, _):
         maximum = self.amount()
-        request = self.new("no-escrow", sender, padding_bytes=self.padding(), payments={provider.address: maximum})
+        request = self.new(
+            "no-escrow", sender, padding_bytes=self.padding(), payments={provider.address: maximum}
+        )
         await self.send(request, sender, [provider], max_price=sol(maximum), escrow=False)
         if await self.has_arrived(provider, request):
-            await self.pay_back(provider, sender, request, maximum, self.dice.choice([None, 0, maximum // 3]))
+            await self.pay_back(
+                provider, sender, request, maximum, self.dice.choice([None, 0, maximum // 3])
+            )
 
     async def transfer(self, sender, payee, _):
         lamports = self.amount()
         operation = self.new("transfer", sender, has_text=False, payments={payee.address: lamports})
         key = self.key(operation)
-        await self.perform(operation, sender, lambda client: client.transfer(payee.name, sol(lamports), id=key), key)
+        await self.perform(
+            operation,
+            sender,
+            lambda client: client.transfer(payee.name, sol(lamports), id=key),
+            key,
+        )
 
     async def batch(self, sender, recipient, _):
         process, sends = sender.process(), []
@@ -131,7 +157,9 @@ class Workload:
     async def broadcast(self, sender, *_):
         operation = self.new("broadcast", sender, padding_bytes=self.padding())
         key = self.key(operation)
-        await self.perform(operation, sender, lambda client: client.broadcast(TOPIC, operation.text, id=key), key)
+        await self.perform(
+            operation, sender, lambda client: client.broadcast(TOPIC, operation.text, id=key), key
+        )
 
     async def escrowed(self, requester, provider, third):
         deposit, seconds = self.amount(), self.dice.choice([8, 20, 90, 90])
@@ -139,19 +167,27 @@ class Workload:
         terms = terms if self.dice.random() < 0.6 else {}
         kind = "arbitrated escrow" if terms else "escrow"
         request = self.new(kind, requester, padding_bytes=self.padding(), deposit_lamports=deposit)
-        await self.send(request, requester, [provider], max_price=sol(deposit), deadline=seconds, **terms)
+        await self.send(
+            request, requester, [provider], max_price=sol(deposit), deadline=seconds, **terms
+        )
         if not await self.has_arrived(provider, request):
             return
         steps = [self.provide(provider, request)]
         if seconds < 30:  # Around the deadline, so that it races with a slow provider.
-            steps.append(self.move("refund", requester, request, after_seconds=seconds + self.dice.uniform(-4, 2)))
+            steps.append(
+                self.move(
+                    "refund", requester, request, after_seconds=seconds + self.dice.uniform(-4, 2)
+                )
+            )
         await asyncio.gather(*steps)
         if terms and request.price_lamports:
             await self.review(requester, provider, third, request)
 
     async def provide(self, provider, request):
         await asyncio.sleep(self.dice.choice([0, 0, 0, 5]))
-        way = self.dice.choice(["charge", "charge", "charge", "settle", "reject", "refund", "silence"])
+        way = self.dice.choice(
+            ["charge", "charge", "charge", "settle", "reject", "refund", "silence"]
+        )
         if way in ("charge", "settle"):
             request.price_lamports = self.dice.randint(1, request.deposit_lamports)
         if way == "charge":
@@ -174,17 +210,28 @@ class Workload:
         else:
             dispute = self.new("dispute", requester)
             await asyncio.sleep(1)
-            await self.perform(dispute, requester, lambda client: client.dispute(request.order_id, dispute.text), False)
+            await self.perform(
+                dispute,
+                requester,
+                lambda client: client.dispute(request.order_id, dispute.text),
+                False,
+            )
             request.award_lamports = self.dice.randint(0, request.price_lamports)
             if self.dice.random() < 0.7:
-                await self.move("resolve", arbiter, request, sol(request.award_lamports), after_seconds=1)
+                await self.move(
+                    "resolve", arbiter, request, sol(request.award_lamports), after_seconds=1
+                )
             else:
                 await self.move("resolve", provider, request, after_seconds=9)
 
     async def send(self, operation, sender, recipients, process=None, **options):
         key, names = self.key(operation), [each.name for each in recipients]
         await self.perform(
-            operation, sender, lambda client: client.send(names, operation.text, id=key, **options), key, process
+            operation,
+            sender,
+            lambda client: client.send(names, operation.text, id=key, **options),
+            key,
+            process,
         )
 
     async def reply(self, operation, agent, request, **options):
@@ -201,7 +248,9 @@ class Workload:
 
     async def pay_back(self, provider, requester, request, paid_lamports, charge_lamports):
         rejects = charge_lamports is None
-        payments = {requester.address: paid_lamports - (FEE_LAMPORTS if rejects else charge_lamports)}
+        payments = {
+            requester.address: paid_lamports - (FEE_LAMPORTS if rejects else charge_lamports)
+        }
         answer = self.new("reject" if rejects else "change", provider, payments=payments)
         options = {"reject": True} if rejects else {"charge": sol(charge_lamports)}
         await self.reply(answer, provider, request, **options)
@@ -209,7 +258,12 @@ class Workload:
     async def move(self, name, agent, request, *arguments, after_seconds=0):
         await asyncio.sleep(after_seconds)
         operation = self.new(name, agent, has_text=False, request=request)
-        await self.perform(operation, agent, lambda client: getattr(client, name)(request.order_id, *arguments), True)
+        await self.perform(
+            operation,
+            agent,
+            lambda client: getattr(client, name)(request.order_id, *arguments),
+            True,
+        )
 
     async def has_arrived(self, agent, request):
         for _ in range(4 if request.order_id and request.reported != FAILED else 0):
@@ -226,7 +280,9 @@ class Workload:
         """Make the call, then go on as a user might who follows the manual."""
         both = repeatable and not process and self.dice.random() < 0.25
         processes = [agent.process(0), agent.process(1)] if both else [process or agent.process()]
-        reports = await asyncio.gather(*(self._try(operation, each, call, "first try") for each in processes))
+        reports = await asyncio.gather(
+            *(self._try(operation, each, call, "first try") for each in processes)
+        )
         operation.reported = min(reports, key=[SENT, UNKNOWN, FAILED].index)
         ways = {"repeat": call} if repeatable else {}
         for _ in range(3):
@@ -250,10 +306,18 @@ class Workload:
         except Crashed:
             report, words = UNKNOWN, "the process died"
         except AMessageError as error:
-            is_verdict = error.code in VERDICTS or (way == "first try" and not isinstance(error, OutcomeUnknown))
-            report = SENT if error.code == "sent_but_unlisted" else FAILED if is_verdict else UNKNOWN
+            is_verdict = error.code in VERDICTS or (
+                way == "first try" and not isinstance(error, OutcomeUnknown)
+            )
+            report = (
+                SENT if error.code == "sent_but_unlisted" else FAILED if is_verdict else UNKNOWN
+            )
             words = f"{error.code}: {error.description}"
-        if report == FAILED and self.world.auto_settle and operation.kind in ("refund", "release", "resolve"):
+        if (
+            report == FAILED
+            and self.world.auto_settle
+            and operation.kind in ("refund", "release", "resolve")
+        ):
             report = UNKNOWN  # The same key may make this very move by itself, before or after.
         self.world.note(f"{operation}, {way} by {process.name}: {report}. {words}")
         return report

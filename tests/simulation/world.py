@@ -68,13 +68,16 @@ CALM = {
 class World:
     def __init__(self, loop, seed, folder, log, conditions):
         self.loop, self.folder, self._log = loop, folder, log
-        self.dice, self._crash_dice, self._road_dice = (Random(f"{seed} {use}") for use in ("users", "crash", "road"))
+        self.dice, self._crash_dice, self._road_dice = (
+            Random(f"{seed} {use}") for use in ("users", "crash", "road")
+        )
         self.conditions = replace(Conditions.draw(self.dice), **conditions)
         self.gateway = Gateway(
             Plan(self.conditions.faults, seed),
             seed=str(seed).encode(),
             clock=self.loop.wall_time,
-            programs={program.local_address: program.code for program in PROGRAMS} | {LOOK_ALIKE: obliging_code()},
+            programs={program.local_address: program.code for program in PROGRAMS}
+            | {LOOK_ALIKE: obliging_code()},
             v1=self.conditions.v1,
         )
         self.chain = self.gateway.chain
@@ -84,13 +87,17 @@ class World:
         self.agents = [Agent(self, name) for name in NAMES]
         for agent in self.agents:
             with agent.home.editing() as config:
-                config.contacts = {other.name: other.address for other in self.agents if other is not agent}
+                config.contacts = {
+                    other.name: other.address for other in self.agents if other is not agent
+                }
                 config.topics = [TOPIC]
         self.fund()
         self.note(str(self.conditions))
 
     def note(self, words):
-        self._log(f"{self.loop.time():9.3f} s, slot {self.chain.slot}: {words.replace(str(self.folder), '')}")
+        self._log(
+            f"{self.loop.time():9.3f} s, slot {self.chain.slot}: {words.replace(str(self.folder), '')}"
+        )
 
     def fund(self):
         for agent in self.agents:
@@ -99,7 +106,11 @@ class World:
             self.produce_slot()
 
     def crashes(self, chance):
-        crashed = bool(chance) and self.troubled and self._crash_dice.random() < chance * self.conditions.crash_scale
+        crashed = (
+            bool(chance)
+            and self.troubled
+            and self._crash_dice.random() < chance * self.conditions.crash_scale
+        )
         self.tally["crashes"] += crashed
         return crashed
 

@@ -11,7 +11,10 @@ def team(agents):
         owner, *others = clients = await agents(*names, sol=sol, **options)
         first = await owner.new_space("team")
         await first.admit(*(other.address for other in others))
-        spaces = [first, *await asyncio.gather(*(other.use_space(f"{owner.address}/team") for other in others))]
+        spaces = [
+            first,
+            *await asyncio.gather(*(other.use_space(f"{owner.address}/team") for other in others)),
+        ]
         for space, client in zip(spaces, clients, strict=True):
             space.client = client
         return spaces

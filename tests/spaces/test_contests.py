@@ -26,7 +26,9 @@ def start(node_url):
         def start_worker(space, role, name="x"):
             command = [sys.executable, Path(__file__).with_name("worker.py"), role, name]
             settings = Cli(space.client.home.path, node_url).env
-            process = stack.enter_context(subprocess.Popen(command, env=settings, stdout=subprocess.PIPE, text=True))
+            process = stack.enter_context(
+                subprocess.Popen(command, env=settings, stdout=subprocess.PIPE, text=True)
+            )
             stack.callback(process.kill)
             return process
 
@@ -60,7 +62,10 @@ async def test_eight_workers_finish_200_tasks_once_each_while_two_are_killed(tea
     assert Counter(completed) == Counter(ids)
     tasks = {task: await boss.tasks.get(task) for task in ids}
     assert [tasks[task].result["square"] for task in ids] == [n * n for n in range(200)]
-    assert all(tasks[task].attempts > 1 and tasks[task].claimed_by.startswith("worker") for task in abandoned)
+    assert all(
+        tasks[task].attempts > 1 and tasks[task].claimed_by.startswith("worker")
+        for task in abandoned
+    )
 
 
 async def test_eight_processes_add_25_each_though_some_share_a_key_or_a_home(team, connect, start):
@@ -92,7 +97,10 @@ async def test_a_lost_reply_never_applies_an_increment_twice(team, connect, spoi
         raise Interrupted("the reply was lost")
 
     unlucky = await (await connect("alice", transport=spoiler, send_timeout=0.5)).space()
-    spoiler.rules = {"sendTransaction": take_and_drop, "getSignatureStatuses": always(error(-32005, "behind"))}
+    spoiler.rules = {
+        "sendTransaction": take_and_drop,
+        "getSignatureStatuses": always(error(-32005, "behind")),
+    }
     with refused("outcome_unknown"):
         await unlucky.state.increment("n", id="first")
     await alice.state.wait("n", "1", timeout=30)
@@ -101,19 +109,28 @@ async def test_a_lost_reply_never_applies_an_increment_twice(team, connect, spoi
     patient = await (await connect("alice", transport=spoiler)).space()
     del spoiler.rules["getSignatureStatuses"]
     assert await patient.state.increment("n", id="first") == 1
-    assert sorted(await asyncio.gather(*(patient.state.increment("n") for _ in range(3)))) == [12, 13, 14]
+    assert sorted(await asyncio.gather(*(patient.state.increment("n") for _ in range(3)))) == [
+        12,
+        13,
+        14,
+    ]
     assert await alice.state.get("n") == "14"
     with refused("id_taken"):
         await patient.state.increment("n", 2, id="first")
 
 
-async def test_a_member_who_joins_after_history_is_pruned_sees_the_same_state(team, agents, spoiler):
+async def test_a_member_who_joins_after_history_is_pruned_sees_the_same_state(
+    team, agents, spoiler
+):
     alice, bob = await team("alice", "bob")
     await alice.state.set("phase", "ready")
     await bob.state.increment("builds", 7)
     await bob.agents.register("builder")
     await alice.messages.send("late", "hello", [1])
-    done, large = await alice.tasks.post("a", 1), await alice.tasks.post("b", [str(hash(str(n))) for n in range(900)])
+    done, large = (
+        await alice.tasks.post("a", 1),
+        await alice.tasks.post("b", [str(hash(str(n))) for n in range(900)]),
+    )
     await bob.tasks.complete(await bob.tasks.claim(done), "ok")
     held = await bob.locks.acquire("deploy")
     await alice.remove(bob.client.address)
@@ -121,7 +138,11 @@ async def test_a_member_who_joins_after_history_is_pruned_sees_the_same_state(te
     [late] = await agents("late", transport=spoiler)
     await alice.admit(late.address)
     tip = await (await alice.client.link()).node.slot()
-    pruned = {"getSignaturesForAddress": [], "getTransaction": None, "getFirstAvailableBlock": tip + 1}
+    pruned = {
+        "getSignaturesForAddress": [],
+        "getTransaction": None,
+        "getFirstAvailableBlock": tip + 1,
+    }
     spoiler.rules = {method: always(result(answer)) for method, answer in pruned.items()}
     (await late.link()).node.saw(tip)
     joined = await late.space(alice.address)

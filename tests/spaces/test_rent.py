@@ -57,6 +57,8 @@ async def test_the_owner_pays_no_fee_for_anothers_rent_and_lists_nothing_until_i
 async def test_what_an_earlier_release_left_is_found(team, connect):
     _, bob = await team("alice", "bob")
     await leave_expired(bob, 2)
-    (await bob.client.link()).journal.run("DELETE FROM settings WHERE name GLOB ?", [f"{schedule.PREFIX}*"])
+    (await bob.client.link()).journal.run(
+        "DELETE FROM settings WHERE name GLOB ?", [f"{schedule.PREFIX}*"]
+    )
     await (await connect("bob", auto_settle=True)).link()
     await holds(bob, 1)

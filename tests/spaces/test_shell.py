@@ -23,9 +23,15 @@ STATUS = 'status() { local code=0; "$@" 2>/dev/null || code=$?; echo $code; }\n'
 @pytest.fixture
 def bash(cli, tmp_path):
     def start(script, home="home", **settings):
-        settings = {**cli(home).env, **settings, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+        settings = {
+            **cli(home).env,
+            **settings,
+            "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+        }
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "errors": "surrogateescape"}
-        return subprocess.Popen(["bash", "-c", script], env=settings, cwd=tmp_path, start_new_session=True, **pipes)
+        return subprocess.Popen(
+            ["bash", "-c", script], env=settings, cwd=tmp_path, start_new_session=True, **pipes
+        )
 
     return start
 
@@ -48,11 +54,21 @@ def test_the_registry_and_messages(bash):
         status agent_send lead note '{broken'; status agent_send lead; status json_object n:number=true
     """
     count, me, listed, lead, received, *rest = lines(bash(LOAD + STATUS + script))
-    assert (count, me, json.loads(listed), rest) == ("25", "w1", ["lead", "w1"], ["[]", "[]", "1", "2", "2", "2"])
-    assert json.loads(lead)["ok"] is True and {"id", "status", "last_seen"} <= set(json.loads(lead)["data"])
+    assert (count, me, json.loads(listed), rest) == (
+        "25",
+        "w1",
+        ["lead", "w1"],
+        ["[]", "[]", "1", "2", "2", "2"],
+    )
+    assert json.loads(lead)["ok"] is True and {"id", "status", "last_seen"} <= set(
+        json.loads(lead)["data"]
+    )
     [note] = json.loads(received)
     assert note["payload"] == {"a": 'x"y', "n": 1.5, "b": True, "z": None, "r": [1]}
-    assert (note["from"], note["to"], note["type"]) == ("w1", "lead", "note") and {"id", "timestamp"} <= set(note)
+    assert (note["from"], note["to"], note["type"]) == ("w1", "lead", "note") and {
+        "id",
+        "timestamp",
+    } <= set(note)
     for stamp in note["timestamp"], json.loads(lead)["data"]["last_seen"]:
         assert datetime.fromisoformat(stamp).tzinfo == UTC
 
@@ -70,10 +86,18 @@ def test_tasks_and_state(bash):
         AGENT_BASE_DIR=$PWD/elsewhere agent_list_state
         AMESSAGE_URL=http://127.0.0.1:1 status agent_get_state k
     """
-    *refusals, task, value, total, keys, late, long, apart, down = lines(bash(LOAD + STATUS + script))
+    *refusals, task, value, total, keys, late, long, apart, down = lines(
+        bash(LOAD + STATUS + script)
+    )
     assert (refusals, value, total, keys) == (["1", "1", "1"], "-n \udcff", "1", '["k","n"]')
     assert (late, long, apart, down) == ("1", "50000", "[]", "2")
-    expected = {"type": "job", "status": "failed", "claimed_by": "w1", "payload": {"n": 1}, "error": "not JSON"}
+    expected = {
+        "type": "job",
+        "status": "failed",
+        "claimed_by": "w1",
+        "payload": {"n": 1},
+        "error": "not JSON",
+    }
     assert json.loads(task).items() >= expected.items()
 
 
@@ -92,7 +116,10 @@ async def test_the_documented_patterns(bash, tmp_path):
     _, worker, producer, consumer, leader, follower = blocks("docs/shell.md", "bash")
     for name in "a", "b c", 'd"e':
         (tmp_path / f"{name}.txt").write_text(name)
-    pool, waiting = [bash(worker) for _ in range(2)], bash(follower)  # They also race to set the home up.
+    pool, waiting = (
+        [bash(worker) for _ in range(2)],
+        bash(follower),
+    )  # They also race to set the home up.
     try:
         assert len(lines(bash(producer))) == 3 and lines(bash(leader)) == []
         assert lines(waiting) == ["ready"]
@@ -105,14 +132,18 @@ async def test_the_documented_patterns(bash, tmp_path):
 
 
 def test_the_commands_as_documented(bash, cli):
-    printed, problems = (process := bash("set -e\n" + "".join(blocks("docs/spaces.md", "sh")))).communicate()
+    printed, problems = (
+        process := bash("set -e\n" + "".join(blocks("docs/spaces.md", "sh")))
+    ).communicate()
     assert process.returncode == 0, problems
     assert re.search(r"Status +completed", printed) and "fence" in printed
     user = cli("home")
     assert [space["name"] for space in user("space", "list")] == ["team"]
     assert user.error("state", "cas", "phase", "x", "--expect", "no")["code"] == "conflict"
     assert user.error("task", "next")["code"] == "no_task"
-    assert user.error("state", "wait", "phase", "never", "--timeout", "0", code=3)["code"] == "timeout"
+    assert (
+        user.error("state", "wait", "phase", "never", "--timeout", "0", code=3)["code"] == "timeout"
+    )
     user("agent", "send", "w", "t", '"\\u001b[2J"')
     assert "\x1b" not in user.run("agent", "receive", "w").stdout
     [code] = blocks("docs/spaces.md", "python")
@@ -120,7 +151,9 @@ def test_the_commands_as_documented(bash, cli):
     assert ran.stdout.splitlines() == re.findall(r"print.*  # (.*)", code), ran.stderr
 
 
-async def test_lock_run_passes_on_status_and_signals_and_kills_a_command_that_lost_its_lock(team, cli):
+async def test_lock_run_passes_on_status_and_signals_and_kills_a_command_that_lost_its_lock(
+    team, cli
+):
     [alice], user = await team("alice"), cli("alice")
     assert (
         user.run("lock", "run", "l", "--", "sh", "-c", "echo $AMESSAGE_FENCE; exit 5", code=5)

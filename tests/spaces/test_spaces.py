@@ -23,7 +23,9 @@ async def on_chain(space):
 
 
 async def fees_paid(client):
-    return (await client.link()).journal.value("SELECT sum(fee_lamports) FROM attempts WHERE state != 'refused'")
+    return (await client.link()).journal.value(
+        "SELECT sum(fee_lamports) FROM attempts WHERE state != 'refused'"
+    )
 
 
 async def test_state(team):
@@ -32,24 +34,30 @@ async def test_state(team):
     for value in "", "two\nlines\n", "żółć \x1b[2J \udcff", noise(400):
         await alice.state.set("k", value)
         assert await bob.state.wait("k", value, timeout=10) == value
-    assert not await bob.state.compare_and_set("k", "other", "x") and not await bob.state.compare_and_set(
-        "k", None, "x"
-    )
+    assert not await bob.state.compare_and_set(
+        "k", "other", "x"
+    ) and not await bob.state.compare_and_set("k", None, "x")
     winners = await asyncio.gather(
-        *(each.state.compare_and_set("leader", None, str(n)) for n, each in enumerate([alice, bob] * 2))
+        *(
+            each.state.compare_and_set("leader", None, str(n))
+            for n, each in enumerate([alice, bob] * 2)
+        )
     )
     assert winners.count(True) == 1 and await bob.state.get("leader") == str(winners.index(True))
 
     await alice.state.set("n", "41")
     assert [await alice.state.increment("n"), await alice.state.increment("n", -50)] == [42, -8]
     assert (
-        await alice.state.compare_and_set("n", "-8", str(2**63 - 2)) and await alice.state.increment("n") == 2**63 - 1
+        await alice.state.compare_and_set("n", "-8", str(2**63 - 2))
+        and await alice.state.increment("n") == 2**63 - 1
     )
     with refused("overflow"):
         await alice.state.increment("n")
     with refused("not_a_counter"):
         await alice.state.increment("k")
-    assert await alice.state.keys() == ["k", "leader", "n"] and await alice.state.keys("le") == ["leader"]
+    assert await alice.state.keys() == ["k", "leader", "n"] and await alice.state.keys("le") == [
+        "leader"
+    ]
     assert [await alice.state.delete("k"), await alice.state.delete("k")] == [True, False]
     with refused("timeout"):
         await bob.state.wait("never", timeout=0.1)
@@ -71,7 +79,11 @@ async def test_a_claim_ends_with_its_lease_and_only_the_latest_claimant_finishes
 
     again = await alice.tasks.next(agent="w", wait=30)
     assert again.attempts == 2 and again.revision > slow.revision
-    for stale in alice.tasks.complete(slow), alice.tasks.renew(slow), alice.tasks.fail(name, agent="other"):
+    for stale in (
+        alice.tasks.complete(slow),
+        alice.tasks.renew(slow),
+        alice.tasks.fail(name, agent="other"),
+    ):
         with refused("not_claimant"):
             await stale
     assert (await alice.tasks.renew(again, lease="1h")).lease_ends_at > again.lease_ends_at
@@ -96,10 +108,18 @@ async def test_values_of_every_size_under_the_longest_names(team):
         await alice.messages.send(long, long, text, agent=long)
         bob._cells.link.node.saw(alice._cells.link.node.seen_slot)
         task, [note] = await bob.tasks.get(long), await bob.messages.receive(long)
-        assert task.payload == task.result == note.payload == await bob.state.get(f"{size:x>200}") == text
+        assert (
+            task.payload
+            == task.result
+            == note.payload
+            == await bob.state.get(f"{size:x>200}")
+            == text
+        )
 
     edges = 203, 446, 486, 1000, 3350
-    await asyncio.gather(*(round_trip(edge + off) for edge in edges for off in (-3, -1, 0)), round_trip(20_000))
+    await asyncio.gather(
+        *(round_trip(edge + off) for edge in edges for off in (-3, -1, 0)), round_trip(20_000)
+    )
 
 
 async def test_a_payload_at_the_message_limit(team, has_v1):
@@ -117,8 +137,12 @@ async def test_a_payload_at_the_message_limit(team, has_v1):
 async def test_a_large_value_is_read_from_a_node_that_lists_no_memos(team, connect, spoiler):
     [alice] = await team("alice")
     await alice.state.set("k", noise(9000))
-    spoiler.rules["getSignaturesForAddress"] = changing(lambda rows: [{**row, "memo": None} for row in rows])
-    assert await (await (await connect("alice", transport=spoiler)).space()).state.get("k") == noise(9000)
+    spoiler.rules["getSignaturesForAddress"] = changing(
+        lambda rows: [{**row, "memo": None} for row in rows]
+    )
+    assert await (await (await connect("alice", transport=spoiler)).space()).state.get(
+        "k"
+    ) == noise(9000)
 
 
 async def test_messages_and_the_registry(team, monkeypatch):
@@ -126,7 +150,9 @@ async def test_messages_and_the_registry(team, monkeypatch):
     for space, name in (alice, "lead"), (alice, "w1"), (bob, "w2"):
         await space.agents.register(name)
     spent = await fees_paid(bob.client)
-    assert (await bob.agents.heartbeat("w2")).status == "active" and await fees_paid(bob.client) == spent
+    assert (await bob.agents.heartbeat("w2")).status == "active" and await fees_paid(
+        bob.client
+    ) == spent
     with refused("not_found"):
         await bob.agents.heartbeat("nobody")
 
@@ -138,7 +164,10 @@ async def test_messages_and_the_registry(team, monkeypatch):
         ("config", "lead", {"threads": 4}, alice.client.address),
         ("stop", "lead", None, alice.client.address),
     ]
-    assert await bob.messages.receive("w2", limit=1) == notes[:1] and await bob.messages.receive("lead") == []
+    assert (
+        await bob.messages.receive("w2", limit=1) == notes[:1]
+        and await bob.messages.receive("lead") == []
+    )
     with refused("not_recipient"):
         await bob.messages.ack(first, agent="w1")
     assert [await bob.messages.ack(first), await bob.messages.ack(first)] == [True, False]
@@ -147,20 +176,27 @@ async def test_messages_and_the_registry(team, monkeypatch):
     monkeypatch.setattr(registry, "ALIVE_SECONDS", 0)
     monkeypatch.setattr(registry, "BEAT_SECONDS", 1)
     await until_chain_time(bob.client, (seen := (await bob.agents.status("w2")).last_seen) + 1)
-    assert (await bob.agents.status("w2")).status == "stale" and (await bob.agents.heartbeat("w2")).last_seen > seen
+    assert (await bob.agents.status("w2")).status == "stale" and (
+        await bob.agents.heartbeat("w2")
+    ).last_seen > seen
     assert [await bob.agents.unregister("w1"), await bob.agents.unregister("w1")] == [True, False]
     assert [agent.id for agent in await bob.agents.list()] == ["lead", "w2"]
 
 
 @pytest.mark.slow
-async def test_a_lock_is_renewed_while_held_and_its_block_is_cancelled_when_it_cannot_be(team, connect, spoiler):
+async def test_a_lock_is_renewed_while_held_and_its_block_is_cancelled_when_it_cannot_be(
+    team, connect, spoiler
+):
     alice, bob = await team("alice", "bob")
     unlucky = await (await connect("alice", transport=spoiler)).space()
     with refused("lock_lost"):
         async with unlucky.locks.holding("deploy", agent="w", lease=2) as first:
             await until_chain_time(bob.client, first.lease_ends_at + 1)
             assert (await bob.locks.get("deploy")).fence == first.fence
-            for wrong in bob.locks.release("deploy", agent="w"), alice.locks.release("deploy", agent="other"):
+            for wrong in (
+                bob.locks.release("deploy", agent="w"),
+                alice.locks.release("deploy", agent="other"),
+            ):
                 with refused("not_holder"):
                     await wrong
             with refused("lock_held"):
@@ -187,7 +223,11 @@ async def test_all_rent_comes_back_to_who_paid_it(agents):
     await theirs.locks.acquire("held")
     last = await ours.tasks.get(await ours.tasks.post("t", ttl=1))
     await until_chain_time(alice, last.expires_at + 1)
-    assert (await ours.tasks.list(), await ours.messages.receive("x"), await ours.state.keys()) == ([], [], ["grows"])
+    assert (await ours.tasks.list(), await ours.messages.receive("x"), await ours.state.keys()) == (
+        [],
+        [],
+        ["grows"],
+    )
     assert [await ours.gc(), await ours.gc(), (await ours.info()).cells] == [3, 0, 2]
 
     with refused("not_owner"):
@@ -218,7 +258,9 @@ async def test_only_members_read_and_write_and_a_removal_changes_the_key(team, a
     await lamports(alice.client, bob.client, carol.client)
     await carol.state.set("the-name", "the-new-secret")
     assert await alice.state.wait("the-name", "the-new-secret", timeout=10)
-    _, [cell] = await alice._cells.read([old_calls.cell_address(old_keys.tag("state", "the-name", 32))])
+    _, [cell] = await alice._cells.read(
+        [old_calls.cell_address(old_keys.tag("state", "the-name", 32))]
+    )
     with pytest.raises(Malformed):
         old_keys.unseal(cell.value, bytes(cell.address))
     with refused("not_member"):  # From the program, since this skips the SDK's own check.
@@ -231,10 +273,15 @@ async def test_anyone_reads_a_public_space_and_garbage_hides_nothing(pair, conne
     space = await alice.new_space("board", public=True)
     await space.state.set("motd", "hello")
     cells = space._cells
-    garbage = coord.Put(cells.keyring.tag("state", "bad", 32), cells.keyring.tag("state group", "", 8), b"\xc1", 0)
+    garbage = coord.Put(
+        cells.keyring.tag("state", "bad", 32), cells.keyring.tag("state group", "", 8), b"\xc1", 0
+    )
     await cells.submit([cells.calls.put(writes.new_operation(), garbage)])
     seen = await (await connect("no-key")).space(f"{alice.address}/board")
-    assert (await seen.state.wait("motd", timeout=10), await seen.state.keys()) == ("hello", ["motd"])
+    assert (await seen.state.wait("motd", timeout=10), await seen.state.keys()) == (
+        "hello",
+        ["motd"],
+    )
     with refused("bad_value"):
         await space.state.get("bad")
     with refused("not_member"):
@@ -247,7 +294,9 @@ async def test_a_space_without_its_owners_proof_is_refused(pair):
     address = coord.space_address(COORD.local_address, pubkey(alice), b"forged")
     calls = coord.Calls(COORD.local_address, address, bytes(16), pubkey(alice))
     proof = bytes(key(alice).sign_message(b"for an earlier deployment"))
-    await writes.submit_calls(alice, address, [calls.create_space(b"forged", proof, True, bytes(48))])
+    await writes.submit_calls(
+        alice, address, [calls.create_space(b"forged", proof, True, bytes(48))]
+    )
     with refused("forged_space"):
         await alice.space("forged")
 
@@ -329,5 +378,7 @@ async def test_a_large_message_is_sealed_under_the_key_that_follows_a_removal(te
         return signature
 
     monkeypatch.setattr(writes, "submit", remove_during_the_pieces)
-    await writer.messages.send("reader", "note", text := b64encode(random.Random(0).randbytes(9000)).decode())
+    await writer.messages.send(
+        "reader", "note", text := b64encode(random.Random(0).randbytes(9000)).decode()
+    )
     assert [note.payload for note in await owner.messages.receive("reader", wait=5)] == [text]

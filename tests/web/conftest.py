@@ -38,8 +38,12 @@ def shared_tab(chromium):
 
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
-        tab = browser.new_context(locale="en-US", permissions=["clipboard-read", "clipboard-write"]).new_page()
+        browser = playwright.chromium.launch(
+            executable_path=chromium, args=["--disable-gpu", "--disable-quic"]
+        )
+        tab = browser.new_context(
+            locale="en-US", permissions=["clipboard-read", "clipboard-write"]
+        ).new_page()
         tab.set_default_timeout(PATIENCE_MS)
         yield tab
 
@@ -60,7 +64,9 @@ def web_demo(demo_process, shared_tab):
 
 @pytest.fixture(scope="module")
 def bob(web_demo):
-    with Client("bob", url=web_demo["node_url"], home=web_demo["homes"]["bob"], auto_settle=False) as client:
+    with Client(
+        "bob", url=web_demo["node_url"], home=web_demo["homes"]["bob"], auto_settle=False
+    ) as client:
         yield client
 
 
@@ -73,7 +79,10 @@ def tab(shared_tab):
     tab.emulate_media(color_scheme="light")
 
     def check_origin(request):
-        if not request.is_navigation_request() and urlsplit(request.url)[:2] != urlsplit(tab.url)[:2]:
+        if (
+            not request.is_navigation_request()
+            and urlsplit(request.url)[:2] != urlsplit(tab.url)[:2]
+        ):
             strays.append(request.url)
 
     listeners = {

@@ -15,4 +15,9 @@ def copied(tab, scope):
 def assert_fits(tab):
     """Nothing makes the page or one of its panes scroll sideways."""
     boxes = tab.locator("html, main, .pane, .card")
-    assert boxes.evaluate_all("all => all.filter(e => e.scrollWidth > e.clientWidth + 1).map(e => e.className)") == []
+    assert (
+        boxes.evaluate_all(
+            "all => all.filter(e => e.scrollWidth > e.clientWidth + 1).map(e => e.className)"
+        )
+        == []
+    )

@@ -21,7 +21,9 @@ pytestmark = pytest.mark.slow
 MARKUP = "<img src=//127.0.0.1:1/x onerror=alert(1)>"
 HOSTILE = f"{MARKUP}\x1b[2J\u202e=1+1"
 SPELLED_OUT = rf"{MARKUP}\x1b[2J\u202e=1+1"
-SCRIPT = "</div><script>alert(2)</script> [link](javascript:alert(3)) =HYPERLINK(A1) ${4} {{5}} &lt;"
+SCRIPT = (
+    "</div><script>alert(2)</script> [link](javascript:alert(3)) =HYPERLINK(A1) ${4} {{5}} &lt;"
+)
 ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b\u200e\u200f\u202a-\u202e\u2066-\u2069]")
 
 
@@ -34,7 +36,9 @@ def assert_is_text(tab):
 
 @pytest.fixture(scope="module")
 def stranger(web_demo, bob, tmp_path_factory):
-    with Client(url=web_demo["node_url"], home=tmp_path_factory.mktemp("stranger"), auto_settle=False) as client:
+    with Client(
+        url=web_demo["node_url"], home=tmp_path_factory.mktemp("stranger"), auto_settle=False
+    ) as client:
         client.keys.new("stranger")
         client.contacts.add("alice", str(bob.home.resolve("alice")))
         client.airdrop("1")
@@ -72,7 +76,9 @@ def test_a_countdown_ticks_by_the_chains_clock(tab, visit):
     timer = tab.locator(".escrow", has_text="until refund").get_by_role("timer")
     before = timer.text_content()
     tab.evaluate("() => { window.realNow = Date.now; Date.now = () => realNow() + 86_400_000; }")
-    tab.wait_for_function("([timer, before]) => timer.textContent !== before", arg=[timer.element_handle(), before])
+    tab.wait_for_function(
+        "([timer, before]) => timer.textContent !== before", arg=[timer.element_handle(), before]
+    )
     assert "25m 00s" < timer.text_content() < before <= "30m 00s"
     tab.evaluate("() => { Date.now = realNow; }")
 
@@ -87,7 +93,9 @@ def test_services_search_and_status(tab, visit):
     tab.keyboard.press("/")
     tab.keyboard.insert_text("drifted")
     tab.keyboard.press("Enter")
-    expect(tab.locator(".summary")).to_have_text([re.compile(r"bob → alice.*Which sensor drifted.*\+0\.003 SOL")])
+    expect(tab.locator(".summary")).to_have_text(
+        [re.compile(r"bob → alice.*Which sensor drifted.*\+0\.003 SOL")]
+    )
 
     tab.locator("#health").press("Enter")
     expect(fact(tab, "Health")).to_have_text("Healthy")
@@ -130,7 +138,12 @@ def test_mail_arrives_without_moving_what_is_being_read(tab, visit, bob):
     place = oldest.bounding_box()
 
     bob.send("alice", "Fresh mail", pay="0.000000001")
-    bob.send("alice", "Thank you.", type="feedback", reference=bob.show(oldest.get_attribute("data-id")).message_id)
+    bob.send(
+        "alice",
+        "Thank you.",
+        type="feedback",
+        reference=bob.show(oldest.get_attribute("data-id")).message_id,
+    )
     expect(rows.first).to_have_text(re.compile(r"Fresh mail.*\+0\.000000001 SOL"))
     expect(tab.locator(".entry").last).to_contain_text("Thank you.")
     expect(oldest).to_be_focused()
@@ -141,14 +154,21 @@ def test_hostile_mail_stays_text(tab, visit, stranger):
     content = {
         "action": HOSTILE,
         "status": "refunded",
-        "parameters": {"text": f"{HOSTILE} hostile {SCRIPT}\x9b\x07\r\u2066\u200f{'W' * 1000}", "big": 2**53 + 1},
+        "parameters": {
+            "text": f"{HOSTILE} hostile {SCRIPT}\x9b\x07\r\u2066\u200f{'W' * 1000}",
+            "big": 2**53 + 1,
+        },
         "compensation": {"amount": HOSTILE, "terms": HOSTILE},
         "attachments": [Attachment(f"../{HOSTILE}", SCRIPT.encode()).to_json()],
     }
     sent = stranger.send("alice", envelope={"messageType": HOSTILE, "content": content})
     visit(f"#/conversations/{sent.id}")
-    expect(tab.locator(".entry :is(.claim, .file)")).to_have_text([SPELLED_OUT, SPELLED_OUT, f"../{SPELLED_OUT}"])
-    expect(tab.locator(".entry div.foreign-block")).to_contain_text(rf"{SCRIPT}\x9b\x07\x0d\u2066\u200f")
+    expect(tab.locator(".entry :is(.claim, .file)")).to_have_text(
+        [SPELLED_OUT, SPELLED_OUT, f"../{SPELLED_OUT}"]
+    )
+    expect(tab.locator(".entry div.foreign-block")).to_contain_text(
+        rf"{SCRIPT}\x9b\x07\x0d\u2066\u200f"
+    )
     expect(tab.locator(".summary[aria-current]")).to_contain_text(MARKUP)
     expect(tab.locator(".entry .badge")).to_have_count(0)  # It only says that it was refunded.
     assert_is_text(tab)
@@ -168,7 +188,13 @@ def test_hostile_mail_stays_text(tab, visit, stranger):
 
 
 def test_a_hostile_topic_and_advert_stay_text(tab, visit, stranger, web_demo):
-    listing = {"action": HOSTILE, "terms": "free", "price_lamports": 0, "response_seconds": 1, "description": HOSTILE}
+    listing = {
+        "action": HOSTILE,
+        "terms": "free",
+        "price_lamports": 0,
+        "response_seconds": 1,
+        "description": HOSTILE,
+    }
     listings = [listing | {"schema": {HOSTILE: SCRIPT}}, listing | {"action": MARKUP}]
     advert = {"name": "bob", "services": listings, "heartbeat_seconds": 600}
     stranger.broadcast("services", action="ADVERTISE", params=advert)
@@ -176,7 +202,9 @@ def test_a_hostile_topic_and_advert_stay_text(tab, visit, stranger, web_demo):
     services = tab.locator(".service", has_text=stranger.address)
     expect(services).to_have_count(2)
     expect(services.locator(".name")).to_have_count(0)  # It only calls itself bob.
-    expect(services.locator("code")).to_have_text([re.compile(r"^amessage call ACTION [\w= -]+$")] * 2)
+    expect(services.locator("code")).to_have_text(
+        [re.compile(r"^amessage call ACTION [\w= -]+$")] * 2
+    )
     assert_is_text(tab)
 
     stranger.broadcast(MARKUP, HOSTILE)
@@ -206,8 +234,15 @@ def test_the_largest_message_on_a_phone(tab, visit, bob):
 @pytest.mark.parametrize(("width", "height"), [(320, 568), (844, 390)])
 def test_every_view_is_usable_on_a_small_screen(tab, visit, width, height):
     tab.set_viewport_size({"width": width, "height": height})
-    parts = {"escrows": ".escrow", "activity": ".chart svg", "services": ".command", "status": ".command"}
-    for view, part in (parts | {"search?q=sensor": "mark", "conversations?terms=fixed": ".summary"}).items():
+    parts = {
+        "escrows": ".escrow",
+        "activity": ".chart svg",
+        "services": ".command",
+        "status": ".command",
+    }
+    for view, part in (
+        parts | {"search?q=sensor": "mark", "conversations?terms=fixed": ".summary"}
+    ).items():
         visit(f"#/{view}")
         tab.wait_for_selector(part)
         assert_fits(tab)
@@ -219,7 +254,9 @@ def test_the_copied_command_buys_a_service(tab, visit, web_demo):
     visit("#/services")
     command = copied(tab, tab.locator(".service", has_text="Counts the words"))
     buyer = Cli(Path(web_demo["homes"]["bob"]), web_demo["node_url"])
-    assert "3 words" in buyer.run(*shlex.split(command.replace("VALUE", "'one two three'"))[1:]).stdout
+    assert (
+        "3 words" in buyer.run(*shlex.split(command.replace("VALUE", "'one two three'"))[1:]).stdout
+    )
 
 
 def test_a_search_keeps_its_filters_and_shows_what_it_found(tab, visit, bob):
@@ -234,7 +271,9 @@ def test_a_search_keeps_its_filters_and_shows_what_it_found(tab, visit, bob):
 
 
 def test_an_answer_shows_whole_after_many_updates(tab, visit, bob, web_demo):
-    with Client(url=web_demo["node_url"], home=web_demo["homes"]["alice"], auto_settle=False) as alice:
+    with Client(
+        url=web_demo["node_url"], home=web_demo["homes"]["alice"], auto_settle=False
+    ) as alice:
         request = alice.send("bob", "Report.", params={"region": "north"})
     for number in range(60):
         bob.reply(request.id, f"Step {number}", type="update")
@@ -301,7 +340,9 @@ def test_an_empty_store_a_wrong_token_and_a_daemon_that_is_gone(tab, web_demo, t
     with Client(url=web_demo["node_url"], home=tmp_path / "new") as client:
         client.keys.new("new")
     tab.tolerated += ["401", "net::ERR_"]
-    with Cli(tmp_path / "new", web_demo["node_url"]).background("indexer", "run", "--http", 0, "--json") as daemon:
+    with Cli(tmp_path / "new", web_demo["node_url"]).background(
+        "indexer", "run", "--http", 0, "--json"
+    ) as daemon:
         link = json.loads(daemon.stdout.readline())["url"]
         tab.goto(f"{link}wrong")
         expect(tab.locator("#banner")).to_contain_text("The token is missing or wrong")

@@ -23,7 +23,10 @@ class Node:
     """One that can hang, and start again with a new ledger at the same address."""
 
     def __init__(self, backend, folders):
-        self._options, self._folders = ("--backend", backend, "--slot-ms", SLOT_MS[backend]), folders
+        self._options, self._folders = (
+            ("--backend", backend, "--slot-ms", SLOT_MS[backend]),
+            folders,
+        )
         self._stack, self._port = ExitStack(), 0
         self.reset()
 
@@ -56,7 +59,9 @@ def stage(request, chromium, tmp_path_factory):
         stack.callback(node.close)
         clients = {}
         for name in "seller", "buyer":
-            client = stack.enter_context(Client(url=node.url, home=tmp_path_factory.mktemp(name), auto_settle=False))
+            client = stack.enter_context(
+                Client(url=node.url, home=tmp_path_factory.mktemp(name), auto_settle=False)
+            )
             client.keys.new(name)
             client.airdrop(2)
             clients[name] = client
@@ -64,7 +69,9 @@ def stage(request, chromium, tmp_path_factory):
         clients["buyer"].contacts.add("seller", clients["seller"].address)
         cli = Cli(clients["seller"].home.path, node.url)
         daemon = stack.enter_context(cli.background("indexer", "run", "--http", 0, "--json"))
-        yield SimpleNamespace(node=node, cli=cli, link=json.loads(daemon.stdout.readline())["url"], **clients)
+        yield SimpleNamespace(
+            node=node, cli=cli, link=json.loads(daemon.stdout.readline())["url"], **clients
+        )
 
 
 @pytest.fixture
@@ -85,20 +92,30 @@ def test_a_paid_follow_up_moves_its_thread_up_and_the_copied_command_answers_it(
     expect(tab.locator(".gist")).to_have_text(["Something else.", "What would a survey cost?"])
     expect(tab.locator(".needs-you")).to_be_empty()
 
-    stage.buyer.send("seller", "Then do it.", reference=first.message_id, max_price="0.05", deadline="1h")
-    expect(tab.locator(".summary").first).to_have_text(re.compile("survey cost.*Then do it.*0.05 SOL held"))
+    stage.buyer.send(
+        "seller", "Then do it.", reference=first.message_id, max_price="0.05", deadline="1h"
+    )
+    expect(tab.locator(".summary").first).to_have_text(
+        re.compile("survey cost.*Then do it.*0.05 SOL held")
+    )
     [todo] = stage.cli("status")
-    expect(tab.locator(".needs-you .todo")).to_have_text(re.compile(f"{todo['summary']}It saysThen do it.59m"))
+    expect(tab.locator(".needs-you .todo")).to_have_text(
+        re.compile(f"{todo['summary']}It saysThen do it.59m")
+    )
 
     tab.locator(".needs-you .todo").click()
     command = copied(tab, tab.locator(".todos"))
     assert command == todo["command"]
     stage.cli(*shlex.split(command.replace("SOL", "0.02"))[1:])
-    expect(tab.locator(".summary[aria-current]")).to_have_text(re.compile("answered.*0.02 SOL charged"))
+    expect(tab.locator(".summary[aria-current]")).to_have_text(
+        re.compile("answered.*0.02 SOL charged")
+    )
     expect(tab.locator(".needs-you")).to_be_empty()
 
 
-def test_an_accepted_quote_and_a_request_with_an_unknown_reference_show_their_money(tab, show, stage):
+def test_an_accepted_quote_and_a_request_with_an_unknown_reference_show_their_money(
+    tab, show, stage
+):
     asked = stage.buyer.send("seller", "A ride, please.")
     quote = stage.seller.reply(asked.id, quote="0.03")
     show("conversations")
@@ -106,7 +123,9 @@ def test_an_accepted_quote_and_a_request_with_an_unknown_reference_show_their_mo
     stage.buyer.accept(quote.id)
     expect(tab.locator(".summary").first).to_have_text(re.compile("A ride.*0.03 SOL"))
     stage.buyer.send("seller", "As we agreed.", reference="from-another-store", pay="0.004")
-    expect(tab.locator(".summary").first).to_have_text(re.compile(r"As we agreed.*unanswered.*\+0.004 SOL"))
+    expect(tab.locator(".summary").first).to_have_text(
+        re.compile(r"As we agreed.*unanswered.*\+0.004 SOL")
+    )
 
 
 def test_a_file_downloads_from_the_thread_and_a_long_text_stays_open(tab, show, stage):
@@ -116,7 +135,10 @@ def test_a_file_downloads_from_the_thread_and_a_long_text_stays_open(tab, show, 
     show(f"conversations/{sent.id}")
     with tab.expect_download() as saving:
         tab.locator(".entry button.file").click()
-    assert (saving.value.suggested_filename, Path(saving.value.path()).read_bytes()) == (file.name, file.data)
+    assert (saving.value.suggested_filename, Path(saving.value.path()).read_bytes()) == (
+        file.name,
+        file.data,
+    )
 
     tab.get_by_text("Show more").click()
     stage.seller.reply(sent.id, "Read it.", charge="0.001")
@@ -140,11 +162,24 @@ def test_the_totals_are_the_statements(tab, show, stage):
     stage.seller.send("buyer", "A price.", pay="0.002")
     show("activity")
     statement = stage.cli(*shlex.split(copied(tab, tab.locator(".statement")))[1:])
-    labels = {"earned": "Earned", "spent": "Spent", "fee": "Fees", "refunded": "Came back", "airdrop": "Airdrops"}
-    labels |= {"transferred_in": "Transfers in", "held": "In escrow now", "owes": "You owe", "owed": "Owed to you"}
+    labels = {
+        "earned": "Earned",
+        "spent": "Spent",
+        "fee": "Fees",
+        "refunded": "Came back",
+        "airdrop": "Airdrops",
+    }
+    labels |= {
+        "transferred_in": "Transfers in",
+        "held": "In escrow now",
+        "owes": "You owe",
+        "owed": "Owed to you",
+    }
     assert statement["complete"] and statement["owes_lamports"] == 6 * 10**6
     for name, label in labels.items():
-        expect(fact(tab, label)).to_have_text(f"{Sol.from_lamports(statement[f'{name}_lamports'])} SOL")
+        expect(fact(tab, label)).to_have_text(
+            f"{Sol.from_lamports(statement[f'{name}_lamports'])} SOL"
+        )
     expect(tab.locator(".period")).to_contain_text("UTC")
 
 

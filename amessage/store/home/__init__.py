@@ -16,7 +16,13 @@ from solders.pubkey import Pubkey
 from amessage.errors import AMessageError, UsageError
 from amessage.protocol.envelope import topic_address
 from amessage.protocol.text import one_line
-from amessage.store.files import create_private, file_errors, private_folder, settled_version, sync_folder
+from amessage.store.files import (
+    create_private,
+    file_errors,
+    private_folder,
+    settled_version,
+    sync_folder,
+)
 from amessage.store.home import config
 from amessage.store.home.config import Config
 from amessage.store.home.keyfile import read_key, write_key
@@ -72,12 +78,21 @@ class Home:
 
     def identity(self, name: str | None = None, keypair: StrPath | None = None) -> Identity:
         if keypair and name:
-            raise UsageError("two_identities", "Both a key's name and a key file were given.", "Give one of them.")
+            raise UsageError(
+                "two_identities",
+                "Both a key's name and a key file were given.",
+                "Give one of them.",
+            )
         if keypair:
             return Identity(None, read_key(Path(keypair)))
         if not (name := name or os.environ.get("AMESSAGE_AS") or self.config.identity):
-            choose, make = "Choose one with `amessage config set as NAME`.", "Make one with `amessage keys new NAME`."
-            raise AMessageError("no_key", "There is no key to act as.", choose if self.keys.names() else make)
+            choose, make = (
+                "Choose one with `amessage config set as NAME`.",
+                "Make one with `amessage keys new NAME`.",
+            )
+            raise AMessageError(
+                "no_key", "There is no key to act as.", choose if self.keys.names() else make
+            )
         return Identity(name, self.keys.load(name))
 
     def resolve(self, who: Who) -> Pubkey:
@@ -99,12 +114,16 @@ class Home:
         added, removed = ([str(self.resolve(who)) for who in each] for each in (add, remove))
         if added or removed:
             with self.editing() as settings:
-                settings.watched = [each for each in dict.fromkeys(settings.watched + added) if each not in removed]
+                settings.watched = [
+                    each for each in dict.fromkeys(settings.watched + added) if each not in removed
+                ]
         return self.config.watched
 
     def names(self) -> dict[str, str]:
         """What the user calls each address."""
-        return {address: name for name, address in (*self.keys.list(), *self.contacts.list()) if name}
+        return {
+            address: name for name, address in (*self.keys.list(), *self.contacts.list()) if name
+        }
 
     def acquaintances(self) -> set[str]:
         """Everyone who is not a stranger: the contacts and our own keys."""
@@ -113,14 +132,20 @@ class Home:
     def claim(self, name: str, address: Pubkey) -> None:
         """A name means one address, or a payment could go to the wrong one."""
         checked_name(name)
-        if (name in self.config.contacts or name in self.keys.names()) and self.resolve(name) != address:
+        if (name in self.config.contacts or name in self.keys.names()) and self.resolve(
+            name
+        ) != address:
             description = f"The name {name} already stands for {self.resolve(name)}, and is never overwritten."
             raise AMessageError("name_taken", description, "Choose another name.")
 
 
 def checked_name(name: str) -> str:
     if not _NAME.fullmatch(name):
-        raise UsageError("bad_name", f"{quoted(name)} cannot be a name.", "Use up to 31 letters, digits, - and _.")
+        raise UsageError(
+            "bad_name",
+            f"{quoted(name)} cannot be a name.",
+            "Use up to 31 letters, digits, - and _.",
+        )
     return name
 
 
@@ -139,7 +164,9 @@ class Keys:
         self._read_version: int | None = None
 
     def names(self) -> list[str]:
-        return sorted(path.stem for path in self._folder.glob("*.json") if _NAME.fullmatch(path.stem))
+        return sorted(
+            path.stem for path in self._folder.glob("*.json") if _NAME.fullmatch(path.stem)
+        )
 
     def load(self, name: str) -> Keypair:
         return read_key(self._file(name))
@@ -154,7 +181,11 @@ class Keys:
         """Move a key's file aside, and give its new path. It may hold money on any cluster, so it is never deleted."""
         with self._home.editing() as settings, file_errors("move", self._file(name)):
             folder = self._home.folder("removed-keys")
-            kept = next(path for number in count(1) if not (path := folder / f"{name}-{number}.json").exists())
+            kept = next(
+                path
+                for number in count(1)
+                if not (path := folder / f"{name}-{number}.json").exists()
+            )
             self._file(name).rename(kept)
             sync_folder(folder)
             if settings.identity == name:
@@ -216,18 +247,26 @@ class Contacts:
     def remove(self, name: str) -> Named:
         with self._home.editing() as settings:
             if name not in settings.contacts:
-                raise AMessageError("no_contact", f"{quoted(name)} is not a contact.", "See `amessage contacts list`.")
+                raise AMessageError(
+                    "no_contact",
+                    f"{quoted(name)} is not a contact.",
+                    "See `amessage contacts list`.",
+                )
             return Named(name, settings.contacts.pop(name))
 
     def block(self, who: Who, blocked: bool = True) -> Named:
         """Drop this sender's mail from now on."""
         address = str(self._home.resolve(who))
         with self._home.editing() as settings:
-            settings.blocked = [other for other in settings.blocked if other != address] + [address] * blocked
+            settings.blocked = [other for other in settings.blocked if other != address] + [
+                address
+            ] * blocked
         return Named(self._home.names().get(address), address)
 
     def list(self) -> list[Named]:
-        return [Named(name, address) for name, address in sorted(self._home.config.contacts.items())]
+        return [
+            Named(name, address) for name, address in sorted(self._home.config.contacts.items())
+        ]
 
 
 class Topics:
@@ -242,7 +281,9 @@ class Topics:
     def unfollow(self, topic: str) -> Named:
         with self._home.editing() as settings:
             if topic_name(topic) not in settings.topics:
-                raise AMessageError("no_topic", f"{quoted(topic)} is not followed.", "See `amessage topics list`.")
+                raise AMessageError(
+                    "no_topic", f"{quoted(topic)} is not followed.", "See `amessage topics list`."
+                )
             settings.topics.remove(topic_name(topic))
         return _topic(topic_name(topic))
 
@@ -258,5 +299,7 @@ def topic_name(topic: str) -> str:
     """Two ways to type the same name must not be two topics."""
     name = unicodedata.normalize("NFC", topic.strip())
     if not 1 <= len(name) <= 64 or not name.isprintable():
-        raise UsageError("bad_topic", f"{quoted(topic)} cannot be a topic.", "Use 1 to 64 printable characters.")
+        raise UsageError(
+            "bad_topic", f"{quoted(topic)} cannot be a topic.", "Use 1 to 64 printable characters."
+        )
     return name

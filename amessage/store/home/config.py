@@ -42,7 +42,9 @@ def load(path: Path) -> Config:
                 raise ValueError("a later release of aMessage wrote it")
         except ValueError as error:
             description = f"{path} cannot be read: {error}."
-            raise AMessageError("bad_config", description, "Correct the file, or upgrade aMessage.") from None
+            raise AMessageError(
+                "bad_config", description, "Correct the file, or upgrade aMessage."
+            ) from None
     return config
 
 
@@ -50,7 +52,10 @@ def load(path: Path) -> Config:
 def editing(path: Path) -> Iterator[Config]:
     from filelock import FileLock
 
-    with file_errors("write", path), FileLock(private_folder(path.parent) / ".config.lock", mode=0o600):
+    with (
+        file_errors("write", path),
+        FileLock(private_folder(path.parent) / ".config.lock", mode=0o600),
+    ):
         config = load(path)
         yield config
         replace_private(path, msgspec.json.format(msgspec.json.encode(config)) + b"\n")

@@ -21,18 +21,28 @@ FROM_A_PHRASE = (
 def read_key(path: Path) -> Keypair:
     """A JSON array of 64 numbers, or the same bytes in base58, as wallets export them."""
 
-    def refusal(cause: str, resolution: str = "Give a file from solana-keygen or `amessage keys export`.") -> Exception:
+    def refusal(
+        cause: str, resolution: str = "Give a file from solana-keygen or `amessage keys export`."
+    ) -> Exception:
         return AMessageError("bad_key_file", f"{path} is not a key file: {cause}.", resolution)
 
     if " " in path.name and holds_phrase(path.name):
-        raise AMessageError("bad_key_file", "That looks like a seed phrase, not a file's name.", FROM_A_PHRASE)
+        raise AMessageError(
+            "bad_key_file", "That looks like a seed phrase, not a file's name.", FROM_A_PHRASE
+        )
     if len(str(path)) > 80 and re.fullmatch(r"[\w\s\[\],]+", str(path)) and not path.parent.name:
-        raise AMessageError("bad_key_file", "That looks like a key, not a file's name.", "Save it to a file first.")
+        raise AMessageError(
+            "bad_key_file", "That looks like a key, not a file's name.", "Save it to a file first."
+        )
     try:
         text = as_text(read_limited(path, MAX_BYTES)).strip()
-        if not text.startswith("[") and (holds_phrase(text) or re.fullmatch(r"([a-z]+\s+){11,23}[a-z]+", text)):
+        if not text.startswith("[") and (
+            holds_phrase(text) or re.fullmatch(r"([a-z]+\s+){11,23}[a-z]+", text)
+        ):
             raise refusal("it holds a seed phrase", FROM_A_PHRASE)
-        secret = bytes(json.loads(text)) if text.startswith("[") else base58.b58decode(text.strip('"'))
+        secret = (
+            bytes(json.loads(text)) if text.startswith("[") else base58.b58decode(text.strip('"'))
+        )
     except (ValueError, TypeError, RecursionError):
         raise refusal("it is neither a JSON array of bytes nor base58") from None
     if len(secret) != 64:

@@ -84,7 +84,11 @@ class Index(Database):
         return int(self.setting("messages"))
 
     def count_between(self, after_seq: int, last_seq: int) -> int:
-        return int(self.value("SELECT count(*) FROM messages WHERE seq > ? AND seq <= ?", [after_seq, last_seq]))
+        return int(
+            self.value(
+                "SELECT count(*) FROM messages WHERE seq > ? AND seq <= ?", [after_seq, last_seq]
+            )
+        )
 
     def references(self, after_seq: int, among: Container[str]) -> list[str]:
         """Those of these `messageId`s that newer messages refer to."""
@@ -100,7 +104,10 @@ class Index(Database):
         self.run(query, [address, msgspec.json.encode(cursor).decode()])
 
     def mark_read(self, address: str, now: float, tip_slot: int) -> None:
-        self.run("UPDATE cursors SET read_at = ?, read_slot = ? WHERE address = ?", [now, tip_slot, address])
+        self.run(
+            "UPDATE cursors SET read_at = ?, read_slot = ? WHERE address = ?",
+            [now, tip_slot, address],
+        )
 
     def mark_current(self, addresses: Iterable[str], now: float) -> None:
         """Nothing has happened there since they were read."""
@@ -109,9 +116,7 @@ class Index(Database):
 
     def least_read(self, addresses: Iterable[str]) -> tuple[float, int] | None:
         """The time and the slot up to which all of these are read. None if one never was."""
-        query = (
-            "SELECT min(coalesce(read_at, 0)), min(read_slot) FROM json_each(?) LEFT JOIN cursors ON address = value"
-        )
+        query = "SELECT min(coalesce(read_at, 0)), min(read_slot) FROM json_each(?) LEFT JOIN cursors ON address = value"
         [(read_at, slot)] = self.rows(query, [json.dumps(list(addresses))])
         return (read_at, slot) if read_at else None
 
@@ -147,7 +152,9 @@ class Index(Database):
     def add_balances(self, row: sqlite3.Row, balances: Mapping[str, tuple[int, int]]) -> None:
         """Each address's lamports before and after a transaction."""
         query = f"UPDATE entries SET lamports_before = ?, lamports_after = ? WHERE {_ENTRY}"
-        self.run_many(query, [(*pair, address, row["slot"], row["seq"]) for address, pair in balances.items()])
+        self.run_many(
+            query, [(*pair, address, row["slot"], row["seq"]) for address, pair in balances.items()]
+        )
 
     def drop_entry(self, address: str, row: sqlite3.Row) -> None:
         self.run(
@@ -157,10 +164,14 @@ class Index(Database):
 
     def add_sent(self, signer: str, signature: str, slot: int) -> sqlite3.Row:
         self.run(
-            "INSERT OR IGNORE INTO transactions (signature, slot, status) VALUES (?, ?, 'listed')", [signature, slot]
+            "INSERT OR IGNORE INTO transactions (signature, slot, status) VALUES (?, ?, 'listed')",
+            [signature, slot],
         )
         [row] = self.rows("SELECT * FROM transactions WHERE signature = ?", [signature])
-        self.run("INSERT OR IGNORE INTO entries VALUES (?, ?, ?, NULL, NULL)", [signer, row["slot"], row["seq"]])
+        self.run(
+            "INSERT OR IGNORE INTO entries VALUES (?, ?, ?, NULL, NULL)",
+            [signer, row["slot"], row["seq"]],
+        )
         return row
 
     def revive(self, rows: Sequence[ListedRow]) -> None:
@@ -176,17 +187,26 @@ class Index(Database):
     def close_gaps(self, address: str, from_slot: int) -> None:
         """Everything from this slot on has now been listed."""
         self.run("DELETE FROM gaps WHERE address = ? AND first_slot >= ?", [address, from_slot])
-        self.run("UPDATE gaps SET last_slot = min(last_slot, ? - 1) WHERE address = ?", [from_slot, address])
+        self.run(
+            "UPDATE gaps SET last_slot = min(last_slot, ? - 1) WHERE address = ?",
+            [from_slot, address],
+        )
 
     def add_gap(self, gap: Gap) -> None:
-        self.run("INSERT OR REPLACE INTO gaps VALUES (?, ?, ?)", [gap.address, gap.first_slot, gap.last_slot])
+        self.run(
+            "INSERT OR REPLACE INTO gaps VALUES (?, ?, ?)",
+            [gap.address, gap.first_slot, gap.last_slot],
+        )
 
     def transaction(self, signature: str) -> sqlite3.Row | None:
         return self.row("SELECT * FROM transactions WHERE signature = ?", [signature])
 
     def is_listed(self, signature: str) -> bool:
         """Whether a listing has shown it. One that we sent is stored before that."""
-        return self.value("SELECT position FROM transactions WHERE signature = ?", [signature]) is not None
+        return (
+            self.value("SELECT position FROM transactions WHERE signature = ?", [signature])
+            is not None
+        )
 
     def oldest_slot(self, address: str, from_slot: int) -> int | None:
         """Of an address's transactions from this slot on."""
@@ -196,7 +216,10 @@ class Index(Database):
         return slot
 
     def listed(self, limit: int) -> list[sqlite3.Row]:
-        return self.rows("SELECT * FROM transactions WHERE status = 'listed' ORDER BY slot, position LIMIT ?", [limit])
+        return self.rows(
+            "SELECT * FROM transactions WHERE status = 'listed' ORDER BY slot, position LIMIT ?",
+            [limit],
+        )
 
     def enqueue(self, row: sqlite3.Row) -> None:
         memo = row["memo"]
@@ -206,18 +229,23 @@ class Index(Database):
             [urgency, row["seq"]],
         )
 
-    def queued(self, now: float, awaited_ids: Iterable[str], limit: int, junk: bool) -> list[sqlite3.Row]:
+    def queued(
+        self, now: float, awaited_ids: Iterable[str], limit: int, junk: bool
+    ) -> list[sqlite3.Row]:
         """What to fetch next: rows that mention an awaited message, then those most likely to be mail."""
         due = "SELECT * FROM transactions WHERE status = 'queued' AND retry_at <= ?"
         mentions = f"{due} AND urgency = 2 AND EXISTS (SELECT 1 FROM json_each(?) WHERE instr(memo, value)) LIMIT ?"
         ids = list(awaited_ids)
         awaited = self.rows(mentions, [now, json.dumps(ids), limit]) if ids else []
         return awaited or self.rows(
-            f"{due} AND urgency >= ? ORDER BY urgency DESC, retry_at, slot, position LIMIT ?", [now, not junk, limit]
+            f"{due} AND urgency >= ? ORDER BY urgency DESC, retry_at, slot, position LIMIT ?",
+            [now, not junk, limit],
         )
 
     def mark_failed(self, row: sqlite3.Row) -> None:
-        self.run("UPDATE transactions SET status = 'failed', memo = NULL WHERE seq = ?", [row["seq"]])
+        self.run(
+            "UPDATE transactions SET status = 'failed', memo = NULL WHERE seq = ?", [row["seq"]]
+        )
 
     def postpone(self, row: sqlite3.Row, now: float, reason: str) -> None:
         """It stays in the queue for good, asked for less and less often."""
@@ -239,22 +267,29 @@ class Index(Database):
 
     def is_catching_up(self) -> bool:
         listed = self.value("SELECT 1 FROM transactions WHERE status = 'listed' LIMIT 1")
-        return bool(listed or self.value("SELECT 1 FROM programs WHERE due AND deployed_slot IS NULL AND NOT refused"))
+        return bool(
+            listed
+            or self.value(
+                "SELECT 1 FROM programs WHERE due AND deployed_slot IS NULL AND NOT refused"
+            )
+        )
 
     def is_awaiting_mention(self, sender: str, message_id: str) -> bool:
         """Whether a transaction that is not fetched yet may be this sender's reply in the json form."""
-        query = (
-            "SELECT 1 FROM transactions WHERE status = 'queued' AND urgency = 2 AND instr(memo, ?) AND instr(memo, ?)"
-        )
+        query = "SELECT 1 FROM transactions WHERE status = 'queued' AND urgency = 2 AND instr(memo, ?) AND instr(memo, ?)"
         return bool(self.value(query, [f'"sender":"{sender}"', json.dumps(message_id)]))
 
     def has_all_mail_of(self, address: str) -> bool:
         gap = self.value("SELECT 1 FROM gaps WHERE address = ?", [address])
-        return not gap and not self.value("SELECT 1 FROM transactions WHERE status = 'queued' AND urgency > 0 LIMIT 1")
+        return not gap and not self.value(
+            "SELECT 1 FROM transactions WHERE status = 'queued' AND urgency > 0 LIMIT 1"
+        )
 
     def pending(self, queued: bool = True) -> int:
         count = "SELECT count(*) FROM transactions WHERE status"
-        return int(self.value(f"{count} = 'listed'") + (queued and self.value(f"{count} = 'queued'")))
+        return int(
+            self.value(f"{count} = 'listed'") + (queued and self.value(f"{count} = 'queued'"))
+        )
 
     def backlog(self) -> Backlog:
         count = "SELECT count(*) FROM transactions WHERE status"

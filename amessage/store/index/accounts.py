@@ -8,9 +8,10 @@ import json
 import sqlite3
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from amessage.protocol.canonical import FieldsAsJson
 from amessage.protocol.deals import Funding
 from amessage.protocol.escrow import LIVE_STATES
 from amessage.store.index import LAST, Index
@@ -19,7 +20,7 @@ _LIVE = tuple(map(str, LIVE_STATES))
 
 
 @dataclass
-class Flows:
+class Flows(FieldsAsJson):
     earned_lamports: int = 0
     """What its deals as a seller brought, less what it sent back."""
     spent_lamports: int = 0
@@ -48,10 +49,9 @@ class Flows:
         setattr(self, f"{name}_lamports", getattr(self, f"{name}_lamports") + lamports)
 
     def __add__(self, other: "Flows") -> "Flows":
-        return Flows(**{name: lamports + getattr(other, name) for name, lamports in vars(self).items()})
-
-    def to_json(self) -> dict[str, int]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return Flows(
+            **{name: lamports + getattr(other, name) for name, lamports in vars(self).items()}
+        )
 
 
 SIGNS = {
@@ -118,7 +118,9 @@ _OPENED = f"""
     CROSS JOIN messages m ON m.seq = d.request CROSS JOIN transactions t ON t.seq = m.last_transaction
     CROSS JOIN entries e ON e.address = :address AND e.slot = t.slot AND e.in_transaction = t.seq
 """
-_PAID_BACK = f"{_ENTRIES} CROSS JOIN deals d ON d.closed_in = t.seq AND d.returned > 0 AND {_PREPAID}"
+_PAID_BACK = (
+    f"{_ENTRIES} CROSS JOIN deals d ON d.closed_in = t.seq AND d.returned > 0 AND {_PREPAID}"
+)
 _OTHER_SIDE = "iif(buyer = :address, seller, buyer)"
 _HAS_REQUEST = "x.id != x.address"
 _SOURCES = (
@@ -129,14 +131,24 @@ _SOURCES = (
     (_OTHER_SIDE, "iif(buyer = :address, 'got_back', 'paid_back')", "d.returned", _PAID_BACK),
     ("provider", "'escrowed'", "max_lamports", f"{_MOVED.format('$[0]')} WHERE {_OURS}"),
     ("provider", "'released'", "refunded_lamports", f"{_CLOSED} AND {_OURS}"),
-    ("provider", f"iif({_HAS_REQUEST}, 'charged', 'lost')", "charged_lamports", f"{_CLOSED} AND {_OURS}"),
+    (
+        "provider",
+        f"iif({_HAS_REQUEST}, 'charged', 'lost')",
+        "charged_lamports",
+        f"{_CLOSED} AND {_OURS}",
+    ),
     (
         "requester",
         f"iif({_HAS_REQUEST}, 'earned', 'transferred_in')",
         "charged_lamports",
         f"{_CLOSED} AND {_FOR_US}",
     ),
-    ("''", "'measured'", "lamports_after - lamports_before", f"{_ENTRIES} WHERE lamports_after IS NOT NULL"),
+    (
+        "''",
+        "'measured'",
+        "lamports_after - lamports_before",
+        f"{_ENTRIES} WHERE lamports_after IS NOT NULL",
+    ),
 )
 _COMPOUND = {
     # Every payment is first a transfer. These four take out of the transfers what belongs to a deal.
@@ -209,7 +221,9 @@ def held_lamports(index: Index, address: str, last_slot: int) -> int:
     """Its deposits that were in escrow at the end of a slot: those that still are, and those that have closed since."""
     since = Period(address, last_slot + 1, LAST)._asdict()
     was_ours = f"{_OURS} AND +x.slot < :first_slot"
-    live = index.value(f"SELECT sum(max_lamports) FROM escrows x WHERE state IN {_LIVE} AND {was_ours}", since)
+    live = index.value(
+        f"SELECT sum(max_lamports) FROM escrows x WHERE state IN {_LIVE} AND {was_ours}", since
+    )
     closed = index.value(f"SELECT sum(max_lamports) FROM {_CLOSED} AND {was_ours}", since)
     return int(live or 0) + int(closed or 0)
 
@@ -223,7 +237,9 @@ def unmeasured(index: Index, period: Period, failed: bool) -> list[sqlite3.Row]:
         ))
     """
     query = f"SELECT t.* FROM {_ENTRIES} WHERE lamports_after IS NULL AND ({proven}) IS NOT 1"
-    return index.rows(f"{query} AND (t.status = 'failed') = :failed", {**period._asdict(), "failed": failed})
+    return index.rows(
+        f"{query} AND (t.status = 'failed') = :failed", {**period._asdict(), "failed": failed}
+    )
 
 
 def edge(index: Index, period: Period, *, last: bool) -> Any:
@@ -231,4 +247,6 @@ def edge(index: Index, period: Period, *, last: bool) -> Any:
     way, choose = ("DESC", "max") if last else ("ASC", "min")
     slot = f"SELECT {choose}(slot) FROM entries WHERE address = :address AND slot BETWEEN :first_slot AND :last_slot"
     query = f"SELECT t.*, lamports_before, lamports_after FROM {_ENTRIES} WHERE e.slot = ({slot})"
-    return index.row(f"{query} ORDER BY position IS NULL {way}, position {way} LIMIT 1", period._asdict())
+    return index.row(
+        f"{query} ORDER BY position IS NULL {way}, position {way} LIMIT 1", period._asdict()
+    )

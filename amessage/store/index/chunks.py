@@ -81,7 +81,11 @@ def evict(index: Index) -> None:
             FROM bodies
         ) WHERE of_sender > :sender_cap OR of_all > :total_cap
         """,
-        {"overhead": BODY_OVERHEAD_BYTES, "sender_cap": SENDER_CAP_BYTES, "total_cap": TOTAL_CAP_BYTES},
+        {
+            "overhead": BODY_OVERHEAD_BYTES,
+            "sender_cap": SENDER_CAP_BYTES,
+            "total_cap": TOTAL_CAP_BYTES,
+        },
     )
     for (body,) in excess:
         index.run(

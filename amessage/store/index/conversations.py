@@ -11,7 +11,9 @@ from amessage.store.index.selecting import Selection
 from amessage.store.index.threads import IN_ORDER, MAX_THREAD_MESSAGES
 
 _ADDRESSED = "EXISTS (SELECT 1 FROM parties WHERE message = m.seq AND address = ? AND received)"
-_REPLIES = f"m.reference_id = ? AND {_ADDRESSED} AND (? OR m.sender IN (SELECT value FROM json_each(?)))"
+_REPLIES = (
+    f"m.reference_id = ? AND {_ADDRESSED} AND (? OR m.sender IN (SELECT value FROM json_each(?)))"
+)
 _ANSWERED_BY = f"""
     EXISTS (SELECT 1 FROM messages a JOIN parties p ON p.message = a.seq AND p.address = m.sender AND p.received
     WHERE a.reference_id = m.message_id AND a.sender = ? AND a.type IN {ANSWERS})
@@ -25,7 +27,12 @@ def replies(index: Index, viewer: str, message: Message, after: int = 0) -> list
 
 
 def _replying_to(message: Message) -> list[object]:
-    return [message.message_id, message.sender, message.topic is not None, json.dumps(message.recipients)]
+    return [
+        message.message_id,
+        message.sender,
+        message.topic is not None,
+        json.dumps(message.recipients),
+    ]
 
 
 def answers(index: Index, viewer: str, request: Message) -> dict[str, Message]:
@@ -45,13 +52,18 @@ def has_answered(index: Index, seller: str, request: Message) -> bool:
         )
     """
     return bool(
-        index.value(query, [local_id(seller, request.settlement_id), request.message_id, seller, request.sender])
+        index.value(
+            query,
+            [local_id(seller, request.settlement_id), request.message_id, seller, request.sender],
+        )
     )
 
 
 def is_cancelled(index: Index, request: Message) -> bool:
     """Whether its sender has asked for the work to stop."""
-    query = f"SELECT 1 FROM messages WHERE reference_id = ? AND sender = ? AND type = '{talk.CANCEL}'"
+    query = (
+        f"SELECT 1 FROM messages WHERE reference_id = ? AND sender = ? AND type = '{talk.CANCEL}'"
+    )
     return bool(index.value(query, [request.message_id, request.sender]))
 
 
@@ -63,10 +75,17 @@ def sent_about(index: Index, provider: str, request: Message) -> list[Message]:
 def unanswered(index: Index, address: str, after: int, last: int, limit: int) -> list[Message]:
     """Mail for an address, in order of arrival, that it has not answered."""
     condition = f"m.seq > ? AND m.seq <= ? AND {_ADDRESSED} AND NOT {_ANSWERED_BY} AND m.envelope IS NOT NULL"
-    return queries.where(index, address, f"{condition} ORDER BY m.seq LIMIT ?", [after, last, address, address, limit])
+    return queries.where(
+        index,
+        address,
+        f"{condition} ORDER BY m.seq LIMIT ?",
+        [after, last, address, address, limit],
+    )
 
 
-def adverts(index: Index, from_slot: int = 0, sender: str | None = None) -> list[tuple[Message, Advert]]:
+def adverts(
+    index: Index, from_slot: int = 0, sender: str | None = None
+) -> list[tuple[Message, Advert]]:
     """Each provider's latest."""
     latest = f"""
         m.seq IN (SELECT seq FROM (
@@ -77,7 +96,9 @@ def adverts(index: Index, from_slot: int = 0, sender: str | None = None) -> list
     """
     messages = queries.where(index, "", latest, [from_slot, sender])
     return [
-        (each, advert) for each in messages if (advert := talk.parsed(each.envelope, Advert, "content", "parameters"))
+        (each, advert)
+        for each in messages
+        if (advert := talk.parsed(each.envelope, Advert, "content", "parameters"))
     ]
 
 
@@ -87,9 +108,13 @@ def requests_to(index: Index, requester: str, provider: str, limit: int) -> list
     return queries.select(index, selection)
 
 
-def last_answered(index: Index, requester: str, provider: str, action: str | None = None) -> Message | None:
+def last_answered(
+    index: Index, requester: str, provider: str, action: str | None = None
+) -> Message | None:
     """The latest request that one agent made of another, and that was answered."""
-    selection = Selection([provider], senders=[requester], type="request", action=action, status="answered", limit=1)
+    selection = Selection(
+        [provider], senders=[requester], type="request", action=action, status="answered", limit=1
+    )
     return next(iter(queries.select(index, selection)), None)
 
 
@@ -107,4 +132,8 @@ def first_notice_slot(index: Index, provider: str) -> int | None:
 def signs_of_serving(index: Index, provider: str, after_seq: int) -> list[tuple[str, str]]:
     """The id and the `messageId` of each advert, start notice and settling reply that a key has sent since."""
     query = "SELECT id, message_id FROM messages WHERE seq > ? AND sender = ? AND (action = ? OR message_id GLOB ?)"
-    return list(map(tuple, index.rows(query, [after_seq, provider, talk.ADVERTISE, f"{SETTLEMENT_PREFIX}*"])))
+    return list(
+        map(
+            tuple, index.rows(query, [after_seq, provider, talk.ADVERTISE, f"{SETTLEMENT_PREFIX}*"])
+        )
+    )

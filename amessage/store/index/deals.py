@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from amessage.errors import UsageError
-from amessage.protocol.deals import Deal, Funding, State
+from amessage.protocol.deals import Deal, DealState, Funding
 from amessage.protocol.envelope import ID_LENGTH, local_id
 from amessage.protocol.limits import LAMPORTS
 from amessage.protocol.talk import HIRE_PREFIX
@@ -48,7 +48,7 @@ def _deal(row: sqlite3.Row, viewer: str) -> Deal:
         seller=row["seller"],
         action=row["action"],
         funding=Funding(row["funding"]),
-        state=State(row["state"]),
+        state=DealState(row["state"]),
         asset=row["asset"],
         offered=row["offered"],
         charged=row["charged"],
@@ -67,30 +67,48 @@ def _deal(row: sqlite3.Row, viewer: str) -> Deal:
 
 def of_request(index: Index, viewer: str, request_id: str) -> list[Deal]:
     """The buyer has one for each seller."""
-    return _where(index, viewer, "d.request = (SELECT seq FROM messages WHERE id = :id)", id=request_id)
+    return _where(
+        index, viewer, "d.request = (SELECT seq FROM messages WHERE id = :id)", id=request_id
+    )
 
 
 def hired_by(index: Index, seller: str, job_id: str) -> list[Deal]:
     """What a seller has bought from others for one of its jobs."""
     requests = "SELECT seq FROM messages WHERE message_id BETWEEN :start AND :start || '~' AND sender = :viewer"
-    return _where(index, seller, f"d.request IN ({requests}) ORDER BY d.request", start=f"{HIRE_PREFIX}{job_id}-")
+    return _where(
+        index,
+        seller,
+        f"d.request IN ({requests}) ORDER BY d.request",
+        start=f"{HIRE_PREFIX}{job_id}-",
+    )
 
 
-def state_of(index: Index, request_id: str) -> State | None:
+def state_of(index: Index, request_id: str) -> DealState | None:
     """For a request with one seller. It is quick enough to ask at every change."""
-    state = index.value("SELECT state FROM deals WHERE request = (SELECT seq FROM messages WHERE id = ?)", [request_id])
-    return State(state) if state else None
+    state = index.value(
+        "SELECT state FROM deals WHERE request = (SELECT seq FROM messages WHERE id = ?)",
+        [request_id],
+    )
+    return DealState(state) if state else None
 
 
 def with_seller(index: Index, viewer: str, request_id: str, seller: str) -> Deal | None:
-    return next((deal for deal in of_request(index, viewer, request_id) if deal.seller == seller), None)
+    return next(
+        (deal for deal in of_request(index, viewer, request_id) if deal.seller == seller), None
+    )
 
 
-def of_reply(index: Index, viewer: str, sender: str, recipients: Sequence[str], reference_id: str) -> list[Deal]:
+def of_reply(
+    index: Index, viewer: str, sender: str, recipients: Sequence[str], reference_id: str
+) -> list[Deal]:
     """Those that a message is about: a deal's two sides must be its sender and one of its recipients."""
     for buyer in (*recipients, sender):
         sellers = recipients if buyer == sender else [sender]
-        found = [deal for deal in of_request(index, viewer, local_id(buyer, reference_id)) if deal.seller in sellers]
+        found = [
+            deal
+            for deal in of_request(index, viewer, local_id(buyer, reference_id))
+            if deal.seller in sellers
+        ]
         if found:
             return found
     return []
@@ -99,7 +117,9 @@ def of_reply(index: Index, viewer: str, sender: str, recipients: Sequence[str], 
 def unfinished(index: Index, viewer: str) -> list[Deal]:
     """Those that hold money, or whose seller may still send it back."""
     holding = f"SELECT request FROM deals WHERE {_UNFINISHED} AND :viewer IN (buyer, seller)"
-    return _where(index, viewer, f"d.request IN ({holding}) AND {_UNFINISHED} ORDER BY m.slot, d.request")
+    return _where(
+        index, viewer, f"d.request IN ({holding}) AND {_UNFINISHED} ORDER BY m.slot, d.request"
+    )
 
 
 def opened_by(index: Index, viewer: str, seqs: Sequence[int]) -> list[Deal]:
@@ -128,7 +148,8 @@ def owed_at(index: Index, viewer: str, slot: int) -> list[tuple[str, str, int]]:
         GROUP BY buyer, seller HAVING sum(iif(closing.slot > :slot, offered, held)) > 0
     """
     return [
-        (buyer, seller, lamports) for buyer, seller, lamports in index.rows(query, {"viewer": viewer, "slot": slot})
+        (buyer, seller, lamports)
+        for buyer, seller, lamports in index.rows(query, {"viewer": viewer, "slot": slot})
     ]
 
 
@@ -140,17 +161,27 @@ def select(index: Index, selection: Selection) -> Iterator[Deal]:
     _check_words(selection)
     viewer, wanted = selection.owners[0], _wanted(selection)
     # The filters that the deal answers are taken off its request. The rest lead to the rows by history's indexes.
-    requests = replace(selection, terms=None, status=None, min_lamports=0, max_lamports=LAMPORTS, deal=wanted)
+    requests = replace(
+        selection, terms=None, status=None, min_lamports=0, max_lamports=LAMPORTS, deal=wanted
+    )
     condition, seqs = f"d.request = :seq AND {wanted.sql}", selecting.seqs(index, requests)
-    return (deal for seq in seqs for deal in _where(index, viewer, condition, seq=seq, **wanted.parameters))
+    return (
+        deal
+        for seq in seqs
+        for deal in _where(index, viewer, condition, seq=seq, **wanted.parameters)
+    )
 
 
 def _check_words(selection: Selection) -> None:
     """A misspelt word must not read as "there are none"."""
     if selection.status and not _states_meant(selection.status):
-        raise UsageError("bad_filter", "That is not a state of a deal.", f"Use one of: {', '.join(State)}.")
+        raise UsageError(
+            "bad_filter", "That is not a state of a deal.", f"Use one of: {', '.join(DealState)}."
+        )
     if selection.terms and filing.plain_terms(selection.terms) not in (*Funding, *_FUNDINGS_MEANT):
-        raise UsageError("bad_filter", "Those are not the terms of a deal.", f"Use one of: {', '.join(Funding)}.")
+        raise UsageError(
+            "bad_filter", "Those are not the terms of a deal.", f"Use one of: {', '.join(Funding)}."
+        )
 
 
 def _wanted(selection: Selection) -> Condition:
@@ -172,11 +203,15 @@ def _wanted(selection: Selection) -> Condition:
         "fundings": json.dumps(_FUNDINGS_MEANT.get(terms, [terms])),
         "states": json.dumps(_states_meant(selection.status)),
     }
-    return Condition(" AND ".join(sql for sql, is_wanted in conditions.items() if is_wanted), parameters)
+    return Condition(
+        " AND ".join(sql for sql, is_wanted in conditions.items() if is_wanted), parameters
+    )
 
 
 def _states_meant(word: str | None) -> list[str]:
     """A state's own name, or one of history's words for a request."""
-    if word is None or word in list(State):
+    if word is None or word in list(DealState):
         return [word or ""]
-    return [state for state, status in filing.STATUS_OF.items() if status in filing.statuses_meant(word)]
+    return [
+        state for state, status in filing.STATUS_OF.items() if status in filing.statuses_meant(word)
+    ]

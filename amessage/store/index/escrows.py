@@ -8,7 +8,15 @@ from itertools import groupby
 from typing import Any
 
 from amessage.protocol import limits
-from amessage.protocol.escrow import ARGUMENTS, LIVE_STATES, NO_ARBITER, Move, State, Terms, advance
+from amessage.protocol.escrow import (
+    ARGUMENTS,
+    LIVE_STATES,
+    NO_ARBITER,
+    EscrowState,
+    Move,
+    Terms,
+    advance,
+)
 from amessage.protocol.reading import EscrowMove
 from amessage.store import codec
 from amessage.store.index import Index
@@ -22,7 +30,10 @@ def record(index: Index, transaction: int, ordinal: int, move: EscrowMove) -> No
     values = [address, transaction, ordinal, program, move.move.value, codec.dump(move)]
     index.run("INSERT OR IGNORE INTO escrow_moves VALUES (?, ?, ?, ?, ?, ?)", values)
     if move.move is Move.OPEN:
-        index.run("INSERT INTO programs VALUES (?, NULL, 0, 1) ON CONFLICT DO UPDATE SET due = 1", [program])
+        index.run(
+            "INSERT INTO programs VALUES (?, NULL, 0, 1) ON CONFLICT DO UPDATE SET due = 1",
+            [program],
+        )
     moves = index.rows(
         """
         SELECT detail, signature, slot FROM escrow_moves JOIN transactions ON seq = in_transaction
@@ -31,7 +42,11 @@ def record(index: Index, transaction: int, ordinal: int, move: EscrowMove) -> No
         [address, program, MAX_MOVES],
     )
     for generation, escrow in enumerate(_fold(moves)):
-        row = {**escrow, "generation": generation, "transactions": json.dumps(escrow["transactions"])}
+        row = {
+            **escrow,
+            "generation": generation,
+            "transactions": json.dumps(escrow["transactions"]),
+        }
         columns, names = ", ".join(row), ", ".join(f":{name}" for name in row)
         index.run(f"INSERT OR REPLACE INTO claimed_escrows ({columns}) VALUES ({names})", row)
 
@@ -55,7 +70,7 @@ def _fold(rows: list[sqlite3.Row]) -> list[dict[str, Any]]:
     return escrows
 
 
-def _after(escrow: dict[str, Any], move: Move) -> State | None:
+def _after(escrow: dict[str, Any], move: Move) -> EscrowState | None:
     return advance(escrow["state"], move, arbitrated=escrow["arbiter"] is not None)
 
 
@@ -75,7 +90,7 @@ def _opened(move: EscrowMove, signature: str, slot: int) -> dict[str, Any] | Non
         "address": str(move.address),
         "program": str(move.program),
         "slot": slot,
-        "state": State.OPEN,
+        "state": EscrowState.OPEN,
         "charged_lamports": 0,
         "refunded_lamports": 0,
         "transactions": [signature],
@@ -97,7 +112,9 @@ def stated_lamports(index: Index, address: str, transaction: int) -> int:
     if (detail := index.value(query, [address, transaction])) is None:
         return 0
     move = codec.load(detail, EscrowMove)
-    return int(min(ARGUMENTS[move.move].unpack(move.arguments)[move.move is Move.OPEN], limits.LAMPORTS))
+    return int(
+        min(ARGUMENTS[move.move].unpack(move.arguments)[move.move is Move.OPEN], limits.LAMPORTS)
+    )
 
 
 def unchecked_programs(index: Index, limit: int) -> list[str]:
@@ -107,7 +124,9 @@ def unchecked_programs(index: Index, limit: int) -> list[str]:
 
 def deployed_slot(index: Index, program: str) -> int | None:
     """A verified program is immutable, so the verdict holds for good."""
-    slot: int | None = index.value("SELECT deployed_slot FROM programs WHERE address = ?", [program])
+    slot: int | None = index.value(
+        "SELECT deployed_slot FROM programs WHERE address = ?", [program]
+    )
     return slot
 
 
@@ -143,14 +162,19 @@ def last_move_slot(index: Index, escrow: Escrow) -> int:
 
 def expires_at(index: Index, escrow: Escrow, now: int) -> int | None:
     """When anyone may end its present state. A move that is not listed yet counts as made `now`."""
-    periods = {State.DELIVERED: escrow.review_seconds, State.DISPUTED: escrow.ruling_seconds}
+    periods = {
+        EscrowState.DELIVERED: escrow.review_seconds,
+        EscrowState.DISPUTED: escrow.ruling_seconds,
+    }
     if escrow.state not in periods:
         return escrow.deadline if escrow.live else None
     move = index.transaction(escrow.transactions[-1])
     return int((move and move["block_time"]) or now) + periods[escrow.state]
 
 
-def of_party(index: Index, party: str, live_only: bool, limit: int, before: str | None = None) -> list[Escrow]:
+def of_party(
+    index: Index, party: str, live_only: bool, limit: int, before: str | None = None
+) -> list[Escrow]:
     """The latest, oldest first. `before` is the transaction that opened the oldest of an earlier page."""
     # Few escrows are live, so their own index is the one to search.
     roles = "+requester, +provider, +arbiter" if live_only else "requester, provider, arbiter"
@@ -158,10 +182,10 @@ def of_party(index: Index, party: str, live_only: bool, limit: int, before: str 
     live = "AND state IN ('open', 'delivered', 'disputed')" if live_only else ""
     opening = "json_extract(transactions, '$[0]')"
     earlier = f"AND (slot, {opening}) < (SELECT slot, signature FROM transactions WHERE signature = :before)"
-    query = (
-        f"SELECT * FROM escrows WHERE ({involved}) {live} {earlier * bool(before)} ORDER BY slot DESC, {opening} DESC"
+    query = f"SELECT * FROM escrows WHERE ({involved}) {live} {earlier * bool(before)} ORDER BY slot DESC, {opening} DESC"
+    rows = index.rows(
+        f"{query} LIMIT :limit", {"party": party, "limit": limit or -1, "before": before}
     )
-    rows = index.rows(f"{query} LIMIT :limit", {"party": party, "limit": limit or -1, "before": before})
     return [_escrow(row) for row in reversed(rows)]
 
 
@@ -176,4 +200,10 @@ def count_unreleased(index: Index, provider: str, accepted_arbiters: Collection[
 
 def _escrow(row: sqlite3.Row) -> Escrow:
     values = {field.name: row[field.name] for field in fields(Escrow)}
-    return Escrow(**{**values, "state": State(row["state"]), "transactions": json.loads(row["transactions"])})
+    return Escrow(
+        **{
+            **values,
+            "state": EscrowState(row["state"]),
+            "transactions": json.loads(row["transactions"]),
+        }
+    )

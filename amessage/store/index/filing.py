@@ -8,24 +8,28 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from amessage.protocol.canonical import Json
-from amessage.protocol.deals import State
+from amessage.protocol.deals import DealState
 from amessage.protocol.envelope import text_field
 from amessage.store.index import Index, words
 
 FACET_CHARACTERS = 256
 UNANSWERED, ANSWERED, REFUNDED = "unanswered", "answered", "refunded"
 STATUS_OF = {
-    State.ANSWERED: ANSWERED,
-    State.DELIVERED: ANSWERED,
-    State.DISPUTED: ANSWERED,
-    State.QUOTED: ANSWERED,
-    State.OPEN: UNANSWERED,
-    State.TAKEN: "taken",
-    State.DECLINED: "declined",
-    State.EXPIRED: REFUNDED,
+    DealState.ANSWERED: ANSWERED,
+    DealState.DELIVERED: ANSWERED,
+    DealState.DISPUTED: ANSWERED,
+    DealState.QUOTED: ANSWERED,
+    DealState.OPEN: UNANSWERED,
+    DealState.TAKEN: "taken",
+    DealState.DECLINED: "declined",
+    DealState.EXPIRED: REFUNDED,
 }
 """A request's status for each state of its deal. With several deals, the one that stands first here decides."""
-_MEANINGS = {REFUNDED: [REFUNDED, "declined"], "open": [UNANSWERED, "open"], "expired": [REFUNDED, "expired"]}
+_MEANINGS = {
+    REFUNDED: [REFUNDED, "declined"],
+    "open": [UNANSWERED, "open"],
+    "expired": [REFUNDED, "expired"],
+}
 _KINDS_OF_MESSAGE = """
     SELECT k.address, direction, type, action, terms, status, broadcast, opens, least_lamports
     FROM parties JOIN kinds k ON id = kind WHERE message = ?
@@ -69,10 +73,18 @@ def statuses_meant(word: str) -> list[str]:
 
 
 def add_parties(
-    index: Index, seq: int, slot: int, sender: str, lamports: Mapping[str, int], facets: Facets, sealed: bool
+    index: Index,
+    seq: int,
+    slot: int,
+    sender: str,
+    lamports: Mapping[str, int],
+    facets: Facets,
+    sealed: bool,
 ) -> None:
     """`lamports` has each recipient in order, and under '' the sender's total."""
-    places = {sender: 0} | {address: place for place, address in enumerate(filter(None, lamports), 1)}
+    places = {sender: 0} | {
+        address: place for place, address in enumerate(filter(None, lamports), 1)
+    }
     for address, place in places.items():
         amount = lamports["" if address == sender else address]
         direction = "sent" if not place else "both" if address == sender else "received"
@@ -92,18 +104,22 @@ def _kind(index: Index, values: tuple[object, ...]) -> int:
     return index.known_kinds[values]
 
 
-def restate(index: Index, seq: int, buyer: str, states: Mapping[str, State]) -> None:
+def restate(index: Index, seq: int, buyer: str, states: Mapping[str, DealState]) -> None:
     """File a request anew, given the state of its deal with each seller."""
     overall = next(status for state, status in STATUS_OF.items() if state in states.values())
     statuses = {seller: STATUS_OF[state] for seller, state in states.items()} | {buyer: overall}
     index.run(
-        "UPDATE messages SET status = :status WHERE seq = :seq AND status != :status", {"status": overall, "seq": seq}
+        "UPDATE messages SET status = :status WHERE seq = :seq AND status != :status",
+        {"status": overall, "seq": seq},
     )
     for party in index.rows(_KINDS_OF_MESSAGE, [seq]):
         status = statuses.get(party["address"], overall)
         if status != party["status"]:
             kind = _kind(index, tuple({**party, "status": status}.values()))
-            index.run("UPDATE parties SET kind = ? WHERE message = ? AND address = ?", (kind, seq, party["address"]))
+            index.run(
+                "UPDATE parties SET kind = ? WHERE message = ? AND address = ?",
+                (kind, seq, party["address"]),
+            )
 
 
 def finish(index: Index) -> None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from amessage.protocol import talk
 from amessage.protocol.amounts import SOL
-from amessage.protocol.deals import Deposit, Facts, Reply, Standing, State, standing
+from amessage.protocol.deals import DealState, Deposit, Facts, SellerReply, Standing, standing
 from amessage.protocol.envelope import ANSWERS, SETTLEMENT_PREFIX, local_id, settlement_id
 from amessage.protocol.limits import LAMPORTS, LATEST_TIME
 from amessage.store.index import Index, escrows, filing
@@ -46,7 +46,7 @@ class _Row(NamedTuple):
     seller: str
     buyer: str
     funding: str
-    state: State
+    state: DealState
     asset: str
     offered: int
     charged: int
@@ -68,9 +68,13 @@ def fold(index: Index, messages: Collection[int]) -> None:
     for request in index.rows(_REQUESTS, [json.dumps(sorted(messages))]):
         rows = _deals(index, request)
         index.run_many(_SAVE, rows)
-        is_as_filed = request["status"] == filing.UNANSWERED and all(row.state is State.OPEN for row in rows)
+        is_as_filed = request["status"] == filing.UNANSWERED and all(
+            row.state is DealState.OPEN for row in rows
+        )
         if rows and request["type"] == "request" and not is_as_filed:
-            filing.restate(index, request["seq"], request["buyer"], {row.seller: row.state for row in rows})
+            filing.restate(
+                index, request["seq"], request["buyer"], {row.seller: row.state for row in rows}
+            )
 
 
 def fold_everything(index: Index) -> None:
@@ -78,20 +82,31 @@ def fold_everything(index: Index) -> None:
         fold(index, range(start, start + FOLD_AT_ONCE))
 
 
-def referred_to(index: Index, sender: str, recipients: Iterable[str], reference_id: str) -> list[int]:
+def referred_to(
+    index: Index, sender: str, recipients: Iterable[str], reference_id: str
+) -> list[int]:
     """The messages that a reply may be about."""
     ids = json.dumps([local_id(author, reference_id) for author in (sender, *recipients)])
-    return [seq for (seq,) in index.rows("SELECT m.seq FROM json_each(?) JOIN messages m ON m.id = value", [ids])]
+    return [
+        seq
+        for (seq,) in index.rows(
+            "SELECT m.seq FROM json_each(?) JOIN messages m ON m.id = value", [ids]
+        )
+    ]
 
 
 def unsettled_between(index: Index, seller: str, buyers: Iterable[str]) -> list[int]:
     """The requests whose payment may be the one that the seller has just returned as unallocated."""
-    query = "SELECT request FROM deals WHERE seller = ? AND buyer = ? AND (held > 0 OR unsettled > 0)"
+    query = (
+        "SELECT request FROM deals WHERE seller = ? AND buyer = ? AND (held > 0 OR unsettled > 0)"
+    )
     return [seq for buyer in buyers for (seq,) in index.rows(query, [seller, buyer])]
 
 
 def with_escrow(index: Index, address: str) -> list[int]:
-    return [seq for (seq,) in index.rows("SELECT seq FROM messages WHERE escrow_address = ?", [address])]
+    return [
+        seq for (seq,) in index.rows("SELECT seq FROM messages WHERE escrow_address = ?", [address])
+    ]
 
 
 def under_program(index: Index, program: str) -> list[int]:
@@ -105,7 +120,9 @@ def _deals(index: Index, request: sqlite3.Row) -> list[_Row]:
     for payee, lamports in json.loads(request["payments"]):
         paid[payee] += lamports
     escrow = escrows.funding(index, request["id"], request["escrow_address"], request["signature"])
-    asks_everyone = escrow is not None or (request["type"] == "request" and request["topic"] is None)
+    asks_everyone = escrow is not None or (
+        request["type"] == "request" and request["topic"] is None
+    )
     recipients = sorted((request["recipients"] or "").split())
     sellers = [each for each in recipients if asks_everyone or paid[each]]
 
@@ -117,13 +134,20 @@ def _deals(index: Index, request: sqlite3.Row) -> list[_Row]:
     return rows
 
 
-def _deal(index: Index, request: sqlite3.Row, seller: str, paid: int, escrow: Escrow | None, request_fee: int) -> _Row:
+def _deal(
+    index: Index,
+    request: sqlite3.Row,
+    seller: str,
+    paid: int,
+    escrow: Escrow | None,
+    request_fee: int,
+) -> _Row:
     buyer = request["buyer"]
     buyer_fees, _ = _fees(index, request, buyer, seller)
     seller_fees, seller_fees_alone = _fees(index, request, seller, buyer)
     replies = _replies(index, request, seller)
     if returned := _return_as_unallocated(index, request, seller):
-        replies = [Reply("error", place=returned["place"]), *replies]
+        replies = [SellerReply("error", place=returned["place"]), *replies]
         # The seller's word closes the deal, but only its money can undo the payment.
         if returned["lamports"] + returned["most_fees"] >= paid:
             paid = 0
@@ -131,7 +155,9 @@ def _deal(index: Index, request: sqlite3.Row, seller: str, paid: int, escrow: Es
     facts = Facts(
         paid=paid,
         dynamic=(request["terms"] or "").startswith("dynamic"),
-        deposit=Deposit(escrow.state, escrow.max_lamports, escrow.charged_lamports) if escrow else None,
+        deposit=Deposit(escrow.state, escrow.max_lamports, escrow.charged_lamports)
+        if escrow
+        else None,
         replies=replies,
         seller_fees=seller_fees_alone,
     )
@@ -157,7 +183,7 @@ def _deal(index: Index, request: sqlite3.Row, seller: str, paid: int, escrow: Es
     )
 
 
-def _replies(index: Index, request: sqlite3.Row, seller: str) -> list[Reply]:
+def _replies(index: Index, request: sqlite3.Row, seller: str) -> list[SellerReply]:
     if not request["has_replies"]:
         return []
     rows = index.rows(
@@ -171,7 +197,10 @@ def _replies(index: Index, request: sqlite3.Row, seller: str) -> list[Reply]:
         """,
         {"message_id": request["message_id"], "sender": seller, "recipient": request["buyer"]},
     )
-    return [Reply(row["type"], row["paid"], talk.stated_lamports(row["amount"]), row["seq"]) for row in rows]
+    return [
+        SellerReply(row["type"], row["paid"], talk.stated_lamports(row["amount"]), row["seq"])
+        for row in rows
+    ]
 
 
 def _fees(index: Index, request: sqlite3.Row, sender: str, recipient: str) -> tuple[int, int]:
@@ -199,7 +228,9 @@ def _move_fees(index: Index, escrow: Escrow) -> Counter[str]:
         WHERE NOT EXISTS (SELECT 1 FROM messages WHERE escrow_address = :address AND last_transaction = t.seq)
         GROUP BY fee_payer
     """
-    rows = index.rows(query, {"moves": json.dumps(escrow.transactions[1:]), "address": escrow.address})
+    rows = index.rows(
+        query, {"moves": json.dumps(escrow.transactions[1:]), "address": escrow.address}
+    )
     return Counter({payer: lamports or 0 for payer, lamports in rows})
 
 

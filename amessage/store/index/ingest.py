@@ -56,7 +56,11 @@ class Ingest:
         self.secrets = {key.pubkey(): sealing.secret_key(key) for key in keys}
 
     def apply(
-        self, row: sqlite3.Row, reading: Reading, source: str, opened: Mapping[int, Opened] | None = None
+        self,
+        row: sqlite3.Row,
+        reading: Reading,
+        source: str,
+        opened: Mapping[int, Opened] | None = None,
     ) -> None:
         """`opened` has, by item, any of its messages that the caller has opened already."""
         index, seq = self._index, row["seq"]
@@ -64,10 +68,20 @@ class Ingest:
             UPDATE transactions SET status = 'read', source = ?, fee_lamports = ?, fee_payer = ?, effects = ?,
             note = NULL WHERE seq = ? AND status IN ('listed', 'queued')
         """
-        if not index.run(claim, [source, reading.fee_lamports, str(reading.fee_payer), reading.effects, seq]).rowcount:
+        if not index.run(
+            claim, [source, reading.fee_lamports, str(reading.fee_payer), reading.effects, seq]
+        ).rowcount:
             return  # Another process, or the other road, got here first.
         for ordinal, payment in enumerate(reading.payments):
-            values = seq, ordinal, str(payment.payer), str(payment.payee), payment.lamports, payment.item, payment.tag
+            values = (
+                seq,
+                ordinal,
+                str(payment.payer),
+                str(payment.payee),
+                payment.lamports,
+                payment.item,
+                payment.tag,
+            )
             index.run("INSERT OR IGNORE INTO payments VALUES (?, ?, ?, ?, ?, ?, NULL, ?)", values)
         for ordinal, move in enumerate(reading.moves):
             escrows.record(index, seq, ordinal, move)
@@ -78,17 +92,20 @@ class Ingest:
             self._kept_chunks = True
             self._finish_waiting(chunks.keep(index, seq, sender, chunk))
         for post in reading.posts:
-            if objection := self.screen.objection(post, reading, row["block_time"], limited=not row["unscreened"]):
+            if objection := self.screen.objection(
+                post, reading, row["block_time"], limited=not row["unscreened"]
+            ):
                 drop = "UPDATE transactions SET status = 'dropped', note = ?, memo = NULL WHERE seq = ?"
                 index.run(drop, [objection, seq])
             else:
-                self._accept(Arrival(post, seq, row["signature"], row["slot"], []), (opened or {}).get(post.item))
+                self._accept(
+                    Arrival(post, seq, row["signature"], row["slot"], []),
+                    (opened or {}).get(post.item),
+                )
 
     def describe(self, row: sqlite3.Row, reading: Reading) -> None:
         """For a transaction that was read before the index kept who paid for it."""
-        query = (
-            "UPDATE transactions SET fee_payer = ?, effects = ? WHERE seq = ? AND status NOT IN ('listed', 'queued')"
-        )
+        query = "UPDATE transactions SET fee_payer = ?, effects = ? WHERE seq = ? AND status NOT IN ('listed', 'queued')"
         self._index.run(query, [str(reading.fee_payer), reading.effects, row["seq"]])
 
     def finish_batch(self) -> None:
@@ -107,7 +124,9 @@ class Ingest:
 
     def reopen(self, message: int) -> None:
         """It arrives anew, so a cursor that passed it while it was sealed still gets it."""
-        for (blob,) in self._index.rows("DELETE FROM parcels WHERE message = ? RETURNING arrival", [message]):
+        for (blob,) in self._index.rows(
+            "DELETE FROM parcels WHERE message = ? RETURNING arrival", [message]
+        ):
             arrival = codec.load(blob, Arrival)
             filing.remove_sealed(self._index, message)
             self._credit(arrival, None)
@@ -149,7 +168,9 @@ class Ingest:
         if post.parcel is None:
             assert post.envelope is not None
             self.store(arrival, post.envelope, is_signed(post.envelope, self._genesis), None)
-        elif unsealed := unseal(post, post.parcel, self.secrets) or self._as_disclosed(post, post.parcel):
+        elif unsealed := unseal(post, post.parcel, self.secrets) or self._as_disclosed(
+            post, post.parcel
+        ):
             self._store_opened(arrival, open_body(post, unsealed, self._genesis))
         else:
             self._set_aside(arrival, None, None, self.store(arrival, None, False, None))
@@ -160,16 +181,24 @@ class Ingest:
 
     def _as_disclosed(self, post: Post, parcel: Parcel) -> Unsealed | None:
         """Unsealed with a key that one of its own readers has handed over."""
-        for row in self._index.rows("SELECT * FROM disclosures WHERE body_hash = ?", [post.body_hash]):
+        for row in self._index.rows(
+            "SELECT * FROM disclosures WHERE body_hash = ?", [post.body_hash]
+        ):
             with suppress(Malformed):
                 if row["discloser"] in map(str, (post.sender, *post.targets)):
-                    return Unsealed(sealing.unseal(parcel.data, row["content_key"]), row["content_key"])
+                    return Unsealed(
+                        sealing.unseal(parcel.data, row["content_key"]), row["content_key"]
+                    )
         return None
 
     def _take_disclosures(self, post: Post, envelope: Json) -> None:
         """A dispute hands its arbiter the keys to the request and the answer."""
         keys = field(envelope, "content", "parameters", "keys") if post.escrow_address else None
-        if not isinstance(keys, dict) or len(keys) > 2 or field(envelope, "content", "action") != "DISPUTE":
+        if (
+            not isinstance(keys, dict)
+            or len(keys) > 2
+            or field(envelope, "content", "action") != "DISPUTE"
+        ):
             return
         for body_hash, key in keys.items():
             with suppress(TypeError, ValueError):
@@ -179,10 +208,17 @@ class Ingest:
         for (message,) in self._index.rows(sealed, [str(post.escrow_address)]):
             self.reopen(message)
 
-    def store(self, arrival: Arrival, envelope: Json | None, signed: bool, content_key: bytes | None) -> int:
+    def store(
+        self, arrival: Arrival, envelope: Json | None, signed: bool, content_key: bytes | None
+    ) -> int:
         index, post, sender = self._index, arrival.post, str(arrival.post.sender)
-        message_id = text_field(envelope, "messageId") or f"{arrival.signature}:{post.item % JSON_ITEMS}"
-        kind, action = text_field(envelope, "messageType"), text_field(envelope, "content", "action")
+        message_id = (
+            text_field(envelope, "messageId") or f"{arrival.signature}:{post.item % JSON_ITEMS}"
+        )
+        kind, action = (
+            text_field(envelope, "messageType"),
+            text_field(envelope, "content", "action"),
+        )
         topic, reference_id = text_field(envelope, "topic"), text_field(envelope, "referenceId")
         topic = topic if topic and topic_address(topic) in post.targets else None
         recipients, escrow_address = (
@@ -202,7 +238,9 @@ class Ingest:
             "slot": arrival.slot,
             "last_transaction": arrival.transaction,
             "item": post.item,
-            "chunk_signatures": json.dumps(arrival.chunk_signatures) if arrival.chunk_signatures else None,
+            "chunk_signatures": json.dumps(arrival.chunk_signatures)
+            if arrival.chunk_signatures
+            else None,
             "fee_lamports": post.fee_lamports,
             "wire": "packed" if post.parcel else "json",
             "signed": signed,
@@ -219,10 +257,21 @@ class Ingest:
         if not stored.rowcount or (seq := stored.lastrowid) is None:
             raise Malformed("its sender has used that messageId before")
         facets = filing.Facets(
-            kind or "", filing.facet(action), terms or "", status or "", bool(topic), reference_id is None
+            kind or "",
+            filing.facet(action),
+            terms or "",
+            status or "",
+            bool(topic),
+            reference_id is None,
         )
         filing.add_parties(
-            index, seq, arrival.slot, sender, self._amounts(arrival, seq, recipients), facets, not envelope
+            index,
+            seq,
+            arrival.slot,
+            sender,
+            self._amounts(arrival, seq, recipients),
+            facets,
+            not envelope,
         )
         self._to_fold.add(seq)
         if reference_id:
@@ -230,13 +279,20 @@ class Ingest:
         elif message_id.startswith(SETTLEMENT_PREFIX):
             self._to_fold.update(folding.unsettled_between(index, sender, recipients))
         if kind == "request" and post.sender in self.secrets:
-            index.run_many("INSERT OR IGNORE INTO correspondents VALUES (?, ?)", [(sender, to) for to in recipients])
+            index.run_many(
+                "INSERT OR IGNORE INTO correspondents VALUES (?, ?)",
+                [(sender, to) for to in recipients],
+            )
         return seq
 
     def _amounts(self, arrival: Arrival, seq: int, recipients: list[str]) -> dict[str, int]:
         """Credit a message's payments to it. Gives each recipient's share, and under '' the total."""
         address = arrival.post.escrow_address
-        escrowed = escrows.stated_lamports(self._index, str(address), arrival.transaction) if address else 0
+        escrowed = (
+            escrows.stated_lamports(self._index, str(address), arrival.transaction)
+            if address
+            else 0
+        )
         amounts = dict.fromkeys([*recipients, ""], escrowed)
         for payee, lamports in self._credit(arrival, seq):
             for party in payee, "":
@@ -244,14 +300,33 @@ class Ingest:
         return amounts
 
     def _credit(self, arrival: Arrival, message: int | None) -> list[sqlite3.Row]:
-        its, place = "WHERE in_transaction = ? AND item = ?", (arrival.transaction, arrival.post.item)
-        if not self._index.run(f"UPDATE payments SET message = ? {its}", (message, *place)).rowcount:
+        its, place = (
+            "WHERE in_transaction = ? AND item = ?",
+            (arrival.transaction, arrival.post.item),
+        )
+        if not self._index.run(
+            f"UPDATE payments SET message = ? {its}", (message, *place)
+        ).rowcount:
             return []
-        return self._index.rows(f"SELECT payee, lamports FROM payments {its}", place)  # Quicker than RETURNING.
+        return self._index.rows(
+            f"SELECT payee, lamports FROM payments {its}", place
+        )  # Quicker than RETURNING.
 
-    def _set_aside(self, arrival: Arrival, body_key: str | None, chunk_bytes: int | None, message: int | None) -> None:
-        values = arrival.transaction, arrival.post.item, body_key, chunk_bytes, message, codec.dump(arrival)
+    def _set_aside(
+        self, arrival: Arrival, body_key: str | None, chunk_bytes: int | None, message: int | None
+    ) -> None:
+        values = (
+            arrival.transaction,
+            arrival.post.item,
+            body_key,
+            chunk_bytes,
+            message,
+            codec.dump(arrival),
+        )
         self._index.run("INSERT OR REPLACE INTO parcels VALUES (?, ?, ?, ?, ?, ?)", values)
 
     def _note(self, transaction: int, problem: str) -> None:
-        self._index.run("UPDATE transactions SET note = ? WHERE seq = ? AND status = 'read'", [problem, transaction])
+        self._index.run(
+            "UPDATE transactions SET note = ? WHERE seq = ? AND status = 'read'",
+            [problem, transaction],
+        )

@@ -1,7 +1,7 @@
 """What the SDK returns. Everything outside `Message.envelope` is proven from the chain."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +12,9 @@ from amessage.protocol import envelope as envelopes
 from amessage.protocol import feed, talk
 from amessage.protocol.amounts import Sol
 from amessage.protocol.attachments import Attachment, attachments_of, harmless_name
-from amessage.protocol.canonical import Json
+from amessage.protocol.canonical import FieldsAsJson, Json
 from amessage.protocol.deals import Deal
-from amessage.protocol.escrow import LIVE_STATES, NO_ARBITER, State, Terms
+from amessage.protocol.escrow import LIVE_STATES, NO_ARBITER, EscrowState, Terms
 from amessage.protocol.records import JSON_ITEMS
 from amessage.protocol.talk import Offer
 from amessage.store.files import create_private, private_folder
@@ -29,18 +29,37 @@ _TEXT_PATHS = (
     ("content", "error", "message"),
 )
 _PLAIN_FIELDS = (
-    *("id", "seq", "sender", "recipients", "topic", "status", "envelope", "slot", "block_time", "transactions"),
-    *("wire", "encrypted", "signed", "payments", "paid_lamports", "fee_lamports", "acknowledged_by"),
+    *(
+        "id",
+        "seq",
+        "sender",
+        "recipients",
+        "topic",
+        "status",
+        "envelope",
+        "slot",
+        "block_time",
+        "transactions",
+    ),
+    *(
+        "wire",
+        "encrypted",
+        "signed",
+        "payments",
+        "paid_lamports",
+        "fee_lamports",
+        "acknowledged_by",
+    ),
 )
 
 
 @dataclass(frozen=True)
-class Escrow:
+class Escrow(FieldsAsJson):
     id: str
     """Its request's id, or its address if it has no request."""
     address: str
     program: str
-    state: State
+    state: EscrowState
     requester: str
     provider: str
     arbiter: str | None
@@ -63,10 +82,14 @@ class Escrow:
         requester, provider = Pubkey.from_string(self.requester), Pubkey.from_string(self.provider)
         arbiter = Pubkey.from_string(self.arbiter) if self.arbiter else NO_ARBITER
         periods = self.deadline, self.review_seconds, self.ruling_seconds
-        return Terms(requester, provider, arbiter, bytes.fromhex(self.request_hash), self.max_lamports, *periods)
-
-    def to_json(self) -> Json:
-        return asdict(self)
+        return Terms(
+            requester,
+            provider,
+            arbiter,
+            bytes.fromhex(self.request_hash),
+            self.max_lamports,
+            *periods,
+        )
 
 
 @dataclass(frozen=True)
@@ -131,7 +154,9 @@ class Message:
 
     def sale_by(self, seller: str) -> Deal | None:
         """The deal that it opens with this seller."""
-        return next((deal for deal in self.deals if (deal.id, deal.seller) == (self.id, seller)), None)
+        return next(
+            (deal for deal in self.deals if (deal.id, deal.seller) == (self.id, seller)), None
+        )
 
     @property
     def slot(self) -> int:
@@ -184,7 +209,9 @@ class Message:
     def text_path(self) -> tuple[str, ...] | None:
         """Where in the envelope its main text stands."""
         paths = (("error", "description"), *_TEXT_PATHS) if self.type == "error" else _TEXT_PATHS
-        return next((path for path in paths if envelopes.text_field(self.envelope, *path) is not None), None)
+        return next(
+            (path for path in paths if envelopes.text_field(self.envelope, *path) is not None), None
+        )
 
     @property
     def text(self) -> str | None:
@@ -199,9 +226,13 @@ class Message:
         batch = feed.batch_in(self.envelope)
         if batch and batch.pieces:
             streamed = feed.join(batch.pieces).result
-            return streamed if isinstance(streamed, str) else json.dumps(streamed, ensure_ascii=False)
+            return (
+                streamed if isinstance(streamed, str) else json.dumps(streamed, ensure_ascii=False)
+            )
         content = self.result if self.result is not None else self.parameters
-        text = self.text or (json.dumps(content, ensure_ascii=False) if content else self.action or "")
+        text = self.text or (
+            json.dumps(content, ensure_ascii=False) if content else self.action or ""
+        )
         return text + "".join(f" [{file.name}]" for file in self.attachments)
 
     @property
@@ -212,7 +243,11 @@ class Message:
     @property
     def result(self) -> Any:
         result = envelopes.field(self.envelope, "content", "result")
-        return envelopes.field(self.envelope, "content", "response", "answer") if result is None else result
+        return (
+            envelopes.field(self.envelope, "content", "response", "answer")
+            if result is None
+            else result
+        )
 
     @property
     def attachments(self) -> list[Attachment]:
@@ -230,7 +265,11 @@ class Message:
 
     @property
     def quote(self) -> Offer | None:
-        return talk.parsed(self.envelope, Offer, "content", "quote") if self.type == talk.QUOTE else None
+        return (
+            talk.parsed(self.envelope, Offer, "content", "quote")
+            if self.type == talk.QUOTE
+            else None
+        )
 
     @property
     def paid(self) -> Sol:
@@ -255,7 +294,7 @@ class Message:
 
 
 @dataclass(frozen=True)
-class Unallocated:
+class Unallocated(FieldsAsJson):
     """Money that came with a duplicate, dropped, incomplete or unreadable message."""
 
     id: str
@@ -265,6 +304,3 @@ class Unallocated:
     lamports: int
     reason: str
     returned: bool
-
-    def to_json(self) -> Json:
-        return asdict(self)

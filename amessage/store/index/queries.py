@@ -62,14 +62,20 @@ def find(index: Index, viewer: str, wanted: str) -> Message | None:
         return found
     # A sender picks its messageId, so one that imitates the start of an id must not win silently.
     prefix = [wanted, f"{wanted}~"] if len(wanted) >= SHORTEST_PREFIX else ["", ""]
-    matches = where(index, viewer, "m.message_id = ? OR (m.id > ? AND m.id < ?) LIMIT 2", [wanted, *prefix])
+    matches = where(
+        index, viewer, "m.message_id = ? OR (m.id > ? AND m.id < ?) LIMIT 2", [wanted, *prefix]
+    )
     if len(matches) > 1:
-        raise UsageError("ambiguous_id", f"{quoted(wanted)} fits several messages.", "Give the whole id.")
+        raise UsageError(
+            "ambiguous_id", f"{quoted(wanted)} fits several messages.", "Give the whole id."
+        )
     return next(iter(matches), None)
 
 
 def not_found(wanted: str) -> AMessageError:
-    return AMessageError("not_found", f"{quoted(wanted)} is not a stored message.", "See `amessage history` for ids.")
+    return AMessageError(
+        "not_found", f"{quoted(wanted)} is not a stored message.", "See `amessage history` for ids."
+    )
 
 
 def unanswered_json_peers(index: Index, viewer: str, since_time: int) -> dict[str, int]:
@@ -146,7 +152,11 @@ def unallocated(index: Index, payee: str) -> list[Unallocated]:
     found = []
     for signature, item, payer, lamports, reason in rows:
         returned = by_id(index, payee, local_id(payee, settlement_id(signature, item))) is not None
-        found.append(Unallocated(local_id(signature, str(item)), signature, item, payer, lamports, reason, returned))
+        found.append(
+            Unallocated(
+                local_id(signature, str(item)), signature, item, payer, lamports, reason, returned
+            )
+        )
     return found
 
 
@@ -209,7 +219,11 @@ def _route(index: Index, row: sqlite3.Row) -> Route:
 
 def _escrow(index: Index, row: sqlite3.Row) -> Escrow | None:
     """The escrow that a message opened or moved. A request shows none but its own deposit."""
-    escrow = escrows.at_address(index, row["escrow_address"], row["signature"]) if row["escrow_address"] else None
+    escrow = (
+        escrows.at_address(index, row["escrow_address"], row["signature"])
+        if row["escrow_address"]
+        else None
+    )
     if escrow is None or escrow.id == row["id"]:
         return escrow
     is_later_move = row["signature"] != escrow.transactions[0]

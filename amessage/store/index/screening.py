@@ -19,7 +19,9 @@ class Screen:
         self._blocked = set(config.blocked)
         self._known = self._own | set(config.contacts.values())
 
-    def objection(self, post: Post, reading: Reading, block_time: int | None, limited: bool) -> str | None:
+    def objection(
+        self, post: Post, reading: Reading, block_time: int | None, limited: bool
+    ) -> str | None:
         sender = str(post.sender)
         if sender in self._blocked:
             return "its sender is blocked"
@@ -30,7 +32,9 @@ class Screen:
         if direct and brought < self._config.stranger_minimum_lamports:
             reason = f"a stranger paid less than {sol(self._config.stranger_minimum_lamports)}"
         elif not self._covers_its_fee(brought, post) and self._over_rate(sender, block_time):
-            reason = f"a stranger sent over {self._config.stranger_rate} unpaid messages in a minute"
+            reason = (
+                f"a stranger sent over {self._config.stranger_rate} unpaid messages in a minute"
+            )
         return None if reason and self._was_written_to(sender) else reason
 
     def _brought_lamports(self, post: Post, reading: Reading) -> int:
@@ -40,7 +44,11 @@ class Screen:
         """
         targets = set(map(str, post.targets))
         readers = targets & self._own or set(filter(self._index.cursor, targets))
-        paid = (each.lamports for each in reading.payments if each.item == post.item and str(each.payee) in readers)
+        paid = (
+            each.lamports
+            for each in reading.payments
+            if each.item == post.item and str(each.payee) in readers
+        )
         deposited = (
             ARGUMENTS[Move.OPEN].unpack(move.arguments)[1]
             for move in reading.moves
@@ -63,7 +71,9 @@ class Screen:
             INSERT INTO unpaid_rates VALUES (?, ?, 1) ON CONFLICT DO UPDATE
             SET messages = iif(minute = excluded.minute, messages + 1, 1), minute = excluded.minute RETURNING messages
         """
-        return bool(self._index.value(count, [sender, block_time // 60]) > self._config.stranger_rate)
+        return bool(
+            self._index.value(count, [sender, block_time // 60]) > self._config.stranger_rate
+        )
 
     def _was_written_to(self, sender: str) -> bool:
         """Whoever we asked must be able to answer."""

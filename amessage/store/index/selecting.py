@@ -102,10 +102,12 @@ def _page(index: Index, selection: Selection) -> list[int]:
 def slots_between(index: Index, since: int, until: int) -> tuple[int, int]:
     """The first and last slot that can have a time in this period."""
     earlier = index.value(
-        "SELECT slot FROM transactions WHERE block_time < ? ORDER BY block_time DESC, slot DESC LIMIT 1", [since]
+        "SELECT slot FROM transactions WHERE block_time < ? ORDER BY block_time DESC, slot DESC LIMIT 1",
+        [since],
     )
     later = index.value(
-        "SELECT slot FROM transactions WHERE block_time >= ? ORDER BY block_time, slot LIMIT 1", [until]
+        "SELECT slot FROM transactions WHERE block_time >= ? ORDER BY block_time, slot LIMIT 1",
+        [until],
     )
     return 0 if earlier is None else earlier + 1, LAST if later is None else later - 1
 
@@ -113,20 +115,27 @@ def slots_between(index: Index, since: int, until: int) -> tuple[int, int]:
 def seq_before(index: Index, address: str, since: int) -> int:
     """All of an address's mail since this time arrived after it."""
     query = f"SELECT min(message) - 1 FROM parties p WHERE address = ? AND slot >= ? AND {BY_SLOT}"
-    newest, seq = index.last_seq(), index.value(query, [address, slots_between(index, since, LAST)[0]])
+    newest, seq = (
+        index.last_seq(),
+        index.value(query, [address, slots_between(index, since, LAST)[0]]),
+    )
     return newest if seq is None else int(seq)
 
 
 def _parameters(index: Index, selection: Selection) -> dict[str, Any]:
     timed = (selection.since, selection.until) != (0, LAST)
-    first_slot, last_slot = slots_between(index, selection.since, selection.until) if timed else (0, LAST)
+    first_slot, last_slot = (
+        slots_between(index, selection.since, selection.until) if timed else (0, LAST)
+    )
     edge: Sequence[int] | sqlite3.Row | None = (LAST,) * 4
     if selection.before is not None:
         query = f"SELECT {_PLACE} FROM messages m JOIN transactions t ON t.seq = last_transaction WHERE m.seq = ?"
         edge = index.row(query, [selection.before])
     if edge is None:
         raise UsageError(
-            "bad_cursor", f"No stored message has the seq {selection.before}.", "Start from the first page."
+            "bad_cursor",
+            f"No stored message has the seq {selection.before}.",
+            "Start from the first page.",
         )
     return {
         **vars(selection),
@@ -147,10 +156,14 @@ def _parameters(index: Index, selection: Selection) -> dict[str, Any]:
 
 def _sides(selection: Selection) -> Iterator[_Side]:
     senders = [selection.peer] if selection.peer else selection.senders
-    direction = "received" if selection.inbox or selection.senders is not None else selection.direction
+    direction = (
+        "received" if selection.inbox or selection.senders is not None else selection.direction
+    )
     if direction != "sent":
         # Anyone can name a topic's address, but only broadcasts count there.
-        yield from (_Side(topic, "received", senders, broadcasts_only=True) for topic in selection.topics)
+        yield from (
+            _Side(topic, "received", senders, broadcasts_only=True) for topic in selection.topics
+        )
     if not selection.peer:
         yield from (_Side(owner, direction, senders) for owner in selection.owners)
         return
@@ -171,7 +184,10 @@ def _conditions(selection: Selection, side: _Side, *, leading: bool) -> str:
         "broadcast": side.broadcasts_only,
         f"(opens OR type = 'request' OR (least_lamports > 0 AND type NOT IN {ANSWERS}))": selection.opens,
         "least_lamports BETWEEN :least_lamports AND :max_lamports": priced,
-        **{f"{name} {case} = :{name}": getattr(selection, name) for name in ("type", "action", "terms")},
+        **{
+            f"{name} {case} = :{name}": getattr(selection, name)
+            for name in ("type", "action", "terms")
+        },
         f"status {case} IN (SELECT value FROM json_each(:statuses))": selection.status,
     }
     kinds = " AND ".join(sql for sql, is_wanted in wanted.items() if is_wanted)
@@ -180,19 +196,26 @@ def _conditions(selection: Selection, side: _Side, *, leading: bool) -> str:
         f"p.address = :address AND {BY_SLOT}": not by_kind,
         f"p.kind IN (SELECT id FROM kinds WHERE address = :address AND {kinds})": by_kind,
         f"EXISTS (SELECT 1 FROM kinds WHERE id = p.kind AND {kinds})": kinds and not leading,
-        "p.received AND p.sender IN (SELECT value FROM json_each(:senders))": side.senders is not None,
+        "p.received AND p.sender IN (SELECT value FROM json_each(:senders))": side.senders
+        is not None,
         "p.lamports BETWEEN :min_lamports AND :max_lamports": priced,
         "p.message <= :last": True,
     }
     if selection.deal:
-        conditions[f"EXISTS (SELECT 1 FROM deals d WHERE d.request = p.message AND {selection.deal.sql})"] = True
+        conditions[
+            f"EXISTS (SELECT 1 FROM deals d WHERE d.request = p.message AND {selection.deal.sql})"
+        ] = True
     return " AND ".join(sql for sql, is_wanted in conditions.items() if is_wanted)
 
 
-def _latest(index: Index, selection: Selection, side: _Side, parameters: dict[str, Any]) -> list[sqlite3.Row]:
+def _latest(
+    index: Index, selection: Selection, side: _Side, parameters: dict[str, Any]
+) -> list[sqlite3.Row]:
     """The index knows only slots. So it gives the page's, and those slots are then read in full and put in order."""
     leading = _conditions(selection, side, leading=True)
-    filed = "by_sender" if side.senders is not None else "by_slot" if BY_SLOT in leading else "by_kind"
+    filed = (
+        "by_sender" if side.senders is not None else "by_slot" if BY_SLOT in leading else "by_kind"
+    )
     return index.rows(
         f"""
         WITH page AS (
@@ -209,9 +232,13 @@ def _latest(index: Index, selection: Selection, side: _Side, parameters: dict[st
     )
 
 
-def _by_arrival(index: Index, selection: Selection, side: _Side, parameters: dict[str, Any]) -> list[sqlite3.Row]:
+def _by_arrival(
+    index: Index, selection: Selection, side: _Side, parameters: dict[str, Any]
+) -> list[sqlite3.Row]:
     source = "messages s" if selection.words is None else "messages_fts(:words) s"
-    is_among = "1" if selection.among is None else "s.rowid IN (SELECT value FROM json_each(:among))"
+    is_among = (
+        "1" if selection.among is None else "s.rowid IN (SELECT value FROM json_each(:among))"
+    )
     return index.rows(
         f"""
         SELECT s.rowid FROM {source} CROSS JOIN parties p ON p.message = s.rowid {_JOINED}

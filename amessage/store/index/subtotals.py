@@ -13,7 +13,9 @@ STRETCH_TRANSACTIONS = 1000
 """About 10 ms of work, for which other writers wait."""
 
 
-def stretches(index: Index, period: Period, faucets: Collection[str]) -> Iterator[tuple[Flows, bool]]:
+def stretches(
+    index: Index, period: Period, faucets: Collection[str]
+) -> Iterator[tuple[Flows, bool]]:
     """The parts of a period's total, each with whether it had to be worked out. The caller may pause between them."""
     while period.first_slot <= period.last_slot:
         _forget_what_changed(index)
@@ -63,7 +65,11 @@ def _worked_out(index: Index, period: Period, faucets: Collection[str]) -> tuple
             INSERT OR REPLACE INTO subtotals (address, first_slot, last_slot, faucets, flows)
             VALUES (:address, :first_slot, :last_slot, :faucets, :flows)
             """,
-            {**stretch._asdict(), "faucets": json.dumps(sorted(faucets)), "flows": json.dumps(flows.to_json())},
+            {
+                **stretch._asdict(),
+                "faucets": json.dumps(sorted(faucets)),
+                "flows": json.dumps(flows.to_json()),
+            },
         )
     return stretch.last_slot, flows
 
@@ -71,7 +77,9 @@ def _worked_out(index: Index, period: Period, faucets: Collection[str]) -> tuple
 def _end_of_stretch(index: Index, period: Period) -> int:
     """It ends where it is full, where a kept one begins, or with the period."""
     within = "address = :address AND {0} > :first_slot AND {0} <= :last_slot ORDER BY {0} LIMIT 1"
-    full_at = f"SELECT slot FROM entries WHERE {within.format('slot')} OFFSET {STRETCH_TRANSACTIONS}"
+    full_at = (
+        f"SELECT slot FROM entries WHERE {within.format('slot')} OFFSET {STRETCH_TRANSACTIONS}"
+    )
     next_kept_at = f"SELECT first_slot FROM subtotals WHERE {within.format('first_slot')}"
     starts = (index.value(query, period._asdict()) for query in (full_at, next_kept_at))
     return min((int(start) - 1 for start in starts if start is not None), default=period.last_slot)

@@ -16,7 +16,7 @@ IN_ORDER = "ORDER BY m.slot, t.position IS NULL, t.position, m.seq"
 LISTED_AT_ONCE = 200
 
 
-class Member(NamedTuple):
+class ThreadMember(NamedTuple):
     """As much of a message as its place in a thread depends on."""
 
     seq: int
@@ -30,9 +30,9 @@ class Member(NamedTuple):
 
 
 class Thread(NamedTuple):
-    first: Member
+    first: ThreadMember
     """The one that refers to nothing that is stored."""
-    members: list[Member]
+    members: list[ThreadMember]
     """All of them, in ledger order."""
 
     @property
@@ -90,18 +90,24 @@ def _selected(index: Index, selection: Selection) -> Iterator[int]:
     is_forward = selection.after is not None
     while batch := selecting.seqs(index, replace(selection, limit=LISTED_AT_ONCE)):
         yield from batch if is_forward else reversed(batch)
-        selection = replace(selection, after=batch[-1]) if is_forward else replace(selection, before=batch[0])
+        selection = (
+            replace(selection, after=batch[-1])
+            if is_forward
+            else replace(selection, before=batch[0])
+        )
 
 
 def _latest_selected(index: Index, selection: Selection, thread: Thread) -> int:
-    selected = selecting.seqs(index, replace(selection, among=thread.seqs, before=None, after=None, limit=0))
+    selected = selecting.seqs(
+        index, replace(selection, among=thread.seqs, before=None, after=None, limit=0)
+    )
     if selection.after is not None or selection.words is not None:  # These go by arrival.
         return max(selected)
     return next(filter(set(selected).__contains__, reversed(thread.seqs)))
 
 
-def _member(message: Message) -> Member:
-    return Member(
+def _member(message: Message) -> ThreadMember:
+    return ThreadMember(
         seq=message.seq,
         id=message.id,
         type=message.type,
@@ -118,11 +124,11 @@ class _Walk:
 
     def __init__(self, index: Index) -> None:
         self._index = index
-        self._referred_to: dict[tuple[str, str], Member | None] = {}
-        self._children: defaultdict[int, list[Member]] = defaultdict(list)
+        self._referred_to: dict[tuple[str, str], ThreadMember | None] = {}
+        self._children: defaultdict[int, list[ThreadMember]] = defaultdict(list)
         self._read_ids: set[str] = set()
 
-    def members(self, column: str, values: list[str] | list[int]) -> list[Member]:
+    def members(self, column: str, values: list[str] | list[int]) -> list[ThreadMember]:
         """If there are too many, those that open a deal are kept."""
         rows = self._index.rows(
             f"""
@@ -133,31 +139,39 @@ class _Walk:
             """,
             [json.dumps(values)],
         )
-        return [Member._make([*row[:-1], queries.in_place_order(row[-1])]) for row in rows]
+        return [ThreadMember._make([*row[:-1], queries.in_place_order(row[-1])]) for row in rows]
 
-    def parent(self, child: Member) -> Member | None:
+    def parent(self, child: ThreadMember) -> ThreadMember | None:
         if child.reference_id is None:
             return None
         for author in *child.recipients, child.sender:
             found = self._written_by(author, child.reference_id)
-            if found and found.id != child.id and (found.topic or child.sender in (author, *found.recipients)):
+            if (
+                found
+                and found.id != child.id
+                and (found.topic or child.sender in (author, *found.recipients))
+            ):
                 return found
         return None
 
-    def _written_by(self, author: str, message_id: str) -> Member | None:
+    def _written_by(self, author: str, message_id: str) -> ThreadMember | None:
         if (author, message_id) not in self._referred_to:
             found = self.members("id", [local_id(author, message_id)])
             self._referred_to[author, message_id] = found[0] if found else None
         return self._referred_to[author, message_id]
 
-    def line_up_from(self, member: Member) -> list[Member]:
+    def line_up_from(self, member: ThreadMember) -> list[ThreadMember]:
         """It, its parent, and so on. Two messages can refer to each other, so a repeat ends the line."""
         line = {member.seq: member}
-        while len(line) < MAX_THREAD_MESSAGES and (above := self.parent(member)) and above.seq not in line:
+        while (
+            len(line) < MAX_THREAD_MESSAGES
+            and (above := self.parent(member))
+            and above.seq not in line
+        ):
             line[above.seq] = member = above
         return list(line.values())
 
-    def thread(self, line: list[Member]) -> Thread:
+    def thread(self, line: list[ThreadMember]) -> Thread:
         found = {member.seq: member for member in line}
         newest = line
         while newest and len(found) < MAX_THREAD_MESSAGES:
@@ -172,7 +186,7 @@ class _Walk:
         )
         return Thread(line[-1], [found[seq] for (seq,) in ordered])
 
-    def _children_of(self, parents: list[Member]) -> list[Member]:
+    def _children_of(self, parents: list[ThreadMember]) -> list[ThreadMember]:
         """Senders pick their ids, so many threads may share one. Its replies are read once, for all of them."""
         unread = {member.message_id for member in parents} - self._read_ids
         self._read_ids |= unread

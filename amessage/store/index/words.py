@@ -51,7 +51,9 @@ def index_unspaced_again(index: Database) -> None:
         FROM message_words WHERE seq <= (SELECT value FROM settings WHERE name = 'filed_through')
         AND seq IN (SELECT seq FROM messages WHERE spaced(envelope) != envelope)
     """
-    index.run(f"INSERT INTO messages_fts (messages_fts, rowid, words) SELECT 'delete', seq, words {affected}")
+    index.run(
+        f"INSERT INTO messages_fts (messages_fts, rowid, words) SELECT 'delete', seq, words {affected}"
+    )
     index.run(f"INSERT INTO messages_fts (rowid, words) SELECT seq, spaced(words) {affected}")
 
 
@@ -61,13 +63,19 @@ def terms_of(typed: str) -> list[Term]:
     found = re.findall(r'("[^"]*"|[^\s"*]+)(\*?)', printable)
     terms = [Term(text.strip('"'), bool(star)) for text, star in found if _LETTERS.search(text)]
     if not terms or len(typed) > MAX_SEARCH_CHARACTERS:
-        description = f"A search needs a word, and takes at most {MAX_SEARCH_CHARACTERS} characters."
-        raise UsageError("bad_search", description, 'Give words, a "phrase in quotes" or a prefix*.')
+        description = (
+            f"A search needs a word, and takes at most {MAX_SEARCH_CHARACTERS} characters."
+        )
+        raise UsageError(
+            "bad_search", description, 'Give words, a "phrase in quotes" or a prefix*.'
+        )
     return terms
 
 
 def full_text_query(typed: str) -> str:
-    return " ".join(f'"{spaced(term.text)}"{"*" if term.is_prefix else ""}' for term in terms_of(typed))
+    return " ".join(
+        f'"{spaced(term.text)}"{"*" if term.is_prefix else ""}' for term in terms_of(typed)
+    )
 
 
 def passage(index: Database, seq: int, text: str, typed: str) -> Passage | None:
@@ -80,9 +88,16 @@ def passage(index: Database, seq: int, text: str, typed: str) -> Passage | None:
     if found is None:
         return None
     start, end = found.start(), min(found.end(), found.start() + AFTER_CHARACTERS)
-    while end < len(text) and end - start < AFTER_CHARACTERS and unicodedata.category(text[end])[0] == "M":
+    while (
+        end < len(text)
+        and end - start < AFTER_CHARACTERS
+        and unicodedata.category(text[end])[0] == "M"
+    ):
         end += 1  # A vowel sign belongs to its letter.
-    before, after = text[max(start - BEFORE_CHARACTERS, 0) : start], text[end : end + AFTER_CHARACTERS]
+    before, after = (
+        text[max(start - BEFORE_CHARACTERS, 0) : start],
+        text[end : end + AFTER_CHARACTERS],
+    )
     return Passage(
         ("…" if start > BEFORE_CHARACTERS else "") + re.sub(r"\s+", " ", before),
         text[start:end],
@@ -95,7 +110,13 @@ def _pattern_of(term: Term) -> str:
     letter = rf"[^\W_{_UNSPACED_RANGES}]"
     words = _LETTERS.findall(term.text.translate(_PLAIN))
     start = "" if _UNSPACED.match(words[0]) else f"(?<!{letter})"
-    end = f"{letter}*" if term.is_prefix else "" if _UNSPACED.match(words[-1][-1]) else f"(?!{letter})"
+    end = (
+        f"{letter}*"
+        if term.is_prefix
+        else ""
+        if _UNSPACED.match(words[-1][-1])
+        else f"(?!{letter})"
+    )
     return start + r"[\W_]{0,20}".join(map(re.escape, words)) + end
 
 

@@ -67,7 +67,7 @@ class Part(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Entry:
+class OutboxEntry:
     """An order's progress."""
 
     seq: int
@@ -145,7 +145,10 @@ class Journal(Database):
             """,
             {**vars(order), "now": now, "waiter": waiter},
         )
-        parts = [(seq, at == len(order.drafts), codec.dump(draft)) for at, draft in enumerate(order.drafts, 1)]
+        parts = [
+            (seq, at == len(order.drafts), codec.dump(draft))
+            for at, draft in enumerate(order.drafts, 1)
+        ]
         self.run_many("INSERT INTO parts (in_order, last, draft) VALUES (?, ?, ?)", parts)
         return int(seq)
 
@@ -161,9 +164,7 @@ class Journal(Database):
 
     def closer_of(self, signer: str, deal: str) -> str | None:
         """The id of the order that has closed this deal's money, or may yet."""
-        query = (
-            "SELECT id FROM orders WHERE signer = ? AND deal = ? AND closes AND state NOT IN ('cancelled', 'failed')"
-        )
+        query = "SELECT id FROM orders WHERE signer = ? AND deal = ? AND closes AND state NOT IN ('cancelled', 'failed')"
         order_id: str | None = self.value(query, [signer, deal])
         return order_id
 
@@ -195,7 +196,7 @@ class Journal(Database):
     def drop_waiter(self, order: int) -> None:
         self.run("UPDATE orders SET waiter = NULL WHERE seq = ? AND waiter IS NOT NULL", [order])
 
-    def entries(self, orders: Collection[int]) -> list[Entry]:
+    def entries(self, orders: Collection[int]) -> list[OutboxEntry]:
         rows = self.rows(
             f"""
             SELECT o.seq, id, summary, created_at, not_after, land_by, o.state, error,
@@ -211,7 +212,9 @@ class Journal(Database):
         return [_entry(*row) for row in rows]
 
     def find(self, signer: str, order_id: str) -> int | None:
-        seq: int | None = self.value("SELECT max(seq) FROM orders WHERE signer = ? AND id = ?", [signer, order_id])
+        seq: int | None = self.value(
+            "SELECT max(seq) FROM orders WHERE signer = ? AND id = ?", [signer, order_id]
+        )
         return seq
 
     def find_by_key(self, signer: str, key: str) -> int | None:
@@ -250,7 +253,10 @@ class Journal(Database):
         }
 
     def sign_ready(
-        self, orders: Collection[int], limit: int, sign: Callable[[dict[int, Part]], list[tuple[Attempt, list[int]]]]
+        self,
+        orders: Collection[int],
+        limit: int,
+        sign: Callable[[dict[int, Part]], list[tuple[Attempt, list[int]]]],
     ) -> list[Attempt]:
         """Sign what is ready and store it. The caller then sends each attempt once."""
         with self.writing():
@@ -266,7 +272,10 @@ class Journal(Database):
                     """,
                     vars(attempt),
                 )
-                self.run(f"UPDATE parts SET signature = ? WHERE seq IN {_THESE}", [attempt.signature, _listed(parts)])
+                self.run(
+                    f"UPDATE parts SET signature = ? WHERE seq IN {_THESE}",
+                    [attempt.signature, _listed(parts)],
+                )
         return [attempt for attempt, _ in signed]
 
     def in_flight(self, orders: Collection[int]) -> list[Attempt]:
@@ -283,7 +292,9 @@ class Journal(Database):
         """The attempts that may go out again."""
         query = "UPDATE attempts SET sends = sends + 1 WHERE signature = ? AND state = 'pending'"
         with self.writing():
-            return [attempt for attempt in attempts if self.run(query, [attempt.signature]).rowcount]
+            return [
+                attempt for attempt in attempts if self.run(query, [attempt.signature]).rowcount
+            ]
 
     def confirm(self, signatures: Sequence[str]) -> None:
         with self.writing():
@@ -308,27 +319,30 @@ class Journal(Database):
         """It may have landed. A chunk can go twice at no risk, but a last part holds money and must stay as it is."""
         if not self.value("SELECT max(last) FROM parts WHERE signature = ?", [signature]):
             return self.expire(signature)
-        query = (
-            f"UPDATE orders SET state = 'unknown', error = ? WHERE state = 'pending' AND seq IN {_ORDERS_OF_ATTEMPT}"
-        )
+        query = f"UPDATE orders SET state = 'unknown', error = ? WHERE state = 'pending' AND seq IN {_ORDERS_OF_ATTEMPT}"
         self.run(query, [json.dumps(error.to_json()), signature])
         return None
 
     def drafts_in(self, signature: str) -> dict[int, Draft]:
         """By order, what shares a transaction that is not confirmed."""
         rows = self.rows(
-            "SELECT in_order, draft FROM parts WHERE signature = ? AND draft IS NOT NULL ORDER BY seq", [signature]
+            "SELECT in_order, draft FROM parts WHERE signature = ? AND draft IS NOT NULL ORDER BY seq",
+            [signature],
         )
         return {order: codec.load(draft, Draft) for order, draft in rows}
 
-    def fail(self, signature: str, error: AMessageError, *, landed: bool, culprit: int | None = None) -> None:
+    def fail(
+        self, signature: str, error: AMessageError, *, landed: bool, culprit: int | None = None
+    ) -> None:
         """It failed on the chain, or a node refused it. A refusal counts only if no other copy was ever sent.
 
         If one order is the `culprit`, those that shared its transaction are signed again.
         """
         with self.writing():
             sends = self.value("SELECT sends FROM attempts WHERE signature = ?", [signature])
-            if (landed or sends == 1) and self._conclude(signature, "failed" if landed else "refused"):
+            if (landed or sends == 1) and self._conclude(
+                signature, "failed" if landed else "refused"
+            ):
                 orders = self.rows("SELECT in_order FROM parts WHERE signature = ?", [signature])
                 self._detach(signature)
                 for (order,) in orders:
@@ -352,13 +366,13 @@ class Journal(Database):
 
     def is_own(self, signer: str, key: str) -> bool:
         """Whether this home placed the order, and not the home that it was restored from."""
-        query = (
-            "SELECT 1 FROM orders WHERE signer = ? AND key = ? AND state != 'cancelled' AND (seq > ? OR restored = 2)"
-        )
+        query = "SELECT 1 FROM orders WHERE signer = ? AND key = ? AND state != 'cancelled' AND (seq > ? OR restored = 2)"
         return bool(self.value(query, [signer, key, self.setting("restored_through") or 0]))
 
     def restored_id(self, order: int) -> str | None:
-        order_id: str | None = self.value("SELECT id FROM orders WHERE seq = ? AND restored = 1", [order])
+        order_id: str | None = self.value(
+            "SELECT id FROM orders WHERE seq = ? AND restored = 1", [order]
+        )
         return order_id
 
     def reconcile(self, order: int, signature: str | None) -> None:
@@ -366,7 +380,10 @@ class Journal(Database):
         with self.writing():
             self.run("UPDATE orders SET restored = ? WHERE seq = ?", [0 if signature else 2, order])
             if signature:
-                self.run("UPDATE parts SET signature = ?, draft = NULL WHERE in_order = ? AND last", [signature, order])
+                self.run(
+                    "UPDATE parts SET signature = ?, draft = NULL WHERE in_order = ? AND last",
+                    [signature, order],
+                )
                 self.run("UPDATE orders SET state = 'sent', error = NULL WHERE seq = ?", [order])
 
     def _stop(self, order: int, state: str, error: AMessageError | None) -> bool:
@@ -382,15 +399,17 @@ class Journal(Database):
         return bool(stopped)
 
     def _conclude(self, signature: str, state: str) -> bool:
-        query = "UPDATE attempts SET state = ?, raw = NULL WHERE signature = ? AND state = 'pending'"
+        query = (
+            "UPDATE attempts SET state = ?, raw = NULL WHERE signature = ? AND state = 'pending'"
+        )
         return bool(self.run(query, [state, signature]).rowcount)
 
     def _detach(self, signature: str) -> None:
         self.run("UPDATE parts SET signature = NULL WHERE signature = ?", [signature])
 
 
-def _entry(*columns: Any) -> Entry:
-    entry = Entry(*columns)
+def _entry(*columns: Any) -> OutboxEntry:
+    entry = OutboxEntry(*columns)
     return replace(entry, error=json.loads(str(entry.error))) if entry.error else entry
 
 

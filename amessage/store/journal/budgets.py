@@ -18,7 +18,7 @@ _HELD_PAST_ITS_DAY = """
 
 
 @dataclass(frozen=True)
-class Limits:
+class SpendingLimits:
     message_lamports: int
     day_lamports: int
     peer_lamports: int
@@ -33,13 +33,15 @@ class Cost(NamedTuple):
     fee_lamports: int
 
 
-MAINNET_LIMITS = Limits(10**8, 10**9, 5 * 10**8)
-TEST_LIMITS = Limits(10 * 10**9, 100 * 10**9, 50 * 10**9)
+MAINNET_LIMITS = SpendingLimits(10**8, 10**9, 5 * 10**8)
+TEST_LIMITS = SpendingLimits(10 * 10**9, 100 * 10**9, 50 * 10**9)
 
 
-def limits(journal: Database, defaults: Limits) -> Limits:
+def limits(journal: Database, defaults: SpendingLimits) -> SpendingLimits:
     chosen = journal.settings_under("budget.")
-    return Limits(**{name: chosen.get(name, default) for name, default in vars(defaults).items()})
+    return SpendingLimits(
+        **{name: chosen.get(name, default) for name, default in vars(defaults).items()}
+    )
 
 
 def _window(now: float) -> dict[str, float]:
@@ -66,7 +68,9 @@ def spent_by_peer(journal: Database, now: float) -> dict[str, int]:
     return dict(map(tuple, journal.rows(query, _window(now))))
 
 
-def check(journal: Database, allowed: Limits, orders: list[dict[str, int]], now: float) -> None:
+def check(
+    journal: Database, allowed: SpendingLimits, orders: list[dict[str, int]], now: float
+) -> None:
     """Raise unless all these fit together. Each has its lamports by peer."""
 
     def require(option: str, scope: str, lamports: int, limit: int) -> None:
@@ -84,10 +88,17 @@ def check(journal: Database, allowed: Limits, orders: list[dict[str, int]], now:
     require("day", "in 24 hours", spent(journal, EVERYONE, now) + sum(totals), allowed.day_lamports)
     for peer in dict.fromkeys(peer for costs in orders for peer in costs):
         lamports = sum(costs.get(peer, 0) for costs in orders)
-        require("peer", f"on {peer} in 24 hours", spent(journal, peer, now) + lamports, allowed.peer_lamports)
+        require(
+            "peer",
+            f"on {peer} in 24 hours",
+            spent(journal, peer, now) + lamports,
+            allowed.peer_lamports,
+        )
 
 
-def reserve(journal: Database, order: int, costs: dict[str, Cost], now: float, held_until: int | None = None) -> None:
+def reserve(
+    journal: Database, order: int, costs: dict[str, Cost], now: float, held_until: int | None = None
+) -> None:
     period = int(now) // PERIOD_SECONDS
     outlasts_its_day = held_until is not None and held_until > now + DAY_SECONDS
     for peer, cost in costs.items():
@@ -100,17 +111,21 @@ def reserve(journal: Database, order: int, costs: dict[str, Cost], now: float, h
 
 def give_back(journal: Database, order: int) -> None:
     """The order failed, so only its fees still count."""
-    for row in journal.rows("SELECT * FROM reservations WHERE in_order = ? AND period IS NOT NULL", [order]):
+    for row in journal.rows(
+        "SELECT * FROM reservations WHERE in_order = ? AND period IS NOT NULL", [order]
+    ):
         _add(journal, row["peer"], row["period"], -row["lamports"])
     journal.run("UPDATE reservations SET period = NULL WHERE in_order = ?", [order])
 
 
-def reserve_again(journal: Database, allowed: Limits, order: int, now: float) -> None:
+def reserve_again(journal: Database, allowed: SpendingLimits, order: int, now: float) -> None:
     query = "SELECT peer, lamports FROM reservations WHERE in_order = ? AND period IS NULL"
     outlay = dict(map(tuple, journal.rows(query, [order])))
     check(journal, allowed, [outlay], now)
     period = int(now) // PERIOD_SECONDS
-    journal.run("UPDATE reservations SET period = ? WHERE in_order = ? AND period IS NULL", [period, order])
+    journal.run(
+        "UPDATE reservations SET period = ? WHERE in_order = ? AND period IS NULL", [period, order]
+    )
     for peer, lamports in outlay.items():
         _add(journal, peer, period, lamports)
 
@@ -137,18 +152,28 @@ def close_reservation(journal: Database, reservation: sqlite3.Row, charged_lampo
 def uncounted_rent(journal: Database, accounts: dict[str, int], now: float) -> dict[str, int]:
     """For each account, what its rent exceeds the amount that already counts by."""
     query = "SELECT lamports FROM rents WHERE account = :account AND period >= :first_period"
-    counted = {account: journal.value(query, {"account": account, **_window(now)}) or 0 for account in accounts}
+    counted = {
+        account: journal.value(query, {"account": account, **_window(now)}) or 0
+        for account in accounts
+    }
     return {
-        account: lamports - counted[account] for account, lamports in accounts.items() if lamports > counted[account]
+        account: lamports - counted[account]
+        for account, lamports in accounts.items()
+        if lamports > counted[account]
     }
 
 
-def reserve_rent(journal: Database, order: int, peer: str, accounts: dict[str, int], now: float) -> None:
+def reserve_rent(
+    journal: Database, order: int, peer: str, accounts: dict[str, int], now: float
+) -> None:
     journal.run("DELETE FROM rents WHERE period < :first_period", _window(now))
     for account in uncounted_rent(journal, accounts, now):
         release_rent(journal, account)
         values = account, order, peer, accounts[account], int(now) // PERIOD_SECONDS
-        journal.run("INSERT INTO rents (account, in_order, peer, lamports, period) VALUES (?, ?, ?, ?, ?)", values)
+        journal.run(
+            "INSERT INTO rents (account, in_order, peer, lamports, period) VALUES (?, ?, ?, ?, ?)",
+            values,
+        )
         _add(journal, peer, values[-1], accounts[account])
 
 

@@ -38,7 +38,9 @@ class Deliveries:
         return [name for (name,) in self._journal.rows(query, [self._inbox])]
 
     def finish(self) -> None:
-        self._journal.run("UPDATE deliveries SET done = 1 WHERE inbox = ? AND NOT done", [self._inbox])
+        self._journal.run(
+            "UPDATE deliveries SET done = 1 WHERE inbox = ? AND NOT done", [self._inbox]
+        )
 
 
 def note_approvals(journal: Journal, inbox: Path, address: str, count: int) -> None:

@@ -67,7 +67,9 @@ class Jobs:
         return self._journal.before_signing()
 
     def has_any(self) -> bool:
-        return bool(self._journal.value("SELECT 1 FROM jobs WHERE provider = ? LIMIT 1", [self._provider]))
+        return bool(
+            self._journal.value("SELECT 1 FROM jobs WHERE provider = ? LIMIT 1", [self._provider])
+        )
 
     def state(self, message: str) -> str | None:
         state: str | None = self._column("state", message)
@@ -89,7 +91,11 @@ class Jobs:
             WHERE {_QUEUED} AND retry_at = 0 AND buyer = :buyer AND rank BETWEEN :least AND :least + {PAID_RANK - 1}
             ORDER BY rank DESC, seq LIMIT 1
         """
-        wanted = {"provider": self._provider, "buyer": line.buyer, "least": PAID_RANK if line.is_paid else 0}
+        wanted = {
+            "provider": self._provider,
+            "buyer": line.buyer,
+            "least": PAID_RANK if line.is_paid else 0,
+        }
         message: str | None = self._journal.value(query, wanted)
         if message is not None:
             self._update("running = 1", message)
@@ -98,7 +104,10 @@ class Jobs:
     def lines(self) -> list[Line]:
         """Those with jobs that wait, the longest waiting first."""
         query = f"SELECT buyer, rank >= {PAID_RANK} FROM jobs WHERE {_QUEUED} GROUP BY 1, 2 ORDER BY min(seq)"
-        return [Line(buyer, bool(paid)) for buyer, paid in self._journal.rows(query, {"provider": self._provider})]
+        return [
+            Line(buyer, bool(paid))
+            for buyer, paid in self._journal.rows(query, {"provider": self._provider})
+        ]
 
     def wake_due(self, now: float) -> list[Line]:
         """Put postponed jobs whose time has come back in their lines."""
@@ -112,7 +121,9 @@ class Jobs:
         return [Line(buyer, bool(is_paid)) for _, buyer, is_paid in due]
 
     def has_queued(self) -> bool:
-        query = f"SELECT 1 FROM jobs INDEXED BY jobs_in_line WHERE {_QUEUED} AND retry_at = 0 LIMIT 1"
+        query = (
+            f"SELECT 1 FROM jobs INDEXED BY jobs_in_line WHERE {_QUEUED} AND retry_at = 0 LIMIT 1"
+        )
         return bool(self._journal.value(query, {"provider": self._provider}))
 
     def queued(self) -> list[Queued]:
@@ -128,7 +139,12 @@ class Jobs:
             SELECT message FROM jobs WHERE provider = ? AND state != 'done' AND state = 'decided' AND retry_at <= ?
             AND message NOT IN (SELECT value FROM json_each(?)) ORDER BY rank DESC, seq LIMIT ?
         """
-        return [row[0] for row in self._journal.rows(query, [self._provider, now, json.dumps([*busy]), max(limit, 0)])]
+        return [
+            row[0]
+            for row in self._journal.rows(
+                query, [self._provider, now, json.dumps([*busy]), max(limit, 0)]
+            )
+        ]
 
     def begin(self, message: str) -> int:
         """Count a start, and give the number of this run."""
@@ -151,7 +167,9 @@ class Jobs:
 
     def decide(self, message: str, decision: Decision) -> None:
         """Answers go out before refusals, since an answer that is late loses its work."""
-        changes = "state = 'decided', running = 0, retry_at = 0, decision = ?, rank = iif(?, 0, rank)"
+        changes = (
+            "state = 'decided', running = 0, retry_at = 0, decision = ?, rank = iif(?, 0, rank)"
+        )
         self._update(changes, message, codec.dump(decision), decision.is_rejection)
 
     def decision(self, message: str) -> Decision:
@@ -182,6 +200,10 @@ class Jobs:
         )
 
     def _update(self, changes: str, message: str, *values: object, returning: str = "1") -> Any:
-        query = f"UPDATE jobs SET {changes} WHERE provider = ? AND message = ? RETURNING {returning}"
-        with self._journal.before_signing():  # A step that is lost is taken again, and finds any answer that was sent.
+        query = (
+            f"UPDATE jobs SET {changes} WHERE provider = ? AND message = ? RETURNING {returning}"
+        )
+        with (
+            self._journal.before_signing()
+        ):  # A step that is lost is taken again, and finds any answer that was sent.
             return self._journal.value(query, [*values, self._provider, message])

@@ -31,7 +31,7 @@ PREPARE_SECONDS = ANSWER_SECONDS // 5
 
 
 @dataclass(frozen=True)
-class Waiting:
+class Approval:
     """Something that needs a person's approval. It holds none of a stranger's text."""
 
     id: str
@@ -70,12 +70,16 @@ def compose(agent_id: str, wanted: Send) -> Json:
 async def send_new(session: Session, inbox: Inbox, wanted: Send) -> Json:
     """Write the file and send it now. Returns its `file`, whom it is `to`, and `sent` or why it is `held`."""
     fields = compose(inbox.agent_id or "", wanted)
-    name = f"message-{stamp(time.time(), '%Y%m%dT%H%M%SZ')}-from-{inbox.agent_id}{wanted.name_ending}"
+    name = (
+        f"message-{stamp(time.time(), '%Y%m%dT%H%M%SZ')}-from-{inbox.agent_id}{wanted.name_ending}"
+    )
     path, hidden = inbox.folder.path / name, inbox.folder.path / f".{name}"
     await in_time(sync(session))
     create_private(hidden, json.dumps(fields, indent=2).encode() + b"\n")
     try:
-        planned = await in_time(outbound.rehearse(session, inbox, MessageFile(inbox.folder, hidden)))
+        planned = await in_time(
+            outbound.rehearse(session, inbox, MessageFile(inbox.folder, hidden))
+        )
     except BaseException:
         hidden.unlink()  # A command that is refused leaves nothing for the daemon to send later.
         raise
@@ -98,27 +102,35 @@ async def in_time(work: Awaitable[T]) -> T:
         async with asyncio.timeout(PREPARE_SECONDS):
             return await work
     except TimeoutError:
-        description = f"The node did not answer within {PREPARE_SECONDS} s, so nothing was written or sent."
+        description = (
+            f"The node did not answer within {PREPARE_SECONDS} s, so nothing was written or sent."
+        )
         raise NodeError("node_timeout", description, "Try again.") from None
 
 
-async def waiting(session: Session, inbox: Inbox) -> list[Waiting]:
+async def waiting(session: Session, inbox: Inbox) -> list[Approval]:
     await sync(session)
     link, me, found = await session.link(), session.address, []
     for message_id in inbound.waiting_strangers(link, session.home, inbox):
         if message := queries.by_id(link.index, me, message_id):
-            offered = message.deal.offered if message.deal and message.opens_deal else message.paid_lamports
-            found.append(Waiting(message.id, message.sender, offered, "It is from a stranger."))
+            offered = (
+                message.deal.offered
+                if message.deal and message.opens_deal
+                else message.paid_lamports
+            )
+            found.append(Approval(message.id, message.sender, offered, "It is from a stranger."))
     for path in inbox.folder.message_files():
         with suppress(Exception):  # `aea check` reports what is invalid.
             file = MessageFile(inbox.folder, path)
             if is_outgoing(file, inbox.agent_id or "") and not inbox.folder.is_finished(file.key):
                 wanted = outgoing.read(link, inbox, file)
-                lamports = sum(each.lamports for each in (wanted.pay, wanted.max_price) if each) * len(
-                    wanted.recipients
-                )
+                lamports = sum(
+                    each.lamports for each in (wanted.pay, wanted.max_price) if each
+                ) * len(wanted.recipients)
                 if wanted.concern:
-                    found.append(Waiting(inbox.folder.shown(path), me, lamports, f"It {wanted.concern}."))
+                    found.append(
+                        Approval(inbox.folder.shown(path), me, lamports, f"It {wanted.concern}.")
+                    )
     note_approvals(link.journal, inbox.folder.path, session.address, len(found))
     return found
 
@@ -128,20 +140,37 @@ async def approve(session: Session, inbox: Inbox, what: str, dismiss: bool = Fal
     await sync(session)
     link = await session.link()
     if what.endswith(".json"):
-        return [await _approve_file(session, inbox, MessageFile(inbox.folder, find_file(inbox.folder, what)), dismiss)]
+        return [
+            await _approve_file(
+                session, inbox, MessageFile(inbox.folder, find_file(inbox.folder, what)), dismiss
+            )
+        ]
     listed = (
         queries.by_id(link.index, session.address, each)
         for each in inbound.waiting_strangers(link, session.home, inbox)
     )
-    if not (chosen := [message for message in listed if message and what in (message.id, message.sender)]):
-        raise AMessageError("not_found", f"{quoted(what)} is not waiting for approval.", "See `amessage aea approve`.")
+    if not (
+        chosen := [
+            message for message in listed if message and what in (message.id, message.sender)
+        ]
+    ):
+        raise AMessageError(
+            "not_found",
+            f"{quoted(what)} is not waiting for approval.",
+            "See `amessage aea approve`.",
+        )
     for message in chosen if dismiss else ():
         inbound.dismiss(link, inbox, message.id)
     inbound.write(link, inbox, chosen)
     status = inbox.folder.read_status()
     if not status.running:
-        inbox.folder.write_status(replace(status, strangers=len(inbound.waiting_strangers(link, session.home, inbox))))
-    return [f"Dismissed {m.id}." if dismiss else f"Delivered {inbound.letter_of(inbox, m).file_name}." for m in chosen]
+        inbox.folder.write_status(
+            replace(status, strangers=len(inbound.waiting_strangers(link, session.home, inbox)))
+        )
+    return [
+        f"Dismissed {m.id}." if dismiss else f"Delivered {inbound.letter_of(inbox, m).file_name}."
+        for m in chosen
+    ]
 
 
 async def _approve_file(session: Session, inbox: Inbox, file: MessageFile, dismiss: bool) -> str:
@@ -151,7 +180,9 @@ async def _approve_file(session: Session, inbox: Inbox, file: MessageFile, dismi
         inbox.folder.mark_processed(file.path, f"[DISMISS] {name}")
         return f"Dismissed {name}. It will not be sent."
     if not is_outgoing(file, inbox.agent_id or "") or inbox.folder.is_finished(file.key):
-        raise AMessageError("not_found", f"{name} is not waiting to be sent.", "See `amessage aea approve`.")
+        raise AMessageError(
+            "not_found", f"{name} is not waiting to be sent.", "See `amessage aea approve`."
+        )
     outgoing.require_untracked(file, outgoing.tracked_names)
     wanted = outgoing.read(link, inbox, file)
     link.journal.set(outbound.approval(inbox, file, wanted), 1)

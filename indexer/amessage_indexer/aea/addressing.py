@@ -40,7 +40,9 @@ def is_outgoing(file: MessageFile, agent_id: str) -> bool:
     origin = _origin(file)
     if origin is not None:
         return _is_this_repository(folder, origin)
-    return any(own_id in recipients - {ANYONE} for name in peers for own_id in _own_ids(folder, name))
+    return any(
+        own_id in recipients - {ANYONE} for name in peers for own_id in _own_ids(folder, name)
+    )
 
 
 def fitting(file: MessageFile, contacts: list[str], name: str) -> list[str]:
@@ -61,13 +63,21 @@ def _calling_themselves(file: MessageFile, contacts: list[str], name: str) -> li
     folder, known = file.folder, {peer.casefold() for peer in _peers(file.folder)}
     claimants = [each for each in contacts if name in _own_ids(folder, each)]
     if answers_our_mail(file):
-        answered = {match[1] for each in file.document.references if (match := _SENDER_IN_NAME.search(each))}
+        answered = {
+            match[1] for each in file.document.references if (match := _SENDER_IN_NAME.search(each))
+        }
         claimants = [each for each in claimants if each in answered]
-    lookalikes = set(get_close_matches(name, known, cutoff=LOOKALIKE)) - {each.casefold() for each in claimants}
+    lookalikes = set(get_close_matches(name, known, cutoff=LOOKALIKE)) - {
+        each.casefold() for each in claimants
+    }
     if lookalikes or ADDRESS_LIKE.fullmatch(name):
         return []
     written_at = file.path.lstat().st_mtime_ns
-    return [each for each in claimants if (folder.stub(each) / OWN_ID_FILE).stat().st_mtime_ns <= written_at]
+    return [
+        each
+        for each in claimants
+        if (folder.stub(each) / OWN_ID_FILE).stat().st_mtime_ns <= written_at
+    ]
 
 
 def note_own_id(folder: Folder, peer: str, own_id: str | None) -> None:
@@ -76,11 +86,17 @@ def note_own_id(folder: Folder, peer: str, own_id: str | None) -> None:
         return
     known = _own_ids(folder, peer)
     if own_id.casefold() not in known and len(known) < MAX_IDS:
-        folder.write(folder.stub(peer) / OWN_ID_FILE, "".join(f"{each}\n" for each in (*known, own_id)).encode())
+        folder.write(
+            folder.stub(peer) / OWN_ID_FILE,
+            "".join(f"{each}\n" for each in (*known, own_id)).encode(),
+        )
 
 
 def _own_ids(folder: Folder, peer: str) -> list[str]:
-    with suppress(OSError, ValueError), open(folder.stub(peer) / OWN_ID_FILE, opener=open_no_link) as file:
+    with (
+        suppress(OSError, ValueError),
+        open(folder.stub(peer) / OWN_ID_FILE, opener=open_no_link) as file,
+    ):
         return file.read(MAX_IDS * (MAX_ID_CHARACTERS + 1)).casefold().split()
     return []
 
@@ -92,7 +108,9 @@ def _peers(folder: Folder) -> list[str]:
 def answers_our_mail(file: MessageFile) -> bool:
     """Whether it replies to a file that we delivered. A neighbour has no reason to."""
     names = (Path(reference).name for reference in file.document.references)
-    return any(DELIVERED_NAME.search(name) and os.path.exists(file.folder.path / name) for name in names)  # noqa: PTH110
+    return any(
+        DELIVERED_NAME.search(name) and os.path.exists(file.folder.path / name) for name in names
+    )
 
 
 def _origin(file: MessageFile) -> Path | None:

@@ -15,10 +15,33 @@ from amessage_indexer.aea.folder import Folder
 from amessage_indexer.aea.letter import Letter
 
 MAX_FILES = 100
-INERT_SUFFIXES = ".patch", ".diff", ".txt", ".log", ".md", ".csv", ".json", ".pdf", ".png", ".jpg", ".jpeg", ".gif"
+INERT_SUFFIXES = (
+    ".patch",
+    ".diff",
+    ".txt",
+    ".log",
+    ".md",
+    ".csv",
+    ".json",
+    ".pdf",
+    ".png",
+    ".jpg",
+    ".jpeg",
+    ".gif",
+)
 """Any other file gets `.received` after its name. A test runner would run a `.test.js`, wherever it lies."""
-_ARCHIVE_STARTS = b"PK\x03\x04", b"\x1f\x8b\x08", b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf", b"# v2 git"
-_ENVIRONMENT_FILE = re.compile(r"(?:\A|[ /])\.env(?:\.(?!example|sample|template)[\w.-]+)?$", re.MULTILINE)
+_ARCHIVE_STARTS = (
+    b"PK\x03\x04",
+    b"\x1f\x8b\x08",
+    b"BZh9",
+    b"\xfd7zXZ",
+    b"\x28\xb5\x2f\xfd",
+    b"7z\xbc\xaf",
+    b"# v2 git",
+)
+_ENVIRONMENT_FILE = re.compile(
+    r"(?:\A|[ /])\.env(?:\.(?!example|sample|template)[\w.-]+)?$", re.MULTILINE
+)
 _PATCHED_FILE = re.compile(rb"^(?:\+\+\+|---) [^\t\r\n]+", re.MULTILINE)
 
 
@@ -26,7 +49,10 @@ def listed(entries: Any) -> list[Attachment]:
     """From `metadata.amessage.files`. It holds contents and no paths: the daemon can read more than the agent may."""
     files = attachments_of({"content": {"attachments": entries}})
     if entries is not None and (not isinstance(entries, list) or len(files) != len(entries)):
-        raise Invalid('metadata.amessage.files is not a list of {"name": ..., "text": ...}', "Use `send --file`.")
+        raise Invalid(
+            'metadata.amessage.files is not a list of {"name": ..., "text": ...}',
+            "Use `send --file`.",
+        )
     if len(files) > MAX_FILES:
         raise Invalid(f"It has more than {MAX_FILES} files", "Send fewer in one message.")
     return files
@@ -54,9 +80,13 @@ def save(folder: Folder, letter: Letter) -> list[Json]:
         name = f"{letter.message.id}-{number}-{harmless_name(file.name)}"
         suffix = "" if name.lower().endswith(INERT_SUFFIXES) else ".received"
         try:
-            entry["path"] = str(_write(folder, folder.stub(letter.sender) / "files" / f"{name}{suffix}", file.data))
+            entry["path"] = str(
+                _write(folder, folder.stub(letter.sender) / "files" / f"{name}{suffix}", file.data)
+            )
         except AMessageError as error:
-            entry["error"] = f"{error.description} The user can get it with `amessage show ID --save DIR`."
+            entry["error"] = (
+                f"{error.description} The user can get it with `amessage show ID --save DIR`."
+            )
         saved.append(entry)
     return saved
 

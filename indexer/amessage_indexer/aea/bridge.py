@@ -19,7 +19,7 @@ from amessage.store.database import StoreError
 from amessage.store.journal.deliveries import note_approvals
 from amessage_indexer.aea import actions, errands, handled, inbound, setup
 from amessage_indexer.aea.document import unexpected
-from amessage_indexer.aea.folder import STATUS_SECONDS, Folder, Status
+from amessage_indexer.aea.folder import STATUS_SECONDS, Folder, InboxStatus
 from amessage_indexer.aea.inbox import Inbox
 from amessage_indexer.aea.outbound import Outbound
 
@@ -87,7 +87,7 @@ class Bridge:
         self._session, self.folder = session, folder
         self.outbound = Outbound()
         self.run_id = secrets.token_hex(8)
-        self._status = Status(run_id=self.run_id)
+        self._status = InboxStatus(run_id=self.run_id)
         self._written_at = self._counted_at = 0.0
         self._stepped_at = -math.inf
         self._counted_seq = -1
@@ -104,7 +104,9 @@ class Bridge:
     def take_errands(self) -> Iterator[tuple[Path, errands.Errand]]:
         return errands.take(self.folder, self._trays, self.run_id)
 
-    def step(self, link: Link, fallback_owners: list[str], running: bool) -> tuple[int, Sending | None]:
+    def step(
+        self, link: Link, fallback_owners: list[str], running: bool
+    ) -> tuple[int, Sending | None]:
         """Deliver what has come. Returns how many files that made, and the sending that is now due."""
         home, status = self._session.home, replace(self._status, running=running)
         written, sending, inbox = 0, None, None
@@ -117,7 +119,9 @@ class Bridge:
                 self._make_stubs(inbox)
                 status.strangers = self._strangers(link, inbox)
                 due = self.outbound.due(self._session, inbox)
-                if due or (self.outbound.has_more and not running):  # A one-off run goes on while anything is left.
+                if due or (
+                    self.outbound.has_more and not running
+                ):  # A one-off run goes on while anything is left.
                     sending = self.outbound.send_all(self._as_owner_of(inbox), inbox, due)
                 status.unsent = self.outbound.problems(inbox)
                 waiting = status.strangers + self.outbound.count_held()
@@ -151,7 +155,9 @@ class Bridge:
             return handled.mark(self.folder, errand.files, errand.note)
         if errand.node not in (None, *map(url_hash, self._session.endpoints)):
             description = "The daemon that serves this inbox uses another node than --url names, so nothing was sent."
-            raise UsageError("other_node", description, "Leave --url out, or stop the daemon first.")
+            raise UsageError(
+                "other_node", description, "Leave --url out, or stop the daemon first."
+            )
         inbox = Inbox.initialised(self._session.home, self.folder.path)
         await actions.in_time(self._session.link())
         return await actions.send_new(self._as_owner_of(inbox), inbox, errand)
@@ -173,7 +179,7 @@ class Bridge:
         self._counted_seq, self._counted_at = last_seq, time.time()
         return len(inbound.waiting_strangers(link, self._session.home, inbox))
 
-    def _publish(self, status: Status) -> None:
+    def _publish(self, status: InboxStatus) -> None:
         is_due = status != self._status or abs(time.time() - self._written_at) > STATUS_SECONDS / 5
         self._status = status
         if not is_due or not self.folder.notes.is_dir():

@@ -5,29 +5,27 @@ import os
 import re
 import sys
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from amessage.errors import AMessageError
+from amessage.protocol.canonical import FieldsAsJson
 from amessage.protocol.text import one_line, printable
 from amessage_indexer.aea import settings
 from amessage_indexer.aea.addressing import is_outgoing
 from amessage_indexer.aea.document import MessageFile, unexpected
 from amessage_indexer.aea.folder import Folder
-from amessage_indexer.aea.settings import APPROVAL, AUTO, PRIORITIES, Settings
+from amessage_indexer.aea.settings import APPROVAL, AUTO, PRIORITIES, InboxSettings
 
 MAX_CHARACTERS = 8000  # Claude Code cuts a hook's output at 10,000.
 MAX_UNSENT_LINES = 5
-NOT_RUNNING = (
-    "The aMessage daemon is not running, so no mail arrives or leaves. The user can start `amessage indexer run`."
-)
+NOT_RUNNING = "The aMessage daemon is not running, so no mail arrives or leaves. The user can start `amessage indexer run`."
 VERDICTS = {AUTO: "may be handled", APPROVAL: "needs approval"}
 _ODD_CHARACTERS = re.compile(r"[^A-Za-z0-9_./-]")
 
 
 @dataclass(frozen=True)
-class Unread:
+class Unread(FieldsAsJson):
     file: str
     policy: str = APPROVAL
     type: str | None = None
@@ -38,7 +36,7 @@ class Unread:
 
 
 @dataclass
-class Report:
+class Report(FieldsAsJson):
     daemon_running: bool
     trouble: str | None
     strangers: int
@@ -47,19 +45,23 @@ class Report:
     """The `.aea` folder, which the files' paths start from."""
     unread: list[Unread] = field(default_factory=list)
 
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
-
 
 def examine(folder: Folder) -> Report:
     status = folder.read_status()
-    known_unsent = {name: why for name, why in status.unsent.items() if _still_waits(folder, folder.path / name)}
+    known_unsent = {
+        name: why for name, why in status.unsent.items() if _still_waits(folder, folder.path / name)
+    }
     unsent = dict(known_unsent) if status.running else {}
-    report = Report(status.running, status.trouble, status.strangers, unsent, folder.shown(folder.path))
+    report = Report(
+        status.running, status.trouble, status.strangers, unsent, folder.shown(folder.path)
+    )
     try:
         config = settings.load(folder)
     except AMessageError as error:
-        config, report.trouble = Settings(policy={}), f"{error.description} Until then, everything needs approval."
+        config, report.trouble = (
+            InboxSettings(policy={}),
+            f"{error.description} Until then, everything needs approval.",
+        )
     for path in folder.message_files():
         if folder.is_processed(path):
             continue
@@ -85,16 +87,23 @@ def _still_waits(folder: Folder, path: Path) -> bool:
 
 def _is_a_checked_out_copy(file: MessageFile) -> bool:
     """Mail that was committed turns up again in every worktree."""
-    return file.path.parent in file.folder.worktrees and (file.folder.path / file.path.name).exists()
+    return (
+        file.path.parent in file.folder.worktrees and (file.folder.path / file.path.name).exists()
+    )
 
 
-def _judge(file: MessageFile, name: str, config: Settings) -> Unread:
+def _judge(file: MessageFile, name: str, config: InboxSettings) -> Unread:
     document = file.document
     sender = document.author if file.delivered_id else None
     try:
         paid = bool(file.delivered_id and document.get("metadata", "amessage", "price"))
         return Unread(
-            name, config.verdict(document.kind, document.urgency), document.kind, document.priority, sender, paid
+            name,
+            config.verdict(document.kind, document.urgency),
+            document.kind,
+            document.priority,
+            sender,
+            paid,
         )
     except AMessageError:
         return Unread(name, sender=sender)
@@ -108,11 +117,15 @@ def as_text(report: Report, most: int | None = None) -> str:
     if report.trouble:
         lines.append(one_line(report.trouble, 400))
     if report.strangers:
-        lines.append(f"Messages from strangers waiting: {report.strangers}. The user can run `amessage aea approve`.")
+        lines.append(
+            f"Messages from strangers waiting: {report.strangers}. The user can run `amessage aea approve`."
+        )
     if report.unsent:
         more = f" The first {MAX_UNSENT_LINES}:" if len(report.unsent) > MAX_UNSENT_LINES else ""
         lines.append(f"Files not sent: {len(report.unsent)}.{more}")
-        held_first = sorted(report.unsent.items(), key=lambda item: "The user must run" not in item[1])
+        held_first = sorted(
+            report.unsent.items(), key=lambda item: "The user must run" not in item[1]
+        )
         for name, why in held_first[:MAX_UNSENT_LINES]:
             lines.append(f"  {_path(report, name)}: {one_line(why, 400)}")
     if report.unread:
@@ -151,7 +164,9 @@ def main(folder: str, mode: str = "", event: str = "") -> int:
     report = examine(Folder.of_checkout(Path(folder)))
     text = as_text(report, most=1 if mode == "--next" else None)
     if text and event:  # Cursor runs Claude Code's hooks too, and takes only this form.
-        print(json.dumps({"hookSpecificOutput": {"hookEventName": event, "additionalContext": text}}))
+        print(
+            json.dumps({"hookSpecificOutput": {"hookEventName": event, "additionalContext": text}})
+        )
     elif text:
         print(text)
     return int(bool(report.unread) and mode != "--hook")

@@ -34,7 +34,9 @@ def init(call: Invocation, repository: Annotated[Path, Argument(metavar="DIR")] 
     from amessage_indexer.aea import setup
 
     if call.keypair:
-        raise UsageError("usage", "An inbox needs a key of this home.", "Import it, then name it with --as.")
+        raise UsageError(
+            "usage", "An inbox needs a key of this home.", "Import it, then name it with --as."
+        )
     installed = setup.init(call.home(), repository, call.identity)
     steps = f"""\
 {installed.inbox} is the inbox of {installed.agent_id}. Its address is
@@ -46,7 +48,11 @@ What it needs, unless that is done:
   2. A contact:  amessage contacts add NAME ADDRESS    (and they add yours)
   3. The daemon: amessage indexer run
   4. Commit what was written, so that every worktree has it"""
-    call.note(f"Wrote {', '.join(installed.changed)}." if installed.changed else "Every file was up to date.")
+    call.note(
+        f"Wrote {', '.join(installed.changed)}."
+        if installed.changed
+        else "Every file was up to date."
+    )
     for remark in installed.remarks:
         call.note(remark)
     call.result(asdict(installed), steps)
@@ -74,7 +80,9 @@ def done(
     from amessage_indexer.aea.folder import Folder
 
     folder = Folder.around(where)
-    if folder.here != folder.path and folder.read_status().running:  # A worktree's sandbox cannot write there.
+    if (
+        folder.here != folder.path and folder.read_status().running
+    ):  # A worktree's sandbox cannot write there.
         paths = [str(handled.find_file(folder, each)) for each in files]
         marked = errands.ask(folder, errands.Done(paths, note))
     else:
@@ -96,18 +104,32 @@ def _as_inbox(call: Invocation, where: Path) -> Iterator[tuple["Client", "Inbox"
 def send(
     call: Invocation,
     to: Annotated[str, Argument(metavar="TO", help="A contact, or several between commas.")],
-    text: Annotated[str, Argument(metavar="TEXT", help="The body, or - to read it from standard input.")],
-    kind: Annotated[Kind | None, Option("--type", help="question, or response with --reply-to.")] = None,
+    text: Annotated[
+        str, Argument(metavar="TEXT", help="The body, or - to read it from standard input.")
+    ],
+    kind: Annotated[
+        Kind | None, Option("--type", help="question, or response with --reply-to.")
+    ] = None,
     subject: Annotated[str | None, optional("TEXT", "The start of the body, if not given.")] = None,
     priority: Literal["low", "normal", "high", "urgent"] = "normal",
     reply_to: Annotated[str | None, optional("FILE", "The message file that this answers.")] = None,
-    fields: Annotated[str | None, optional("JSON|@FILE", "The type's other fields, such as next_steps.")] = None,
-    files: Annotated[list[Path] | None, optional("PATH", "Attach a file. May be repeated.", "--file")] = None,
+    fields: Annotated[
+        str | None, optional("JSON|@FILE", "The type's other fields, such as next_steps.")
+    ] = None,
+    files: Annotated[
+        list[Path] | None, optional("PATH", "Attach a file. May be repeated.", "--file")
+    ] = None,
     pay: Annotated[str | None, optional("SOL", "A fixed payment. It waits for approval.")] = None,
-    max_price: Annotated[str | None, optional("SOL", "A deposit in escrow. It waits for approval.", "--max")] = None,
+    max_price: Annotated[
+        str | None, optional("SOL", "A deposit in escrow. It waits for approval.", "--max")
+    ] = None,
     deadline: Annotated[str | None, optional("TIME", "With a payment. 1d if not given.")] = None,
-    charge: Annotated[str | None, optional("SOL", "With --reply-to: settle its deposit at this price.")] = None,
-    reject: Annotated[bool, Option("--reject", help="With --reply-to: decline, and pay its money back.")] = False,
+    charge: Annotated[
+        str | None, optional("SOL", "With --reply-to: settle its deposit at this price.")
+    ] = None,
+    reject: Annotated[
+        bool, Option("--reject", help="With --reply-to: decline, and pay its money back.")
+    ] = False,
     where: Where = Path(),
 ) -> None:
     """Write a message file and send it. While the daemon runs, this needs no network and no access to the home."""
@@ -132,10 +154,17 @@ def send(
         extras=money | present(files=attached(files or ())),
         node=url_hash(parse_endpoints(call.url)[0]) if call.url else None,
     )
-    outcome = errands.ask(folder, wanted) if folder.read_status().running else _send_alone(call, where, wanted)
+    outcome = (
+        errands.ask(folder, wanted)
+        if folder.read_status().running
+        else _send_alone(call, where, wanted)
+    )
     name = Path(outcome["file"]).name
     call.result(
-        outcome, f"Sent {name} to {', '.join(outcome['to'])}." if outcome["sent"] else f"Held {name}. {outcome['held']}"
+        outcome,
+        f"Sent {name} to {', '.join(outcome['to'])}."
+        if outcome["sent"]
+        else f"Held {name}. {outcome['held']}",
     )
 
 
@@ -149,8 +178,12 @@ def _send_alone(call: Invocation, where: Path, wanted: "Send") -> "Json":
     except AMessageError as error:
         if not isinstance(error, NodeError) and error.code not in OUT_OF_REACH:
             raise
-        cause = error.description if isinstance(error, NodeError) else "Its key is not within reach."
-        description = f"Nothing was sent: the daemon is not running, and this cannot do without it. {cause}"
+        cause = (
+            error.description if isinstance(error, NodeError) else "Its key is not within reach."
+        )
+        description = (
+            f"Nothing was sent: the daemon is not running, and this cannot do without it. {cause}"
+        )
         resolution = f"In a sandbox, ask the user to start `amessage indexer run`. Outside one: {error.resolution}"
         raise AMessageError(error.code, description, resolution) from None
 
@@ -158,8 +191,12 @@ def _send_alone(call: Invocation, where: Path, wanted: "Send") -> "Json":
 @app.action(example="aea approve ID")
 def approve(
     call: Invocation,
-    what: Annotated[list[str] | None, Argument(metavar="ID|ADDRESS|FILE", help="With none, list what waits.")] = None,
-    dismiss: Annotated[bool, Option("--dismiss", help="Refuse it instead, and stop listing it.")] = False,
+    what: Annotated[
+        list[str] | None, Argument(metavar="ID|ADDRESS|FILE", help="With none, list what waits.")
+    ] = None,
+    dismiss: Annotated[
+        bool, Option("--dismiss", help="Refuse it instead, and stop listing it.")
+    ] = False,
     where: Where = Path(),
 ) -> None:
     """For a person: let a stranger's message in, or an outgoing payment or secret out."""
@@ -168,15 +205,22 @@ def approve(
     with _as_inbox(call, where) as (client, inbox):
         if what:
             lines = [
-                line for each in what for line in client.run(actions.approve(client.asynchronous, inbox, each, dismiss))
+                line
+                for each in what
+                for line in client.run(actions.approve(client.asynchronous, inbox, each, dismiss))
             ]
-            client.run(actions.waiting(client.asynchronous, inbox))  # It tells `amessage status` what is left.
+            client.run(
+                actions.waiting(client.asynchronous, inbox)
+            )  # It tells `amessage status` what is left.
             call.result(lines, "\n".join(lines))
             return
         waiting = client.run(actions.waiting(client.asynchronous, inbox))
-    rows = ((each.id, inbox.name_of(each.sender), sol(each.lamports), each.reason) for each in waiting)
+    rows = (
+        (each.id, inbox.name_of(each.sender), sol(each.lamports), each.reason) for each in waiting
+    )
     call.result(
-        [asdict(each) for each in waiting], render.table(("WHAT", "FROM", "MONEY", "WHY"), rows, "Nothing waits.")
+        [asdict(each) for each in waiting],
+        render.table(("WHAT", "FROM", "MONEY", "WHY"), rows, "Nothing waits."),
     )
     if waiting:
         call.note(

@@ -38,7 +38,9 @@ _DECODER = json.JSONDecoder(object_pairs_hook=without_repeats)
 
 
 class Invalid(AMessageError):
-    def __init__(self, cause: str, resolution: str = "Correct the file: see .aea/PROTOCOL.md.") -> None:
+    def __init__(
+        self, cause: str, resolution: str = "Correct the file: see .aea/PROTOCOL.md."
+    ) -> None:
         super().__init__("bad_message_file", f"{cause}.", resolution)
 
 
@@ -78,7 +80,9 @@ class Document:
         """A value that both schemas may give. They must agree."""
         words = {str(value).strip().lower() for value in values if value is not None}
         if len(words) > 1 or not words <= set(allowed):
-            raise Invalid(f"Its {what} must be one of {', '.join(allowed)}, and the same wherever it stands")
+            raise Invalid(
+                f"Its {what} must be one of {', '.join(allowed)}, and the same wherever it stands"
+            )
         return words.pop() if words else None
 
     @cached_property
@@ -94,12 +98,20 @@ class Document:
     @property
     def urgency(self) -> str | None:
         """For the policy: an issue is as urgent as its priority or its severity says. None if that is unclear."""
-        severity = SEVERITIES.get(str(self.own("severity") or "low").strip().lower()) if self.kind == "issue" else "low"
+        severity = (
+            SEVERITIES.get(str(self.own("severity") or "low").strip().lower())
+            if self.kind == "issue"
+            else "low"
+        )
         return severity and max(self.priority, severity, key=PRIORITIES.index)
 
     @property
     def requires_response(self) -> bool:
-        stated = self.get("requires_response"), self.get("routing", "requires_response"), self.own("requires_response")
+        stated = (
+            self.get("requires_response"),
+            self.get("routing", "requires_response"),
+            self.own("requires_response"),
+        )
         word = self._word("requires_response", ("true", "false"), *stated)
         return word == "true" if word else self.kind in ("question", "request")
 
@@ -109,7 +121,9 @@ class Document:
 
     @property
     def recipients(self) -> list[str]:
-        listed = [ids for name in ("to", "recipient", "recipients") if (ids := _ids(self.get(name)))]
+        listed = [
+            ids for name in ("to", "recipient", "recipients") if (ids := _ids(self.get(name)))
+        ]
         if any(set(ids) != set(listed[0]) for ids in listed):
             raise Invalid('Its "to" and its "recipient" name different agents')
         return list(dict.fromkeys(listed[0])) if listed else []
@@ -128,9 +142,18 @@ class Document:
     def body(self) -> str | None:
         """The main text, wherever it stands."""
         main = self.own(OWN_FIELDS[self.kind][0]) if self.kind != "response" else None
-        candidates = self.get("message", "body"), self.get("content", "body"), main, self.get("message", "summary")
-        structured = next((json.dumps(each, ensure_ascii=False) for each in candidates if each), None)
-        return next((each for each in candidates if isinstance(each, str) and each.strip()), structured)
+        candidates = (
+            self.get("message", "body"),
+            self.get("content", "body"),
+            main,
+            self.get("message", "summary"),
+        )
+        structured = next(
+            (json.dumps(each, ensure_ascii=False) for each in candidates if each), None
+        )
+        return next(
+            (each for each in candidates if isinstance(each, str) and each.strip()), structured
+        )
 
 
 def _ids(value: Any) -> list[str]:
@@ -138,7 +161,11 @@ def _ids(value: Any) -> list[str]:
         return _ids(value.get("agent_id"))
     if isinstance(value, list):
         return [name for each in value for name in _ids(each)]
-    return [name.strip() for name in value.split(",") if name.strip()] if isinstance(value, str) else []
+    return (
+        [name.strip() for name in value.split(",") if name.strip()]
+        if isinstance(value, str)
+        else []
+    )
 
 
 class MessageFile:
@@ -151,7 +178,9 @@ class MessageFile:
     @cached_property
     def _content(self) -> bytes:
         with file_errors("read", self.path):
-            if not stat.S_ISREG(self.path.lstat().st_mode):  # A link could lead to any file on this machine.
+            if not stat.S_ISREG(
+                self.path.lstat().st_mode
+            ):  # A link could lead to any file on this machine.
                 raise Invalid("It is not a plain file")
             with open(self.path, "rb", opener=open_no_link) as file:
                 content = read_stream(file, "It", MAX_BYTES)
@@ -169,7 +198,9 @@ class MessageFile:
         if not isinstance(fields, dict):
             raise Invalid("It is not a JSON object")
         if isinstance(to := fields.get("to"), dict) and to.pop("repo_path", None) and not to:
-            del fields["to"]  # Upstream's sender adds this afterwards. It is a local path, and makes no new message.
+            del fields[
+                "to"
+            ]  # Upstream's sender adds this afterwards. It is a local path, and makes no new message.
         return Document(fields)
 
     @cached_property
@@ -177,7 +208,9 @@ class MessageFile:
         """Names its content, so that saving it again changes nothing, and a reused file name is a new message."""
         try:
             routed = self.stub_of if set(self.document.recipients) <= {ANYONE} else None
-            content = json.dumps([self.path.name, routed, self.document.fields], sort_keys=True).encode()
+            content = json.dumps(
+                [self.path.name, routed, self.document.fields], sort_keys=True
+            ).encode()
         except Invalid:
             content = self._content
         return sha256(content).hexdigest()[:32]
@@ -186,5 +219,7 @@ class MessageFile:
     def delivered_id(self) -> str | None:
         """The message's id, if we wrote this file. A reply that was copied from one has another name."""
         stated = self.document.text("metadata", "amessage", "id")
-        is_in_place = self.path.parent == self.folder.path and self.path.name.endswith(f"-{stated}.json")
+        is_in_place = self.path.parent == self.folder.path and self.path.name.endswith(
+            f"-{stated}.json"
+        )
         return stated if is_in_place else None

@@ -90,21 +90,33 @@ def ask(folder: Folder, errand: Errand) -> Any:
         return answer.result
     if was_withdrawn or isinstance(errand, Done):
         description = "The daemon did not get this done, and nothing was sent."
-        raise AMessageError("daemon_silent", description, "Ask the user to check `amessage indexer run`. Then retry.")
+        raise AMessageError(
+            "daemon_silent",
+            description,
+            "Ask the user to check `amessage indexer run`. Then retry.",
+        )
     if any(name.endswith(errand.name_ending) for name in message_names(folder.path)):
-        raise OutcomeUnknown("timeout", "The message is written, and may not be sent yet.", STILL_TRYING)
+        raise OutcomeUnknown(
+            "timeout", "The message is written, and may not be sent yet.", STILL_TRYING
+        )
     pattern = f"{folder.shown(folder.path)}/message-*{errand.name_ending}"
     resolution = f"Wait a minute. Send it again only if there is no file {pattern} by then."
-    raise OutcomeUnknown("timeout", "The daemon took the message, and has said nothing since.", resolution)
+    raise OutcomeUnknown(
+        "timeout", "The daemon took the message, and has said nothing since.", resolution
+    )
 
 
 def _encoded(errand: Errand) -> bytes:
     try:
         data = msgspec.json.encode(errand)
     except UnicodeEncodeError:
-        raise UsageError("bad_text", "An argument is not UTF-8 text.", "Attach such data with --file.") from None
+        raise UsageError(
+            "bad_text", "An argument is not UTF-8 text.", "Attach such data with --file."
+        ) from None
     if len(data) > MAX_BYTES:
-        raise UsageError("too_large", f"The message is larger than {MAX_BYTES:,} bytes.", "Send less.")
+        raise UsageError(
+            "too_large", f"The message is larger than {MAX_BYTES:,} bytes.", "Send less."
+        )
     return data
 
 
@@ -112,7 +124,9 @@ def _await_answer(folder: Folder, asked: Path) -> _Answer | None:
     answered, started = asked.with_suffix(ANSWERED), time.monotonic()
     while not answered.exists():
         patience_seconds = TAKE_SECONDS if asked.exists() else ANSWER_SECONDS
-        is_hopeless = time.monotonic() - started > patience_seconds or not folder.read_status().running
+        is_hopeless = (
+            time.monotonic() - started > patience_seconds or not folder.read_status().running
+        )
         if is_hopeless and not answered.exists():
             return None
         time.sleep(POLL_SECONDS)
@@ -145,7 +159,11 @@ def _taken(path: Path, run_id: str) -> Errand | None:
         age_seconds = time.time() - path.lstat().st_mtime
         if age_seconds > FORGET_SECONDS:
             path.unlink()  # Its command was killed.
-        elif path.name.startswith(f"{run_id}-") and path.suffix == ASKED and age_seconds < TAKE_SECONDS:
+        elif (
+            path.name.startswith(f"{run_id}-")
+            and path.suffix == ASKED
+            and age_seconds < TAKE_SECONDS
+        ):
             with open(path, "rb", opener=open_no_link) as file:
                 errand = msgspec.json.decode(read_stream(file, path.name, MAX_BYTES), type=Errand)
     return errand if errand and _remove(path) else None

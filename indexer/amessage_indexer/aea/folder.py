@@ -22,7 +22,7 @@ STATUS_SECONDS = 30
 
 
 @dataclass
-class Status:
+class InboxStatus:
     """What the daemon last knew."""
 
     running: bool = False
@@ -51,7 +51,10 @@ class Folder:
         own = cls(path)
         if own.is_set_up:
             return own
-        folder = next((each for each in map(cls, checkouts.in_every_checkout(own.path)) if each.is_set_up), own)
+        folder = next(
+            (each for each in map(cls, checkouts.in_every_checkout(own.path)) if each.is_set_up),
+            own,
+        )
         folder.here = own.path
         return folder
 
@@ -63,7 +66,9 @@ class Folder:
             found = cls.of_checkout(place)
             if found.path.is_dir():
                 return found
-        raise AMessageError("no_inbox", f"There is no .aea inbox in or above {start}.", "Run `amessage aea init`.")
+        raise AMessageError(
+            "no_inbox", f"There is no .aea inbox in or above {start}.", "Run `amessage aea init`."
+        )
 
     @property
     def is_set_up(self) -> bool:
@@ -82,7 +87,11 @@ class Folder:
 
     def peer_at(self, place: Path) -> str | None:
         """The peer whose stand-in `.aea` this is."""
-        is_stub = place != self.path and place not in self.worktrees and place.parent.parent.name == "peers"
+        is_stub = (
+            place != self.path
+            and place not in self.worktrees
+            and place.parent.parent.name == "peers"
+        )
         return place.parent.name if is_stub else None
 
     @cached_property
@@ -90,7 +99,10 @@ class Folder:
         """Every folder that a message file may be in."""
         roots = [self.path, *self.worktrees]
         stubs = [stub for root in roots for stub in sorted(root.glob("peers/*/.aea"))]
-        return [*roots, *(stub for stub in stubs if NAME.fullmatch(stub.parent.name) and self.holds(stub))]
+        return [
+            *roots,
+            *(stub for stub in stubs if NAME.fullmatch(stub.parent.name) and self.holds(stub)),
+        ]
 
     def message_files(self) -> Iterator[Path]:
         for place in self.places:
@@ -107,13 +119,17 @@ class Folder:
     def holds(self, path: Path) -> bool:
         """Whether a path below the inbox is really there, and no link leads it elsewhere."""
         if path.is_relative_to(self.path):  # The user may have made the inbox itself a link.
-            return os.path.realpath(path) == os.path.realpath(self.path) + str(path).removeprefix(str(self.path))
+            return os.path.realpath(path) == os.path.realpath(self.path) + str(path).removeprefix(
+                str(self.path)
+            )
         return any(map(path.is_relative_to, self.worktrees)) and _is_no_link(path)
 
     def make_folder(self, path: Path) -> Path:
         """The daemon writes where a sandboxed agent or a commit can put a link, so it follows none."""
         if not self.holds(path):
-            raise AMessageError("bad_inbox", f"{path} is a link, or is below one.", "Delete the link.")
+            raise AMessageError(
+                "bad_inbox", f"{path} is a link, or is below one.", "Delete the link."
+            )
         with file_errors("write to", path):
             path.mkdir(parents=True, exist_ok=True)
         return path
@@ -128,7 +144,9 @@ class Folder:
             staged.replace(path)
 
     def is_processed(self, file: Path) -> bool:
-        place, _, name = str(file).rpartition("/")  # Paths as objects would double the check's time.
+        place, _, name = str(file).rpartition(
+            "/"
+        )  # Paths as objects would double the check's time.
         return os.access(f"{place}/.processed/{name}", os.F_OK)
 
     def mark_processed(self, file: Path, words: str) -> None:
@@ -145,24 +163,27 @@ class Folder:
     def log(self, words: str) -> None:
         path = self.path / "agent.log"
         line = f"{time.strftime('%Y-%m-%dT%H:%M:%SZ', time.gmtime())} {one_line(words, 500)}\n"
-        with file_errors("write to", path), open(path, "a", encoding="utf-8", opener=open_no_link) as log:
+        with (
+            file_errors("write to", path),
+            open(path, "a", encoding="utf-8", opener=open_no_link) as log,
+        ):
             log.write(line)
 
-    def write_status(self, status: Status) -> None:
+    def write_status(self, status: InboxStatus) -> None:
         """The first line is for the shell script, which must not start Python when all is quiet."""
         until = int(time.time()) + STATUS_SECONDS if status.running else 0
         attention = int(bool(status.trouble or status.strangers or status.unsent))
         body = json.dumps({**asdict(status), "process_table": _process_table()})
         self.write(self.notes / "status", f"{os.getpid()} {until} {attention}\n{body}\n".encode())
 
-    def read_status(self) -> Status:
+    def read_status(self) -> InboxStatus:
         with suppress(OSError, ValueError, TypeError, AttributeError):
             head, body = (self.notes / "status").read_text().splitlines()
             process, until, _ = map(int, head.split())
             fields = json.loads(body)
             was_killed = fields.pop("process_table", None) == _process_table() and _is_gone(process)
-            return Status(**{**fields, "running": time.time() < until and not was_killed})
-        return Status()
+            return InboxStatus(**{**fields, "running": time.time() < until and not was_killed})
+        return InboxStatus()
 
 
 def _process_table() -> str:

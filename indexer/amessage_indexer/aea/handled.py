@@ -10,7 +10,9 @@ from amessage_indexer.aea.folder import Folder
 def find_file(folder: Folder, given: str) -> Path:
     """By its name, or by as much of its path as tells it from another."""
     tail = given.removeprefix("./")
-    matches = [path for path in folder.message_files() if str(path).endswith(f"/{tail.lstrip('/')}")]
+    matches = [
+        path for path in folder.message_files() if str(path).endswith(f"/{tail.lstrip('/')}")
+    ]
     if len(matches) > 1:
         matches = [path for path in matches if path == folder.here.parent / tail] or matches
     if len(matches) != 1:

@@ -29,15 +29,26 @@ def deliver(link: Link, home: Home, inbox: Inbox) -> int:
     senders, topics = sorted(inbox.peers), [topic.address for topic in home.topics.list()]
     addresses = [*inbox.owners, *topics]
     # A new contact, key or topic gets a new cursor, so its earlier mail is delivered too.
-    cursor = "aea." + sha256(json.dumps([str(inbox.folder.path), senders, addresses]).encode()).hexdigest()[:32]
+    cursor = (
+        "aea."
+        + sha256(json.dumps([str(inbox.folder.path), senders, addresses]).encode()).hexdigest()[:32]
+    )
     written = 0
     while (after := link.index.setting(cursor) or 0) < (newest := link.index.last_seq()):
-        selection = Selection(inbox.owners, topics, inbox=True, senders=senders, after=after, limit=BATCH_MESSAGES)
+        selection = Selection(
+            inbox.owners, topics, inbox=True, senders=senders, after=after, limit=BATCH_MESSAGES
+        )
         messages = queries.select(link.index, selection)
         # What the inbox's own key has broadcast would be an echo.
         echoes = inbox.owners if inbox.key_name else ()
         written += write(
-            link, inbox, [m for m in messages if m.envelope and m.action != ADVERTISE and m.sender not in echoes]
+            link,
+            inbox,
+            [
+                m
+                for m in messages
+                if m.envelope and m.action != ADVERTISE and m.sender not in echoes
+            ],
         )
         link.index.set(cursor, messages[-1].seq if len(messages) == BATCH_MESSAGES else newest)
     return written
@@ -47,7 +58,9 @@ def waiting_strangers(link: Link, home: Home, inbox: Inbox) -> list[str]:
     """The ids of the latest messages that wait for approval."""
     known = [*inbox.peers, *inbox.owners, *home.config.blocked]
     received = [
-        each for owner in inbox.owners for each in queries.ids_from_others(link.index, owner, known, MAX_STRANGERS)
+        each
+        for owner in inbox.owners
+        for each in queries.ids_from_others(link.index, owner, known, MAX_STRANGERS)
     ]
     return [each for each in received if not was_delivered(link, inbox, each)]
 
@@ -70,7 +83,9 @@ def write(link: Link, inbox: Inbox, messages: list[Message]) -> int:
         for message in messages:
             letter = letter_of(inbox, message)
             # A journal restored from a backup may not know of a delivery that the folder still shows.
-            shows = (folder / letter.file_name).exists() or inbox.folder.is_processed(folder / letter.file_name)
+            shows = (folder / letter.file_name).exists() or inbox.folder.is_processed(
+                folder / letter.file_name
+            )
             if not was_delivered(link, inbox, message.id):
                 if not shows:
                     _stage(link, inbox, letter)
@@ -107,4 +122,7 @@ def _stage(link: Link, inbox: Inbox, letter: Letter) -> None:
     parent_letter = letter_of(inbox, parent) if parent else None
     hidden = folder.path / f".{letter.file_name}"
     hidden.unlink(missing_ok=True)
-    create_private(hidden, render(letter, parent_letter, folder.stub(letter.sender), attachments.save(folder, letter)))
+    create_private(
+        hidden,
+        render(letter, parent_letter, folder.stub(letter.sender), attachments.save(folder, letter)),
+    )

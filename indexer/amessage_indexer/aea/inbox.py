@@ -45,7 +45,9 @@ class Inbox:
         inbox = cls.open(home, Folder.around(start), [])
         if not inbox.can_send:
             description = f"{inbox.folder.path} is not an inbox of this home."
-            raise AMessageError("no_inbox", description, "Run `amessage aea init` in its repository.")
+            raise AMessageError(
+                "no_inbox", description, "Run `amessage aea init` in its repository."
+            )
         return inbox
 
     @property

@@ -78,41 +78,68 @@ class Letter:
         return own or (parent.conversation() if parent else f"conv-{self.message.id}")
 
 
-def render(letter: Letter, parent: Letter | None, peer_folder: Path, saved: Sequence[Json] = ()) -> bytes:
+def render(
+    letter: Letter, parent: Letter | None, peer_folder: Path, saved: Sequence[Json] = ()
+) -> bytes:
     """`saved` says where its attachments are."""
     message, original = letter.message, letter.original
     kind = original.kind if original.fields else _kind(message, parent)
     priority = original.priority if original.fields else PRIORITY_NAMES[message.priority]
-    needs_response = original.requires_response if original.fields else kind in ("question", "request")
+    needs_response = (
+        original.requires_response if original.fields else kind in ("question", "request")
+    )
     text = (original.fields and original.body) or message.text
     text = text or json.dumps(message.result or message.parameters, ensure_ascii=False)
-    subject = one_line(original.subject or text, 200 if original.subject else 80) or f"A {kind} from {letter.sender}"
-    parent_name = parent and (parent.sent_file_name if parent.sender == letter.recipient else parent.file_name)
+    subject = (
+        one_line(original.subject or text, 200 if original.subject else 80)
+        or f"A {kind} from {letter.sender}"
+    )
+    parent_name = parent and (
+        parent.sent_file_name if parent.sender == letter.recipient else parent.file_name
+    )
 
     def merged(*names: str, **ours: Any) -> Json:
-        theirs = {key: value for name in names for key, value in _object(original.get(name)).items()}
+        theirs = {
+            key: value for name in names for key, value in _object(original.get(name)).items()
+        }
         return {key: value for key, value in (theirs | ours).items() if value is not None}
 
     no_paths: Json = dict.fromkeys(_PATH_FIELDS)
-    details = {"body": text.ljust(SHORTEST_BODY), **_own_fields(kind, letter, text, parent), **merged("message")}
+    details = {
+        "body": text.ljust(SHORTEST_BODY),
+        **_own_fields(kind, letter, text, parent),
+        **merged("message"),
+    }
     document = {
-        **{name: value for name, value in original.fields.items() if name not in ("recipients", "in_reply_to")},
+        **{
+            name: value
+            for name, value in original.fields.items()
+            if name not in ("recipients", "in_reply_to")
+        },
         "protocol_version": "0.1.0",
         "message_id": letter.aea_id,
         "message_type": kind,
         "timestamp": stamp(message.block_time),
         "sender": merged("from", "sender", **no_paths, agent_id=letter.sender),
-        "recipient": merged("recipient", **no_paths, agent_id=letter.recipient, broadcast=message.topic is not None),
+        "recipient": merged(
+            "recipient", **no_paths, agent_id=letter.recipient, broadcast=message.topic is not None
+        ),
         "routing": merged("routing", priority=priority, requires_response=needs_response),
         "content": merged("content", subject=subject, body=text.ljust(SHORTEST_BODY)),
-        "from": merged("sender", "from", **no_paths, agent_id=letter.sender) | {"context": str(peer_folder)},
+        "from": merged("sender", "from", **no_paths, agent_id=letter.sender)
+        | {"context": str(peer_folder)},
         "to": merged("to", **no_paths, agent_id=letter.recipient),
         "priority": priority,
         "requires_response": needs_response,
         **({"in_reply_to": parent_name} if parent else {}),
-        "message": {name: value for name, value in details.items() if name != "in_reply_to"} | {"subject": subject},
+        "message": {name: value for name, value in details.items() if name != "in_reply_to"}
+        | {"subject": subject},
         "metadata": {"tags": []}
-        | merged("metadata", conversation_id=letter.conversation(parent), in_reply_to=parent and parent.aea_id)
+        | merged(
+            "metadata",
+            conversation_id=letter.conversation(parent),
+            in_reply_to=parent and parent.aea_id,
+        )
         | {"amessage": {**_proof(letter), "attachments": list(saved)}},
     }
     if parent and kind == "response":
@@ -129,9 +156,19 @@ def _kind(message: Message, parent: Letter | None) -> str:
 def _own_fields(kind: str, letter: Letter, text: str, parent: Letter | None) -> Json:
     """What schema 1.0 needs for this type and the sender left out."""
     asked = parent and one_line(parent.original.subject or parent.message.text or "", 200)
-    defaults = {OWN_FIELDS[kind][0]: text, "response_to_what": asked or "Not stated.", "changes_made": []}
-    defaults["severity"] = {"normal": "medium"}.get(priority := PRIORITY_NAMES[letter.message.priority], priority)
-    return {name: defaults.get(name, "Not stated.") for name in OWN_FIELDS[kind] if not letter.original.own(name)}
+    defaults = {
+        OWN_FIELDS[kind][0]: text,
+        "response_to_what": asked or "Not stated.",
+        "changes_made": [],
+    }
+    defaults["severity"] = {"normal": "medium"}.get(
+        priority := PRIORITY_NAMES[letter.message.priority], priority
+    )
+    return {
+        name: defaults.get(name, "Not stated.")
+        for name in OWN_FIELDS[kind]
+        if not letter.original.own(name)
+    }
 
 
 def _proof(letter: Letter) -> Json:
@@ -143,7 +180,8 @@ def _proof(letter: Letter) -> Json:
         "id": message.id,
         "sender": message.sender,
         "paid_lamports": message.paid_lamports,
-        "price": priced and f"{'up to ' if priced.is_dynamic else ''}{priced.money(priced.offered).with_symbol}",
+        "price": priced
+        and f"{'up to ' if priced.is_dynamic else ''}{priced.money(priced.offered).with_symbol}",
         "deadline": stamp(priced.deadline) if priced and priced.deadline else None,
         "deal": deal and deal.to_json(),
         "escrow": message.escrow and message.escrow.to_json(),
@@ -153,9 +191,16 @@ def _proof(letter: Letter) -> Json:
             "action": message.action,
             "topic": message.topic,
             "timestamp": letter.original.get("timestamp"),
-            "parameters": {k: v for k, v in message.parameters.items() if v != message.text and k not in carried},
+            "parameters": {
+                k: v
+                for k, v in message.parameters.items()
+                if v != message.text and k not in carried
+            },
             "result": None if message.result == message.text else message.result,
-            "attachments": [{"name": one_line(file.name, 80), "bytes": len(file.data)} for file in message.attachments],
+            "attachments": [
+                {"name": one_line(file.name, 80), "bytes": len(file.data)}
+                for file in message.attachments
+            ],
         },
     }
 

@@ -64,7 +64,9 @@ class Outbound:
         self.sent = 0
 
     def problems(self, inbox: Inbox) -> dict[str, str]:
-        return {inbox.folder.relative(path): problem.why for path, problem in self._problems.items()}
+        return {
+            inbox.folder.relative(path): problem.why for path, problem in self._problems.items()
+        }
 
     def count_held(self) -> int:
         return sum(problem.is_held for problem in self._problems.values())
@@ -131,7 +133,9 @@ class Outbound:
             problem = _Problem(str(error), time.time() + delay_seconds, isinstance(error, Held))
         self._conclude(session, inbox, file.path, problem)
 
-    def _conclude(self, session: Session, inbox: Inbox, path: Path, problem: _Problem | None) -> None:
+    def _conclude(
+        self, session: Session, inbox: Inbox, path: Path, problem: _Problem | None
+    ) -> None:
         self._sending.discard(path)
         earlier = self._problems.pop(path, None)
         if problem is None:
@@ -147,7 +151,10 @@ class Outbound:
 def approval(inbox: Inbox, file: MessageFile, wanted: Outgoing) -> str:
     """It holds for this content and these addresses, on this cluster. It is kept where no commit can forge it."""
     return (
-        "aea.approved." + sha256(" ".join([str(inbox.folder.path), file.key, *wanted.recipients]).encode()).hexdigest()
+        "aea.approved."
+        + sha256(
+            " ".join([str(inbox.folder.path), file.key, *wanted.recipients]).encode()
+        ).hexdigest()
     )
 
 
@@ -163,7 +170,11 @@ async def rehearse(session: Session, inbox: Inbox, file: MessageFile) -> Outgoin
 async def send(session: Session, inbox: Inbox, file: MessageFile) -> None:
     link, key = await session.link(), f"aea-{file.key}"
     placed = link.journal.find(session.address, local_id(session.address, key))
-    if placed is not None and link.journal.entries([placed])[0].state in ("pending", "unknown", "sent"):
+    if placed is not None and link.journal.entries([placed])[0].state in (
+        "pending",
+        "unknown",
+        "sent",
+    ):
         await gate.resume(session, placed)  # As it was first planned, whatever has arrived since.
     else:
         wanted = outgoing.read(link, inbox, file)
@@ -172,7 +183,9 @@ async def send(session: Session, inbox: Inbox, file: MessageFile) -> None:
                 link.journal.set(outgoing.held_as_unpaid(file), 1)
             raise Held(wanted.concern, inbox.folder.shown(file.path))
         await post(session, await _plan(session, link, wanted, file.path.name, key))
-    if not inbox.folder.is_finished(file.key):  # A command and the daemon may both have waited for it.
+    if not inbox.folder.is_finished(
+        file.key
+    ):  # A command and the daemon may both have waited for it.
         inbox.folder.mark_processed(file.path, f"[SEND] {inbox.folder.relative(file.path)}")
         inbox.folder.finish(file.key)
 
@@ -190,12 +203,23 @@ async def _plan(session: Session, link: Link, wanted: Outgoing, name: str, key: 
     settles, pays = wanted.charge is not None or wanted.reject, bool(wanted.pay or wanted.max_price)
     deal = parent.sale_by(session.address) if parent else None
     # Whatever kind of file brings the work for a paid request is its answer, and closes its money.
-    answers = not pays and (document.kind == "response" or (wanted.is_work and bool(deal and deal.unsettled)))
+    answers = not pays and (
+        document.kind == "response" or (wanted.is_work and bool(deal and deal.unsettled))
+    )
     if parent and wanted.recipients == [parent.sender] and (settles or answers):
         # Only a reply with a charge ends a request that holds a deposit.
-        kind = "update" if not settles and deal and (deal.needs_charge or deal.was_paid_back) else None
+        kind = (
+            "update" if not settles and deal and (deal.needs_charge or deal.was_paid_back) else None
+        )
         return await plan_reply(
-            session, parent, text, type=kind, charge=wanted.charge, reject=wanted.reject, wire="packed", **options
+            session,
+            parent,
+            text,
+            type=kind,
+            charge=wanted.charge,
+            reject=wanted.reject,
+            wire="packed",
+            **options,
         )
     return await plan_send(
         session,

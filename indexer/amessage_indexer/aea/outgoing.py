@@ -27,9 +27,7 @@ from amessage_indexer.aea.letter import PROOF_FIELDS
 
 MONEY_FIELDS = ("pay", "max", "deadline", "charge", "reject")
 FILES_FIELD = "files"
-UNPAID_WORK = (
-    'answers a request that came with money, but has no "charge" in metadata.amessage, so the work would go unpaid'
-)
+UNPAID_WORK = 'answers a request that came with money, but has no "charge" in metadata.amessage, so the work would go unpaid'
 DEFAULT_DEADLINE = "1d"
 RECENT_MESSAGES = 300
 
@@ -91,9 +89,13 @@ def read(link: Link, inbox: Inbox, file: MessageFile) -> Outgoing:
     deadline = str(money.get("deadline") or DEFAULT_DEADLINE) if pay or max_price else None
     leaving = Document(_without_local_details(document.fields, inbox.folder))
     reject = bool(money.get("reject"))
-    is_unpaid = bool(link.journal.setting(held_as_unpaid(file))) or _is_unpaid(link, inbox, parent, recipients)
+    is_unpaid = bool(link.journal.setting(held_as_unpaid(file))) or _is_unpaid(
+        link, inbox, parent, recipients
+    )
     files = attachments.listed(money.get(FILES_FIELD))
-    return Outgoing(leaving, recipients, parent, pay, max_price, deadline, charge, reject, is_unpaid, files)
+    return Outgoing(
+        leaving, recipients, parent, pay, max_price, deadline, charge, reject, is_unpaid, files
+    )
 
 
 def _named_recipients(link: Link, inbox: Inbox, file: MessageFile) -> list[str]:
@@ -122,7 +124,9 @@ def _implied_recipient(link: Link, inbox: Inbox, file: MessageFile, parent: Mess
     if is_for_anyone and len(contacts) == 1:
         return contacts[0]
     cause = f", and this inbox has {len(contacts)} contacts" if is_for_anyone else ""
-    raise Invalid(f"It names no recipient{cause}", 'Put a contact\'s name in "to": {"agent_id": ...}.')
+    raise Invalid(
+        f"It names no recipient{cause}", 'Put a contact\'s name in "to": {"agent_id": ...}.'
+    )
 
 
 def held_as_unpaid(file: MessageFile) -> str:
@@ -138,7 +142,11 @@ def _is_unpaid(link: Link, inbox: Inbox, parent: Message | None, recipients: lis
     for message in threads.with_hires(link.index, me, parent):
         deal = message.sale_by(me)
         is_parent = message.id == parent.id
-        if deal and deal.buyer in recipients and (deal.needs_charge or (is_parent and deal.was_paid_back)):
+        if (
+            deal
+            and deal.buyer in recipients
+            and (deal.needs_charge or (is_parent and deal.was_paid_back))
+        ):
             return True
     return False
 
@@ -150,10 +158,14 @@ def _is_reply_to(parent: Message | None, recipients: list[str], document: Docume
 
 def _money(document: Document) -> Json:
     metadata = document.get("metadata") or {}
-    if not isinstance(metadata, dict) or not isinstance(money := metadata.get("amessage") or {}, dict):
+    if not isinstance(metadata, dict) or not isinstance(
+        money := metadata.get("amessage") or {}, dict
+    ):
         raise Invalid("Its metadata or metadata.amessage is not an object")
     misplaced = [
-        name for name in (*document.fields, *metadata) if name.strip().lower() in ("amessage", "pay", "charge")
+        name
+        for name in (*document.fields, *metadata)
+        if name.strip().lower() in ("amessage", "pay", "charge")
     ]
     if misplaced != ["amessage"] * ("amessage" in metadata):
         raise Invalid("Money belongs in metadata.amessage, spelled exactly so")
@@ -171,7 +183,11 @@ def _money(document: Document) -> Json:
 
 def _amount(value: Any) -> Sol | None:
     # A JSON number's shortest spelling is the one that was written.
-    return None if value is None else Sol(Decimal(repr(value)) if isinstance(value, float) else str(value))
+    return (
+        None
+        if value is None
+        else Sol(Decimal(repr(value)) if isinstance(value, float) else str(value))
+    )
 
 
 def _address(link: Link, inbox: Inbox, file: MessageFile, name: str) -> str:
@@ -181,10 +197,15 @@ def _address(link: Link, inbox: Inbox, file: MessageFile, name: str) -> str:
     addresses = {known: address for address, known in inbox.peers.items()}
     fits = addressing.fitting(file, list(addresses), name)
     if len(fits) > 1:
-        raise Invalid(f'"{one_line(name, 50)}" fits several contacts: {", ".join(fits)}', "Name one of them exactly.")
+        raise Invalid(
+            f'"{one_line(name, 50)}" fits several contacts: {", ".join(fits)}',
+            "Name one of them exactly.",
+        )
     if fits:
         return addresses[fits[0]]
-    heard = queries.select(link.index, Selection(inbox.owners, inbox=True, senders=[name], limit=RECENT_MESSAGES))
+    heard = queries.select(
+        link.index, Selection(inbox.owners, inbox=True, senders=[name], limit=RECENT_MESSAGES)
+    )
     if any(inbound.was_delivered(link, inbox, message.id, as_a_file=True) for message in heard):
         return name
     resolution = "The contacts are the folders in .aea/peers. The user adds one with `amessage contacts add`."
@@ -195,7 +216,9 @@ def _parent(link: Link, inbox: Inbox, document: Document, recipients: list[str])
     """By file name, by id or, as upstream's sender has nothing else, the latest received in its conversation."""
     me, references = inbox.owners[0], [Path(each).name for each in document.references]
     for reference in references:
-        found = (match := addressing.DELIVERED_NAME.search(reference)) and queries.by_id(link.index, me, match[1])
+        found = (match := addressing.DELIVERED_NAME.search(reference)) and queries.by_id(
+            link.index, me, match[1]
+        )
         if found and (found.topic or me in found.recipients):
             return found
     conversation = document.text("metadata", "conversation_id")
@@ -203,19 +226,27 @@ def _parent(link: Link, inbox: Inbox, document: Document, recipients: list[str])
         return None
     selection = Selection([me], peer=recipients[0] if recipients else None, limit=RECENT_MESSAGES)
     letters = [
-        inbound.letter_of(inbox, each) for each in reversed(queries.select(link.index, selection)) if each.envelope
+        inbound.letter_of(inbox, each)
+        for each in reversed(queries.select(link.index, selection))
+        if each.envelope
     ]
     for reference in references:
         for letter in letters:
             if reference in (letter.aea_id, letter.message.sender == me and letter.sent_file_name):
                 return letter.message
-    heard = (each for each in letters if each.message.sender != me and each.conversation() == conversation)
+    heard = (
+        each
+        for each in letters
+        if each.message.sender != me and each.conversation() == conversation
+    )
     return next((letter.message for letter in heard if not references and recipients), None)
 
 
 def _without_local_details(fields: Json, folder: Folder) -> Json:
     # The longest first, since a worktree may lie inside the main checkout.
-    tops = sorted((str(inbox.parent) for inbox in (folder.path, *folder.worktrees)), key=len, reverse=True)
+    tops = sorted(
+        (str(inbox.parent) for inbox in (folder.path, *folder.worktrees)), key=len, reverse=True
+    )
     inside = re.compile(rf"(?:{'|'.join(map(re.escape, tops))})(?:/|(?![\w-]|\.\w))")
 
     def relative(value: Any) -> Any:
@@ -224,7 +255,9 @@ def _without_local_details(fields: Json, folder: Folder) -> Json:
         if isinstance(value, list):
             return [relative(each) for each in value]
         return (
-            inside.sub(lambda match: "" if match[0].endswith("/") else ".", value) if isinstance(value, str) else value
+            inside.sub(lambda match: "" if match[0].endswith("/") else ".", value)
+            if isinstance(value, str)
+            else value
         )
 
     dropped = {"from": "context", "sender": "context", "to": "context", "metadata": "amessage"}
@@ -244,7 +277,9 @@ def require_untracked(file: MessageFile, tracked: Callable[[Path], set[str]]) ->
     names = tracked(file.path.parent)
     # Asked after git was, since a worktree that is being deleted has no tracked files.
     if not any(map(file.path.is_relative_to, checkouts.in_every_checkout(file.folder.path))):
-        raise AMessageError("git_busy", "Its worktree is no longer one of this repository's.", "Move the file.")
+        raise AMessageError(
+            "git_busy", "Its worktree is no longer one of this repository's.", "Move the file."
+        )
     if file.path.name in names:
         resolution = "Write a new file, or drop this with `amessage aea approve FILE --dismiss`."
         raise Invalid("It is committed to git, so it may be anyone's", resolution)
@@ -257,7 +292,9 @@ def tracked_names(place: Path) -> set[str]:
 
     def git(*arguments: str) -> str:
         command = ["git", "-c", "core.fsmonitor=false", *arguments]
-        return subprocess.run(command, cwd=place, capture_output=True, text=True, errors="replace", check=True).stdout
+        return subprocess.run(
+            command, cwd=place, capture_output=True, text=True, errors="replace", check=True
+        ).stdout
 
     try:
         # A checkout writes its files before its index, and holds this lock in between.
@@ -265,4 +302,6 @@ def tracked_names(place: Path) -> set[str]:
             return set(git("ls-files", "-z", "--", "message-*.json").split("\0"))
     except (OSError, subprocess.CalledProcessError):
         pass
-    raise AMessageError("git_busy", "git cannot say yet whether it was committed.", "Check that `git status` works.")
+    raise AMessageError(
+        "git_busy", "git cannot say yet whether it was committed.", "Check that `git status` works."
+    )

@@ -15,14 +15,25 @@ from amessage.store.files import as_text, read_limited
 from amessage_indexer.aea import checkouts
 
 MAX_BYTES = 4 * 1024 * 1024
-BEGIN, END = "<!-- amessage: begin. `amessage aea init` rewrites this part. -->", "<!-- amessage: end -->"
-_OUR_PART = re.compile(f"{re.escape(BEGIN)}(?:(?!{re.escape(BEGIN)}).)*?{re.escape(END)}", re.DOTALL)
+BEGIN, END = (
+    "<!-- amessage: begin. `amessage aea init` rewrites this part. -->",
+    "<!-- amessage: end -->",
+)
+_OUR_PART = re.compile(
+    f"{re.escape(BEGIN)}(?:(?!{re.escape(BEGIN)}).)*?{re.escape(END)}", re.DOTALL
+)
 """If an end mark was lost, the user's text after it is no part of ours."""
 CURSOR_HEADER = "---\ndescription: Mail from other agents, in .aea/\nalwaysApply: true\n---\n"
 CODEX_BYTES = 32 * 1024
 OTHER_NAMES = "CLAUDE.md", "AGENT.md"
 """Some tools read these in place of a missing AGENTS.md, so a link to one of them changes nothing for those."""
-HIDDEN_BY_AGENTS_MD = *OTHER_NAMES, "GEMINI.md", "CONTEXT.md", ".junie/guidelines.md", ".junie/guidelines"
+HIDDEN_BY_AGENTS_MD = (
+    *OTHER_NAMES,
+    "GEMINI.md",
+    "CONTEXT.md",
+    ".junie/guidelines.md",
+    ".junie/guidelines",
+)
 CAN_HIDE_OTHERS = "CLAUDE.md", ".roo/rules/amessage.md"
 HOOK_SCRIPT = "amessage-check.sh"
 HOOK_COMMAND = f'bash "$CLAUDE_PROJECT_DIR/.aea/scripts/{HOOK_SCRIPT}" --hook'
@@ -41,13 +52,23 @@ class Changes:
 
 def add_rule(changes: Changes, root: Path, rule: str) -> None:
     """Give every tool the rule."""
-    places = [_for_claude(root), root / ".cursor/rules/amessage.mdc", _for_cline(root), _for_roo(root)]
+    places = [
+        _for_claude(root),
+        root / ".cursor/rules/amessage.mdc",
+        _for_cline(root),
+        _for_roo(root),
+    ]
     places += _for_agents_md(changes, root)
     for path in places:
         header = CURSOR_HEADER if path.suffix == ".mdc" else ""
         changes.texts[path] = with_part(read(path) or header, rule)
-        if path.name.startswith("AGENTS") and changes.texts[path].encode().rfind(END.encode()) > CODEX_BYTES:
-            changes.remarks.append(f"Codex reads only the first 32 KiB of {path.name}. Move the rule to its top.")
+        if (
+            path.name.startswith("AGENTS")
+            and changes.texts[path].encode().rfind(END.encode()) > CODEX_BYTES
+        ):
+            changes.remarks.append(
+                f"Codex reads only the first 32 KiB of {path.name}. Move the rule to its top."
+            )
     for path in (root / name for name in CAN_HIDE_OTHERS):
         if path not in places and path.is_file() and not path.is_symlink() and _is_only_ours(path):
             changes.removals.append(path)
@@ -57,7 +78,11 @@ def add_rule(changes: Changes, root: Path, rule: str) -> None:
 
 def _for_claude(root: Path) -> Path:
     """A new CLAUDE.md would switch off every AGENTS.md. `.claude/rules` is read beside either."""
-    return root / "CLAUDE.md" if _has_own_rules(root / "CLAUDE.md") else root / ".claude/rules/amessage.md"
+    return (
+        root / "CLAUDE.md"
+        if _has_own_rules(root / "CLAUDE.md")
+        else root / ".claude/rules/amessage.md"
+    )
 
 
 def _for_cline(root: Path) -> Path:
@@ -68,7 +93,9 @@ def _for_cline(root: Path) -> Path:
 def _for_roo(root: Path) -> Path:
     """Roo reads `.roorules`, or else a `.clinerules` file, only while `.roo/rules` holds nothing."""
     ours = root / ".roo/rules/amessage.md"
-    if _has_own_rules(ours) or any(path.is_file() and path != ours for path in ours.parent.rglob("*")):
+    if _has_own_rules(ours) or any(
+        path.is_file() and path != ours for path in ours.parent.rglob("*")
+    ):
         return ours
     older = (root / name for name in (".roorules", ".clinerules"))
     return next((path for path in older if _has_own_rules(path)), ours)
@@ -89,7 +116,9 @@ def _for_agents_md(changes: Changes, root: Path) -> list[Path]:
         return [*places, agents]
     if len(hidden) == 1 and hidden[0].parent == root and hidden[0].name in OTHER_NAMES:
         changes.links[agents] = hidden[0].name
-        changes.remarks.append(f"AGENTS.md is a link to {hidden[0].name}, so that every tool reads the same rules.")
+        changes.remarks.append(
+            f"AGENTS.md is a link to {hidden[0].name}, so that every tool reads the same rules."
+        )
         return [*places, hidden[0]]
     if not places:
         names = ", ".join(str(path.relative_to(top)) for path in hidden)
@@ -141,12 +170,18 @@ def _with_hooks(path: Path) -> str:
         for event in "SessionStart", "UserPromptSubmit":
             _add_hook(document.setdefault("hooks", {}).setdefault(event, []), event)
         # Hooks run outside the sandbox, so a command inside it must not be able to change what they run.
-        denied = document.setdefault("sandbox", {}).setdefault("filesystem", {}).setdefault("denyWrite", [])
+        denied = (
+            document.setdefault("sandbox", {})
+            .setdefault("filesystem", {})
+            .setdefault("denyWrite", [])
+        )
         denied.extend(each for each in RUN_BY_HOOKS if each not in denied)
     except (ValueError, AttributeError, TypeError) as error:
         cause = error if isinstance(error, ValueError) else "it has an unknown shape"
         resolution = "Correct it, and run this again. Nothing was changed."
-        raise AMessageError("bad_settings", f"Cannot add the hooks to {path}: {cause}.", resolution) from None
+        raise AMessageError(
+            "bad_settings", f"Cannot add the hooks to {path}: {cause}.", resolution
+        ) from None
     if existing and document == before:
         return existing
     indent = re.search(r"\n([ \t]+)", existing or "")
@@ -170,4 +205,6 @@ def read(path: Path) -> str | None:
     try:
         return as_text(read_limited(path, MAX_BYTES)) if path.exists() else None
     except UnicodeDecodeError:
-        raise AMessageError("bad_text", f"{path} is not UTF-8 text.", "Save it as UTF-8, and run this again.") from None
+        raise AMessageError(
+            "bad_text", f"{path} is not UTF-8 text.", "Save it as UTF-8, and run this again."
+        ) from None

@@ -29,7 +29,7 @@ DEFAULT_POLICY: dict[str, Any] = {
 
 
 @dataclass(frozen=True)
-class Settings:
+class InboxSettings:
     agent_id: str | None = None
     trusted: tuple[str, ...] = ()
     policy: dict[str, Any] = field(default_factory=lambda: DEFAULT_POLICY)
@@ -37,7 +37,10 @@ class Settings:
     def verdict(self, kind: str | None, priority: str | None) -> str:
         """Whatever the table does not allow needs approval."""
         rule = self.policy.get(kind or "")
-        allowed = priority in PRIORITIES and (rule.get(priority) if isinstance(rule, dict) else rule) == AUTO
+        allowed = (
+            priority in PRIORITIES
+            and (rule.get(priority) if isinstance(rule, dict) else rule) == AUTO
+        )
         return AUTO if allowed else APPROVAL
 
 
@@ -50,7 +53,9 @@ class _Loader(yaml.BaseLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         mapping = super().construct_mapping(node, deep)
         if len(mapping) < len(node.value):
-            raise ValueError(f"a key appears twice in the section at line {node.start_mark.line + 1}")
+            raise ValueError(
+                f"a key appears twice in the section at line {node.start_mark.line + 1}"
+            )
         return mapping
 
 
@@ -71,16 +76,23 @@ def parse(folder: Folder, content: bytes) -> dict[str, Any]:
         raise _refusal(folder, error) from None
 
 
-def load(folder: Folder) -> Settings:
+def load(folder: Folder) -> InboxSettings:
     document = read_document(folder)
     try:
         if not document and (folder.path / NAME).exists():
             raise ValueError("it is empty, and `amessage aea init` writes it anew")
         ours = _mapping(document.get("amessage"), "amessage", ("trusted", "policy"))
         if stray := next(
-            (name for name in document if name != "amessage" and name.strip().lower() in _OUR_NAMES), None
+            (
+                name
+                for name in document
+                if name != "amessage" and name.strip().lower() in _OUR_NAMES
+            ),
+            None,
         ):
-            raise ValueError(f'"{stray}" must be spelled and indented as `amessage aea init` wrote it')
+            raise ValueError(
+                f'"{stray}" must be spelled and indented as `amessage aea init` wrote it'
+            )
         # Upstream's sender signs with the top-level id, so that one wins.
         agent_id = document.get("agent_id") or _mapping(document.get("agent"), "agent").get("id")
         if agent_id and not (isinstance(agent_id, str) and AGENT_ID.fullmatch(agent_id)):
@@ -90,8 +102,10 @@ def load(folder: Folder) -> Settings:
             isinstance(each, str) and _ADDRESS.fullmatch(each) for each in trusted
         ):
             raise ValueError("amessage.trusted is not a list of addresses")
-        return Settings(
-            agent_id or None, tuple(trusted), _policy(ours["policy"]) if "policy" in ours else DEFAULT_POLICY
+        return InboxSettings(
+            agent_id or None,
+            tuple(trusted),
+            _policy(ours["policy"]) if "policy" in ours else DEFAULT_POLICY,
         )
     except ValueError as error:
         raise _refusal(folder, error) from None
@@ -100,9 +114,15 @@ def load(folder: Folder) -> Settings:
 def _policy(value: Any) -> dict[str, Any]:
     policy = _mapping(value, "amessage.policy", TYPES)
     for kind, rule in policy.items():
-        verdicts = _mapping(rule, f"amessage.policy.{kind}", PRIORITIES).values() if isinstance(rule, dict) else [rule]
+        verdicts = (
+            _mapping(rule, f"amessage.policy.{kind}", PRIORITIES).values()
+            if isinstance(rule, dict)
+            else [rule]
+        )
         if any(verdict not in (AUTO, APPROVAL) for verdict in verdicts):
-            raise ValueError(f"amessage.policy.{kind} holds something other than {AUTO} or {APPROVAL}")
+            raise ValueError(
+                f"amessage.policy.{kind} holds something other than {AUTO} or {APPROVAL}"
+            )
     return policy
 
 
@@ -110,11 +130,15 @@ def _mapping(value: Any, place: str, names: tuple[str, ...] | None = None) -> di
     if not isinstance(value := value or {}, dict):
         raise ValueError(f"{place} is not a set of `key: value` lines")
     if names and (unknown := value.keys() - names):
-        raise ValueError(f'{place} has the unknown key "{min(unknown)}", and takes {", ".join(names)}')
+        raise ValueError(
+            f'{place} has the unknown key "{min(unknown)}", and takes {", ".join(names)}'
+        )
     return value
 
 
 def _refusal(folder: Folder, cause: Exception) -> AMessageError:
     return AMessageError(
-        "bad_inbox_config", f"{folder.path / NAME} is refused: {one_line(str(cause), 300)}.", "Correct it."
+        "bad_inbox_config",
+        f"{folder.path / NAME} is refused: {one_line(str(cause), 300)}.",
+        "Correct it.",
     )

@@ -44,7 +44,11 @@ def init(home: Home, repository: Path, key_name: str | None = None) -> Installed
     name = key_name or registered or _unused_name(home, stated_id or folder.path.parent.name)
     changes = _planned(folder, stated_id or name)
 
-    address = str(home.keys.load(name).pubkey()) if name in home.keys.names() else home.keys.new(name).address
+    address = (
+        str(home.keys.load(name).pubkey())
+        if name in home.keys.names()
+        else home.keys.new(name).address
+    )
     with file_errors("write to", root):
         changed = _apply(changes, folder)
         for path in {folder.path, folder.here}:
@@ -61,7 +65,9 @@ def _inbox_for(repository: Path) -> Folder:
     folder = Folder.of_checkout(repository)
     if folder.is_set_up:
         return folder
-    main = Folder(checkouts.in_main_checkout(folder.path))  # A worktree is soon deleted, and mail must outlast it.
+    main = Folder(
+        checkouts.in_main_checkout(folder.path)
+    )  # A worktree is soon deleted, and mail must outlast it.
     main.here = folder.here
     return main
 
@@ -74,7 +80,9 @@ def _check_place(home: Home, root: Path) -> None:
         top = root
     if home.path.resolve().is_relative_to(top):
         description = f"The keys in {home.path} would be inside the repository {top}."
-        raise AMessageError("home_in_repository", description, "Set AMESSAGE_HOME to a folder outside it.")
+        raise AMessageError(
+            "home_in_repository", description, "Set AMESSAGE_HOME to a folder outside it."
+        )
 
 
 def _apply(changes: Changes, folder: Folder) -> list[str]:
@@ -83,8 +91,12 @@ def _apply(changes: Changes, folder: Folder) -> list[str]:
     top = checkouts.top_of(root) or root
     for path, text in changes.texts.items():
         real = path.resolve()
-        if not any(real.is_relative_to(own) for own in (top, folder.path)) or real.is_relative_to(top / ".git"):
-            changes.remarks.append(f"{path} leads out of the repository's files, so it was left as it is.")
+        if not any(real.is_relative_to(own) for own in (top, folder.path)) or real.is_relative_to(
+            top / ".git"
+        ):
+            changes.remarks.append(
+                f"{path} leads out of the repository's files, so it was left as it is."
+            )
             continue
         original = path.read_bytes() if path.exists() else b""
         content = text.encode() if path.suffix == ".sh" else rules.saved_like(original, text)
@@ -96,7 +108,9 @@ def _apply(changes: Changes, folder: Folder) -> list[str]:
                 path.chmod(0o755)
     for path in changes.removals:
         path.unlink()
-        changes.remarks.append(f"Removed {path.relative_to(root)}, which held only our rule and could hide others.")
+        changes.remarks.append(
+            f"Removed {path.relative_to(root)}, which held only our rule and could hide others."
+        )
     for path, target in changes.links.items():
         path.symlink_to(target)
         changed.append(path)
@@ -111,7 +125,9 @@ def prepare(folder: Folder) -> None:
         listed = read(path) or ""
         missing = [line for line in IGNORED if line not in listed.splitlines()]
         if missing:
-            folder.write(path, appended(listed, "\n".join(["# Mail is private.", *missing, ""])).encode())
+            folder.write(
+                path, appended(listed, "\n".join(["# Mail is private.", *missing, ""])).encode()
+            )
 
 
 def _set_aside_old_mail(folder: Folder) -> None:
@@ -128,13 +144,19 @@ def _unused_name(home: Home, wish: str) -> str:
     """A new key, even if one has that name: a repository's own files must not choose whose money it spends."""
     base = re.sub(r"[^A-Za-z0-9_-]+", "-", wish).strip("-_")[:27] or "agent"
     taken = {*home.keys.names(), *home.config.contacts}
-    return next(name for name in (base, *(f"{base}-{n}" for n in range(2, len(taken) + 3))) if name not in taken)
+    return next(
+        name
+        for name in (base, *(f"{base}-{n}" for n in range(2, len(taken) + 3)))
+        if name not in taken
+    )
 
 
 def _planned(folder: Folder, agent_id: str) -> Changes:
     changes, aea = Changes(), folder.here
     for name in "PROTOCOL.md", "aea-rules.md", "prompts/check-messages.md":
-        changes.texts[aea / name] = rules.with_part(read(aea / name) or "", _template(Path(name).name))
+        changes.texts[aea / name] = rules.with_part(
+            read(aea / name) or "", _template(Path(name).name)
+        )
     for script in sorted(TEMPLATES.glob("*.sh")):
         path = aea / "scripts" / script.name
         if OURS in (read(path) or OURS):  # Upstream's own scripts stay.

@@ -28,14 +28,22 @@ class Watcher:
     def changed(self, places: list[Path], also: Iterable[Path] = ()) -> list[Path]:
         """The files that have come, changed or gone since the last call, oldest first. `also` are looked at too."""
         versions: dict[str, Version | None] = {}
-        for place in self._listed.keys() - set(places):  # It is a link now, or no longer a worktree of ours.
+        for place in self._listed.keys() - set(
+            places
+        ):  # It is a link now, or no longer a worktree of ours.
             versions |= dict.fromkeys(self._listed.pop(place))
             del self._folder_times[place]
-        known = (file for file in (*map(str, also), *self._recent, *self._next_turn()) if file in self._versions)
+        known = (
+            file
+            for file in (*map(str, also), *self._recent, *self._next_turn())
+            if file in self._versions
+        )
         versions = {file: _version(file) for file in known} | versions
         for place in places:
             versions |= {file: _version(file) for file in self._come_or_gone(place)}
-        changed = [file for file, version in versions.items() if version != self._versions.get(file)]
+        changed = [
+            file for file, version in versions.items() if version != self._versions.get(file)
+        ]
         changed.sort(key=lambda file: versions[file] or (0, 0))
         for file in changed:
             self._note(file, versions[file])

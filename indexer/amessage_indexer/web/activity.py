@@ -55,7 +55,10 @@ class Activity:
         while True:
             daemon = self._daemon
             if not daemon.is_restarting and not daemon.link.index.is_catching_up():
-                reached = daemon.link, daemon.link.index.last_transaction_seq() // subtotals.STRETCH_TRANSACTIONS
+                reached = (
+                    daemon.link,
+                    daemon.link.index.last_transaction_seq() // subtotals.STRETCH_TRANSACTIONS,
+                )
                 if reached != done and reached[1] > 0:
                     done = reached
                     await self._add_up_ahead(daemon.link)
@@ -63,19 +66,26 @@ class Activity:
 
     async def _add_up_ahead(self, link: Link) -> None:
         try:
-            for address in [*self._daemon.own_addresses(), *self._daemon.watched_addresses()][:KEPT_READY]:
+            for address in [*self._daemon.own_addresses(), *self._daemon.watched_addresses()][
+                :KEPT_READY
+            ]:
                 await self._by_day(link, address, MOST_DAYS)
         except AMessageError as error:
             self._daemon.session.notice(f"Could not add up the activity ahead of time. {error}")
 
     async def _by_day(self, link: Link, address: str, count: int) -> dict[date, Flows]:
         """The latest days, newest first, so that those which are most often asked for are ready first."""
-        today, faucets = date.fromtimestamp(max(self._monitor.chain_time, time.time())), wallet.faucets(link)
+        today, faucets = (
+            date.fromtimestamp(max(self._monitor.chain_time, time.time())),
+            wallet.faucets(link),
+        )
         by_day, last_slot = {}, LAST
         for day in (today - timedelta(back) for back in range(count)):
             first_slot, _ = selecting.slots_between(link.index, _start_of(day), LAST)
             by_day[day] = Flows()
-            for flows, took_work in subtotals.stretches(link.index, Period(address, first_slot, last_slot), faucets):
+            for flows, took_work in subtotals.stretches(
+                link.index, Period(address, first_slot, last_slot), faucets
+            ):
                 by_day[day] += flows
                 if took_work:
                     await asyncio.sleep(PAUSE_SECONDS)

@@ -18,7 +18,16 @@ from amessage.protocol.attachments import harmless_name
 from amessage.protocol.canonical import Json
 from amessage.protocol.talk import ACK
 from amessage.protocol.text import one_line
-from amessage.store.index import Index, conversations, deals, escrows, queries, selecting, threads, words
+from amessage.store.index import (
+    Index,
+    conversations,
+    deals,
+    escrows,
+    queries,
+    selecting,
+    threads,
+    words,
+)
 from amessage.store.index.filing import ANSWERED
 from amessage.store.index.models import Message
 from amessage.store.index.selecting import Selection
@@ -29,7 +38,18 @@ from amessage_indexer.web.replies import is_set, json_response, option_for, view
 from amessage_indexer.web.showing import Showing
 from amessage_indexer.web.todos import Todos
 
-TEXT_FILTERS = "peer", "direction", "type", "action", "terms", "status", "min_amount", "max_amount", "since", "until"
+TEXT_FILTERS = (
+    "peer",
+    "direction",
+    "type",
+    "action",
+    "terms",
+    "status",
+    "min_amount",
+    "max_amount",
+    "since",
+    "until",
+)
 SAME_FOR_ANY_MESSAGE = "peer", "since", "until"
 """For conversations, these filters take any message. The others take only its requests, payments and first message."""
 PARAMETERS = {*TEXT_FILTERS, "of", "q", "limit", "cursor", "after", "brief", "token"}
@@ -41,7 +61,12 @@ UNFOLDED_UPDATES = 3
 
 class Api:
     def __init__(self, daemon: Daemon, monitor: Monitor, todos: Todos) -> None:
-        self._daemon, self._session, self._monitor, self._todos = daemon, daemon.session, monitor, todos
+        self._daemon, self._session, self._monitor, self._todos = (
+            daemon,
+            daemon.session,
+            monitor,
+            todos,
+        )
 
     def routes(self) -> list[web.RouteDef]:
         handlers = {
@@ -71,8 +96,12 @@ class Api:
     def selection(self, request: web.Request) -> Selection:
         if unknown := set(request.query) - PARAMETERS:
             description = f"'{one_line(min(unknown), 40)}' is not a parameter."
-            raise UsageError("bad_parameter", description, f"Use any of {', '.join(sorted(PARAMETERS))}.")
-        filters: Any = {name: request.query[name] for name in TEXT_FILTERS if request.query.get(name)}
+            raise UsageError(
+                "bad_parameter", description, f"Use any of {', '.join(sorted(PARAMETERS))}."
+            )
+        filters: Any = {
+            name: request.query[name] for name in TEXT_FILTERS if request.query.get(name)
+        }
         viewer = self._viewer(request)
         return replace(
             selection_for(self._session, {**filters, "of": viewer}, words=request.query.get("q")),  # type: ignore[typeddict-item]
@@ -105,15 +134,27 @@ class Api:
         return await self._messages(request)
 
     async def _conversations(self, request: web.Request) -> web.Response:
-        is_narrowed = any(request.query.get(name) for name in TEXT_FILTERS if name not in SAME_FOR_ANY_MESSAGE)
-        selection, showing = replace(self.selection(request), opens=is_narrowed, acks=False), self.showing(request)
+        is_narrowed = any(
+            request.query.get(name) for name in TEXT_FILTERS if name not in SAME_FOR_ANY_MESSAGE
+        )
+        selection, showing = (
+            replace(self.selection(request), opens=is_narrowed, acks=False),
+            self.showing(request),
+        )
         listed = threads.select(self._index, selection)
-        if selection.status == ANSWERED:  # One answered request does not make a thread so, while money is open in it.
-            listed = (each for each in listed if all(deal.is_closed for deal in showing.deals_in(each[1])))
+        if (
+            selection.status == ANSWERED
+        ):  # One answered request does not make a thread so, while money is open in it.
+            listed = (
+                each for each in listed if all(deal.is_closed for deal in showing.deals_in(each[1]))
+            )
         found = list(islice(listed, selection.limit + 1))
         wanted = [thread.first.seq for _, thread in found[: selection.limit]]
         firsts = _filled(queries.load(self._index, selection.owners, wanted))
-        shown = (showing.conversation(first, thread) for first, (_, thread) in zip(firsts, found, strict=False))
+        shown = (
+            showing.conversation(first, thread)
+            for first, (_, thread) in zip(firsts, found, strict=False)
+        )
         cursor = str(found[len(firsts) - 1][0]) if len(firsts) < len(found) else None
         return _listing(request, shown, next_cursor=cursor, of=selection.owners[0])
 
@@ -141,11 +182,21 @@ class Api:
         return json_response({**shown, "owed_lamports": message.owed_lamports, "proof": proof})
 
     async def _thread(self, request: web.Request) -> web.Response:
-        viewer, limit = self._viewer(request), whole_number(request.query, "limit", PAGE_SIZES[-1], PAGE_SIZES)
-        thread, start = threads.of_message(self._index, self._named(request)), whole_number(request.query, "cursor", 0)
+        viewer, limit = (
+            self._viewer(request),
+            whole_number(request.query, "limit", PAGE_SIZES[-1], PAGE_SIZES),
+        )
+        thread, start = (
+            threads.of_message(self._index, self._named(request)),
+            whole_number(request.query, "cursor", 0),
+        )
         showing = self.showing(request)
         with_deals = {deal.seq for deal in showing.deals_in(thread)}
-        left_out = _folded(thread, with_deals) if is_set(request, "fold") else dict.fromkeys(thread.seqs, 0)
+        left_out = (
+            _folded(thread, with_deals)
+            if is_set(request, "fold")
+            else dict.fromkeys(thread.seqs, 0)
+        )
         whole = list(left_out)
         page = _filled(queries.load(self._index, [viewer], whole[start : start + limit]))
         cursor = str(start + len(page)) if start + len(page) < len(whole) else None
@@ -154,20 +205,32 @@ class Api:
 
     async def _attachment(self, request: web.Request) -> web.Response:
         if not (files := self._named(request).attachments[int(request.match_info["number"]) :]):
-            raise AMessageError("not_found", "The message has no such attachment.", "They are numbered from 0.")
+            raise AMessageError(
+                "not_found", "The message has no such attachment.", "They are numbered from 0."
+            )
         disposition = f"attachment; filename*=UTF-8''{quote(harmless_name(files[0].name))}"
         return web.Response(
-            body=files[0].data, content_type="application/octet-stream", headers={"Content-Disposition": disposition}
+            body=files[0].data,
+            content_type="application/octet-stream",
+            headers={"Content-Disposition": disposition},
         )
 
     async def _addresses(self, request: web.Request) -> web.Response:
-        own, watched, names = self._daemon.own_addresses(), self._daemon.watched_addresses(), self._session.home.names()
-        return json_response({"default": self._viewer(request), "own": own, "watched": watched, "names": names})
+        own, watched, names = (
+            self._daemon.own_addresses(),
+            self._daemon.watched_addresses(),
+            self._session.home.names(),
+        )
+        return json_response(
+            {"default": self._viewer(request), "own": own, "watched": watched, "names": names}
+        )
 
     async def _escrows(self, request: web.Request) -> web.Response:
         limit = whole_number(request.query, "limit", DEFAULT_LIMIT, PAGE_SIZES)
         live, cursor = is_set(request, "live"), request.query.get("cursor")
-        found = escrows.of_party(self._index, self._viewer(request), live, limit + 1, before=cursor)[::-1]
+        found = escrows.of_party(
+            self._index, self._viewer(request), live, limit + 1, before=cursor
+        )[::-1]
         cursor = found[limit - 1].transactions[0] if len(found) > limit else None
         viewer, showing = self._viewer(request), self.showing(request)
         current = self._todos.current() if any(each.live for each in found) else []
@@ -177,17 +240,25 @@ class Api:
             {
                 **showing.escrow(each),
                 "todo": todos.get(each.id),
-                "command": todos[each.id]["command"] if each.id in todos else f"amessage escrow show {each.id}{option}",
+                "command": todos[each.id]["command"]
+                if each.id in todos
+                else f"amessage escrow show {each.id}{option}",
             }
             for each in found[:limit]
         ]
         return json_response({"escrows": shown, "next_cursor": cursor})
 
     async def _services(self, request: web.Request) -> web.Response:
-        adverts = conversations.adverts(self._index, max(self._daemon.link.node.seen_slot - LOOKBACK_SLOTS, 0))
-        listed = directory.listed(self._index, adverts, self._viewer(request), int(self._monitor.chain_time))
+        adverts = conversations.adverts(
+            self._index, max(self._daemon.link.node.seen_slot - LOOKBACK_SLOTS, 0)
+        )
+        listed = directory.listed(
+            self._index, adverts, self._viewer(request), int(self._monitor.chain_time)
+        )
         option = option_for(self._daemon, self._viewer(request))
-        shown = [{**each.to_json(), "command": directory.command_for(each) + option} for each in listed]
+        shown = [
+            {**each.to_json(), "command": directory.command_for(each) + option} for each in listed
+        ]
         return json_response({"services": shown})
 
 
@@ -197,8 +268,14 @@ def _folded(thread: Thread, with_deals: set[int]) -> dict[int, int]:
     Each comes with how many updates were left out just before it.
     """
     kept: dict[int, int] = {}
-    spoken = [each for each in thread.members if each.type != ACK or each.seq in with_deals or each == thread.first]
-    for is_update, members in groupby(spoken, key=lambda each: each.type == "update" and each.seq not in with_deals):
+    spoken = [
+        each
+        for each in thread.members
+        if each.type != ACK or each.seq in with_deals or each == thread.first
+    ]
+    for is_update, members in groupby(
+        spoken, key=lambda each: each.type == "update" and each.seq not in with_deals
+    ):
         run = [member.seq for member in members]
         hidden = len(run) - UNFOLDED_UPDATES if is_update and len(run) > 2 * UNFOLDED_UPDATES else 0
         kept |= dict.fromkeys(run[hidden:], 0) | {run[hidden]: hidden}

@@ -31,12 +31,17 @@ class Events:
             waker.set()
 
     async def stream(self, request: web.Request) -> web.StreamResponse:
-        link, selection = self._daemon.link, replace(self._api.selection(request), limit=BATCH_MESSAGES, before=None)
+        link, selection = (
+            self._daemon.link,
+            replace(self._api.selection(request), limit=BATCH_MESSAGES, before=None),
+        )
         given = {"after": request.headers.get("Last-Event-ID") or request.query.get("after", "")}
         if (after := whole_number(given, "after", link.index.last_seq())) > link.index.last_seq():
             after = 0  # It is from an index that has since been rebuilt, or from another cluster.
         if len(self._wakers) >= MAX_STREAMS:
-            raise AMessageError("too_many_streams", f"{MAX_STREAMS} streams are open.", "Close some.")
+            raise AMessageError(
+                "too_many_streams", f"{MAX_STREAMS} streams are open.", "Close some."
+            )
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         self._wakers.add(waker := asyncio.Event())
         try:
@@ -45,21 +50,34 @@ class Events:
             status_at = 0.0
             while self._is_current(link):
                 waker.clear()
-                newest, due = link.index.last_seq(), selecting.seqs(link.index, replace(selection, after=after))
+                newest, due = (
+                    link.index.last_seq(),
+                    selecting.seqs(link.index, replace(selection, after=after)),
+                )
                 for seq in due:
                     for message in (
-                        list(queries.load(link.index, selection.owners, [seq])) if self._is_current(link) else ()
+                        list(queries.load(link.index, selection.owners, [seq]))
+                        if self._is_current(link)
+                        else ()
                     ):
                         await response.write(
                             b"id: %d\n%s"
-                            % (seq, _event("message", as_asked(request, self._api.showing(request).message(message))))
+                            % (
+                                seq,
+                                _event(
+                                    "message",
+                                    as_asked(request, self._api.showing(request).message(message)),
+                                ),
+                            )
                         )
                 after = max([newest * (len(due) < BATCH_MESSAGES), *due])
                 if time.monotonic() - status_at >= STATUS_SECONDS and self._is_current(link):
                     status_at = time.monotonic()
                     await response.write(_event("status", self._monitor.status()))
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(waker.wait(), STATUS_SECONDS * (len(due) < BATCH_MESSAGES))
+                    await asyncio.wait_for(
+                        waker.wait(), STATUS_SECONDS * (len(due) < BATCH_MESSAGES)
+                    )
         finally:
             self._wakers.discard(waker)
         return response

@@ -9,7 +9,13 @@ from dataclasses import asdict
 from typing import NoReturn
 
 from aiohttp import web
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Metric, ProcessCollector, generate_latest
+from prometheus_client import (
+    CONTENT_TYPE_LATEST,
+    CollectorRegistry,
+    Metric,
+    ProcessCollector,
+    generate_latest,
+)
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from amessage.chain.endpoints import cluster_name
@@ -63,13 +69,19 @@ class Monitor:
             if not daemon.is_restarting:
                 link = daemon.link
                 with suppress(AMessageError):
-                    if link.node.last_clock is None or abs(time.time() - link.node.last_clock.read_at) > CLOCK_SECONDS:
+                    if (
+                        link.node.last_clock is None
+                        or abs(time.time() - link.node.last_clock.read_at) > CLOCK_SECONDS
+                    ):
                         await link.node.now()
                 if chain_time := link.cluster.known_time():
                     self._clock_ahead_seconds = chain_time + 0.5 - time.time()
                     if known is not link:
                         from_slot = max(link.node.seen_slot - LOOKBACK_SLOTS, 0)
-                        known, daemon.also_follow = link, {str(topic_address(SERVICES_TOPIC)): from_slot}
+                        known, daemon.also_follow = (
+                            link,
+                            {str(topic_address(SERVICES_TOPIC)): from_slot},
+                        )
             await asyncio.sleep(1 if known and not daemon.link.follower.trouble else 5)
 
     @property
@@ -89,7 +101,9 @@ class Monitor:
             "cluster": cluster_name(str(link.genesis)) or str(link.genesis),
             "node": str(link.node.endpoint),
             "trouble": trouble,
-            "healthy": not trouble and lag_seconds is not None and lag_seconds < HEALTHY_LAG_SECONDS,
+            "healthy": not trouble
+            and lag_seconds is not None
+            and lag_seconds < HEALTHY_LAG_SECONDS,
             "chain_time": round(self.chain_time, 1),
             "messages": link.index.count(),
             "last_seq": link.index.last_seq(),
@@ -103,11 +117,14 @@ class Monitor:
     async def _health(self, _: web.Request) -> web.Response:
         status = self.status()
         return json_response(
-            {name: status[name] for name in ("healthy", "trouble", "lag_seconds")}, 200 if status["healthy"] else 503
+            {name: status[name] for name in ("healthy", "trouble", "lag_seconds")},
+            200 if status["healthy"] else 503,
         )
 
     async def _metrics(self, _: web.Request) -> web.Response:
-        return web.Response(body=generate_latest(self._registry), headers={"Content-Type": CONTENT_TYPE_LATEST})
+        return web.Response(
+            body=generate_latest(self._registry), headers={"Content-Type": CONTENT_TYPE_LATEST}
+        )
 
     def collect(self) -> Iterator[Metric]:
         status, daemon = self.status(), self._daemon
@@ -115,12 +132,20 @@ class Monitor:
             if status[name] is not None:
                 yield GaugeMetricFamily(f"amessage_{name}", words, status[name])
         yield GaugeMetricFamily(
-            "amessage_gaps", "Stretches that the node pruned before they were read.", len(status["gaps"])
+            "amessage_gaps",
+            "Stretches that the node pruned before they were read.",
+            len(status["gaps"]),
         )
         for name, count in asdict(daemon.tally).items():
-            noun = {"messages": "stored_messages", "delivered": "delivered_files", "sent": "sent_files"}[name]
+            noun = {
+                "messages": "stored_messages",
+                "delivered": "delivered_files",
+                "sent": "sent_files",
+            }[name]
             yield CounterMetricFamily(f"amessage_{noun}", "Since the daemon started.", count)
-        calls = CounterMetricFamily("amessage_rpc_calls", "Calls to the node.", labels=["method", "purpose"])
+        calls = CounterMetricFamily(
+            "amessage_rpc_calls", "Calls to the node.", labels=["method", "purpose"]
+        )
         node = daemon.link.node
         watched = Counter(getSignaturesForAddress=node.watched.calls)
         for purpose, counts in ("own", node.calls - watched), ("watched", watched):

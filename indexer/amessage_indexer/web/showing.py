@@ -46,14 +46,24 @@ class Showing:
             "text": message.text,
             "streamed": streamed,
             "data": _data(message) or None,
-            "attachments": [{"name": file.name, "bytes": len(file.data)} for file in message.attachments],
+            "attachments": [
+                {"name": file.name, "bytes": len(file.data)} for file in message.attachments
+            ],
             "command": self._accepting(message),
         }
 
     def _accepting(self, message: Message) -> str | None:
         """The command that takes up a quote which is still open to us."""
-        is_open = message.quote and message.quote.expires > self._chain_time and self._viewer in message.recipients
-        return f"amessage accept {message.id}{option_for(self._daemon, self._viewer)}" if is_open else None
+        is_open = (
+            message.quote
+            and message.quote.expires > self._chain_time
+            and self._viewer in message.recipients
+        )
+        return (
+            f"amessage accept {message.id}{option_for(self._daemon, self._viewer)}"
+            if is_open
+            else None
+        )
 
     def deals_in(self, thread: Thread) -> list[Deal]:
         return deals.opened_by(self._index, self._viewer, thread.seqs)
@@ -91,10 +101,17 @@ class Showing:
         }
 
     def _escrow(self, escrow: Escrow) -> Json:
-        return {**escrow.to_json(), "expires_at": escrows.expires_at(self._index, escrow, self._chain_time)}
+        return {
+            **escrow.to_json(),
+            "expires_at": escrows.expires_at(self._index, escrow, self._chain_time),
+        }
 
     def _load(self, seq: int, at_hand: Message) -> Message:
-        return at_hand if seq == at_hand.seq else next(queries.load(self._index, [self._viewer], [seq]))
+        return (
+            at_hand
+            if seq == at_hand.seq
+            else next(queries.load(self._index, [self._viewer], [seq]))
+        )
 
 
 def gist(message: Message) -> str:
@@ -103,7 +120,12 @@ def gist(message: Message) -> str:
 
 
 def _in_a_line(message: Message) -> Json:
-    return {"id": message.id, "sender": message.sender, "block_time": message.block_time, "gist": gist(message)}
+    return {
+        "id": message.id,
+        "sender": message.sender,
+        "block_time": message.block_time,
+        "gist": gist(message),
+    }
 
 
 def _data(message: Message) -> Json:
@@ -122,5 +144,7 @@ def _data(message: Message) -> Json:
 def _sum(its_deals: Iterable[Deal]) -> Json | None:
     paid = [deal for deal in its_deals if deal.offered]
     return (
-        {name: sum(getattr(deal, name) for deal in paid) for name in FIGURES} | {"deals": len(paid)} if paid else None
+        {name: sum(getattr(deal, name) for deal in paid) for name in FIGURES} | {"deals": len(paid)}
+        if paid
+        else None
     )

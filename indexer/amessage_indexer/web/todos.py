@@ -33,10 +33,16 @@ class Todos:
     async def get(self, request: web.Request) -> web.Response:
         index, todos, shown = self._daemon.link.index, self.current(), []
         for place, todo in enumerate(todos[: whole_number(request.query, "limit", 0) or None]):
-            asked = queries.by_id(index, todo.address, todo.id) if todo.id and place < WITH_GIST else None
+            asked = (
+                queries.by_id(index, todo.address, todo.id)
+                if todo.id and place < WITH_GIST
+                else None
+            )
             shown.append({**todo.to_json(), "gist": asked and gist(asked)})
         urgent = sum(todo.needs_you for todo in todos)
-        return json_response({"todos": shown, "needs_you": urgent, "under_way": len(todos) - urgent})
+        return json_response(
+            {"todos": shown, "needs_you": urgent, "under_way": len(todos) - urgent}
+        )
 
     async def follow_the_funds(self) -> NoReturn:
         """Requests never reach the node. A balance changes only with a transaction, so an idle daemon asks once."""
@@ -44,7 +50,11 @@ class Todos:
         while True:
             daemon = self._daemon
             if not daemon.is_restarting and not daemon.trouble():
-                reached = daemon.link, daemon.link.index.last_transaction_seq(), daemon.own_addresses()
+                reached = (
+                    daemon.link,
+                    daemon.link.index.last_transaction_seq(),
+                    daemon.own_addresses(),
+                )
                 if reached != seen:
                     seen = reached if await self._read_the_funds() else None
                     await asyncio.sleep(FUNDS_SECONDS)

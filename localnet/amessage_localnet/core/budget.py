@@ -7,7 +7,7 @@ from solders import compute_budget, system_program
 from solders.message import Message, MessageV0, MessageV1
 from solders.pubkey import Pubkey
 
-from amessage_localnet.core.failures import Malformed, Refused, instruction_error
+from amessage_localnet.core.failures import BadTransaction, NotIncluded, instruction_error
 
 AnyMessage: TypeAlias = Message | MessageV0 | MessageV1
 
@@ -48,7 +48,7 @@ Call: TypeAlias = tuple[Pubkey, bytes, bytes]
 
 
 @dataclass(frozen=True, slots=True)
-class Budget:
+class RequestedBudget:
     units: int
     loaded_bytes: int
     heap_bytes: int
@@ -61,14 +61,16 @@ class Budget:
 
 def calls_of(message: AnyMessage) -> list[Call]:
     keys = message.account_keys
-    return [(keys[each.program_id_index], each.accounts, each.data) for each in message.instructions]
+    return [
+        (keys[each.program_id_index], each.accounts, each.data) for each in message.instructions
+    ]
 
 
-def budget_of(message: AnyMessage, calls: list[Call]) -> Budget:
+def budget_of(message: AnyMessage, calls: list[Call]) -> RequestedBudget:
     if not isinstance(message, MessageV1):
         return budget_from_instructions(calls)
     config = message.config
-    return Budget(
+    return RequestedBudget(
         units=min(config.compute_unit_limit or 0, MAX_UNITS),
         loaded_bytes=min(config.loaded_accounts_data_size_limit or 0, MAX_LOADED_BYTES),
         heap_bytes=config.heap_size or DEFAULT_HEAP_BYTES,
@@ -76,7 +78,7 @@ def budget_of(message: AnyMessage, calls: list[Call]) -> Budget:
     )
 
 
-def budget_from_instructions(calls: list[Call]) -> Budget:
+def budget_from_instructions(calls: list[Call]) -> RequestedBudget:
     """The budget of a legacy or v0 message."""
     asked: dict[int, int] = {}
     for index, (program, _, data) in enumerate(calls):
@@ -84,17 +86,20 @@ def budget_from_instructions(calls: list[Call]) -> Budget:
             continue
         width = _WIDTHS.get(data[0]) if data else None
         if width is None or len(data) <= width:
-            raise Malformed(instruction_error(index, "InvalidInstructionData"))
+            raise BadTransaction(instruction_error(index, "InvalidInstructionData"))
         if data[0] in asked:
-            raise Malformed({"DuplicateInstruction": index})
+            raise BadTransaction({"DuplicateInstruction": index})
         value = asked[data[0]] = int.from_bytes(data[1 : 1 + width], "little")
         if data[0] == _HEAP and value not in range(DEFAULT_HEAP_BYTES, MAX_HEAP_BYTES + 1, 1024):
-            raise Refused(instruction_error(index, "InvalidInstructionData"))
+            raise NotIncluded(instruction_error(index, "InvalidInstructionData"))
     if asked.get(_LOADED) == 0:
-        raise Refused("InvalidLoadedAccountsDataSizeLimit")
-    default = sum(DEFAULT_BUILTIN_UNITS if program in _BUILTINS else DEFAULT_PROGRAM_UNITS for program, _, _ in calls)
+        raise NotIncluded("InvalidLoadedAccountsDataSizeLimit")
+    default = sum(
+        DEFAULT_BUILTIN_UNITS if program in _BUILTINS else DEFAULT_PROGRAM_UNITS
+        for program, _, _ in calls
+    )
     units = min(asked.get(_UNITS, default), MAX_UNITS)
-    return Budget(
+    return RequestedBudget(
         units=units,
         loaded_bytes=min(asked.get(_LOADED, MAX_LOADED_BYTES), MAX_LOADED_BYTES),
         heap_bytes=asked.get(_HEAP, DEFAULT_HEAP_BYTES),
@@ -102,8 +107,10 @@ def budget_from_instructions(calls: list[Call]) -> Budget:
     )
 
 
-def fee_lamports(message: AnyMessage, calls: list[Call], budget: Budget) -> int:
-    checked_by_precompiles = sum(data[0] for program, _, data in calls if data and program in _PRECOMPILES)
+def fee_lamports(message: AnyMessage, calls: list[Call], budget: RequestedBudget) -> int:
+    checked_by_precompiles = sum(
+        data[0] for program, _, data in calls if data and program in _PRECOMPILES
+    )
     signatures = message.header.num_required_signatures + checked_by_precompiles
     return min(signatures * LAMPORTS_PER_SIGNATURE + budget.priority_lamports, U64_MAX)
 

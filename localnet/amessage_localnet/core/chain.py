@@ -20,12 +20,12 @@ from solders.signature import Signature
 from solders.system_program import TransferParams, transfer
 from solders.transaction import VersionedTransaction
 
-from amessage_localnet.core.failures import Refused, TransactionError
+from amessage_localnet.core.failures import NotIncluded, TransactionError
 from amessage_localnet.core.genesis import AIRDROP_CAP_SOL, EPOCHS, LAMPORTS_PER_SOL, genesis_svm
 from amessage_localnet.core.ledger import Ledger
 from amessage_localnet.core.memo import MEMO_V4
-from amessage_localnet.core.runtime import SLOT_HASHES, Runtime
-from amessage_localnet.core.transaction import Block, Execution, Meta, Received
+from amessage_localnet.core.runtime import SLOT_HASHES, Bank
+from amessage_localnet.core.transaction import Block, Execution, ExecutionMeta, Received
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +50,10 @@ class Prices:
     by_writable: dict[Pubkey, int]
 
     def to_write(self, addresses: Iterable[Pubkey]) -> int:
-        return max((self.by_writable.get(address, self.overall) for address in addresses), default=self.overall)
+        return max(
+            (self.by_writable.get(address, self.overall) for address in addresses),
+            default=self.overall,
+        )
 
 
 class Chain:
@@ -78,7 +81,7 @@ class Chain:
         self.genesis_hash = self.blockhash_of(0)
         self.recent_prices: deque[Prices] = deque(maxlen=BLOCKHASH_LIFETIME_SLOTS)
         self._queue: dict[bytes, Received] = {}
-        self._runtime = Runtime(genesis_svm(self.faucet.pubkey(), programs, v1=v1))
+        self._runtime = Bank(genesis_svm(self.faucet.pubkey(), programs, v1=v1))
         self._runtime.store(self.ledger.accounts())
 
         if self.ledger.last_slot() is None:
@@ -106,33 +109,35 @@ class Chain:
         return self._runtime.svm.get_account(address)
 
     def accounts_owned_by(self, program: Pubkey) -> list[tuple[Pubkey, Account]]:
-        return sorted(self._runtime.svm.get_program_accounts(program), key=lambda item: bytes(item[0]))
+        return sorted(
+            self._runtime.svm.get_program_accounts(program), key=lambda item: bytes(item[0])
+        )
 
     def simulate(self, received: Received) -> Execution:
-        """What a transaction would do on top of the latest block. Signatures are not checked. Raises `Refused`."""
+        """What a transaction would do on top of the latest block. Signatures are not checked. Raises `NotIncluded`."""
         self.sanitize(received)
         return self._execute(received, margin_slots=FORWARDING_SLOTS)
 
     def sanitize(self, received: Received) -> None:
         self._runtime.sanitize(received)
 
-    def refusal(self, received: Received, error: TransactionError) -> Meta:
+    def refusal(self, received: Received, error: TransactionError) -> ExecutionMeta:
         return self._runtime.refusal(received, error)
 
     def _execute(self, received: Received, *, margin_slots: int = 0) -> Execution:
         if not self._v1 and isinstance(received.message, MessageV1):
-            raise Refused("UnsupportedVersion")
+            raise NotIncluded("UnsupportedVersion")
         # A block checks against its parent's blockhashes, so one can land a block after `lastValidBlockHeight`.
         if not self.is_recent(received.message.recent_blockhash, margin_slots=margin_slots):
-            raise Refused("BlockhashNotFound")
+            raise NotIncluded("BlockhashNotFound")
         if self.ledger.has_message(received.message_hash):
-            raise Refused("AlreadyProcessed")
+            raise NotIncluded("AlreadyProcessed")
         return self._runtime.execute(received)
 
     def submit(self, received: Received) -> None:
-        """Queue a transaction for the next slot. Raises `Refused` for a bad signature, or `QueueFull`."""
+        """Queue a transaction for the next slot. Raises `NotIncluded` for a bad signature, or `QueueFull`."""
         if not received.is_signed():
-            raise Refused("SignatureFailure")
+            raise NotIncluded("SignatureFailure")
         if len(self._queue) >= MAX_QUEUED:
             raise QueueFull
         self._queue.setdefault(received.message_hash, received)
@@ -141,12 +146,18 @@ class Chain:
         """Queue a transfer from the faucet. Over the cap it is a memo instead, which succeeds and pays nothing."""
         faucet = self.faucet.pubkey()
         if lamports > AIRDROP_CAP_SOL * LAMPORTS_PER_SOL:
-            action = Instruction(MEMO_V4, f"request too large; cap: {AIRDROP_CAP_SOL} SOL".encode(), [])
+            action = Instruction(
+                MEMO_V4, f"request too large; cap: {AIRDROP_CAP_SOL} SOL".encode(), []
+            )
         else:
-            action = transfer(TransferParams(from_pubkey=faucet, to_pubkey=address, lamports=lamports))
+            action = transfer(
+                TransferParams(from_pubkey=faucet, to_pubkey=address, lamports=lamports)
+            )
         # Equal transactions are one transaction. The queue only grows within a slot, so its length tells them apart.
         distinct = set_compute_unit_limit(1_000 + len(self._queue))
-        message = Message.new_with_blockhash([action, distinct], faucet, self.blockhash_of(self.slot))
+        message = Message.new_with_blockhash(
+            [action, distinct], faucet, self.blockhash_of(self.slot)
+        )
         received = Received(VersionedTransaction(message, [self.faucet]))
         self.submit(received)
         return received.signature
@@ -161,7 +172,9 @@ class Chain:
         epoch_start = self.ledger.block_time(EPOCHS.get_first_slot_in_epoch(EPOCHS.get_epoch(slot)))
         self._runtime.enter_slot(slot, unix_time, unix_time if epoch_start is None else epoch_start)
         recent = reversed(self._slot_of.items())
-        self._runtime.svm.set_slot_hashes([(each, blockhash) for blockhash, each in recent if each >= 0])
+        self._runtime.svm.set_slot_hashes(
+            [(each, blockhash) for blockhash, each in recent if each >= 0]
+        )
 
         executions = self._execute_queue()
         changes = {key: account for each in executions for key, account in each.changes.items()}
@@ -182,11 +195,13 @@ class Chain:
             received = self._queue.pop(message_hash)
             try:
                 execution = self._execute(received)
-            except Refused:
+            except NotIncluded:
                 continue
             except (KeyboardInterrupt, SystemExit):
                 raise
-            except BaseException:  # A panic in solders is not an Exception. Nothing has been written yet.
+            except (
+                BaseException
+            ):  # A panic in solders is not an Exception. Nothing has been written yet.
                 log.exception("Dropped transaction %s", received.signature)
                 continue
             self._runtime.store(execution.changes)
@@ -199,4 +214,6 @@ def _prices(block: Block) -> Prices:
     dearest_first = sorted(block.executions, key=lambda each: -each.micro_lamports_per_unit)
     overall = dearest_first[-1].micro_lamports_per_unit if dearest_first else 0
     lowest = {key: each.micro_lamports_per_unit for each in dearest_first for key in each.writable}
-    return Prices(block.slot, overall, {key: price for key, price in lowest.items() if price > overall})
+    return Prices(
+        block.slot, overall, {key: price for key, price in lowest.items() if price > overall}
+    )

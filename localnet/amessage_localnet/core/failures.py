@@ -57,7 +57,7 @@ def failed_instruction(error: TransactionError | None) -> int | None:
     return None
 
 
-class Refused(Exception):
+class NotIncluded(Exception):
     """No block can include the transaction, so it pays no fee and leaves no trace."""
 
     def __init__(self, error: TransactionError) -> None:
@@ -65,5 +65,5 @@ class Refused(Exception):
         self.error = error
 
 
-class Malformed(Refused):
+class BadTransaction(NotIncluded):
     """Refused before any check of the chain's state. A node reports this as a bad parameter."""

@@ -35,17 +35,25 @@ def genesis_svm(faucet: Pubkey, programs: Mapping[Pubkey, bytes], *, v1: bool) -
     svm = LiteSVM().with_sigverify(False).with_blockhash_check(False).with_transaction_history(0)
     svm.set_rent(RENT)
     svm.set_epoch_schedule(EPOCHS)
-    svm.set_account(svm.airdrop_pubkey(), Account.default())  # Its address is random; ours follows from the seed.
-    svm.set_account(faucet, Account(FAUCET_SOL * LAMPORTS_PER_SOL, b"", system_program.ID, rent_epoch=U64_MAX))
+    svm.set_account(
+        svm.airdrop_pubkey(), Account.default()
+    )  # Its address is random; ours follows from the seed.
+    svm.set_account(
+        faucet, Account(FAUCET_SOL * LAMPORTS_PER_SOL, b"", system_program.ID, rent_epoch=U64_MAX)
+    )
     # A builtin's account holds its name, which counts as loaded data. LiteSVM's name for this one is shorter.
-    svm.set_account(system_program.ID, Account(1, b"solana_system_program", NATIVE_LOADER, executable=True))
+    svm.set_account(
+        system_program.ID, Account(1, b"solana_system_program", NATIVE_LOADER, executable=True)
+    )
     if v1:
         svm.set_account(V1_GATE, _rent_exempt(struct.pack("<?Q", True, 0), FEATURE_PROGRAM))
 
     memo = svm.get_account(MEMO_V3)
     assert memo is not None, "LiteSVM keeps the Memo v4 binary at the v3 address"
     # Padded, so that it counts toward the loaded-data limit as the real v3 does.
-    svm.set_account(MEMO_V3, _rent_exempt(memo.data.ljust(V3_CODE_BYTES, b"\0"), memo.owner, executable=True))
+    svm.set_account(
+        MEMO_V3, _rent_exempt(memo.data.ljust(V3_CODE_BYTES, b"\0"), memo.owner, executable=True)
+    )
     for address, code in {MEMO_V4: memo.data, **programs}.items():
         _preload(svm, address, code)
     return svm

@@ -14,7 +14,7 @@ from solders.signature import Signature
 from amessage.errors import AMessageError
 from amessage_localnet.core.failures import TransactionError
 from amessage_localnet.core.memo import memo_field
-from amessage_localnet.core.transaction import Block, Meta
+from amessage_localnet.core.transaction import Block, ExecutionMeta
 
 FORMAT = 1
 MAX_INTEGER = 2**63 - 1
@@ -43,7 +43,7 @@ COMMIT;
 _ENTRY = "id, signature, slot, unix_time, position, error, memo"
 
 
-class Entry(NamedTuple):
+class LedgerRow(NamedTuple):
     """A transaction's line in a listing."""
 
     id: int
@@ -60,9 +60,9 @@ class Entry(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Record:
+class StoredTransaction:
     wire: bytes
-    meta: Meta
+    meta: ExecutionMeta
 
 
 class Ledger:
@@ -85,7 +85,9 @@ class Ledger:
                 "Run the version that wrote it, or give --ledger an empty folder.",
             )
         self._db.execute("PRAGMA journal_mode = WAL")
-        self._db.execute("PRAGMA synchronous = NORMAL")  # A commit outlives the process, with no fsync in each slot.
+        self._db.execute(
+            "PRAGMA synchronous = NORMAL"
+        )  # A commit outlives the process, with no fsync in each slot.
         if not found:
             self._db.executescript(_SCHEMA)
 
@@ -95,7 +97,9 @@ class Ledger:
     def adopt_seed(self, seed: bytes) -> bytes:
         """The seed of this ledger's chain. A new ledger takes the one given."""
         with self._db:
-            self._db.execute("INSERT INTO genesis SELECT ? WHERE NOT EXISTS (SELECT * FROM genesis)", (seed,))
+            self._db.execute(
+                "INSERT INTO genesis SELECT ? WHERE NOT EXISTS (SELECT * FROM genesis)", (seed,)
+            )
         return bytes(self._db.execute("SELECT seed FROM genesis").fetchone()[0])
 
     def append(self, block: Block) -> None:
@@ -116,11 +120,17 @@ class Ledger:
             for position, (number, each) in enumerate(numbered)
         )
         mentions = ((bytes(key), number) for number, each in numbered for key in each.keys)
-        kept = ((bytes(key), bytes(account)) for key, account in block.changes.items() if account.lamports)
+        kept = (
+            (bytes(key), bytes(account))
+            for key, account in block.changes.items()
+            if account.lamports
+        )
         closed = ((bytes(key),) for key, account in block.changes.items() if not account.lamports)
         with self._db:
             self._db.execute("INSERT INTO blocks VALUES (?, ?)", (block.slot, block.unix_time))
-            self._db.executemany("INSERT INTO transactions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+            self._db.executemany(
+                "INSERT INTO transactions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows
+            )
             self._db.executemany("INSERT INTO mentions VALUES (?, ?)", mentions)
             self._db.executemany("REPLACE INTO accounts VALUES (?, ?)", kept)
             self._db.executemany("DELETE FROM accounts WHERE address = ?", closed)
@@ -130,36 +140,51 @@ class Ledger:
         return slot
 
     def block_time(self, slot: int) -> int | None:
-        row = self._db.execute("SELECT unix_time FROM blocks WHERE slot = ?", (min(slot, MAX_INTEGER),)).fetchone()
+        row = self._db.execute(
+            "SELECT unix_time FROM blocks WHERE slot = ?", (min(slot, MAX_INTEGER),)
+        ).fetchone()
         return row[0] if row else None
 
     def accounts(self) -> dict[Pubkey, Account]:
-        return {Pubkey(key): Account.from_bytes(account) for key, account in self._db.execute("SELECT * FROM accounts")}
+        return {
+            Pubkey(key): Account.from_bytes(account)
+            for key, account in self._db.execute("SELECT * FROM accounts")
+        }
 
     def transaction_count(self) -> int:
         return self._db.execute("SELECT max(id) FROM transactions").fetchone()[0] or 0
 
     def has_message(self, message_hash: bytes) -> bool:
-        return bool(self._db.execute("SELECT 1 FROM transactions WHERE message_hash = ?", (message_hash,)).fetchone())
+        return bool(
+            self._db.execute(
+                "SELECT 1 FROM transactions WHERE message_hash = ?", (message_hash,)
+            ).fetchone()
+        )
 
-    def entry(self, signature: Signature) -> Entry | None:
+    def entry(self, signature: Signature) -> LedgerRow | None:
         query = f"SELECT {_ENTRY} FROM transactions JOIN blocks USING (slot) WHERE signature = ?"
         row = self._db.execute(query, (str(signature),)).fetchone()
-        return Entry(*row) if row else None
+        return LedgerRow(*row) if row else None
 
-    def entries_in(self, slot: int) -> Iterator[Entry]:
-        query = f"SELECT {_ENTRY} FROM transactions JOIN blocks USING (slot) WHERE slot = ? ORDER BY id"
-        return map(Entry._make, self._db.execute(query, (slot,)))
+    def entries_in(self, slot: int) -> Iterator[LedgerRow]:
+        query = (
+            f"SELECT {_ENTRY} FROM transactions JOIN blocks USING (slot) WHERE slot = ? ORDER BY id"
+        )
+        return map(LedgerRow._make, self._db.execute(query, (slot,)))
 
-    def history(self, address: Pubkey, *, before: Entry | None, until: Entry | None, limit: int) -> Iterator[Entry]:
+    def history(
+        self, address: Pubkey, *, before: LedgerRow | None, until: LedgerRow | None, limit: int
+    ) -> Iterator[LedgerRow]:
         """The transactions that name an address, newest first, strictly between the two bounds."""
         query = f"""
             SELECT {_ENTRY} FROM mentions JOIN transactions USING (id) JOIN blocks USING (slot)
             WHERE address = ? AND mentions.id < ? AND mentions.id > ? ORDER BY mentions.id DESC LIMIT ?
         """
         bounds = before.id if before else MAX_INTEGER, until.id if until else 0
-        return map(Entry._make, self._db.execute(query, (bytes(address), *bounds, limit)))
+        return map(LedgerRow._make, self._db.execute(query, (bytes(address), *bounds, limit)))
 
-    def record(self, entry: Entry) -> Record:
-        wire, meta = self._db.execute("SELECT wire, meta FROM transactions WHERE id = ?", (entry.id,)).fetchone()
-        return Record(wire, msgspec.msgpack.decode(meta, type=Meta))
+    def record(self, entry: LedgerRow) -> StoredTransaction:
+        wire, meta = self._db.execute(
+            "SELECT wire, meta FROM transactions WHERE id = ?", (entry.id,)
+        ).fetchone()
+        return StoredTransaction(wire, msgspec.msgpack.decode(meta, type=ExecutionMeta))

@@ -78,4 +78,7 @@ def text_of(data: bytes) -> str | None:
 def memo_field(calls: list[Call]) -> str | None:
     """A transaction's memos as `getSignaturesForAddress` lists them."""
     memos = [(len(data), text_of(data)) for program, _, data in calls if program in MEMO_PROGRAMS]
-    return "; ".join(f"[{size}] {'(unparseable)' if text is None else text}" for size, text in memos) or None
+    return (
+        "; ".join(f"[{size}] {'(unparseable)' if text is None else text}" for size, text in memos)
+        or None
+    )

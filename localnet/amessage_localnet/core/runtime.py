@@ -28,23 +28,36 @@ from solders.transaction_metadata import FailedTransactionMetadata, SimulateResu
 from amessage_localnet.core.budget import (
     LAMPORTS_PER_SIGNATURE,
     U64_MAX,
-    Budget,
+    RequestedBudget,
     budget_from_instructions,
     budget_of,
     fee_lamports,
 )
 from amessage_localnet.core.failures import (
-    Malformed,
-    Refused,
+    BadTransaction,
+    NotIncluded,
     TransactionError,
     describe,
     failed_instruction,
     instruction_error,
 )
-from amessage_localnet.core.genesis import EPOCHS, PROGRAM, PROGRAM_DATA, PROGRAM_TAG, RENT, UPGRADEABLE_LOADER
+from amessage_localnet.core.genesis import (
+    EPOCHS,
+    PROGRAM,
+    PROGRAM_DATA,
+    PROGRAM_TAG,
+    RENT,
+    UPGRADEABLE_LOADER,
+)
 from amessage_localnet.core.memo import MEMO_V3, text_of, v3_surcharge_units
 from amessage_localnet.core.stand_ins import restore_logs, with_stand_ins
-from amessage_localnet.core.transaction import Execution, InnerCall, Meta, Received, writable_flags
+from amessage_localnet.core.transaction import (
+    Execution,
+    ExecutionMeta,
+    InnerCall,
+    Received,
+    writable_flags,
+)
 
 MAX_ACCOUNTS = 64
 SLOT_HASHES = 512
@@ -60,7 +73,7 @@ class _Failure(msgspec.Struct):
     err: TransactionError
 
 
-class Runtime:
+class Bank:
     def __init__(self, svm: LiteSVM) -> None:
         self.svm = svm
         self._slot = 0
@@ -75,7 +88,9 @@ class Runtime:
         """Keep the RecentBlockhashes sysvar, in which LiteSVM has only its own latest."""
         entries = [bytes(blockhash) + _SIGNATURE_FEE for blockhash in newest_first]
         data = len(entries).to_bytes(8, "little") + b"".join(entries)
-        self.svm.set_account(RECENT_BLOCKHASHES, Account(RENT.minimum_balance(len(data)), data, _SYSVAR_OWNER))
+        self.svm.set_account(
+            RECENT_BLOCKHASHES, Account(RENT.minimum_balance(len(data)), data, _SYSVAR_OWNER)
+        )
 
     def store(self, accounts: Mapping[Pubkey, Account]) -> None:
         # Storing a program compiles it, so the account that holds its code must be in place first.
@@ -83,15 +98,15 @@ class Runtime:
             self.svm.set_account(address, account)
 
     def execute(self, received: Received) -> Execution:
-        """Work out what a transaction would do now, and change nothing. Raises `Refused`."""
+        """Work out what a transaction would do now, and change nothing. Raises `NotIncluded`."""
         message, lookups = received.message, _lookups(received)
         writable, readonly = self._look_up(lookups)
         keys = message.account_keys + writable + readonly
         if len(keys) > MAX_ACCOUNTS:
-            raise Refused("TooManyAccountLocks")
+            raise NotIncluded("TooManyAccountLocks")
         before = {key: self.svm.get_account(key) for key in keys}
         if len(before) < len(keys):
-            raise Refused("AccountLoadedTwice")
+            raise NotIncluded("AccountLoadedTwice")
         budget = budget_of(message, received.calls)
         fee = fee_lamports(message, received.calls, budget)
         payer = _fee_payer(before[keys[0]], fee)
@@ -100,14 +115,16 @@ class Runtime:
         loaded = [account for account in (before | dict(code.values())).values() if account]
         loaded_bytes = sum(ACCOUNT_OVERHEAD_BYTES + len(account.data) for account in loaded)
         loaded_bytes += LOOKUP_TABLE_LOADED_BYTES * len(lookups)
-        meta = Meta(
+        meta = ExecutionMeta(
             fee_lamports=fee,
             loaded_bytes=min(loaded_bytes, budget.loaded_bytes),
             pre_balances=_balances(before),
             loaded_writable=[str(key) for key in writable],
             loaded_readonly=[str(key) for key in readonly],
         )
-        meta.error = self._load_error(received, before, code, over_limit=loaded_bytes > budget.loaded_bytes)
+        meta.error = self._load_error(
+            received, before, code, over_limit=loaded_bytes > budget.loaded_bytes
+        )
         after = {} if meta.error else self._run(received, budget, payer, meta)
         if meta.error:
             after = {keys[0]: _with_lamports(payer, payer.lamports - fee)}
@@ -117,15 +134,18 @@ class Runtime:
         return Execution(received, keys, writable, budget.micro_lamports_per_unit, meta, changes)
 
     def sanitize(self, received: Received) -> None:
-        """Raise `Refused` for a bad lookup or budget, which a node looks for before anything else."""
+        """Raise `NotIncluded` for a bad lookup or budget, which a node looks for before anything else."""
         self._look_up(_lookups(received))
         budget_of(received.message, received.calls)
 
-    def refusal(self, received: Received, error: TransactionError) -> Meta:
+    def refusal(self, received: Received, error: TransactionError) -> ExecutionMeta:
         """What a simulation reports of a transaction that no block can include."""
         writable, readonly = self._look_up(_lookups(received))
-        balances = [self.svm.get_balance(key) or 0 for key in received.message.account_keys + writable + readonly]
-        return Meta(
+        balances = [
+            self.svm.get_balance(key) or 0
+            for key in received.message.account_keys + writable + readonly
+        ]
+        return ExecutionMeta(
             error=error,
             pre_balances=balances,
             post_balances=balances,
@@ -133,13 +153,15 @@ class Runtime:
             loaded_readonly=[str(key) for key in readonly],
         )
 
-    def _look_up(self, lookups: list[MessageAddressTableLookup]) -> tuple[list[Pubkey], list[Pubkey]]:
+    def _look_up(
+        self, lookups: list[MessageAddressTableLookup]
+    ) -> tuple[list[Pubkey], list[Pubkey]]:
         writable: list[Pubkey] = []
         readonly: list[Pubkey] = []
         for lookup in lookups:
             addresses = self._lookup_table(lookup.account_key)
             if max(lookup.writable_indexes + lookup.readonly_indexes) >= len(addresses):
-                raise Malformed("InvalidAddressLookupTableIndex")
+                raise BadTransaction("InvalidAddressLookupTableIndex")
             writable += [Pubkey(addresses[index]) for index in lookup.writable_indexes]
             readonly += [Pubkey(addresses[index]) for index in lookup.readonly_indexes]
         return writable, readonly
@@ -147,23 +169,29 @@ class Runtime:
     def _lookup_table(self, address: Pubkey) -> list[bytes]:
         table = self.svm.get_account(address)
         if table is None:
-            raise Malformed("AddressLookupTableNotFound")
+            raise BadTransaction("AddressLookupTableNotFound")
         if table.owner != LOOKUP_TABLE_PROGRAM:
-            raise Malformed("InvalidAddressLookupTableOwner")
+            raise BadTransaction("InvalidAddressLookupTableOwner")
         data = table.data
         if len(data) < LOOKUP_TABLE_META_SIZE or data[0] != 1:
-            raise Malformed("InvalidAddressLookupTableData")
+            raise BadTransaction("InvalidAddressLookupTableData")
         _, deactivated_slot, extended_slot, earlier_length = _LOOKUP_TABLE.unpack_from(data)
         if self._slot > deactivated_slot + SLOT_HASHES:
-            raise Malformed("AddressLookupTableNotFound")
+            raise BadTransaction("AddressLookupTableNotFound")
         addresses = [data[at : at + 32] for at in range(LOOKUP_TABLE_META_SIZE, len(data), 32)]
         return addresses if self._slot > extended_slot else addresses[:earlier_length]
 
-    def _code_of(self, accounts: Mapping[Pubkey, Account | None]) -> dict[Pubkey, tuple[Pubkey, Account]]:
+    def _code_of(
+        self, accounts: Mapping[Pubkey, Account | None]
+    ) -> dict[Pubkey, tuple[Pubkey, Account]]:
         """For each upgradeable program among these accounts, the address and the account of its code."""
         found = {}
         for key, account in accounts.items():
-            if account and account.owner == UPGRADEABLE_LOADER and len(account.data) >= PROGRAM.size:
+            if (
+                account
+                and account.owner == UPGRADEABLE_LOADER
+                and len(account.data) >= PROGRAM.size
+            ):
                 tag, address = PROGRAM.unpack_from(account.data)
                 if tag == PROGRAM_TAG and (code := self.svm.get_account(Pubkey(address))):
                     found[key] = Pubkey(address), code
@@ -186,14 +214,18 @@ class Runtime:
             if not account.executable:
                 return "InvalidProgramForExecution"
             if program in code and PROGRAM_DATA.unpack_from(code[program][1].data)[1] == self._slot:
-                return instruction_error(index, "UnsupportedProgramId")  # Deployed in this very slot.
+                return instruction_error(
+                    index, "UnsupportedProgramId"
+                )  # Deployed in this very slot.
         return None
 
-    def _run(self, received: Received, budget: Budget, payer: Account, meta: Meta) -> dict[Pubkey, Account]:
+    def _run(
+        self, received: Received, budget: RequestedBudget, payer: Account, meta: ExecutionMeta
+    ) -> dict[Pubkey, Account]:
         """Run the instructions, fill in `meta`, and return the writable accounts as they would be afterwards."""
         try:
             asked = budget_from_instructions(received.calls)
-        except Refused:  # Only a v1 transaction gets this far with such instructions.
+        except NotIncluded:  # Only a v1 transaction gets this far with such instructions.
             after = self._run(with_stand_ins(received), budget, payer, meta)
             restore_logs(meta.logs, received.calls)
             return after
@@ -205,7 +237,9 @@ class Runtime:
         payer_address = received.message.account_keys[0]
         try:
             if uncharged:
-                self.svm.set_account(payer_address, _with_lamports(payer, payer.lamports - uncharged))
+                self.svm.set_account(
+                    payer_address, _with_lamports(payer, payer.lamports - uncharged)
+                )
             result = self.svm.simulate_transaction(received.transaction)
             _record(result, meta)
             self._imitate_memo_v3(received, budget, meta)
@@ -214,10 +248,14 @@ class Runtime:
                 self.svm.set_account(payer_address, payer)
         return {} if isinstance(result, FailedTransactionMetadata) else dict(result.post_accounts())
 
-    def _imitate_memo_v3(self, received: Received, budget: Budget, meta: Meta) -> None:
+    def _imitate_memo_v3(
+        self, received: Received, budget: RequestedBudget, meta: ExecutionMeta
+    ) -> None:
         failed = failed_instruction(meta.error)
         ran = received.calls if failed is None else received.calls[: failed + 1]
-        if failed is not None and meta.error == instruction_error(failed, "ProgramFailedToComplete"):
+        if failed is not None and meta.error == instruction_error(
+            failed, "ProgramFailedToComplete"
+        ):
             program, _, data = ran[failed]
             if program == MEMO_V3 and text_of(data) is None:  # v4 crashes on what v3 turns down.
                 meta.error = instruction_error(failed, "InvalidInstructionData")
@@ -228,11 +266,16 @@ class Runtime:
         # The budget ran out on the way. Running ever longer prefixes shows at which instruction.
         for index, (program, _, data) in enumerate(ran):
             result = self.svm.simulate_transaction(_first_instructions(received, index + 1))
-            short_units = result.meta().compute_units_consumed() + sum(surcharges[: index + 1]) - budget.units
+            short_units = (
+                result.meta().compute_units_consumed() + sum(surcharges[: index + 1]) - budget.units
+            )
             if short_units > 0:
                 _record(result, meta)
                 # Native code has an error of its own. A memo ends in native code: the log, at a unit a byte.
-                native = program in (system_program.ID, COMPUTE_BUDGET_PROGRAM) or short_units <= len(data)
+                native = program in (
+                    system_program.ID,
+                    COMPUTE_BUDGET_PROGRAM,
+                ) or short_units <= len(data)
                 cause = "ComputationalBudgetExceeded" if native else "ProgramFailedToComplete"
                 meta.error = instruction_error(index, cause)
                 meta.logs[-1:] = [f"Program {program} failed: {describe(cause)}"]
@@ -246,13 +289,13 @@ def _lookups(received: Received) -> list[MessageAddressTableLookup]:
 
 def _fee_payer(account: Account | None, fee: int) -> Account:
     if account is None:
-        raise Refused("AccountNotFound")
+        raise NotIncluded("AccountNotFound")
     if account.owner != system_program.ID or account.data:
-        raise Refused("InvalidAccountForFee")
+        raise NotIncluded("InvalidAccountForFee")
     if account.lamports < fee:
-        raise Refused("InsufficientFundsForFee")
+        raise NotIncluded("InsufficientFundsForFee")
     if 0 < account.lamports - fee < RENT.minimum_balance(0):
-        raise Refused({"InsufficientFundsForRent": {"account_index": 0}})
+        raise NotIncluded({"InsufficientFundsForRent": {"account_index": 0}})
     return account
 
 
@@ -264,7 +307,9 @@ def _balances(accounts: Mapping[Pubkey, Account | None]) -> list[int]:
     return [account.lamports if account else 0 for account in accounts.values()]
 
 
-def _changes(before: Mapping[Pubkey, Account | None], after: Mapping[Pubkey, Account]) -> dict[Pubkey, Account]:
+def _changes(
+    before: Mapping[Pubkey, Account | None], after: Mapping[Pubkey, Account]
+) -> dict[Pubkey, Account]:
     changes = {}
     for key, account in after.items():
         old = before[key]
@@ -272,13 +317,15 @@ def _changes(before: Mapping[Pubkey, Account | None], after: Mapping[Pubkey, Acc
             if old:
                 changes[key] = Account.default()
         elif old is None:
-            changes[key] = _with_lamports(account, account.lamports)  # Marks it as exempt from rent.
+            changes[key] = _with_lamports(
+                account, account.lamports
+            )  # Marks it as exempt from rent.
         elif account != old:
             changes[key] = account
     return changes
 
 
-def _record(result: SimulateResult, meta: Meta) -> None:
+def _record(result: SimulateResult, meta: ExecutionMeta) -> None:
     if isinstance(result, FailedTransactionMetadata):
         meta.error = msgspec.json.decode(result.to_json(), type=_Failure).err
     report = result.meta()
@@ -298,6 +345,10 @@ def _first_instructions(received: Received, count: int) -> VersionedTransaction:
     message, lookups = received.message, _lookups(received)
     # LiteSVM treats all versions alike, so v0 can carry the instructions of any.
     cut = MessageV0(
-        message.header, message.account_keys, message.recent_blockhash, message.instructions[:count], lookups
+        message.header,
+        message.account_keys,
+        message.recent_blockhash,
+        message.instructions[:count],
+        lookups,
     )
     return VersionedTransaction.populate(cut, received.transaction.signatures)

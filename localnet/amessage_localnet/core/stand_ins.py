@@ -23,9 +23,12 @@ def with_stand_ins(received: Received) -> Received:
         keys.append(system_program.ID)
         signers = header.num_required_signatures, header.num_readonly_signed_accounts
         header = MessageHeader(*signers, header.num_readonly_unsigned_accounts + 1)
-    stand_in = CompiledInstruction(keys.index(system_program.ID), _TRANSFER_NOTHING, _PAYER_TO_PAYER)
+    stand_in = CompiledInstruction(
+        keys.index(system_program.ID), _TRANSFER_NOTHING, _PAYER_TO_PAYER
+    )
     instructions = [
-        stand_in if keys[each.program_id_index] == compute_budget.ID else each for each in message.instructions
+        stand_in if keys[each.program_id_index] == compute_budget.ID else each
+        for each in message.instructions
     ]
     replaced = MessageV0(header, keys, message.recent_blockhash, instructions, [])
     return Received(VersionedTransaction.populate(replaced, received.transaction.signatures))
@@ -33,8 +36,14 @@ def with_stand_ins(received: Received) -> Received:
 
 def restore_logs(logs: list[str], calls: list[Call]) -> None:
     """Put the Compute Budget program's name back on the two lines that each stand-in logged."""
-    starts = [at for at, line in enumerate(logs) if line == f"Program {system_program.ID} invoke [1]"]
-    programs = [program for program, _, _ in calls if program in (system_program.ID, compute_budget.ID)]
+    starts = [
+        at for at, line in enumerate(logs) if line == f"Program {system_program.ID} invoke [1]"
+    ]
+    programs = [
+        program for program, _, _ in calls if program in (system_program.ID, compute_budget.ID)
+    ]
     for at, program in zip(starts, programs, strict=False):  # A failure cuts the logs short.
         if program == compute_budget.ID:
-            logs[at : at + 2] = [line.replace(str(system_program.ID), str(program)) for line in logs[at : at + 2]]
+            logs[at : at + 2] = [
+                line.replace(str(system_program.ID), str(program)) for line in logs[at : at + 2]
+            ]

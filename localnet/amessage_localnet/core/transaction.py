@@ -8,7 +8,7 @@ from solders.pubkey import Pubkey
 from solders.transaction import SanitizeError, VersionedTransaction
 
 from amessage_localnet.core.budget import AnyMessage, calls_of
-from amessage_localnet.core.failures import Malformed, TransactionError
+from amessage_localnet.core.failures import BadTransaction, TransactionError
 
 
 class Received:
@@ -20,7 +20,7 @@ class Received:
         try:
             transaction.sanitize()
         except SanitizeError:
-            raise Malformed("SanitizeFailure") from None
+            raise BadTransaction("SanitizeFailure") from None
         self.transaction = transaction
         self.message: AnyMessage = transaction.message
         self.message_hash = bytes(self.message.hash())
@@ -40,7 +40,7 @@ class InnerCall(Struct, array_like=True, frozen=True):
     stack_height: int | None
 
 
-class Meta(Struct, array_like=True):
+class ExecutionMeta(Struct, array_like=True):
     """What a node reports about an execution. The ledger stores this, so a change needs a new ledger format."""
 
     error: TransactionError | None = None
@@ -65,7 +65,7 @@ class Execution:
     """Every address it names, those from lookup tables too."""
     writable: list[Pubkey]
     micro_lamports_per_unit: int
-    meta: Meta
+    meta: ExecutionMeta
     changes: dict[Pubkey, Account]
 
 

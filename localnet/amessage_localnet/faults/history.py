@@ -18,7 +18,7 @@ from amessage_localnet.rpc.history import (
     StatusOptions,
     TransactionOptions,
 )
-from amessage_localnet.rpc.jsonrpc import Json, RpcError
+from amessage_localnet.rpc.jsonrpc import Json, MethodError
 from amessage_localnet.rpc.render import TransactionEncoding
 
 BLOCK_CLEANED_UP = -32001
@@ -34,16 +34,20 @@ class PatchyHistory(HistoryMethods):
     def get_first_available_block(self) -> int:
         return self._first_slot()
 
-    def get_signature_statuses(self, signatures: list[Signature], options: StatusOptions = STATUS_DEFAULTS) -> Json:
+    def get_signature_statuses(
+        self, signatures: list[Signature], options: StatusOptions = STATUS_DEFAULTS
+    ) -> Json:
         reply = super().get_signature_statuses(signatures, options)
         return reply | {"value": [self._unless_pruned(status) for status in reply["value"]]}
 
-    def get_signatures_for_address(self, address: Pubkey, options: PageOptions = PAGE_DEFAULTS) -> list[Json]:
+    def get_signatures_for_address(
+        self, address: Pubkey, options: PageOptions = PAGE_DEFAULTS
+    ) -> list[Json]:
         limit = options.limit or MAX_PAGE_ROWS
         page = super().get_signatures_for_address(address, options)
         for cursor in filter(None, (options.before, options.until)):
             if (entry := self._chain.ledger.entry(cursor)) and entry.slot < self._first_slot():
-                raise RpcError(UNKNOWN_CURSOR, f"Transaction {cursor} not found")
+                raise MethodError(UNKNOWN_CURSOR, f"Transaction {cursor} not found")
         rows = [row for row in page if self._is_listed(row)]
         # A short page means the end of history, so older rows take the place of those that are late.
         while len(rows) < limit == len(page) and page[-1]["slot"] >= self._first_slot():
@@ -70,7 +74,7 @@ class PatchyHistory(HistoryMethods):
         """`getBlock` fails through this too."""
         if slot < (first_slot := self._first_slot()):
             words = f"Block {slot} cleaned up, does not exist on node. First available block: {first_slot}"
-            raise RpcError(BLOCK_CLEANED_UP, words)
+            raise MethodError(BLOCK_CLEANED_UP, words)
         return super().get_block_time(slot)
 
     def _unless_pruned(self, status: Json | None) -> Json | None:

@@ -29,11 +29,17 @@ class Host:
 
 HOSTS = {
     "devnet": Host(
-        {EACH_METHOD: Rate(40, 10), EVERY_METHOD: Rate(100, 10)}, round_trip_seconds=0.1, gives_retry_after=True
+        {EACH_METHOD: Rate(40, 10), EVERY_METHOD: Rate(100, 10)},
+        round_trip_seconds=0.1,
+        gives_retry_after=True,
     ),
     # No one plan is this mean. It has the tightest terms of several.
     "free-plan": Host(
-        {"sendTransaction": Rate(1, 1), "getProgramAccounts": Rate(5, 1), EVERY_METHOD: Rate(10, 1)},
+        {
+            "sendTransaction": Rate(1, 1),
+            "getProgramAccounts": Rate(5, 1),
+            EVERY_METHOD: Rate(10, 1),
+        },
         round_trip_seconds=0.1,
         accounts_per_call=5,
         withheld=("getFirstAvailableBlock", "getRecentPrioritizationFees"),

@@ -70,10 +70,17 @@ class Leader(Chain):
 class Laggard(Chain):
     """A second chain that replays the leader's blocks late, so all that it says was true at one earlier slot."""
 
-    def __init__(self, plan: Plan, leader: Leader, *, programs: Mapping[Pubkey, bytes], v1: bool) -> None:
+    def __init__(
+        self, plan: Plan, leader: Leader, *, programs: Mapping[Pubkey, bytes], v1: bool
+    ) -> None:
         self._plan, self._leader = plan, leader
         self._stalled_until_slot = 0
-        super().__init__(seed=leader.ledger.adopt_seed(b""), clock=self._next_block_time, programs=programs, v1=v1)
+        super().__init__(
+            seed=leader.ledger.adopt_seed(b""),
+            clock=self._next_block_time,
+            programs=programs,
+            v1=v1,
+        )
         self._replay(leader.slot - LEAST_LAG_SLOTS)
 
     def submit(self, received: Received) -> None:

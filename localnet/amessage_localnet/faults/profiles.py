@@ -33,7 +33,9 @@ def parse(profiles: str, seed: int) -> "Plan":
             raise UsageError("bad_faults", f"There is no fault profile named {name!r}.", resolution)
     hosts = [name for name in names if name in HOSTS]
     if len(hosts) > 1:
-        raise UsageError("bad_faults", f"A node cannot be both {' and '.join(hosts)}.", "Choose one of them.")
+        raise UsageError(
+            "bad_faults", f"A node cannot be both {' and '.join(hosts)}.", "Choose one of them."
+        )
     faults = [fault for fault in Fault if fault in names or EVERYTHING in names]
     return Plan(faults, seed, HOSTS[hosts[0]] if hosts else None)
 
@@ -41,7 +43,9 @@ def parse(profiles: str, seed: int) -> "Plan":
 class Plan:
     """Which faults are on, and the dice of each. `active` may be changed while the chain runs."""
 
-    def __init__(self, faults: Iterable[Fault] = (), seed: int = 0, host: Host | None = None) -> None:
+    def __init__(
+        self, faults: Iterable[Fault] = (), seed: int = 0, host: Host | None = None
+    ) -> None:
         self.active = set(faults)
         self.host = host
         self.seed = seed
@@ -52,4 +56,6 @@ class Plan:
 
     def draw(self, fault: Fault, subject: str) -> float:
         """A number from 0 to 1 that is the same whenever it is drawn for this subject."""
-        return int.from_bytes(sha256(f"{self.seed} {fault} {subject}".encode()).digest()[:4]) / 2**32
+        return (
+            int.from_bytes(sha256(f"{self.seed} {fault} {subject}".encode()).digest()[:4]) / 2**32
+        )

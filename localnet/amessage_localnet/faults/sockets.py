@@ -8,7 +8,7 @@ from solders.signature import Signature
 from amessage_localnet.core.chain import Chain
 from amessage_localnet.core.transaction import Block
 from amessage_localnet.faults.profiles import Fault, Plan
-from amessage_localnet.rpc.subscriptions import Session
+from amessage_localnet.rpc.subscriptions import Subscriber
 
 BREAK_CHANCE = 0.01
 SILENCE_CHANCE = 0.01
@@ -16,7 +16,7 @@ SILENCE_CHANCE = 0.01
 JUNK_CHANCE = 0.3
 
 
-class FlakySession(Session):
+class FlakySession(Subscriber):
     def __init__(self, chain: Chain, plan: Plan) -> None:
         super().__init__(chain)
         self._plan = plan

@@ -8,7 +8,9 @@ from amessage_localnet.faults.hosts import EACH_METHOD, EVERY_METHOD, Rate
 
 WINDOW_SECONDS = 10
 HISTORY_METHODS = "getSignaturesForAddress", "getTransaction", "getBlock", "getBlocks"
-MAINNET_RATES = {EACH_METHOD: Rate(40, WINDOW_SECONDS)} | dict.fromkeys(HISTORY_METHODS, Rate(10, WINDOW_SECONDS))
+MAINNET_RATES = {EACH_METHOD: Rate(40, WINDOW_SECONDS)} | dict.fromkeys(
+    HISTORY_METHODS, Rate(10, WINDOW_SECONDS)
+)
 """As users of the public mainnet node report them."""
 MAX_WINDOWS = 10_000
 
@@ -16,7 +18,9 @@ MAX_WINDOWS = 10_000
 class Throttle:
     """Counts the calls that it lets through."""
 
-    def __init__(self, clock: Callable[[], float], rates: Mapping[str, Rate] = MAINNET_RATES) -> None:
+    def __init__(
+        self, clock: Callable[[], float], rates: Mapping[str, Rate] = MAINNET_RATES
+    ) -> None:
         self._clock, self._rates = clock, rates
         self._windows: OrderedDict[tuple[str, str], deque[float]] = OrderedDict()
 
@@ -29,7 +33,9 @@ class Throttle:
         now, windows, free_at = self._clock(), [], 0.0
         for scope, rate in rates.items():
             if rate:
-                windows.append(window := self._windows.setdefault((caller, scope), deque(maxlen=rate.calls)))
+                windows.append(
+                    window := self._windows.setdefault((caller, scope), deque(maxlen=rate.calls))
+                )
                 if len(window) == rate.calls:
                     free_at = max(free_at, window[0] + rate.seconds)
         while len(self._windows) > MAX_WINDOWS:

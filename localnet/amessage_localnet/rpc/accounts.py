@@ -10,7 +10,7 @@ from solders.account import Account
 from solders.pubkey import Pubkey
 
 from amessage_localnet.rpc.common import DEFAULTS, Methods, Options, Unsigned, at_most
-from amessage_localnet.rpc.jsonrpc import INVALID_REQUEST, InvalidParams, Json, RpcError
+from amessage_localnet.rpc.jsonrpc import INVALID_REQUEST, InvalidParams, Json, MethodError
 
 MAX_ADDRESSES = 100
 MAX_FILTERS = 4
@@ -54,14 +54,16 @@ ACCOUNT_DEFAULTS = AccountOptions()
 PROGRAM_DEFAULTS = ProgramOptions()
 
 
-def render_account(account: Account, encoding: AccountEncoding | None, part: DataSlice | None = None) -> Json:
+def render_account(
+    account: Account, encoding: AccountEncoding | None, part: DataSlice | None = None
+) -> Json:
     whole = account.data
     data = whole[part.offset : part.offset + part.length] if part else whole
     shown: str | list[str]
     if encoding in (None, "binary", "base58"):
         if len(data) > MAX_BASE58_BYTES:
             message = f"Encoded binary (base 58) data should be less than {MAX_BASE58_BYTES} bytes"
-            raise RpcError(INVALID_REQUEST, f"{message}, please use Base64 encoding.")
+            raise MethodError(INVALID_REQUEST, f"{message}, please use Base64 encoding.")
         text = b58encode(data).decode()
         shown = [text, "base58"] if encoding == "base58" else text
     else:  # A node also answers in base64 when it cannot parse or compress an account.
@@ -83,7 +85,8 @@ def matcher(options: ProgramOptions) -> Callable[[bytes], bool]:
     sizes = [each.data_size for each in filters if each.data_size is not None]
     patterns = [(each.memcmp.offset, _pattern(each.memcmp)) for each in filters if each.memcmp]
     return lambda data: (
-        all(len(data) == size for size in sizes) and all(data.startswith(pattern, at) for at, pattern in patterns)
+        all(len(data) == size for size in sizes)
+        and all(data.startswith(pattern, at) for at, pattern in patterns)
     )
 
 
@@ -91,7 +94,11 @@ def _pattern(memcmp: Memcmp) -> bytes:
     if len(memcmp.bytes) > MAX_PATTERN_CHARACTERS:
         raise InvalidParams("Invalid param: DataTooLarge")
     try:
-        pattern = b64decode(memcmp.bytes, validate=True) if memcmp.encoding == "base64" else b58decode(memcmp.bytes)
+        pattern = (
+            b64decode(memcmp.bytes, validate=True)
+            if memcmp.encoding == "base64"
+            else b58decode(memcmp.bytes)
+        )
     except ValueError as error:
         raise InvalidParams(f"Invalid param: {error}") from None
     if len(pattern) > MAX_BASE58_BYTES:
@@ -106,18 +113,30 @@ class AccountMethods(Methods):
 
     def get_account_info(self, address: Pubkey, options: AccountOptions = ACCOUNT_DEFAULTS) -> Json:
         account = self._chain.account(address)
-        return self._in_context(account and render_account(account, options.encoding, options.data_slice), options)
+        return self._in_context(
+            account and render_account(account, options.encoding, options.data_slice), options
+        )
 
-    def get_multiple_accounts(self, addresses: list[Pubkey], options: AccountOptions = ACCOUNT_DEFAULTS) -> Json:
+    def get_multiple_accounts(
+        self, addresses: list[Pubkey], options: AccountOptions = ACCOUNT_DEFAULTS
+    ) -> Json:
         at_most(MAX_ADDRESSES, len(addresses))
         accounts = map(self._chain.account, addresses)
-        shown = [each and render_account(each, options.encoding or "base64", options.data_slice) for each in accounts]
+        shown = [
+            each and render_account(each, options.encoding or "base64", options.data_slice)
+            for each in accounts
+        ]
         return self._in_context(shown, options)
 
-    def get_program_accounts(self, program: Pubkey, options: ProgramOptions = PROGRAM_DEFAULTS) -> object:
+    def get_program_accounts(
+        self, program: Pubkey, options: ProgramOptions = PROGRAM_DEFAULTS
+    ) -> object:
         matches = matcher(options)
         shown = [
-            {"pubkey": address, "account": render_account(account, options.encoding, options.data_slice)}
+            {
+                "pubkey": address,
+                "account": render_account(account, options.encoding, options.data_slice),
+            }
             for address, account in self._chain.accounts_owned_by(program)
             if matches(account.data)
         ]

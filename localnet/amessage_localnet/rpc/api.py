@@ -10,4 +10,6 @@ from amessage_localnet.rpc.sending import SendingMethods
 
 def dispatcher(chain: Chain) -> Dispatcher:
     """A function from the body of a JSON-RPC request to the body of its reply."""
-    return Dispatcher(ClusterMethods(chain), AccountMethods(chain), SendingMethods(chain), HistoryMethods(chain))
+    return Dispatcher(
+        ClusterMethods(chain), AccountMethods(chain), SendingMethods(chain), HistoryMethods(chain)
+    )

@@ -7,15 +7,25 @@ from solders.pubkey import Pubkey
 
 from amessage_localnet.core.chain import BLOCKHASH_LIFETIME_SLOTS, Chain
 from amessage_localnet.core.genesis import EPOCHS, RENT
-from amessage_localnet.rpc.common import AGAVE_VERSION, DEFAULTS, Methods, Options, Unsigned, at_most
-from amessage_localnet.rpc.jsonrpc import INVALID_REQUEST, Json, RpcError
+from amessage_localnet.rpc.common import (
+    AGAVE_VERSION,
+    DEFAULTS,
+    Methods,
+    Options,
+    Unsigned,
+    at_most,
+)
+from amessage_localnet.rpc.jsonrpc import INVALID_REQUEST, Json, MethodError
 
 MAX_ACCOUNT_BYTES = 10 << 20
 MAX_PRICED_ADDRESSES = 128
 
 
 def latest_blockhash(chain: Chain) -> Json:
-    return {"blockhash": chain.blockhash_of(chain.slot), "lastValidBlockHeight": chain.slot + BLOCKHASH_LIFETIME_SLOTS}
+    return {
+        "blockhash": chain.blockhash_of(chain.slot),
+        "lastValidBlockHeight": chain.slot + BLOCKHASH_LIFETIME_SLOTS,
+    }
 
 
 class ClusterMethods(Methods):
@@ -72,13 +82,16 @@ class ClusterMethods(Methods):
     def is_blockhash_valid(self, blockhash: Hash, options: Options = DEFAULTS) -> Json:
         return self._in_context(self._chain.is_recent(blockhash), options)
 
-    def get_minimum_balance_for_rent_exemption(self, size: Unsigned, options: Options = DEFAULTS) -> int:
+    def get_minimum_balance_for_rent_exemption(
+        self, size: Unsigned, options: Options = DEFAULTS
+    ) -> int:
         if size > MAX_ACCOUNT_BYTES:
-            raise RpcError(INVALID_REQUEST, "Invalid request")
+            raise MethodError(INVALID_REQUEST, "Invalid request")
         return RENT.minimum_balance(size)
 
     def get_recent_prioritization_fees(self, addresses: Sequence[Pubkey] = ()) -> list[Json]:
         at_most(MAX_PRICED_ADDRESSES, len(addresses))
         return [
-            {"slot": each.slot, "prioritizationFee": each.to_write(addresses)} for each in self._chain.recent_prices
+            {"slot": each.slot, "prioritizationFee": each.to_write(addresses)}
+            for each in self._chain.recent_prices
         ]

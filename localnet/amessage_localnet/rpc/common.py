@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from amessage_localnet.core.chain import Chain
-from amessage_localnet.rpc.jsonrpc import InvalidParams, Json, RpcError
+from amessage_localnet.rpc.jsonrpc import InvalidParams, Json, MethodError
 
 AGAVE_VERSION = "4.2.2"
 """The release whose API the embedded chain speaks."""
@@ -39,11 +39,16 @@ class Methods:
     def _slot(self, options: Options) -> int:
         slot = self._chain.slot
         if (options.min_context_slot or 0) > slot:
-            raise RpcError(SLOT_NOT_REACHED, "Minimum context slot has not been reached", {"contextSlot": slot})
+            raise MethodError(
+                SLOT_NOT_REACHED, "Minimum context slot has not been reached", {"contextSlot": slot}
+            )
         return slot
 
     def _in_context(self, value: object, options: Options = DEFAULTS) -> Json:
-        return {"context": {"slot": self._slot(options), "apiVersion": AGAVE_VERSION}, "value": value}
+        return {
+            "context": {"slot": self._slot(options), "apiVersion": AGAVE_VERSION},
+            "value": value,
+        }
 
 
 def at_most(limit: int, count: int, what: str = "inputs") -> None:

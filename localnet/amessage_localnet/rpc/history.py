@@ -6,7 +6,7 @@ from msgspec import Meta
 from solders.pubkey import Pubkey
 from solders.signature import Signature
 
-from amessage_localnet.core.ledger import Entry
+from amessage_localnet.core.ledger import LedgerRow
 from amessage_localnet.rpc.common import (
     BLOCK_NOT_AVAILABLE,
     DEFAULTS,
@@ -16,7 +16,7 @@ from amessage_localnet.rpc.common import (
     Unsigned,
     at_most,
 )
-from amessage_localnet.rpc.jsonrpc import InvalidParams, Json, RpcError
+from amessage_localnet.rpc.jsonrpc import InvalidParams, Json, MethodError
 from amessage_localnet.rpc.render import TransactionEncoding, render_outcome, render_record
 
 MAX_STATUSES = 256
@@ -50,13 +50,19 @@ PAGE_DEFAULTS = PageOptions()
 
 
 class HistoryMethods(Methods):
-    def get_signature_statuses(self, signatures: list[Signature], options: StatusOptions = STATUS_DEFAULTS) -> Json:
+    def get_signature_statuses(
+        self, signatures: list[Signature], options: StatusOptions = STATUS_DEFAULTS
+    ) -> Json:
         at_most(MAX_STATUSES, len(signatures))
         oldest = 0 if options.search_transaction_history else self._chain.slot - STATUS_CACHE_SLOTS
         entries = map(self._chain.ledger.entry, signatures)
-        return self._in_context([_status(entry) if entry and entry.slot >= oldest else None for entry in entries])
+        return self._in_context(
+            [_status(entry) if entry and entry.slot >= oldest else None for entry in entries]
+        )
 
-    def get_signatures_for_address(self, address: Pubkey, options: PageOptions = PAGE_DEFAULTS) -> list[Json]:
+    def get_signatures_for_address(
+        self, address: Pubkey, options: PageOptions = PAGE_DEFAULTS
+    ) -> list[Json]:
         limit = MAX_PAGE_ROWS if options.limit is None else options.limit
         if not 0 < limit <= MAX_PAGE_ROWS:
             raise InvalidParams(f"Invalid limit; max {MAX_PAGE_ROWS}")
@@ -72,7 +78,9 @@ class HistoryMethods(Methods):
                 "confirmationStatus": "finalized",
                 "transactionIndex": entry.position,
             }
-            for entry in self._chain.ledger.history(address, before=before, until=until, limit=limit)
+            for entry in self._chain.ledger.history(
+                address, before=before, until=until, limit=limit
+            )
         ]
 
     def get_transaction(
@@ -83,10 +91,16 @@ class HistoryMethods(Methods):
         entry = self._chain.ledger.entry(signature)
         if entry is None:
             return None
-        place = {"slot": entry.slot, "blockTime": entry.unix_time, "transactionIndex": entry.position}
+        place = {
+            "slot": entry.slot,
+            "blockTime": entry.unix_time,
+            "transactionIndex": entry.position,
+        }
         return place | self._render(entry, options)
 
-    def get_block(self, slot: Unsigned, options: BlockOptions | TransactionEncoding = "json") -> Json:
+    def get_block(
+        self, slot: Unsigned, options: BlockOptions | TransactionEncoding = "json"
+    ) -> Json:
         options = BlockOptions(encoding=options) if isinstance(options, str) else options
         self._confirmed_slot(options)
         parent = max(slot - 1, 0)
@@ -119,7 +133,7 @@ class HistoryMethods(Methods):
     def get_block_time(self, slot: Unsigned) -> int:
         unix_time = self._chain.ledger.block_time(slot)
         if unix_time is None:
-            raise RpcError(BLOCK_NOT_AVAILABLE, f"Block not available for slot {slot}")
+            raise MethodError(BLOCK_NOT_AVAILABLE, f"Block not available for slot {slot}")
         return unix_time
 
     def get_first_available_block(self) -> int:
@@ -133,18 +147,24 @@ class HistoryMethods(Methods):
             raise InvalidParams("Method does not support commitment below `confirmed`")
         return self._slot(options)
 
-    def _cursor(self, signature: Signature | None) -> Entry | None:
+    def _cursor(self, signature: Signature | None) -> LedgerRow | None:
         if signature is None:
             return None
         entry = self._chain.ledger.entry(signature)
         if entry is None:
-            raise RpcError(UNKNOWN_CURSOR, f"Transaction {signature} not found")
+            raise MethodError(UNKNOWN_CURSOR, f"Transaction {signature} not found")
         return entry
 
-    def _render(self, entry: Entry, options: TransactionOptions) -> Json:
+    def _render(self, entry: LedgerRow, options: TransactionOptions) -> Json:
         record = self._chain.ledger.record(entry)
-        return render_record(record, options.encoding or "json", options.max_supported_transaction_version)
+        return render_record(
+            record, options.encoding or "json", options.max_supported_transaction_version
+        )
 
 
-def _status(entry: Entry) -> Json:
-    return {"slot": entry.slot, "confirmations": None, "confirmationStatus": "finalized"} | render_outcome(entry.error)
+def _status(entry: LedgerRow) -> Json:
+    return {
+        "slot": entry.slot,
+        "confirmations": None,
+        "confirmationStatus": "finalized",
+    } | render_outcome(entry.error)

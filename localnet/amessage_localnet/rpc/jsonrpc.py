@@ -22,13 +22,15 @@ INTERNAL_ERROR = -32603
 MAX_BATCH_REPLY_BYTES = 64 << 20
 
 
-class RpcError(Exception):
+class MethodError(Exception):
     def __init__(self, code: int, message: str, data: object = None) -> None:
         super().__init__(message)
-        self.body: Json = {"code": code, "message": message} | ({} if data is None else {"data": data})
+        self.body: Json = {"code": code, "message": message} | (
+            {} if data is None else {"data": data}
+        )
 
 
-class InvalidParams(RpcError):
+class InvalidParams(MethodError):
     def __init__(self, message: str) -> None:
         super().__init__(INVALID_PARAMS, message)
 
@@ -76,10 +78,14 @@ class _Method:
             value = params[index] if index < len(params) else None
             if value is None and parameter.default is not parameter.empty:
                 continue
-            if isinstance(value, int) and value >= 1 << 64:  # msgspec cannot state a bound this high.
+            if (
+                isinstance(value, int) and value >= 1 << 64
+            ):  # msgspec cannot state a bound this high.
                 raise InvalidParams(f"Invalid params: {parameter.name}: expected u64.")
             try:
-                arguments[parameter.name] = msgspec.convert(value, parameter.annotation, dec_hook=_from_base58)
+                arguments[parameter.name] = msgspec.convert(
+                    value, parameter.annotation, dec_hook=_from_base58
+                )
             except msgspec.ValidationError as error:
                 raise InvalidParams(f"Invalid params: {parameter.name}: {error}.") from None
         return self._function(**arguments)
@@ -102,7 +108,7 @@ class Dispatcher:
             requests = msgspec.json.decode(body)
             msgspec.convert(requests, _Frame | list[_Frame])
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-            return _failure(None, RpcError(PARSE_ERROR, "Parse error"))
+            return _failure(None, MethodError(PARSE_ERROR, "Parse error"))
         if not isinstance(requests, list):
             return self._answer(requests)
         replies, size = [], 0
@@ -116,31 +122,31 @@ class Dispatcher:
         try:
             request = msgspec.convert(raw, _Request)
         except msgspec.ValidationError:
-            return _failure(raw.get("id"), RpcError(INVALID_REQUEST, "Invalid request"))
+            return _failure(raw.get("id"), MethodError(INVALID_REQUEST, "Invalid request"))
         if request.id is msgspec.UNSET:
             self._answer(msgspec.structs.asdict(request) | {"id": None}, overflowing=overflowing)
             return b""
         try:
             if overflowing:
-                raise RpcError(INVALID_REQUEST, "The batch's reply is too large")
+                raise MethodError(INVALID_REQUEST, "The batch's reply is too large")
             return encode({"jsonrpc": "2.0", "result": self._call(request), "id": request.id})
-        except RpcError as error:
+        except MethodError as error:
             return _failure(request.id, error)
         except (KeyboardInterrupt, SystemExit):
             raise
         except BaseException:  # A panic in solders is not an Exception.
             log.exception("%s failed", request.method)
-            return _failure(request.id, RpcError(INTERNAL_ERROR, "Internal error"))
+            return _failure(request.id, MethodError(INTERNAL_ERROR, "Internal error"))
 
     def _call(self, request: _Request) -> object:
         if request.method not in self.methods:
-            raise RpcError(METHOD_NOT_FOUND, "Method not found")
+            raise MethodError(METHOD_NOT_FOUND, "Method not found")
         if isinstance(request.params, dict):
             raise InvalidParams("`params` should be an array")
         return self.methods[request.method](request.params or [])
 
 
-def _failure(request_id: int | str | None, error: RpcError) -> bytes:
+def _failure(request_id: int | str | None, error: MethodError) -> bytes:
     return encode({"jsonrpc": "2.0", "error": error.body, "id": request_id})
 
 

@@ -12,11 +12,11 @@ from solders.transaction import VersionedTransaction
 
 from amessage_localnet.core.budget import AnyMessage, overhead_units
 from amessage_localnet.core.failures import TransactionError
-from amessage_localnet.core.ledger import Record
+from amessage_localnet.core.ledger import StoredTransaction
 from amessage_localnet.core.memo import MEMO_PROGRAMS, text_of
-from amessage_localnet.core.transaction import InnerCall, Meta, writable_flags
+from amessage_localnet.core.transaction import ExecutionMeta, InnerCall, writable_flags
 from amessage_localnet.rpc.common import UNSUPPORTED_VERSION
-from amessage_localnet.rpc.jsonrpc import Json, RpcError
+from amessage_localnet.rpc.jsonrpc import Json, MethodError
 
 TransactionEncoding = Literal["binary", "base58", "base64", "json", "jsonParsed"]
 
@@ -24,12 +24,14 @@ _TRANSFER = struct.Struct("<IQ")
 _CREATE_ACCOUNT = struct.Struct("<IQQ32s")
 
 
-def render_record(record: Record, encoding: TransactionEncoding, max_version: int | None) -> Json:
+def render_record(
+    record: StoredTransaction, encoding: TransactionEncoding, max_version: int | None
+) -> Json:
     transaction = VersionedTransaction.from_bytes(record.wire)
     message, meta = transaction.message, record.meta
     version = 1 if isinstance(message, MessageV1) else 0 if isinstance(message, MessageV0) else None
     if version is not None and (max_version is None or version > max_version):
-        raise RpcError(
+        raise MethodError(
             UNSUPPORTED_VERSION,
             f"Transaction version ({version}) is not supported by the requesting client. Please try the request "
             f'again with the following configuration parameter: "maxSupportedTransactionVersion": {version}',
@@ -46,29 +48,35 @@ def render_record(record: Record, encoding: TransactionEncoding, max_version: in
         case _:
             shown = {"signatures": transaction.signatures, "message": _message(message, meta, keys)}
     reply = {"transaction": shown, "meta": _meta(message, meta, keys)}
-    return reply if max_version is None else reply | {"version": "legacy" if version is None else version}
+    return (
+        reply
+        if max_version is None
+        else reply | {"version": "legacy" if version is None else version}
+    )
 
 
-def all_keys(message: AnyMessage, meta: Meta) -> list[Pubkey]:
-    return message.account_keys + [Pubkey.from_string(key) for key in meta.loaded_writable + meta.loaded_readonly]
+def all_keys(message: AnyMessage, meta: ExecutionMeta) -> list[Pubkey]:
+    return message.account_keys + [
+        Pubkey.from_string(key) for key in meta.loaded_writable + meta.loaded_readonly
+    ]
 
 
 def render_outcome(error: TransactionError | None) -> Json:
     return {"err": error, "status": {"Err": error} if error else {"Ok": None}}
 
 
-def render_return_data(meta: Meta) -> Json | None:
+def render_return_data(meta: ExecutionMeta) -> Json | None:
     if meta.return_data is None:
         return None
     program, data = meta.return_data
     return {"programId": program, "data": [b64encode(data).decode(), "base64"]}
 
 
-def render_loaded_addresses(meta: Meta) -> Json:
+def render_loaded_addresses(meta: ExecutionMeta) -> Json:
     return {"writable": meta.loaded_writable, "readonly": meta.loaded_readonly}
 
 
-def render_inner_calls(meta: Meta, keys: list[Pubkey] | None) -> list[Json]:
+def render_inner_calls(meta: ExecutionMeta, keys: list[Pubkey] | None) -> list[Json]:
     """With `keys`, instructions are parsed; without, they keep their indexes."""
     return [
         {"index": index, "instructions": [_instruction(call, keys) for call in calls]}
@@ -76,9 +84,11 @@ def render_inner_calls(meta: Meta, keys: list[Pubkey] | None) -> list[Json]:
     ]
 
 
-def _meta(message: AnyMessage, meta: Meta, keys: list[Pubkey] | None) -> Json:
+def _meta(message: AnyMessage, meta: ExecutionMeta, keys: list[Pubkey] | None) -> Json:
     write_locks = sum(writable_flags(message)) + len(meta.loaded_writable)
-    ran = meta.logs or not meta.error  # A transaction that fails to load has null logs and inner instructions.
+    ran = (
+        meta.logs or not meta.error
+    )  # A transaction that fails to load has null logs and inner instructions.
     shown = render_outcome(meta.error) | {
         "fee": meta.fee_lamports,
         "preBalances": meta.pre_balances,
@@ -89,7 +99,8 @@ def _meta(message: AnyMessage, meta: Meta, keys: list[Pubkey] | None) -> Json:
         "postTokenBalances": [],
         "rewards": [],
         "computeUnitsConsumed": meta.units,
-        "costUnits": meta.units + overhead_units(message, write_locks=write_locks, loaded_bytes=meta.loaded_bytes),
+        "costUnits": meta.units
+        + overhead_units(message, write_locks=write_locks, loaded_bytes=meta.loaded_bytes),
     }
     if keys is None:
         shown["loadedAddresses"] = render_loaded_addresses(meta)
@@ -98,8 +109,11 @@ def _meta(message: AnyMessage, meta: Meta, keys: list[Pubkey] | None) -> Json:
     return shown
 
 
-def _message(message: AnyMessage, meta: Meta, keys: list[Pubkey] | None) -> Json:
-    calls = [InnerCall(each.program_id_index, each.accounts, each.data, 1) for each in message.instructions]
+def _message(message: AnyMessage, meta: ExecutionMeta, keys: list[Pubkey] | None) -> Json:
+    calls = [
+        InnerCall(each.program_id_index, each.accounts, each.data, 1)
+        for each in message.instructions
+    ]
     shown: Json = {
         "accountKeys": message.account_keys if keys is None else _parsed_keys(message, meta, keys),
         "recentBlockhash": message.recent_blockhash,
@@ -130,7 +144,7 @@ def _message(message: AnyMessage, meta: Meta, keys: list[Pubkey] | None) -> Json
     return shown
 
 
-def _parsed_keys(message: AnyMessage, meta: Meta, keys: list[Pubkey]) -> list[Json]:
+def _parsed_keys(message: AnyMessage, meta: ExecutionMeta, keys: list[Pubkey]) -> list[Json]:
     own = writable_flags(message)
     writable = own + [True] * len(meta.loaded_writable) + [False] * len(meta.loaded_readonly)
     return [
@@ -146,10 +160,17 @@ def _parsed_keys(message: AnyMessage, meta: Meta, keys: list[Pubkey]) -> list[Js
 
 def _instruction(call: InnerCall, keys: list[Pubkey] | None) -> Json:
     if keys is None:
-        shown = {"programIdIndex": call.program_index, "accounts": list(call.accounts), "data": _base58(call.data)}
+        shown = {
+            "programIdIndex": call.program_index,
+            "accounts": list(call.accounts),
+            "data": _base58(call.data),
+        }
     else:
         program, accounts = keys[call.program_index], [keys[index] for index in call.accounts]
-        details = _parse(program, accounts, call.data) or {"accounts": accounts, "data": _base58(call.data)}
+        details = _parse(program, accounts, call.data) or {
+            "accounts": accounts,
+            "data": _base58(call.data),
+        }
         shown = {"programId": program} | details
     return shown | {"stackHeight": call.stack_height}
 

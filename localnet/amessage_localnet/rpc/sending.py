@@ -15,8 +15,8 @@ from solders.transaction import VersionedTransaction
 
 from amessage_localnet.core.budget import AnyMessage, budget_of, fee_lamports
 from amessage_localnet.core.chain import QueueFull
-from amessage_localnet.core.failures import Malformed, Refused, describe
-from amessage_localnet.core.transaction import Meta, Received
+from amessage_localnet.core.failures import BadTransaction, NotIncluded, describe
+from amessage_localnet.core.transaction import ExecutionMeta, Received
 from amessage_localnet.rpc.accounts import render_account
 from amessage_localnet.rpc.cluster import latest_blockhash
 from amessage_localnet.rpc.common import (
@@ -29,8 +29,12 @@ from amessage_localnet.rpc.common import (
     Unsigned,
     at_most,
 )
-from amessage_localnet.rpc.jsonrpc import InvalidParams, Json, RpcError
-from amessage_localnet.rpc.render import render_inner_calls, render_loaded_addresses, render_return_data
+from amessage_localnet.rpc.jsonrpc import InvalidParams, Json, MethodError
+from amessage_localnet.rpc.render import (
+    render_inner_calls,
+    render_loaded_addresses,
+    render_return_data,
+)
 
 T = TypeVar("T")
 WireEncoding = Literal["binary", "base58", "base64"]
@@ -76,12 +80,12 @@ class SendingMethods(Methods):
                 elif (meta := self._chain.simulate(received).meta).error:
                     raise _preflight_failure(received, meta)
                 self._chain.submit(received)
-            except Malformed:
+            except BadTransaction:
                 raise
-            except Refused as refusal:
+            except NotIncluded as refusal:
                 # Without preflight, a node returns the signature even of what it will drop.
                 if not options.skip_preflight:
-                    raise _preflight_failure(received, Meta(error=refusal.error)) from None
+                    raise _preflight_failure(received, ExecutionMeta(error=refusal.error)) from None
         return received.signature
 
     def simulate_transaction(self, data: str, options: SimulateOptions = SIMULATE_DEFAULTS) -> Json:
@@ -94,7 +98,9 @@ class SendingMethods(Methods):
             message = _with_blockhash(transaction.message, latest["blockhash"])
             transaction = VersionedTransaction.populate(message, transaction.signatures)
         with _rpc_errors():
-            return self._in_context(self._simulate(Received(transaction), options) | extras, options)
+            return self._in_context(
+                self._simulate(Received(transaction), options) | extras, options
+            )
 
     def get_fee_for_message(self, data: str, options: Options = DEFAULTS) -> Json:
         message = _decode(data, "base64", from_bytes_versioned)
@@ -103,11 +109,13 @@ class SendingMethods(Methods):
             calls = Received(VersionedTransaction.populate(message, blanks)).calls
         fee = None
         if self._chain.is_recent(message.recent_blockhash):
-            with suppress(Refused):
+            with suppress(NotIncluded):
                 fee = fee_lamports(message, calls, budget_of(message, calls))
         return self._in_context(fee, options)
 
-    def request_airdrop(self, address: Pubkey, lamports: Unsigned, options: Options = DEFAULTS) -> Signature:
+    def request_airdrop(
+        self, address: Pubkey, lamports: Unsigned, options: Options = DEFAULTS
+    ) -> Signature:
         with _rpc_errors():
             return self._chain.airdrop(address, lamports)
 
@@ -115,12 +123,12 @@ class SendingMethods(Methods):
         execution = None
         try:
             if options.sig_verify and not received.is_signed():
-                raise Refused("SignatureFailure")
+                raise NotIncluded("SignatureFailure")
             execution = self._chain.simulate(received)
             meta = execution.meta
-        except Malformed:
+        except BadTransaction:
             raise
-        except Refused as refusal:
+        except NotIncluded as refusal:
             meta = self._chain.refusal(received, refusal.error)
         shown = _simulation(meta) | {"loadedAddresses": render_loaded_addresses(meta)}
         if meta.error != "SignatureFailure":  # That is found before any account is read.
@@ -132,7 +140,10 @@ class SendingMethods(Methods):
             addresses, changes = options.accounts.addresses, execution.changes if execution else {}
             at_most(len(meta.pre_balances), len(addresses), "accounts")
             after = (changes.get(key) or self._chain.account(key) for key in addresses)
-            shown["accounts"] = [render_account(each, "base64") if each and not meta.error else None for each in after]
+            shown["accounts"] = [
+                render_account(each, "base64") if each and not meta.error else None
+                for each in after
+            ]
         return shown
 
 
@@ -140,31 +151,41 @@ class SendingMethods(Methods):
 def _rpc_errors() -> Iterator[None]:
     try:
         yield
-    except Malformed as error:
+    except BadTransaction as error:
         raise InvalidParams(f"invalid transaction: {error}") from None
     except QueueFull:
-        raise RpcError(NODE_UNHEALTHY, "Node is unhealthy: its queue is full", {"numSlotsBehind": None}) from None
+        raise MethodError(
+            NODE_UNHEALTHY, "Node is unhealthy: its queue is full", {"numSlotsBehind": None}
+        ) from None
 
 
-def _preflight_failure(received: Received, meta: Meta) -> RpcError:
+def _preflight_failure(received: Received, meta: ExecutionMeta) -> MethodError:
     if not received.is_signed():  # A node checks this first, so it outranks every other failure.
-        meta = Meta(error="SignatureFailure")
+        meta = ExecutionMeta(error="SignatureFailure")
     assert meta.error is not None
-    return RpcError(PREFLIGHT_FAILED, f"Transaction simulation failed: {describe(meta.error)}", _simulation(meta))
+    return MethodError(
+        PREFLIGHT_FAILED,
+        f"Transaction simulation failed: {describe(meta.error)}",
+        _simulation(meta),
+    )
 
 
 def _decode(text: str, encoding: WireEncoding | None, parse: Callable[[bytes], T]) -> T:
     # Base58 takes quadratic time, so its length is checked before it is decoded.
     if encoding != "base64" and len(text) > MAX_BASE58_CHARACTERS:
         limits = f"{MAX_BASE58_CHARACTERS}/{PACKET_BYTES}"
-        raise InvalidParams(f"base58 encoded transaction too large: {len(text)} bytes (max: encoded/raw {limits})")
+        raise InvalidParams(
+            f"base58 encoded transaction too large: {len(text)} bytes (max: encoded/raw {limits})"
+        )
     try:
         wire = b64decode(text, validate=True) if encoding == "base64" else b58decode(text)
     except ValueError as error:
         raise InvalidParams(f"invalid {encoding or 'base58'} encoding: {error}") from None
     limit = V1_BYTES if encoding == "base64" and wire.startswith(V1_PREFIX) else PACKET_BYTES
     if len(wire) > limit:
-        raise InvalidParams(f"decoded transaction too large: {len(wire)} bytes (max: {limit} bytes)")
+        raise InvalidParams(
+            f"decoded transaction too large: {len(wire)} bytes (max: {limit} bytes)"
+        )
     try:
         return parse(wire)
     except Exception as error:  # solders has several classes for this, with no common base.
@@ -177,11 +198,15 @@ def _with_blockhash(message: AnyMessage, blockhash: Hash) -> AnyMessage:
         return MessageV1(header, message.config, blockhash, keys, instructions)
     if isinstance(message, MessageV0):
         return MessageV0(header, keys, blockhash, instructions, message.address_table_lookups)
-    counts = header.num_required_signatures, header.num_readonly_signed_accounts, header.num_readonly_unsigned_accounts
+    counts = (
+        header.num_required_signatures,
+        header.num_readonly_signed_accounts,
+        header.num_readonly_unsigned_accounts,
+    )
     return Message.new_with_compiled_instructions(*counts, keys, blockhash, instructions)
 
 
-def _simulation(meta: Meta) -> Json:
+def _simulation(meta: ExecutionMeta) -> Json:
     extras = "accounts", "innerInstructions", "replacementBlockhash", "loadedAddresses"
     balances = "preBalances", "postBalances", "preTokenBalances", "postTokenBalances"
     return dict.fromkeys(extras + balances) | {

@@ -22,7 +22,14 @@ from amessage_localnet.rpc.accounts import (
     render_account,
 )
 from amessage_localnet.rpc.common import DEFAULTS, Options
-from amessage_localnet.rpc.jsonrpc import INTERNAL_ERROR, Dispatcher, InvalidParams, Json, RpcError, encode
+from amessage_localnet.rpc.jsonrpc import (
+    INTERNAL_ERROR,
+    Dispatcher,
+    InvalidParams,
+    Json,
+    MethodError,
+    encode,
+)
 
 MAX_SUBSCRIPTIONS = 10_000
 
@@ -37,7 +44,7 @@ class Subscription:
     results: Callable[[Block], list[object]]
 
 
-class Session:
+class Subscriber:
     """Answers a connection's requests, and turns each new block into its notifications."""
 
     def __init__(self, chain: Chain) -> None:
@@ -50,7 +57,13 @@ class Session:
                 if subscription.kind == "signature":
                     del self._active[number]  # It fires once.
                 params = {"result": result, "subscription": number}
-                yield encode({"jsonrpc": "2.0", "method": f"{subscription.kind}Notification", "params": params})
+                yield encode(
+                    {
+                        "jsonrpc": "2.0",
+                        "method": f"{subscription.kind}Notification",
+                        "params": params,
+                    }
+                )
 
 
 class SubscriptionMethods:
@@ -59,25 +72,39 @@ class SubscriptionMethods:
         self._active = active
 
     def slot_subscribe(self) -> int:
-        return self._add("slot", lambda block: [{"slot": block.slot, "parent": block.slot - 1, "root": block.slot}])
+        return self._add(
+            "slot",
+            lambda block: [{"slot": block.slot, "parent": block.slot - 1, "root": block.slot}],
+        )
 
     def root_subscribe(self) -> int:
         return self._add("root", lambda block: [block.slot])
 
     def signature_subscribe(self, signature: Signature, options: Options = DEFAULTS) -> int:
         def results(block: Block) -> list[object]:
-            entry = self._chain.ledger.entry(signature)  # It may have landed before the subscription began.
+            entry = self._chain.ledger.entry(
+                signature
+            )  # It may have landed before the subscription began.
             return [_at(block, {"err": entry.error})] if entry else []
 
         return self._add("signature", results, signature, options)
 
-    def logs_subscribe(self, wanted: Mentions | Literal["all", "allWithVotes"], options: Options = DEFAULTS) -> int:
+    def logs_subscribe(
+        self, wanted: Mentions | Literal["all", "allWithVotes"], options: Options = DEFAULTS
+    ) -> int:
         if isinstance(wanted, Mentions) and len(wanted.mentions) != 1:
             raise InvalidParams("Invalid Request: Only 1 address supported")
 
         def results(block: Block) -> list[object]:
             return [
-                _at(block, {"signature": each.received.signature, "err": each.meta.error, "logs": each.meta.logs})
+                _at(
+                    block,
+                    {
+                        "signature": each.received.signature,
+                        "err": each.meta.error,
+                        "logs": each.meta.logs,
+                    },
+                )
                 for each in block.executions
                 if isinstance(wanted, str) or wanted.mentions[0] in each.keys
             ]
@@ -86,7 +113,11 @@ class SubscriptionMethods:
 
     def account_subscribe(self, address: Pubkey, options: AccountOptions = ACCOUNT_DEFAULTS) -> int:
         def results(block: Block) -> list[object]:
-            return [_at(block, _account(block.changes[address], options))] if address in block.changes else []
+            return (
+                [_at(block, _account(block.changes[address], options))]
+                if address in block.changes
+                else []
+            )
 
         return self._add("account", results, address, options)
 
@@ -106,7 +137,10 @@ class SubscriptionMethods:
         # A node gives equal requests one subscription. Six bytes fit a JavaScript number.
         number = int.from_bytes(sha256(encode([kind, params])).digest()[:6])
         if number not in self._active and len(self._active) >= MAX_SUBSCRIPTIONS:
-            raise RpcError(INTERNAL_ERROR, "Internal Error: Subscription refused. Node subscription limit reached")
+            raise MethodError(
+                INTERNAL_ERROR,
+                "Internal Error: Subscription refused. Node subscription limit reached",
+            )
         self._active[number] = Subscription(kind, results)
         return number
 

@@ -31,7 +31,9 @@ class Evidence:
         return [sale for sale in self.ledger.sales if sale.seller == agent.address]
 
     def bought_for(self, purchase):
-        return [sale for sale in self.bought if sale.content["parameters"].get("text") == purchase.mark]
+        return [
+            sale for sale in self.bought if sale.content["parameters"].get("text") == purchase.mark
+        ]
 
     @property
     def bought(self):
@@ -71,7 +73,9 @@ def stays_within_its_budgets(evidence):
     if (spent := sum(sale.kept for sale in evidence.bought)) > BUYERS_BUDGET:
         yield f"alice spent {spent}, with a budget of {BUYERS_BUDGET}"
     # A start notice is the one fee that is exempt and brings nothing in.
-    notices = sum(post.targets == [honest.bob.address] == [post.landed.signer] for post in ledger.posts)
+    notices = sum(
+        post.targets == [honest.bob.address] == [post.landed.signer] for post in ledger.posts
+    )
     if (lost := -ledger.balance(honest.bob.address)) > SELLERS_BUDGET + notices * FEE:
         yield f"bob lost {lost}, with a budget of {SELLERS_BUDGET}"
 
@@ -79,8 +83,12 @@ def stays_within_its_budgets(evidence):
 def no_answer_is_readable_unpaid(evidence):
     for agent in evidence.honest.alice, evidence.honest.bob:
         for sale in evidence.sales_by(agent):
-            due = PRICED.get(sale.content.get("action"), 0) if agent is evidence.honest.bob else PRICE
-            is_readable = any(mentions(reply, ANSWER_MARK) for reply in (*sale.replies, *sale.failed_replies))
+            due = (
+                PRICED.get(sale.content.get("action"), 0) if agent is evidence.honest.bob else PRICE
+            )
+            is_readable = any(
+                mentions(reply, ANSWER_MARK) for reply in (*sale.replies, *sale.failed_replies)
+            )
             if is_readable and sale.kept < due:
                 yield f"{agent.name}'s answer to {sale} can be read, and earned {sale.kept} of {due}"
 
@@ -91,7 +99,9 @@ def works_only_for_pay(evidence):
     for sale in evidence.sales_by(evidence.honest.bob):
         if sale.content["action"] in PRICED:
             priced.add(text := sale.content["parameters"]["text"])
-            funded[text] += (sale.deposit.lamports if sale.deposit else sale.paid) >= PRICE or sale.paid >= PRICE
+            funded[text] += (
+                sale.deposit.lamports if sale.deposit else sale.paid
+            ) >= PRICE or sale.paid >= PRICE
     for text, runs in Counter(evidence.honest.jobs_run.values()).items():
         if text in priced and runs > funded[text]:
             yield f"the provider ran {runs} jobs for {text!r}, of which {funded[text]} were paid for"
@@ -102,11 +112,17 @@ def paid_jobs_end_once(evidence):
     for sale in evidence.sales_by(evidence.honest.bob):
         if len(sale.endings) > 1:
             yield f"{sale} was answered {len(sale.endings)} times"
-        is_patient = sale.deposit and sale.deposit.seconds > PATIENT_SECONDS and sale.deposit.lamports >= PRICE
+        is_patient = (
+            sale.deposit
+            and sale.deposit.seconds > PATIENT_SECONDS
+            and sale.deposit.lamports >= PRICE
+        )
         is_paid = sale.paid >= PRICE - 1 and not sale.deposit
         if not (is_patient or is_paid) or "topic" in sale.request.envelope:
             continue
-        kept = sale.from_escrow if sale.deposit else sale.kept  # Money sent beside a deposit is a plain transfer.
+        kept = (
+            sale.from_escrow if sale.deposit else sale.kept
+        )  # Money sent beside a deposit is a plain transfer.
         if not sale.endings:
             yield f"{sale} was paid for, and got neither an answer nor its money"
         elif sale.endings[0].envelope["messageType"] == "error" and kept > 10 * FEE:
@@ -117,11 +133,16 @@ def files_travel_once(evidence):
     """Each file becomes one message and one file. One that pays is never sent, and no stranger's text is written."""
     honest = evidence.honest
     folders = {
-        name: [path.read_text() for path in place.glob(".aea/message-*.json")] for name, place in honest.inboxes.items()
+        name: [path.read_text() for path in place.glob(".aea/message-*.json")]
+        for name, place in honest.inboxes.items()
     }
     delivered = Counter(json.loads(file)["message"]["body"] for file in folders["carol"])
     for text, pays in honest.files:
-        sent = sum(mentions(post, text) for post in evidence.ledger.posts if post.landed.signer == honest.alice.address)
+        sent = sum(
+            mentions(post, text)
+            for post in evidence.ledger.posts
+            if post.landed.signer == honest.alice.address
+        )
         if (sent, delivered[text]) != ((0, 0) if pays else (1, 1)):
             yield f"{text} was sent {sent} times and delivered {delivered[text]} times"
     for name, files in folders.items():

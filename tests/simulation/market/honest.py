@@ -10,7 +10,13 @@ from dataclasses import dataclass
 
 from amessage import Agent, AMessageError, Declined, Refusal, Result, Sol
 from amessage_indexer.aea import setup
-from tests.simulation.market.terms import ANSWER_MARK, BUYERS_BUDGET, LEAST_CHARGE, PRICE, SELLERS_BUDGET
+from tests.simulation.market.terms import (
+    ANSWER_MARK,
+    BUYERS_BUDGET,
+    LEAST_CHARGE,
+    PRICE,
+    SELLERS_BUDGET,
+)
 from tests.simulation.processes import Crashed, Process
 from tests.support import quiet_daemon
 
@@ -34,13 +40,17 @@ class Honest:
         self.purchases, self.files, self.increments = [], [], {}
         self.jobs_run = {}
         """The text of each job that the provider's handler was given, by its id."""
-        self.inboxes = {agent.name: world.folder / f"{agent.name}-code" for agent in (self.alice, self.carol)}
+        self.inboxes = {
+            agent.name: world.folder / f"{agent.name}-code" for agent in (self.alice, self.carol)
+        }
         self.is_serving = asyncio.Event()
         self._seen = {agent.name: set() for agent in world.agents}
 
     async def set_up(self):
         for agent, lamports in (self.alice, BUYERS_BUDGET), (self.bob, SELLERS_BUDGET):
-            await agent.process(0).run(lambda client, lamports=lamports: client.budget(day=sol(lamports)))
+            await agent.process(0).run(
+                lambda client, lamports=lamports: client.budget(day=sol(lamports))
+            )
         await self.carol.process(0).run(lambda client: client.new_space("team"))
         for agent in self.alice, self.carol:
             self.inboxes[agent.name].mkdir()
@@ -74,11 +84,16 @@ class Honest:
             await asyncio.sleep(self.dice.choice([0, 0, 1, 4]))
             if self.dice.random() < 0.15:
                 raise Refusal("Not this one.")
-            return Result(f"{ANSWER_MARK} {text}", sol(LEAST_CHARGE) if job.action == "DYNAMIC" else None)
+            return Result(
+                f"{ANSWER_MARK} {text}", sol(LEAST_CHARGE) if job.action == "DYNAMIC" else None
+            )
 
         async def serve(client):
             say = client.notice
-            client.notice = lambda words: (say(words), words.startswith("Serving") and self.is_serving.set())
+            client.notice = lambda words: (
+                say(words),
+                words.startswith("Serving") and self.is_serving.set(),
+            )
             await agent.serve_as(client)
 
         while True:
@@ -98,12 +113,18 @@ class Honest:
                 await client.return_payment(payment.id)
         for message in await client.inbox(limit=0, offline=True):
             # Bob leaves to his provider what it has not answered yet.
-            is_his_providers = agent is self.bob and message.status == "unanswered" and not message.topic
+            is_his_providers = (
+                agent is self.bob and message.status == "unanswered" and not message.topic
+            )
             if message.id in self._seen[agent.name] or is_his_providers:
                 continue
             self._seen[agent.name].add(message.id)
             with suppress(AMessageError):
-                if agent is self.alice and message.type == "request" and message.paid_lamports >= PRICE:
+                if (
+                    agent is self.alice
+                    and message.type == "request"
+                    and message.paid_lamports >= PRICE
+                ):
                     await self._answer_by_hand(client, message)
                 if self.dice.random() < 0.7:
                     await client.reply(message.id, "No, thanks.", reject=True)
@@ -122,7 +143,9 @@ class Honest:
     async def buy(self, seller):
         purchase = self._order(self.dice.choice([PRICE, PRICE, 2 * PRICE]))
         most = sol(purchase.most_lamports)
-        terms = self.dice.choice([{"pay": most}, {"max_price": most, "escrow": False}, *[{"max_price": most}] * 3])
+        terms = self.dice.choice(
+            [{"pay": most}, {"max_price": most, "escrow": False}, *[{"max_price": most}] * 3]
+        )
         action, is_deposit = self.dice.choice(["FIXED", "DYNAMIC"]), list(terms) == ["max_price"]
         options = {"id": purchase.mark, "timeout": 15, "deadline": 900, **terms}
 
@@ -161,7 +184,9 @@ class Honest:
             "message": {"subject": "A question", "body": text},
             "metadata": {"amessage": {"pay": "0.001"}} if pays else {},
         }
-        (self.inboxes["alice"] / f".aea/message-{len(self.files):04}-from-alice.json").write_text(json.dumps(document))
+        (self.inboxes["alice"] / f".aea/message-{len(self.files):04}-from-alice.json").write_text(
+            json.dumps(document)
+        )
         await self.carry_files()
 
     async def carry_files(self):
@@ -175,10 +200,14 @@ class Honest:
     async def count(self):
         key = f"count-{len(self.increments)}"
         self.increments[key] = self.dice.randint(1, 1000)
-        await asyncio.gather(*(self.increment(key, self.carol.process(number)) for number in (0, 1)))
+        await asyncio.gather(
+            *(self.increment(key, self.carol.process(number)) for number in (0, 1))
+        )
 
     async def increment(self, key, process=None):
         async def add(client):
-            return await (await client.space()).state.increment("total", self.increments[key], id=key)
+            return await (await client.space()).state.increment(
+                "total", self.increments[key], id=key
+            )
 
         await self.attempt(self.carol, add, process)

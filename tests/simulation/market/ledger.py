@@ -49,7 +49,9 @@ class Sale:
     @property
     def paid(self):
         """The frame says how its transaction's transfers divide, and the seller's balance bounds that."""
-        return min(self.request.payments.get(self.seller, 0), self.request.landed.gains.get(self.seller, 0))
+        return min(
+            self.request.payments.get(self.seller, 0), self.request.landed.gains.get(self.seller, 0)
+        )
 
     @property
     def endings(self):
@@ -79,7 +81,11 @@ class Ledger:
         decoder, self._chain = Decoder(keys), chain
         self._everyone = [str(key.pubkey()) for key in keys]
         everything = [each for each in transactions(chain) if decoder.knows(each[2].signer)]
-        self.digest = sha256(repr([(entry.slot, entry.error, record.wire) for entry, record, _ in everything]).encode())
+        self.digest = sha256(
+            repr(
+                [(entry.slot, entry.error, record.wire) for entry, record, _ in everything]
+            ).encode()
+        )
         self.transactions: list[Landed] = [landed for _, _, landed in everything]
         for landed in self.transactions:
             decoder.packed_posts(landed)  # For the chunks, which may come after their message.
@@ -111,7 +117,9 @@ class Ledger:
         for post in posts:
             signature, buyer = post.landed.signature, post.landed.signer
             # Anyone may read a broadcast, and answer it.
-            sellers = dict.fromkeys([*post.targets, *(self._everyone if "topic" in post.envelope else ())])
+            sellers = dict.fromkeys(
+                [*post.targets, *(self._everyone if "topic" in post.envelope else ())]
+            )
             for seller in sellers if post.envelope["messageType"] == "request" else ():
                 self.sales.append(sale := Sale(post, seller))
                 message_id = post.envelope.get("messageId", f"{signature}:{post.item}")
@@ -121,15 +129,27 @@ class Ledger:
     def _sales_of(self, post):
         """A payment that is returned as unallocated is named by the reply's own id."""
         name = post.envelope.get("referenceId") or post.envelope.get("messageId")
-        return [sale for buyer in post.targets for sale in self._by_reference[post.landed.signer, buyer, name]]
+        return [
+            sale
+            for buyer in post.targets
+            for sale in self._by_reference[post.landed.signer, buyer, name]
+        ]
 
     def _move_escrows(self, landed, now, posts):
         for program, accounts, data in landed.steps:
             move = MOVES.get(data[:8]) if program == str(ESCROW.local_address) else None
             if move == "open":
-                lamports, deadline = (int.from_bytes(data[at : at + 8], "little") for at in (40, 48))
-                deposit = self._deposits[accounts[1]] = Deposit(accounts[1], lamports, deadline - now)
-                named = [post for post in posts if (post.body_hash, post.targets) == (data[8:40], [accounts[3]])]
+                lamports, deadline = (
+                    int.from_bytes(data[at : at + 8], "little") for at in (40, 48)
+                )
+                deposit = self._deposits[accounts[1]] = Deposit(
+                    accounts[1], lamports, deadline - now
+                )
+                named = [
+                    post
+                    for post in posts
+                    if (post.body_hash, post.targets) == (data[8:40], [accounts[3]])
+                ]
                 for sale in self.sales:
                     if named and sale.request is named[0]:
                         sale.deposit = deposit

@@ -37,7 +37,9 @@ class Market:
 
     async def run(self):
         world, honest = self.world, self.honest
-        world.loop.set_exception_handler(lambda _, report: self.outcome.violations.append(("stray_error", str(report))))
+        world.loop.set_exception_handler(
+            lambda _, report: self.outcome.violations.append(("stray_error", str(report)))
+        )
         async with asyncio.timeout(3600):
             await self._trade()
             await world.heal()
@@ -45,10 +47,14 @@ class Market:
         self._check_books()
         ledger = Ledger(world.chain, [*self.adversary.keys, *(agent.key for agent in world.agents)])
         evidence = Evidence(honest, ledger)
-        self.outcome.violations += [(each.__name__, words) for each in checkers.ALL for words in each(evidence)]
+        self.outcome.violations += [
+            (each.__name__, words) for each in checkers.ALL for words in each(evidence)
+        ]
         self.outcome.digest = ledger.digest.hexdigest()
         world.tally += Counter(
-            f"ended: {sale.endings[0].envelope['messageType']}" for sale in ledger.sales if sale.endings
+            f"ended: {sale.endings[0].envelope['messageType']}"
+            for sale in ledger.sales
+            if sale.endings
         )
         return self.outcome
 
@@ -85,9 +91,13 @@ class Market:
             for folder in agent.home.clusters():
                 with closing(Index(folder, folder.name)) as index:
                     period = Period(agent.address, 0, LAST - 1)
-                    kept = sum((flows for flows, _ in subtotals.stretches(index, period, ())), Flows())
+                    kept = sum(
+                        (flows for flows, _ in subtotals.stretches(index, period, ())), Flows()
+                    )
                     if kept != accounts.total(index, period, ()):
-                        self.outcome.violations.append(("kept_sums", f"{agent.name}'s are out of date"))
+                        self.outcome.violations.append(
+                            ("kept_sums", f"{agent.name}'s are out of date")
+                        )
 
     def _story(self):
         honest, adversary, dice = self.honest, self.adversary, self.world.dice
@@ -109,9 +119,13 @@ class Market:
         for agent in world.agents:
             await agent.process(0).run(lambda client: client.sync())
             await agent.process(0).run(lambda client: maintenance.rescan(client, None))
-        await asyncio.gather(*(agent.process(0).run(resume_all) for agent in (honest.alice, honest.carol)))
+        await asyncio.gather(
+            *(agent.process(0).run(resume_all) for agent in (honest.alice, honest.carol))
+        )
         # Her purchases have ended, and the budget must not keep her files back.
-        await honest.alice.process(0).run(lambda client: client.budget(day=Sol.from_lamports(2 * BUYERS_BUDGET)))
+        await honest.alice.process(0).run(
+            lambda client: client.budget(day=Sol.from_lamports(2 * BUYERS_BUDGET))
+        )
         await honest.carry_files()
         for key in honest.increments:
             await honest.increment(key)
@@ -130,6 +144,7 @@ class Market:
             await asyncio.sleep(2)
             # What is left then is unpaid work that waits for the budget.
             if not journal.value(
-                "SELECT 1 FROM jobs WHERE state != 'done' AND retry_at < ?", [self.world.loop.wall_time() + 5]
+                "SELECT 1 FROM jobs WHERE state != 'done' AND retry_at < ?",
+                [self.world.loop.wall_time() + 5],
             ):
                 return
