@@ -9,9 +9,9 @@ from contextlib import ExitStack
 import pytest
 
 from amessage.chain import history, node, rpc
-from amessage.chain.endpoints import NAMED_URLS, PUBLIC_GENESIS, Endpoint, parse_endpoints
+from amessage.chain.endpoints import NAMED_URLS, PUBLIC_GENESIS, Endpoint, parse_endpoints, url_hash
 from amessage.chain.transport import Reply
-from amessage.engine import outbox, session
+from amessage.engine import outbox
 from amessage.store import backups
 from amessage.store.home import Home
 from amessage_indexer import maintenance
@@ -190,7 +190,7 @@ async def test_a_real_node_that_is_taken_for_a_fork_does_not_let_a_payment_go_tw
     }
     own, hosted = f"{node_url}/?own", f"{node_url}/?hosted"
     with alice.home.editing() as config:  # As for an https URL.
-        config.clusters[session._url_hash(Endpoint(hosted))] = PUBLIC_GENESIS["mainnet"]
+        config.clusters[url_hash(Endpoint(hosted))] = PUBLIC_GENESIS["mainnet"]
     with refused("outcome_unknown"):
         await (await connect("alice", url=own, transport=spoiler, send_timeout=0.5)).transfer(
             bob.address, "0.01", id="a"
