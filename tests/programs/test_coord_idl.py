@@ -106,7 +106,9 @@ def test_the_cell_matches_the_python_layout(coord):
     coord.do(cw.put(by=BOB))
     coord.set_time(coord.cell.created_at + 1)
     coord.do(cw.lock(number=7, expires_at=4))
-    decoded = {name: value for name, value in asdict(coord.cell).items() if isinstance(value, int | bytes)}
+    decoded = {
+        name: value for name, value in asdict(coord.cell).items() if isinstance(value, int | bytes)
+    }
     del decoded["capacity"], decoded["rent_lamports"]
     addresses = {"space": bytes(SPACE_ADDRESS), "payer": bytes(BOB), "holder": bytes(ALICE)}
     expected = (
