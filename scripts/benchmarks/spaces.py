@@ -68,16 +68,14 @@ async def measure(stage: Stage) -> None:
     await asyncio.gather(
         *(space.tasks.post("job", number, ttl=EXPIRING_SECONDS) for number in range(EXPIRING))
     )
-    posted_at = time.perf_counter()
+    last_expires_at = max(task.expires_at for task in await space.tasks.list())
     while (await space.info()).cells:
         await asyncio.sleep(0.5)
-    late_seconds, lost = (
-        time.perf_counter() - posted_at - EXPIRING_SECONDS,
-        before - await poster.balance(),
-    )
+    late_seconds = await (await poster.link()).node.clock() - last_expires_at
+    lost = before - await poster.balance()
     report(
         f"rent of {EXPIRING:,} expired tasks",
-        f"back {late_seconds:.1f} s after the last expired; fees {lost} SOL",
+        f"back {late_seconds} s after the last expired; fees {lost} SOL",
     )
 
 

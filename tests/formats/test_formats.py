@@ -97,13 +97,13 @@ async def test_the_schema_is_documented_and_opens_in_sqlite_utils_and_datasette(
             for name in database.table_names() + database.view_names()
             if not re.match("sqlite_|messages_fts_", name)
         ]
-        answers = [list(database.query(query)) for query in blocks("docs/schema.md", "sql")]
+        answers = [list(database.query(query)) for query in blocks("docs/api.md", "sql")]
         assert (
             all(answers)
             and sum(row["lamports"] for row in database["money_by_peer"].rows) == 14 * 10**6
         )
     assert [
-        name for name in names if f"`{name}`" not in (ROOT / "docs/schema.md").read_text()
+        name for name in names if f"`{name}`" not in (ROOT / "docs/api.md").read_text()
     ] == []
     site = Datasette([str(path)])
     for name in set(names) - {"messages_fts"}:

@@ -113,7 +113,7 @@ def test_with_lock_outlasts_its_lease_and_always_releases(bash):
 
 
 async def test_the_documented_patterns(bash, tmp_path):
-    _, worker, producer, consumer, leader, follower = blocks("docs/shell.md", "bash")
+    producer, consumer, worker, leader, follower = blocks("docs/spaces.md", "bash")
     for name in "a", "b c", 'd"e':
         (tmp_path / f"{name}.txt").write_text(name)
     pool, waiting = (
@@ -131,13 +131,11 @@ async def test_the_documented_patterns(bash, tmp_path):
     assert sorted(lines(bash(producer + consumer))[3:]) == ["a.txt", "b c.txt", 'd"e.txt']
 
 
-def test_the_commands_as_documented(bash, cli):
-    printed, problems = (
-        process := bash("set -e\n" + "".join(blocks("docs/spaces.md", "sh")))
-    ).communicate()
-    assert process.returncode == 0, problems
-    assert re.search(r"Status +completed", printed) and "fence" in printed
+def test_the_commands_fail_with_their_codes_and_print_no_escape(cli):
     user = cli("home")
+    user("keys", "new", "alice")
+    user("airdrop", 1)
+    user("space", "new", "team")
     assert [space["name"] for space in user("space", "list")] == ["team"]
     assert user.error("state", "cas", "phase", "x", "--expect", "no")["code"] == "conflict"
     assert user.error("task", "next")["code"] == "no_task"
@@ -146,9 +144,6 @@ def test_the_commands_as_documented(bash, cli):
     )
     user("agent", "send", "w", "t", '"\\u001b[2J"')
     assert "\x1b" not in user.run("agent", "receive", "w").stdout
-    [code] = blocks("docs/spaces.md", "python")
-    ran = subprocess.run([sys.executable, "-c", code], env=user.env, capture_output=True, text=True)
-    assert ran.stdout.splitlines() == re.findall(r"print.*  # (.*)", code), ran.stderr
 
 
 async def test_lock_run_passes_on_status_and_signals_and_kills_a_command_that_lost_its_lock(

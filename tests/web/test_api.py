@@ -232,7 +232,7 @@ async def test_health_follows_the_node_and_the_server_outlasts_a_reset(cli, tmp_
 async def test_1000_addresses_within_the_budget_and_more_while_it_runs(agents, cli, tmp_path):
     alice, late, later = await agents("alice", "late", "later")
     idle, budget = [str(Keypair().pubkey()) for _ in range(1000)], 400
-    [documented] = blocks("docs/indexer.md", "toml")
+    [documented] = blocks("docs/daemon.md", "toml")
 
     def configure(addresses):
         text = documented.replace('url = "localnet"', "").replace(
