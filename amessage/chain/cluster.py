@@ -1,4 +1,8 @@
-"""What a feature gate or a cluster can change. It is asked of the node, never assumed, and kept only briefly."""
+"""A cluster's features, fees, clock and blockhashes.
+
+A feature gate or another cluster can change any of these. So each is asked of the node, never
+assumed, and kept only briefly.
+"""
 
 import asyncio
 import math
@@ -19,7 +23,7 @@ from amessage.chain.node import (
     ClockReading,
     Node,
 )
-from amessage.chain.replies import RpcError
+from amessage.chain.replies import ANOTHER_NODE, RpcError
 from amessage.errors import NodeError
 from amessage.protocol.escrow import ACCOUNT
 from amessage.protocol.records import MEMO_V1, MEMO_V3
@@ -27,21 +31,27 @@ from amessage.protocol.records import MEMO_V1, MEMO_V3
 T = TypeVar("T")
 
 V1_GATE = Pubkey.from_string("txv1aq4pp281K9um3tnPgkfX8UqtFT6wcVW3hNezGLL")
-# Priority: (the percentile of recent prices to match, the least price in micro-lamports per compute unit).
 PRIORITY_PRICES = {4: (50, 10_000), 5: (90, 100_000)}
+"""By priority: the percentile of recent prices to match, and the least price to offer."""
 SLOWDOWN_ALLOWED = 1.5
-"""Blocks may come this much slower than slots just did, since slots are skipped and their length varies."""
+"""Blocks may come this much slower than slots just did: slots are skipped, and vary in length."""
 LEAST_BLOCKS_TO_LAND = 10
 """A node refuses a blockhash that has fewer than six blocks left."""
-CLOCK_SHARE, CLOCK_SECONDS, MOST_CLOCK_SECONDS = 1 / 50, 0.25, 60
-"""A reading of the chain's clock serves for this share of the time that is left to a deadline, within these bounds."""
+CLOCK_SHARE = 1 / 50
+"""A reading of the chain's clock is reused for this share of the time left to a deadline."""
+CLOCK_SECONDS, MOST_CLOCK_SECONDS = 0.25, 60
+"""The shortest and the longest time for which it is reused."""
 USUAL_BLOCK_SECONDS = 0.2
-BLOCKHASH_SECONDS, BLOCKHASH_SHARE = 0.5, 1 / 6
-"""A blockhash is used for this long, or for this share of its life once it is known how fast blocks come."""
+BLOCKHASH_SECONDS = 0.5
+"""A blockhash is reused for at least this long."""
+BLOCKHASH_SHARE = 1 / 6
+"""Once it is known how fast blocks come, it is reused for this share of its life."""
 
 
 @dataclass(frozen=True)
 class Features:
+    """What a cluster lets a transaction use, and what it charges."""
+
     transaction_version: int
     memo_program: Pubkey
     rent_minimum_lamports: int
@@ -57,46 +67,56 @@ class Pace:
 
     @property
     def landing_seconds(self) -> int:
-        """The least time before a deadline at which a transaction can still be signed to land in time."""
+        """The least time before a deadline in which a transaction can be signed and still land."""
         return math.ceil((LEAST_BLOCKS_TO_LAND + 2) * self.block_seconds) + 1
 
     def slot_before(self, seconds: float) -> int:
-        """A slot that is at least this long ago, even if slots came twice as fast as they just did."""
+        """A slot that is at least this long ago, even if slots came twice as fast as lately."""
         return self.now.slot - math.ceil((seconds + 1) * 2 * SLOWDOWN_ALLOWED / self.block_seconds)
 
     def blocks_left(self, deadline: int, slot: int) -> int:
-        """For how many blocks after this slot a blockhash may stay valid. One can land a block past that."""
-        last_safe_slot = self.now.slot + math.floor(
-            (deadline - self.now.time - 1) / self.block_seconds
-        )
+        """For how many blocks after this slot a blockhash may stay valid, to meet a deadline.
+
+        It allows for the fact that a transaction can land one block after its blockhash's last.
+        """
+        seconds_left = deadline - self.now.time - 1
+        last_safe_slot = self.now.slot + math.floor(seconds_left / self.block_seconds)
         return last_safe_slot - slot - 1
 
 
 class Recent(Generic[T]):
-    """An answer that is reused for a while. Its age is wall time, which goes on while the machine sleeps."""
+    """An answer that is reused for a while. Await a call of it to get the answer.
+
+    Its age is in wall time, which goes on while the machine sleeps.
+    """
 
     def __init__(self, ask: Callable[[], Awaitable[T]], seconds: float) -> None:
-        self._ask, self.seconds = ask, seconds
+        self._ask = ask
+        self.seconds = seconds
         self._known: tuple[T, float] | None = None
+        """The answer, and when it came."""
         self._asking = asyncio.Lock()
 
     async def __call__(self) -> T:
+        """The answer, asked for afresh if the last is too old. Callers take turns to ask."""
         async with self._asking:
             if self._known is None or abs(time.time() - self._known[1]) > self.seconds:
                 self._known = await self._ask(), time.time()
             return self._known[0]
 
     def forget(self) -> None:
+        """Make the next call ask afresh."""
         self._known = None
 
 
 class Cluster:
-    """What we know of the cluster behind a node: its features, its clock and its latest blockhash."""
+    """What we know of the cluster behind a node: its features, clock and latest blockhash."""
 
     def __init__(self, node: Node) -> None:
         self.node = node
         self.blockhash = Recent(self._latest_blockhash, BLOCKHASH_SECONDS)
         self._last_blockhash: tuple[int, float] | None = None
+        """Its last valid height, and when it was read."""
         self._reading_clock = asyncio.Lock()
         self._earlier = Recent(self._earlier_time, 60)
         self._blockhashes = Recent(self._usable_blockhashes, 0.5)
@@ -104,55 +124,64 @@ class Cluster:
         self.features = Recent(self._features, 3600)
 
     async def clock(self, deadline: float = 0) -> int:
-        """The chain's time. It is read afresh, unless it is only to be held against a deadline that is far off."""
+        """The chain's time, in Unix seconds.
+
+        It is read afresh, unless it is only to be compared with a `deadline` that is far off.
+        """
         reading = await self._reading(deadline)
         return reading.chain.time + int(_age_seconds(reading))
 
     def known_time(self) -> float | None:
-        """The chain's time by the last reading, however old that is."""
+        """The chain's time by the last reading, however old. None if it was never read."""
         reading = self.node.last_clock
         return reading.chain.time + _age_seconds(reading) if reading else None
 
     async def _reading(self, deadline: float) -> ClockReading:
         async with self._reading_clock:
             reading = self.node.last_clock
-            serves_seconds = CLOCK_SHARE * (deadline - reading.chain.time) if reading else 0
-            if reading is None or _age_seconds(reading) > min(
-                max(serves_seconds, CLOCK_SECONDS), MOST_CLOCK_SECONDS
-            ):
-                reading = ClockReading(await self.node.now(), time.time())
-            return reading
+            if reading and _is_fresh_enough(reading, deadline):
+                return reading
+            return ClockReading(await self.node.now(), time.time())
 
     async def pace(self, deadline: float = 0) -> Pace:
-        """How fast the chain makes blocks, by its own clock. An older reading only makes `blocks_left` smaller."""
-        now, earlier = (await self._reading(deadline)).chain, await self._earlier()
+        """How fast the chain makes blocks, by its own clock.
+
+        An older reading of the clock is safe here, since it only makes `blocks_left` smaller.
+        """
+        now = (await self._reading(deadline)).chain
+        earlier = await self._earlier()
         # The clock shows whole seconds, so up to one more may have passed.
         slot_seconds = (now.time + 1 - earlier.time) / max(now.slot - earlier.slot, 1)
         return Pace(now, SLOWDOWN_ALLOWED * slot_seconds)
 
     async def _latest_blockhash(self) -> AtSlot[Blockhash]:
         latest = await self.node.blockhash()
-        height, now = latest.value.last_valid_block_height, asyncio.get_running_loop().time()
-        if self._last_blockhash and height > self._last_blockhash[0]:
-            block_seconds = (now - self._last_blockhash[1]) / (height - self._last_blockhash[0])
+        height = latest.value.last_valid_block_height
+        now = asyncio.get_running_loop().time()
+        last_height, last_read_at = self._last_blockhash or (height, now)
+        if height > last_height:
+            block_seconds = (now - last_read_at) / (height - last_height)
             life_seconds = BLOCKHASH_LIFE_BLOCKS * min(block_seconds, USUAL_BLOCK_SECONDS)
             self.blockhash.seconds = max(BLOCKHASH_SHARE * life_seconds, BLOCKHASH_SECONDS)
         self._last_blockhash = height, now
         return latest
 
     async def blockhash_expiring_before(self, deadline: int) -> AtSlot[Blockhash] | None:
-        """One with which a transaction cannot land at or after the deadline. None if there is too little time."""
-        pace, latest = await self.pace(deadline), await self.blockhash()
+        """A blockhash with which a transaction cannot land at or after the deadline.
+
+        None if too little time is left for the transaction to land at all.
+        """
+        pace = await self.pace(deadline)
+        latest = await self.blockhash()
         if pace.blocks_left(deadline, latest.context.slot) >= BLOCKHASH_LIFE_BLOCKS:
             return latest
         latest, hashes = await self._blockhashes()
         blocks_left = pace.blocks_left(deadline, latest.context.slot)
-        age = max(BLOCKHASH_LIFE_BLOCKS - blocks_left, 0)
-        if blocks_left < LEAST_BLOCKS_TO_LAND or age >= len(hashes):
+        age_blocks = max(BLOCKHASH_LIFE_BLOCKS - blocks_left, 0)
+        if blocks_left < LEAST_BLOCKS_TO_LAND or age_blocks >= len(hashes):
             return None
-        return AtSlot(
-            latest.context, Blockhash(hashes[age], latest.value.last_valid_block_height - age)
-        )
+        last_valid_height = latest.value.last_valid_block_height - age_blocks
+        return AtSlot(latest.context, Blockhash(hashes[age_blocks], last_valid_height))
 
     async def _usable_blockhashes(self) -> tuple[AtSlot[Blockhash], list[Hash]]:
         """The latest blockhash, and a list in which each one's place is its age in blocks."""
@@ -167,19 +196,22 @@ class Cluster:
         return latest, hashes[hashes.index(latest.value.blockhash) :]
 
     async def _earlier_time(self) -> ChainTime:
+        """The time of a block about one blockhash's life ago, to measure the pace against."""
         assert self.node.last_clock, "`pace` reads the clock first"
         now = self.node.last_clock.chain
         first_slot = max(now.slot - BLOCKHASH_LIFE_BLOCKS, 1)
-        # A leader that is down skips its four slots in a row, and a node may have pruned the oldest.
-        for slot in (first_slot + distance for distance in (0, 4, 12, 40, 100)):
+        # A leader that is down skips four slots in a row, and a node may have pruned the oldest.
+        for distance in (0, 4, 12, 40, 100):
+            slot = first_slot + distance
+            if slot > now.slot:
+                break
             with suppress(RpcError):
-                if slot <= now.slot and (block_time := await self.node.block_time(slot)):
+                if block_time := await self.node.block_time(slot):
                     return ChainTime(slot, block_time)
-        description = (
-            "The node gives no recent block's time, so it is not known how fast deadlines come."
-        )
         raise NodeError(
-            "no_block_times", description, "Try again, or choose another node with --url."
+            "no_block_times",
+            "The node gives no recent block's time, so it is not known how fast deadlines come.",
+            ANOTHER_NODE,
         )
 
     async def _features(self) -> Features:
@@ -189,20 +221,21 @@ class Cluster:
             self.node.signature_fee(),
         )
         version = 1 if gate and gate.data[0] == b"\1" else 0
-        return Features(
-            version,
-            MEMO_V1 if memo_v1 and memo_v1.executable else MEMO_V3,
-            rent_minimum,
-            signature_fee,
-        )
+        memo_program = MEMO_V1 if memo_v1 and memo_v1.executable else MEMO_V3
+        return Features(version, memo_program, rent_minimum, signature_fee)
 
     async def priority_price(self, priority: int, writable: list[Pubkey]) -> int:
-        """Micro-lamports per compute unit, before any cap."""
+        """What a priority costs, in micro-lamports per compute unit, before any cap."""
         if priority not in PRIORITY_PRICES:
             return 0
         percentile, least = PRIORITY_PRICES[priority]
         recent = sorted(await self.node.recent_prices(writable)) or [0]
         return max(recent[len(recent) * percentile // 100], least)
+
+
+def _is_fresh_enough(reading: ClockReading, deadline: float) -> bool:
+    share_seconds = CLOCK_SHARE * (deadline - reading.chain.time)
+    return _age_seconds(reading) <= min(max(share_seconds, CLOCK_SECONDS), MOST_CLOCK_SECONDS)
 
 
 def _age_seconds(reading: ClockReading) -> float:

@@ -1,6 +1,7 @@
 """Listing an address's history, so that no row is missed however the node pages, lags or prunes.
 
-Nodes disagree on what an unknown `until` means, so it is never used: a scan pages back until it meets known slots.
+A row is one transaction in a node's listing. Nodes disagree on what an unknown `until` means, so it
+is never used: a scan pages back until it meets slots that it knows.
 """
 
 import asyncio
@@ -24,21 +25,22 @@ LAG_DELAYS_SECONDS = (0.1, 0.3, 1, 2)
 
 
 class Page(NamedTuple):
+    """Some rows of an address's history, and how far the scan has got with them."""
+
     rows: list[Row]
     cursor: Cursor
-    """True once these rows are stored, and to be stored with them."""
+    """It holds only once these rows are stored, so store it in the same transaction."""
     gap: tuple[int, int] | None = None
     """The first and last slot of a stretch that the node no longer has."""
 
 
 class Lagging(NodeError):
+    """The node lacks history that it should have. It is probably behind the others."""
+
     def __init__(self, address: str) -> None:
         description = f"The node does not list the history of {address} that it should have."
-        super().__init__(
-            "node_lagging",
-            description,
-            "Nothing is lost: try again, or choose another node with --url.",
-        )
+        resolution = "Nothing is lost: try again, or choose another node with --url."
+        super().__init__("node_lagging", description, resolution)
 
 
 FirstSlot = Callable[[list[Row]], Awaitable[int | None]]
@@ -52,9 +54,11 @@ async def scan(
     tip_slot: int | None,
     first_slot: FirstSlot | None = None,
 ) -> AsyncGenerator[Page, None]:
-    """New rows, newest first. With `tip_slot` this is a sweep, which also finds late rows and gaps.
+    """Yield the rows that the cursor does not cover, a page at a time and newest first.
 
-    `first_slot` is for a caller that shares that call among many scans.
+    With `tip_slot`, any slot that the node has reached, this is a sweep: it reads recent slots
+    again, and so also finds late rows and gaps. `first_slot` is for a caller that shares that call
+    among many scans. Raises `Lagging` if the node stays behind.
     """
     first_slot = first_slot or (lambda rows: node.first_available_slot())
     if cursor.resume is not None:
@@ -63,7 +67,8 @@ async def scan(
                 yield page
                 cursor = page.cursor
         except Lagging:
-            # Pruning may have ended just where we stopped. That looks like lag for good, unless we start over.
+            # Pruning may have ended just where we stopped.
+            # That would look like lag for good, unless we start over.
             cursor = replace(cursor, resume=None)
     async for page in _walk(node, address, cursor, tip_slot, first_slot):
         yield page
@@ -72,50 +77,59 @@ async def scan(
 async def _walk(
     node: Node, address: str, cursor: Cursor, tip_slot: int | None, ask_first_slot: FirstSlot
 ) -> AsyncGenerator[Page, None]:
+    """Page back from the newest row, or from where a scan was cut short, until rows are known."""
+    is_sweep = tip_slot is not None
     top, before = cursor.resume or (None, None)
-    limit = (
-        FIRST_PAGE_ROWS if before is None and (cursor.newest or cursor.settled_slot) else PAGE_ROWS
-    )
-    delays, paging = iter(LAG_DELAYS_SECONDS), _Paging(node, address)
+    expects_few = before is None and bool(cursor.newest or cursor.settled_slot)
+    limit = FIRST_PAGE_ROWS if expects_few else PAGE_ROWS
+    delays = iter(LAG_DELAYS_SECONDS)
+    paging = _Paging(node, address)
     while True:
         rows = await _page(node, address, limit, before)
-        reached = rows is not None and any(
-            _is_known(row, cursor, sweep=tip_slot is not None) for row in rows
-        )
-        onward = await paging.onward(rows, limit) if rows and not reached else None
+        reached_known = any(_is_known(row, cursor, sweep=is_sweep) for row in rows or [])
+        onward = await paging.onward(rows, limit) if rows and not reached_known else None
+        ran_out = not reached_known and not onward
+        missing = _missing_row(rows, before, cursor)
         first_slot = 0
-        if rows is None or (
-            not reached and not onward and (tip_slot is not None or not _shows_newest(rows, cursor))
-        ):
+        if ran_out and (is_sweep or missing or rows is None):
             first_slot = await ask_first_slot(rows or []) or 0
-            # A row that we expect is pruned, or the node is behind and must be asked again, or it has forgotten.
-            expected = (
-                before if rows is None else None if _shows_newest(rows, cursor) else cursor.newest
-            )
-            if expected is not None and expected.slot >= first_slot:
-                if (delay := next(delays, None)) is not None:
-                    await asyncio.sleep(delay)
+            if missing and missing.slot >= first_slot:
+                # It is not pruned. So the node is behind and must be asked again, or has forgotten.
+                delay_seconds = next(delays, None)
+                if delay_seconds is not None:
+                    await asyncio.sleep(delay_seconds)
                     continue
-                first_slot = _remembered_from(node, address, rows, expected)
+                first_slot = _remembered_from(node, address, rows, missing)
                 cursor = replace(cursor, newest=None)
         rows = rows or []
         if top is None and rows:
-            top = Mark(rows[0].signature, rows[0].slot)
+            top = _mark(rows[0])
         wanted = [row for row in rows if row.slot >= cursor.from_slot]
         if onward is None:
             yield _last_page(wanted, cursor, top, tip_slot, first_slot)
             return
         assert top is not None
-        before, limit, delays = (
-            onward,
-            min(limit * PAGE_GROWTH, PAGE_ROWS),
-            iter(LAG_DELAYS_SECONDS),
-        )
+        before = onward
+        limit = min(limit * PAGE_GROWTH, PAGE_ROWS)
+        delays = iter(LAG_DELAYS_SECONDS)
         yield Page(wanted, replace(cursor, resume=(top, before)))
 
 
+def _mark(row: Row) -> Mark:
+    return Mark(row.signature, row.slot)
+
+
+def _missing_row(rows: list[Row] | None, before: Mark | None, cursor: Cursor) -> Mark | None:
+    """A row that we know to exist, and that this page does not know or does not get as far as."""
+    if rows is None:
+        return before
+    if cursor.newest and rows and rows[-1].slot <= cursor.newest.slot:
+        return None
+    return cursor.newest
+
+
 def _remembered_from(node: Node, address: str, rows: list[Row] | None, expected: Mark) -> int:
-    """Where the history begins of a node that claims to have a row of ours, and does not list it."""
+    """Where a node's history really begins, if it claims a row's slot but does not list the row."""
     if rows:
         return rows[-1].slot
     if rows is None or node.seen_slot <= expected.slot + OVERLAP_SLOTS:
@@ -124,19 +138,25 @@ def _remembered_from(node: Node, address: str, rows: list[Row] | None, expected:
 
 
 class _Paging:
-    """Decides whether history goes on after a page. A short page does not prove that it ends: some nodes cut theirs."""
+    """Decides whether history goes on after a page.
+
+    A short page does not prove that it ends, since some nodes cut their pages.
+    """
 
     def __init__(self, node: Node, address: str) -> None:
-        self._node, self._address = node, address
+        self._node = node
+        self._address = address
         self._cut_rows = 0
+        """The length to which this node was last seen to cut a page."""
         self._passed: set[str] = set()
 
     async def onward(self, rows: list[Row], limit: int) -> Mark | None:
         """The row to list the next page from. None at the end."""
-        last = Mark(rows[-1].signature, rows[-1].slot)
+        last = _mark(rows[-1])
         overlap = _next_before(rows) if len(rows) > 1 else last
         moves_on = overlap != last and overlap.signature not in self._passed
-        if not (moves_on and len(rows) in (limit, self._cut_rows)):
+        is_full = len(rows) in (limit, self._cut_rows)
+        if not (moves_on and is_full):
             if await self._is_oldest(last):
                 return None
             self._cut_rows = len(rows)
@@ -147,9 +167,8 @@ class _Paging:
         return chosen
 
     async def _is_oldest(self, row: Mark) -> bool:
-        self._node.saw(
-            row.slot
-        )  # A node that is behind this row would list nothing before it either.
+        # A node that is behind this row would list nothing before it either.
+        self._node.saw(row.slot)
         try:
             return not await self._node.rows(self._address, 1, row.signature)
         except RpcError as error:
@@ -159,33 +178,37 @@ class _Paging:
 
 
 async def _page(node: Node, address: str, limit: int, before: Mark | None) -> list[Row] | None:
-    """None if the node does not know `before`, in any of the three ways that nodes show it."""
+    """One page of rows. None if the node does not know `before`.
+
+    Nodes show that in three ways: with an error, with an empty page, or by ignoring it.
+    """
     try:
         rows = await node.rows(address, limit, before.signature if before else None)
     except RpcError as error:
         if error.number != UNKNOWN_CURSOR:
             raise
         return None
-    if before and (
-        not rows
-        or rows[0].slot > before.slot
-        or any(row.signature == before.signature for row in rows)
-    ):
+    if before is None:
+        return rows
+    if not rows:
         return None
-    return rows
+    is_from_the_top = rows[0].slot > before.slot
+    repeats_before = any(row.signature == before.signature for row in rows)
+    return None if is_from_the_top or repeats_before else rows
 
 
 def _next_before(rows: list[Row]) -> Mark:
-    """Overlap the pages, so that an empty one always means trouble.
+    """The row to list on from so that pages overlap, and an empty one always means trouble.
 
-    Without `transactionIndex` a slot's order may change between calls, so the whole last slot is listed again.
+    Without `transactionIndex` a slot's order may change between calls, so the whole last slot is
+    listed again.
     """
     last = rows[-1]
-    later_slot = (
-        row for row in reversed(rows) if row.slot > last.slot and last.transaction_index is None
-    )
-    row = next(later_slot, rows[-2])
-    return Mark(row.signature, row.slot)
+    if last.transaction_index is None:
+        for row in reversed(rows):
+            if row.slot > last.slot:
+                return _mark(row)
+    return _mark(rows[-2])
 
 
 def _is_known(row: Row, cursor: Cursor, sweep: bool) -> bool:
@@ -199,18 +222,14 @@ def _is_known(row: Row, cursor: Cursor, sweep: bool) -> bool:
     return row.slot < cursor.newest.slot or row.signature == cursor.newest.signature
 
 
-def _shows_newest(rows: list[Row], cursor: Cursor) -> bool:
-    """Whether the listing got as far as the newest row we have."""
-    return cursor.newest is None or any(row.slot <= cursor.newest.slot for row in rows[-1:])
-
-
 def _last_page(
     rows: list[Row], cursor: Cursor, top: Mark | None, tip_slot: int | None, first_slot: int
 ) -> Page:
-    newest = (
-        top if top and (cursor.newest is None or top.slot >= cursor.newest.slot) else cursor.newest
-    )
-    # A gap begins where a row could still have been late, which may be before the newest row that we have.
+    """The page that ends a scan, with the cursor to keep and any gap that was found."""
+    newest = cursor.newest
+    if top and (newest is None or top.slot >= newest.slot):
+        newest = top
+    # A gap begins where a row could still have been late, which may be before our newest row.
     unsure_slot = max(cursor.settled_slot, cursor.from_slot, 1)
     gap = (unsure_slot, first_slot - 1) if first_slot > unsure_slot else None
     settled_slot = max(cursor.settled_slot, (tip_slot or 0) - OVERLAP_SLOTS, first_slot)

@@ -1,4 +1,7 @@
-"""The real transport. httpx2 brings the proxies, the system's certificates and the pool of connections."""
+"""The real transport: calls over HTTP, and a websocket.
+
+httpx2 brings the proxies, the system's certificates and the pool of connections.
+"""
 
 import asyncio
 import logging
@@ -40,7 +43,7 @@ _no_certificates = cache(lambda: ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
 
 @contextmanager
 def without_logging_urls() -> Iterator[None]:
-    """httpx2 logs the URL of every request, and ours may hold an API key."""
+    """Keep httpx2 from logging URLs inside the block, since ours may hold an API key."""
     earlier = _hides_urls.set(True)
     try:
         yield
@@ -49,7 +52,10 @@ def without_logging_urls() -> Iterator[None]:
 
 
 def client_for(endpoint: Endpoint, **settings: Any) -> httpx2.AsyncClient:
-    """One that posts JSON, with the proxies and the certificates that this URL calls for."""
+    """An HTTP client that posts JSON, with the proxies and certificates that this URL calls for.
+
+    Raises `Unreachable` if the machine's settings for those cannot be used.
+    """
     try:
         return httpx2.AsyncClient(
             headers={"User-Agent": "amessage", "Content-Type": "application/json"},
@@ -61,15 +67,17 @@ def client_for(endpoint: Endpoint, **settings: Any) -> httpx2.AsyncClient:
     except OSError:
         raise Unreachable("the certificates cannot be loaded", "Check SSL_CERT_FILE.") from None
     except ImportError:
-        raise Unreachable(
-            "a SOCKS proxy needs another package", "Run `pip install socksio`."
-        ) from None
+        advice = "Run `pip install socksio`."
+        raise Unreachable("a SOCKS proxy needs another package", advice) from None
     except (ValueError, httpx2.InvalidURL):
         raise Unreachable("the proxy's URL is not one that can be used", CHECK_THE_PROXY) from None
 
 
 class Http:
-    """Calls over HTTP, and a websocket. A library's errors may quote the URL, so none of their text is passed on."""
+    """The `Transport` to real nodes, with a pool of connections for each.
+
+    A library's errors may quote the URL, so none of their text is passed on.
+    """
 
     def __init__(self) -> None:
         self._clients: dict[Endpoint, httpx2.AsyncClient] = {}
@@ -77,9 +85,11 @@ class Http:
         self._known_streams: WeakSet[object] = WeakSet()
 
     def connections(self, endpoint: Endpoint) -> int:
+        """How many connections to this node have answered a call so far."""
         return self._opened[endpoint]
 
     async def post(self, endpoint: Endpoint, body: bytes) -> Reply:
+        """Make one request. Raises `Unreachable` or `Interrupted` if no whole reply comes."""
         try:
             with without_logging_urls():
                 async with asyncio.timeout(REPLY_SECONDS):
@@ -118,6 +128,7 @@ class Http:
     async def socket(
         self, endpoint: Endpoint, outgoing: asyncio.Queue[bytes], receive: Callable[[str], None]
     ) -> NoReturn:
+        """Keep the node's websocket open. Raises `Interrupted` however it ends."""
         # A websocket begins as an HTTP request, and it is by that scheme that a proxy is chosen.
         target = Endpoint(endpoint.socket_url.replace("ws", "http", 1))
         # Three libraries take part, each with errors of its own. All mean the same to us.
@@ -140,8 +151,10 @@ class Http:
         return self._clients[endpoint]
 
     async def close(self) -> None:
+        """Close every connection to every node."""
         while self._clients:
-            await self._clients.popitem()[1].aclose()
+            _, client = self._clients.popitem()
+            await client.aclose()
 
 
 async def _send_all(websocket: "AsyncWebSocketSession", outgoing: asyncio.Queue[bytes]) -> NoReturn:
@@ -150,21 +163,27 @@ async def _send_all(websocket: "AsyncWebSocketSession", outgoing: asyncio.Queue[
 
 
 def _unreachable(endpoint: Endpoint, error: BaseException) -> Unreachable:
-    """The true cause, in our own words."""
+    """The error for a connection that failed, with its true cause in our own words."""
     if isinstance(error, httpx2.ProxyError):
         return Unreachable("the proxy refuses to connect to it", CHECK_THE_PROXY)
     if isinstance(error, httpx2.InvalidURL):
         return Unreachable("its URL is malformed", "Check the URL.")
     cause, advice = _cause(error)
-    variables = f"{endpoint.url.partition(':')[0]}_proxy".lower(), "all_proxy"
-    if not endpoint.is_local and any(
-        value and name.lower() in variables for name, value in os.environ.items()
-    ):
+    if _has_proxy(endpoint):
         return Unreachable(f"{cause}, and a proxy is set", f"{advice} {CHECK_THE_PROXY}".strip())
     return Unreachable(cause, advice)
 
 
+def _has_proxy(endpoint: Endpoint) -> bool:
+    if endpoint.is_local:
+        return False
+    scheme = endpoint.url.partition(":")[0].lower()
+    variables = f"{scheme}_proxy", "all_proxy"
+    return any(value and name.lower() in variables for name, value in os.environ.items())
+
+
 def _cause(error: BaseException | None) -> tuple[str, str]:
+    """What lies at the bottom of a chain of errors, and any advice on it."""
     if isinstance(error, httpx2.ConnectTimeout):
         return "connecting timed out", ""
     while error is not None:
@@ -172,10 +191,8 @@ def _cause(error: BaseException | None) -> tuple[str, str]:
             advice = "Install the system's certificates, or name a file of them in SSL_CERT_FILE."
             return f"its TLS certificate is not trusted ({error.verify_message})", advice
         if isinstance(error, ssl.SSLError):
-            return (
-                "the TLS handshake failed",
-                "Check whether its URL should begin with http:// instead.",
-            )
+            advice = "Check whether its URL should begin with http:// instead."
+            return "the TLS handshake failed", advice
         if isinstance(error, socket.gaierror):
             return "the name does not resolve", ""
         error = error.__cause__ or error.__context__

@@ -18,30 +18,40 @@ def code_hash(code: bytes) -> str:
 
 @dataclass(frozen=True)
 class Program:
+    """One of our on-chain programs: its code, the hashes of its releases, and its errors."""
+
     name: str
     local_address: Pubkey
     """Where `amessage localnet` preloads it. Nobody has this address's key."""
 
     @property
     def path(self) -> Path:
+        """The file with the current release, inside this package."""
         return BUILT / f"{self.name}.so"
 
     @property
     def code(self) -> bytes:
+        """The current release's bytes, as they are deployed."""
         return self.path.read_bytes()
 
     @cached_property
     def hashes(self) -> frozenset[str]:
-        """Every release. One that was ever shipped stays here, or money under it would be out of reach."""
+        """The code hash of every release.
+
+        One that was ever shipped stays here, or money held under it would be out of reach.
+        """
         return frozenset((BUILT / f"{self.name}.releases").read_text().split())
 
     def explain(self, error_number: int) -> tuple[str, str] | None:
-        """An error's name and sentence. No two of our programs use the same number."""
+        """The name and the sentence of an error. None if the number is not this program's.
+
+        No two of our programs use the same number.
+        """
         errors = json.loads((BUILT / f"{self.name}.json").read_bytes())["errors"]
-        return next(
-            ((error["name"], error["msg"]) for error in errors if error["code"] == error_number),
-            None,
-        )
+        for error in errors:
+            if error["code"] == error_number:
+                return error["name"], error["msg"]
+        return None
 
 
 ESCROW = Program("escrow", Pubkey.from_string("aMsgEscrow111111111111111111111111111111111"))

@@ -1,4 +1,4 @@
-"""What a node's reply means: a result, a verdict on the request, or one of the ways in which nodes turn us away.
+"""What a node's reply means: a result, a verdict on the request, or a way of turning us away.
 
 NodeError
 ├── RpcError      the node's verdict on the request, in its own words
@@ -30,6 +30,7 @@ CHECK_THE_PROXY = (
     "Check HTTPS_PROXY, HTTP_PROXY and ALL_PROXY, or name the node's host in NO_PROXY."
 )
 ANOTHER_NODE = "Try again, or choose another node with --url."
+_NO_REASON = "it gives no reason"
 _QUOTA_WORDS = re.compile(r"quota|credits|max usage|daily|monthly", re.IGNORECASE)
 _RATE_WORDS = re.compile(r"second|minute|rate.limit", re.IGNORECASE)
 _TAG = re.compile(r"<[^<>]*>")
@@ -39,12 +40,11 @@ class RpcError(NodeError):
     """The node's own error, in its own words."""
 
     def __init__(self, method: str, number: int, words: str, data: Any) -> None:
-        super().__init__(
-            "node_error",
-            f"The node refused {method}: {one_line(words, 300)} ({number}).",
-            ANOTHER_NODE,
-        )
-        self.number, self.words, self.data = number, words, data
+        description = f"The node refused {method}: {one_line(words, 300)} ({number})."
+        super().__init__("node_error", description, ANOTHER_NODE)
+        self.number = number
+        self.words = words
+        self.data = data
 
 
 class Unanswered(NodeError):
@@ -61,10 +61,10 @@ class Throttled(NodeError):
     def __init__(
         self, endpoint: Endpoint, method: str, words: str = "", retry_after_seconds: int = 0
     ) -> None:
-        description = f"The node at {endpoint} refuses {method} as too frequent{f': {words}' if words else ''}."
-        super().__init__(
-            "rate_limited", description, "Wait a while, or choose another node with --url."
-        )
+        reason = f": {words}" if words else ""
+        description = f"The node at {endpoint} refuses {method} as too frequent{reason}."
+        resolution = "Wait a while, or choose another node with --url."
+        super().__init__("rate_limited", description, resolution)
         self.retry_after_seconds = retry_after_seconds
 
 
@@ -78,24 +78,30 @@ class ClusterChanged(AMessageError):
     def __init__(self, endpoint: Endpoint, found: str, expected: str) -> None:
         super().__init__(
             "cluster_changed",
-            f"The node at {endpoint} is on cluster {found}, not {expected}: it was reset, or it is another network.",
-            "Stored mail is kept. Start again to use the new cluster, and list only URLs of one cluster.",
+            f"The node at {endpoint} is on cluster {found}, not {expected}: "
+            "it was reset, or it is another network.",
+            "Stored mail is kept. Start again to use the new cluster, "
+            "and list only URLs of one cluster.",
         )
 
 
 class _Error(msgspec.Struct):
+    """The error in a JSON-RPC response."""
+
     code: int = 0
     message: str = ""
     data: Any = None
 
 
 class _Response(msgspec.Struct):
+    """A JSON-RPC response, with its result not yet decoded."""
+
     result: msgspec.Raw = msgspec.Raw()
     error: _Error | str | None = None
 
 
 def result_of(reply: Reply, endpoint: Endpoint, method: str, shape: type[T]) -> T:
-    """The result in this shape. Anything else is raised as the error that it stands for."""
+    """Decode a reply's result into `shape`. Any other reply raises the error that it stands for."""
     try:
         response = msgspec.json.decode(reply.body, type=_Response)
         if response.error is None and reply.status == HTTPStatus.OK:
@@ -113,28 +119,21 @@ def _failure(reply: Reply, endpoint: Endpoint, method: str, error: _Error | None
     words = one_line(" ".join(_TAG.sub(" ", text[:10_000]).split()), 300).removesuffix(".")
     if status == HTTPStatus.TOO_MANY_REQUESTS or (error and error.code in THROTTLED):
         return _too_many(endpoint, method, words, reply.retry_after)
-    # Some providers give their own refusals a status of 200, and a number that means something else to Solana.
+    # Some hosted nodes give their own refusals a status of 200,
+    # and a number that means something else to Solana.
     if error and error.data is None and error.code != PREFLIGHT_FAILED and _is_about_quota(words):
         return _too_many(endpoint, method, words, reply.retry_after)
     if status == HTTPStatus.PROXY_AUTHENTICATION_REQUIRED:
-        return NoNode(
-            "node_unreachable",
-            f"The proxy asks for a password to reach {endpoint}.",
-            CHECK_THE_PROXY,
-        )
-    if status == HTTPStatus.REQUEST_TIMEOUT or (
-        status >= 500 and status != HTTPStatus.NOT_IMPLEMENTED
-    ):
-        return unanswered(
-            endpoint, method, f"HTTP status {status}" + (f", {words}" if words else "")
-        )
-    if reply.location and status // 100 == 3:
+        description = f"The proxy asks for a password to reach {endpoint}."
+        return NoNode("node_unreachable", description, CHECK_THE_PROXY)
+    is_server_fault = status >= 500 and status != HTTPStatus.NOT_IMPLEMENTED
+    if is_server_fault or status == HTTPStatus.REQUEST_TIMEOUT:
+        cause = f"HTTP status {status}, {words}" if words else f"HTTP status {status}"
+        return unanswered(endpoint, method, cause)
+    if reply.location and 300 <= status < 400:
         return _redirected(endpoint, reply.location)
-    if (
-        error
-        and error.code != METHOD_NOT_FOUND
-        and status in (HTTPStatus.OK, HTTPStatus.BAD_REQUEST)
-    ):
+    may_be_verdict = status in (HTTPStatus.OK, HTTPStatus.BAD_REQUEST)
+    if error and may_be_verdict and error.code != METHOD_NOT_FOUND:
         return RpcError(method, error.code, text, error.data)
     if not error and status in (HTTPStatus.OK, HTTPStatus.NOT_FOUND, HTTPStatus.METHOD_NOT_ALLOWED):
         description = (
@@ -142,20 +141,22 @@ def _failure(reply: Reply, endpoint: Endpoint, method: str, error: _Error | None
         )
         return NodeError("not_a_node", description, "Check the URL, and its API key if it has one.")
     number = error.code if error and status == HTTPStatus.OK else f"HTTP status {status}"
-    description = (
-        f"The node at {endpoint} refuses {method}: {words or 'it gives no reason'} ({number})."
-    )
     return NodeRefused(
-        description, "Check its API key and its plan, or choose another node with --url."
+        f"The node at {endpoint} refuses {method}: {words or _NO_REASON} ({number}).",
+        "Check its API key and its plan, or choose another node with --url.",
     )
 
 
 def _too_many(endpoint: Endpoint, method: str, words: str, retry_after: str) -> NodeError:
-    """Providers answer a used-up quota as they do a rate limit, and only their words tell the two apart."""
+    """The error for a used-up quota or for a rate limit.
+
+    Hosted nodes answer both alike, and only their words tell the two apart.
+    """
     seconds = int(retry_after) if retry_after.isdecimal() and len(retry_after) < 12 else 0
     if seconds > LONGEST_RETRY_AFTER_SECONDS or _is_about_quota(words):
         wait = f" It asks for a wait of {seconds:,} s." if seconds else ""
-        description = f"The node at {endpoint} has no quota left for {method}: {words or 'it gives no reason'}.{wait}"
+        reason = words or _NO_REASON
+        description = f"The node at {endpoint} has no quota left for {method}: {reason}.{wait}"
         return OutOfQuota(description, "Check its plan, or choose another node with --url.")
     return Throttled(endpoint, method, words, seconds)
 
@@ -165,9 +166,10 @@ def _is_about_quota(words: str) -> bool:
 
 
 def _redirected(endpoint: Endpoint, location: str) -> NodeRefused:
-    """It is not followed, since whoever it points to would learn what we read and send."""
+    """The error for a redirect. None is followed, or its target would see what we read and send."""
     try:
-        target = one_line(endpoint.scrub(str(Endpoint(urljoin(endpoint.url, location)))), 100)
+        elsewhere = Endpoint(urljoin(endpoint.url, location))
+        target = one_line(endpoint.scrub(str(elsewhere)), 100)
     except ValueError:
         target = "a malformed URL"
     return NodeRefused(
@@ -176,11 +178,9 @@ def _redirected(endpoint: Endpoint, location: str) -> NodeRefused:
 
 
 def unanswered(endpoint: Endpoint, method: str, cause: str) -> Unanswered:
-    return Unanswered(
-        "node_unavailable",
-        f"The node at {endpoint} did not answer {method}: {cause}.",
-        ANOTHER_NODE,
-    )
+    """The error for a request that may have arrived, and got no answer for this cause."""
+    description = f"The node at {endpoint} did not answer {method}: {cause}."
+    return Unanswered("node_unavailable", description, ANOTHER_NODE)
 
 
 def _from_text(kind: Any, value: object) -> object:

@@ -1,4 +1,8 @@
-"""JSON-RPC that keeps within a node's limits, retries what is safe to repeat, and fails over within one cluster."""
+"""JSON-RPC calls to the nodes of one cluster.
+
+They keep within each node's limits, are tried again where that is safe, and fail over to the next
+node. A node that turns out to be on another cluster is never used.
+"""
 
 import asyncio
 import math
@@ -28,9 +32,13 @@ from amessage.errors import AMessageError, NodeError, NodeRefused
 T = TypeVar("T")
 
 PASSING_ERRORS = {-32004, -32005, -32016, -32019, -32603}
-"""A block that is not there yet, a node that is unhealthy or behind, storage out of reach, and an internal error."""
+"""Errors that pass, so that the call is worth repeating.
+
+They are a block that is not there yet, a node that is unhealthy or behind, storage that is out of
+reach, and an internal error.
+"""
 VERDICTS = {-32002, -32003, -32007, -32009, -32013, -32015, -32020, -32602}
-"""These judge the request, so another node would say the same. Any other error may be this node's alone."""
+"""These judge the request, so every node would say the same. Others may be one node's alone."""
 RETRY_DELAYS_SECONDS = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2)
 RETRY_PATIENCE_SECONDS = 25
 THROTTLE_PATIENCE_SECONDS = 60
@@ -42,6 +50,7 @@ LOCAL_POLL_SECONDS, SHARED_POLL_SECONDS = 0.01, 0.4
 
 
 def request_bytes(method: str, params: Sequence[object], number: int = 1) -> bytes:
+    """The body of a JSON-RPC request. Its reply will carry the same `number`."""
     return msgspec.json.encode({"jsonrpc": "2.0", "id": number, "method": method, "params": params})
 
 
@@ -70,21 +79,26 @@ class Rpc:
         self._was_throttled = False
         self._throttled_since: dict[tuple[Endpoint, str], float] = {}
         self._checked: dict[Endpoint, int] = {}
+        """How many connections each node had had when its cluster was last checked."""
         self._checking = asyncio.Lock()
 
     @property
     def scheduler(self) -> Scheduler:
+        """The queue in front of the node that is in use."""
         return self._schedulers[self.endpoint]
 
     @property
     def poll_seconds(self) -> float:
-        """A distant node is a shared one, with rate limits. One on this machine can be asked all the time."""
+        """How long to leave between two polls.
+
+        A distant node is a shared one, with rate limits. A local one can be asked all the time.
+        """
         if self._was_throttled:
             return SHARED_POLL_SECONDS
         return min(max(10 * self._round_trip_seconds, LOCAL_POLL_SECONDS), SHARED_POLL_SECONDS)
 
     async def identify(self) -> Hash:
-        """The genesis hash. From here on, a node with any other is refused."""
+        """The cluster's genesis hash. From here on, a node with any other is refused."""
         return Hash.from_string(self.genesis or await self.call(str, "getGenesisHash"))
 
     async def call(
@@ -95,21 +109,27 @@ class Rpc:
         repeatable: bool = True,
         patient: bool = True,
     ) -> T:
-        """Unless `repeatable`, a request that may have arrived is not made again. Unless `patient`, it never queues."""
+        """Call a method on whichever node works, and decode its result into `shape`.
+
+        Unless `repeatable`, a request that may have arrived is not made again. Unless `patient`, a
+        rate limit raises `Throttled` and is not waited out.
+        """
         loop = asyncio.get_running_loop()
-        delays, first_failure_at = iter(RETRY_DELAYS_SECONDS), None
+        delays = iter(RETRY_DELAYS_SECONDS)
+        patience_seconds = RETRY_PATIENCE_SECONDS * len(self.endpoints)
+        first_failure_at = None
         unusable: list[AMessageError] = []
         while True:
-            endpoint, tried_at = self.endpoint, loop.time()
+            endpoint = self.endpoint
+            tried_at = loop.time()
             try:
                 return await self.call_once(endpoint, shape, method, *params, patient=patient)
             except Throttled:  # The scheduler holds the next try back.
                 first_failure_at = first_failure_at or loop.time()
                 # A node that takes other calls of the method meanwhile is worth waiting for.
-                since = max(
-                    first_failure_at, self._throttled_since.get((endpoint, method), math.inf)
-                )
-                if not patient or loop.time() - since > THROTTLE_PATIENCE_SECONDS:
+                throttled_since = self._throttled_since.get((endpoint, method), math.inf)
+                waited_seconds = loop.time() - max(first_failure_at, throttled_since)
+                if not patient or waited_seconds > THROTTLE_PATIENCE_SECONDS:
                     raise
             except (NodeError, ClusterChanged) as error:
                 number = error.number if isinstance(error, RpcError) else None
@@ -117,30 +137,26 @@ class Rpc:
                     raise
                 self._fail_over(endpoint)
                 if isinstance(error, NodeRefused) and self.endpoint != endpoint:
-                    self.notice_rarely(
-                        f"refused by {endpoint}", f"{error.description} Trying {self.endpoint}."
-                    )
+                    words = f"{error.description} Trying {self.endpoint}."
+                    self.notice_rarely(f"refused by {endpoint}", words)
                 if not repeatable and not isinstance(error, NoNode | NodeRefused | ClusterChanged):
                     raise
                 if isinstance(error, Unanswered) or number in PASSING_ERRORS:
-                    first_failure_at, delay = first_failure_at or tried_at, next(delays, None)
-                    if (
-                        delay is None
-                        or loop.time() - first_failure_at
-                        > RETRY_PATIENCE_SECONDS * len(self.endpoints)
-                    ):
+                    first_failure_at = first_failure_at or tried_at
+                    delay_seconds = next(delays, None)
+                    if delay_seconds is None or loop.time() - first_failure_at > patience_seconds:
                         raise
-                    await asyncio.sleep(delay)
+                    await asyncio.sleep(delay_seconds)
                     continue
                 unusable.append(error)
                 if len(unusable) >= len(self.endpoints):
-                    # While some node is merely down, our cluster may still come back.
-                    raise next(
-                        (each for each in unusable if isinstance(each, NodeError)), error
-                    ) from None
+                    raise _error_to_report(unusable) from None
 
     async def call_at(self, endpoint: Endpoint, shape: type[T], method: str, *params: object) -> T:
-        """For answers that must all come from one node. Its rate limit is waited out, unless another takes over."""
+        """Call one particular node, for answers that must all come from the same one.
+
+        Its rate limit is waited out, unless another node takes over meanwhile.
+        """
         give_up_at = asyncio.get_running_loop().time() + THROTTLE_PATIENCE_SECONDS
         while True:
             try:
@@ -152,7 +168,7 @@ class Rpc:
     async def call_once(
         self, endpoint: Endpoint, shape: type[T], method: str, *params: object, patient: bool = True
     ) -> T:
-        """One try at one node, which is known to be on our cluster."""
+        """Make one try at one node, checking that the node is on our cluster."""
         if method == "getGenesisHash":
             await self._check_cluster(endpoint, again=True)
             return msgspec.convert(self.genesis, shape)
@@ -168,7 +184,8 @@ class Rpc:
 
     def _fail_over(self, failed: Endpoint) -> None:
         if self.endpoint == failed:
-            self.endpoint = self.endpoints[(self.endpoints.index(failed) + 1) % len(self.endpoints)]
+            following = (self.endpoints.index(failed) + 1) % len(self.endpoints)
+            self.endpoint = self.endpoints[following]
 
     async def _check_after_call(self, endpoint: Endpoint) -> None:
         try:
@@ -178,6 +195,7 @@ class Rpc:
             raise Unanswered(error.code, error.description, error.resolution) from None
 
     async def _check_cluster(self, endpoint: Endpoint, again: bool = False) -> None:
+        """Raise `ClusterChanged` if the node has left our cluster. It asks after each reconnect."""
         async with self._checking:
             if again or self._checked.get(endpoint) != self.transport.connections(endpoint):
                 with urgency(Urgency.MONEY):  # Every other call may be waiting for it.
@@ -196,7 +214,9 @@ class Rpc:
         params: Sequence[object],
         patient: bool,
     ) -> T:
-        loop, scheduler = asyncio.get_running_loop(), self._schedulers[endpoint]
+        """Wait for a turn, make one request, and tell the rate limits how it went."""
+        loop = asyncio.get_running_loop()
+        scheduler = self._schedulers[endpoint]
         async with scheduler.turn(method, patient) as permit:
             if permit is None:
                 raise Throttled(endpoint, method)
@@ -212,7 +232,8 @@ class Rpc:
             return result
 
     def _note_throttling(self, endpoint: Endpoint, method: str, refusal: Throttled) -> None:
-        now, self._was_throttled = asyncio.get_running_loop().time(), True
+        now = asyncio.get_running_loop().time()
+        self._was_throttled = True
         since = self._throttled_since.setdefault((endpoint, method), now)
         if now - since + refusal.retry_after_seconds >= THROTTLE_NOTICE_SECONDS:
             self._fail_over(endpoint)
@@ -223,19 +244,20 @@ class Rpc:
         started = loop.time()
         self.calls[method] += 1
         try:
-            with self._minding_silence(endpoint):
+            with self._reporting_silence(endpoint):
                 reply = await self.transport.post(endpoint, request_bytes(method, params))
         except Unreachable as cause:
             raise _no_node(endpoint, cause) from None
         except Interrupted as cause:
             raise unanswered(endpoint, method, str(cause)) from None
-        self._answered_at, self.trouble = loop.time(), None
+        self._answered_at = loop.time()
+        self.trouble = None
         self._round_trip_seconds = min(self._round_trip_seconds, loop.time() - started)
         return reply
 
     @contextmanager
-    def _minding_silence(self, endpoint: Endpoint) -> Iterator[None]:
-        """A node that hangs is shown long before any call to it times out."""
+    def _reporting_silence(self, endpoint: Endpoint) -> Iterator[None]:
+        """Tell the user of a node that hangs, long before the call inside the block times out."""
         loop = asyncio.get_running_loop()
         started = loop.time()
 
@@ -256,6 +278,14 @@ class Rpc:
         if now - self._noticed_at.get(subject, -math.inf) > NOTICE_EVERY_SECONDS:
             self._noticed_at[subject] = now
             self._notice(words)
+
+
+def _error_to_report(errors: list[AMessageError]) -> AMessageError:
+    """Prefer a node that is merely down to one on another cluster: ours may still come back."""
+    for error in errors:
+        if isinstance(error, NodeError):
+            return error
+    return errors[-1]
 
 
 def _no_node(endpoint: Endpoint, cause: Unreachable) -> NoNode:

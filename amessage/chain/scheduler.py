@@ -1,4 +1,4 @@
-"""Every call to a node waits here for its turn: within the node's limits, and the most urgent first."""
+"""Where every call waits for its turn: within the node's limits, and the most urgent first."""
 
 import asyncio
 from collections import Counter, defaultdict
@@ -18,7 +18,7 @@ _urgency = ContextVar("urgency", default=Urgency.ORDINARY)
 
 @contextmanager
 def urgency(level: Urgency) -> Iterator[None]:
-    """The calls that are made inside the block, and by the tasks that it starts, are this urgent."""
+    """Make the calls inside the block, and those of the tasks that it starts, this urgent."""
     token = _urgency.set(level)
     try:
         yield
@@ -28,7 +28,7 @@ def urgency(level: Urgency) -> Iterator[None]:
 
 @lru_cache(maxsize=64)
 def shared_limits(endpoint: Endpoint) -> RateLimits:
-    """A node counts the calls of a whole process, so all its clients go by the same limits."""
+    """The limits that all clients in this process share, since a node counts them together."""
     return RateLimits()
 
 
@@ -52,7 +52,10 @@ class Scheduler:
 
     @asynccontextmanager
     async def turn(self, method: str, patient: bool = True) -> AsyncIterator[Permit | None]:
-        """Wait until a call may go. Unless `patient`, give None where the node's limits would make it wait."""
+        """Wait until a call may go, and hold its place while the block makes it.
+
+        Unless `patient`, this gives None where the node's limits would make it wait.
+        """
         level = _urgency.get()
         if not patient and self.wait_seconds(method):
             yield None
@@ -75,16 +78,17 @@ class Scheduler:
         while True:
             is_next = not any(self._waiting[method, other] for other in Urgency if other < level)
             has_place = is_next and self._on_their_way[method] < self.limits.places(method)
-            if has_place and (permit := self.limits.take(method, level, _now())):
+            permit = self.limits.take(method, level, _now()) if has_place else None
+            if permit:
                 return permit
             seconds = self.limits.wait_seconds(method, level, _now())
             if seconds and not patient:
                 return None
+            # If only other calls are in the way, they say when they are done.
+            timeout_seconds = min(seconds, LOOK_AGAIN_SECONDS) if seconds or has_place else None
             self._changed[method].clear()
             with suppress(TimeoutError):
-                async with asyncio.timeout(
-                    min(seconds, LOOK_AGAIN_SECONDS) if seconds or has_place else None
-                ):
+                async with asyncio.timeout(timeout_seconds):
                     await self._changed[method].wait()
 
 
@@ -97,13 +101,14 @@ class CallAllowance:
         self._free_at = 0.0
 
     async def take_turn(self) -> None:
-        """An idle second may be made up for."""
+        """Wait until the allowance has room for a call. Up to one idle second is made up for."""
         self._free_at = max(self._free_at, _now() - 1) + 1 / self.calls_per_second
         await asyncio.sleep(self._free_at - _now())
         self.calls += 1
 
 
 def current_urgency() -> Urgency:
+    """How urgent a call is that is made from here. `urgency` sets it."""
     return _urgency.get()
 
 
