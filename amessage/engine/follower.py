@@ -1,7 +1,23 @@
 """Keeps the index current for as long as someone waits on it.
 
-An address is listed when the websocket announces one of its transactions, and now and then in case it did not.
-Without a websocket it is polled: often after something has happened, and then less and less.
+Waiters iterate over `Follower.changes`. While there are any, three loops run for them all.
+
+The listing loop (`_run`) starts a task for each address that is due. That task (`_look_at`):
+1. Has the reader list the address. Now and then this is a sweep, which also finds late rows.
+2. Plans the next listing. With a websocket, that is when one of the address's transactions is
+   announced, and now and then in case one was not. Without one, the address is polled: often after
+   something has happened, and then less and less.
+3. Wakes the waiters.
+
+The ticking loop (`_tick_forever`), twice a second:
+1. Makes every address due if the machine has slept.
+2. Follows the addresses that are newly wanted, and drops those that have long not been.
+3. Wakes the waiters, since other processes write to the index too.
+
+The fetching loop (`_fetch_forever`) fetches the transactions that a listing could not prove, with
+those that mention an awaited message first.
+
+A node's error ends none of the loops. It shows in `trouble`, and the work is tried again.
 """
 
 import asyncio
@@ -39,9 +55,12 @@ TICK_SECONDS = 0.5
 """Waiters look at least this often, since other processes write to the index too."""
 POLLED_SWEEP_SECONDS = 10
 SUBSCRIBED_SECONDS = 1
-"""What was confirmed just before a subscription began is not announced, and may be listed a moment later."""
+"""What landed just before a subscription began is not announced, and may be listed this late."""
 ANNOUNCED_SECONDS, MAX_ANNOUNCED = 60, 1000
-"""A node may announce a transaction well before it lists it, or announce one that it only simulated."""
+"""For how long an announced transaction is looked for, and for how many at one address.
+
+A node may announce one well before it lists it, or announce one that it only simulated.
+"""
 CURRENT_SECONDS = 2
 SLEPT_SECONDS = 5
 FETCHING, WATCHING = "fetching", "watching"
@@ -59,7 +78,9 @@ class _Followed:
     due_at: float
     wanted_at: float = 0
     sweep_at: float = 0
+    """The first listing after this time is a sweep."""
     listed_at: float = -math.inf
+    """When the last listing began, if it can still be relied on."""
     pause_seconds: float = math.inf
     announced: dict[str, float] = field(default_factory=dict)
     """When each transaction was announced that is not listed yet."""
@@ -70,7 +91,7 @@ class _Followed:
 
 
 class Follower:
-    """One loop that lists addresses for every waiter on a connection."""
+    """Lists addresses as they change, once for all the waiters on a connection."""
 
     def __init__(
         self,
@@ -82,13 +103,12 @@ class Follower:
         notice: Callable[[str], None],
     ) -> None:
         """`sent_here` holds the signatures that this connection's outboxes store themselves."""
-        self._node, self._subscriptions, self._index, self._reader = (
-            node,
-            subscriptions,
-            index,
-            reader,
-        )
-        self._sent_here, self._notice = sent_here, notice
+        self._node = node
+        self._subscriptions = subscriptions
+        self._index = index
+        self._reader = reader
+        self._sent_here = sent_here
+        self._notice = notice
         self._background = Background(self._run, linger_seconds=LINGER_SECONDS)
         self._wanted: Counter[Callable[[], Addresses]] = Counter()
         self._awaited: Counter[str] = Counter()
@@ -99,8 +119,8 @@ class Follower:
         self._ticks = self._told_seq = 0
         self._mentioned: set[str] = set()
         """The awaited ids that a message has referred to since the last tick."""
-        self._counts: Counter[bool] = Counter()
-        """Of our own addresses and of watched ones, which are polled apart."""
+        self._own_count = self._watched_count = 0
+        """How many addresses of each kind are followed. The two kinds are polled apart."""
         self._errors: dict[str, NodeError] = {}
         """By the address of ours whose listing fails, or under `FETCHING` or `WATCHING`."""
         self.watched: Callable[[], Collection[str]] = tuple
@@ -109,20 +129,22 @@ class Follower:
     @property
     def trouble(self) -> str | None:
         """What is wrong with the node, while something is."""
-        return self._node.trouble or next(
-            (error.description for error in self._errors.values()), None
-        )
+        if self._node.trouble:
+            return self._node.trouble
+        errors = list(self._errors.values())
+        return errors[0].description if errors else None
 
     async def changes(
         self, wanted: Callable[[], Addresses], awaited_id: str | None = None
     ) -> AsyncGenerator[None, None]:
         """Yield at once, and then whenever the index may have changed.
 
-        With `awaited_id`, only a message that refers to it is worth more than the regular tick.
+        `wanted` gives the addresses to follow, and is asked again at each tick. With `awaited_id`,
+        only a message that refers to that id wakes the waiter between ticks.
         """
         self._wanted[wanted] += 1
-        awaited = Counter(filter(None, [awaited_id]))
-        self._awaited.update(awaited)
+        if awaited_id:
+            self._awaited[awaited_id] += 1
         try:
             with self._background.needed():
                 for address, from_slot in wanted().items():
@@ -141,23 +163,25 @@ class Follower:
                 _take_out(self._awaited, awaited_id)
 
     def is_current(self, address: str) -> bool:
-        """Whether a listing now would tell us nothing: there just was one, and nothing was announced since."""
+        """Whether an address's whole history was just listed, with nothing announced since."""
         followed = self._followed.get(address)
-        is_recent = followed is not None and _now() - followed.listed_at < CURRENT_SECONDS
-        return is_recent and self.is_covered(address) and not self._followed[address].from_slot
+        if followed is None or followed.from_slot:
+            return False
+        return _now() - followed.listed_at < CURRENT_SECONDS and self.is_covered(address)
 
     def is_covered(self, address: str) -> bool:
-        """Whether all that is known to have happened there is stored, and the websocket will tell of more."""
+        """Whether all that is known of an address is stored, and more would be announced."""
         followed = self._followed.get(address)
-        is_read = followed is not None and followed.listed_at > -math.inf and not followed.announced
-        return (
-            is_read
-            and not self._node.trouble
-            and self._subscriptions.is_live(transactions_of(address))
-        )
+        if followed is None or followed.listed_at == -math.inf or followed.announced:
+            return False
+        return not self._node.trouble and self._is_live(followed)
 
     async def close(self) -> None:
+        """Stop following every address."""
         await self._background.close()
+
+    def _is_live(self, followed: _Followed) -> bool:
+        return self._subscriptions.is_live(transactions_of(followed.address))
 
     async def _run(self) -> None:
         try:
@@ -167,19 +191,20 @@ class Follower:
                         await self._background.rest(self._start_what_is_due(listings))
         finally:
             while self._followed:
-                self._followed.popitem()[1].leave()
+                _, followed = self._followed.popitem()
+                followed.leave()
             self._errors.clear()
 
     async def _tick_forever(self) -> NoReturn:
         offset = time.time() - _now()
         while True:
-            earlier, offset = offset, time.time() - _now()
-            if (
-                abs(offset - earlier) > SLEPT_SECONDS
-            ):  # The loop's clock stands still while the machine sleeps.
+            # The loop's clock stands still while the machine sleeps, and the wall clock does not.
+            last_offset = offset
+            offset = time.time() - _now()
+            if abs(offset - last_offset) > SLEPT_SECONDS:
                 for followed in self._followed.values():
-                    followed.sweep_at, followed.listed_at = 0, -math.inf
-                    self._look_in(followed, 0)
+                    followed.listed_at = -math.inf
+                    self._sweep_now(followed)
             self._gather_addresses()
             self._ticks += 1
             self._mentioned.clear()
@@ -187,7 +212,7 @@ class Follower:
             await asyncio.sleep(TICK_SECONDS)
 
     def _tell_waiters(self) -> None:
-        """One query says which of a hundred waiters have a reply."""
+        """Wake the waiters. One query says which of a hundred of them have a reply."""
         newest = self._index.last_seq()
         if self._awaited and self._told_seq:
             self._mentioned.update(self._index.references(self._told_seq, self._awaited))
@@ -201,60 +226,65 @@ class Follower:
         for wanted in self._wanted:
             for address, from_slot in wanted().items():
                 self._follow(address, from_slot, is_watched=False)
-        for address in self.watched() if self._wanted else ():
-            self._follow(address, 0, is_watched=True)
+        if self._wanted:
+            for address in self.watched():
+                self._follow(address, 0, is_watched=True)
         for followed in list(self._followed.values()):
             if followed.wanted_at < self._gathered_at - LINGER_SECONDS:
                 self._followed.pop(followed.address).leave()
                 self._errors.pop(followed.address, None)
-        if self._counts[False]:
+        if self._own_count:
             self._errors.pop(WATCHING, None)
-        self._counts = Counter(followed.is_watched for followed in self._followed.values())
+        self._watched_count = len([each for each in self._followed.values() if each.is_watched])
+        self._own_count = len(self._followed) - self._watched_count
         self._background.nudge()
 
     def _follow(self, address: str, from_slot: int, is_watched: bool) -> _Followed:
         followed = self._followed.get(address)
         if followed is None:
-            followed = self._followed[address] = _Followed(
-                address, from_slot, is_watched, due_at=math.inf
-            )
-            followed.leave = self._subscriptions.watch(
-                transactions_of(address), partial(self._hear, followed)
-            )
+            followed = _Followed(address, from_slot, is_watched, due_at=math.inf)
+            self._followed[address] = followed
+            listener = partial(self._hear, followed)
+            followed.leave = self._subscriptions.watch(transactions_of(address), listener)
             self._look_in(followed, 0)
         elif from_slot < followed.from_slot:
-            followed.from_slot, followed.sweep_at = from_slot, 0
-            self._look_in(followed, 0)
-        if (
-            followed.is_watched and not is_watched
-        ):  # Its key has come, and a sweep opens what was sealed.
-            followed.is_watched, followed.sweep_at = False, 0
-            self._look_in(followed, 0)
+            followed.from_slot = from_slot
+            self._sweep_now(followed)
+        if followed.is_watched and not is_watched:
+            # Its key has come, and a sweep opens what was sealed.
+            followed.is_watched = False
+            self._sweep_now(followed)
         elif followed.wanted_at < self._gathered_at:
             followed.is_watched = is_watched
         followed.wanted_at = _now()
         return followed
 
     def _expect_mail(self, followed: _Followed) -> None:
-        """An answer is on its way, so a socket that has gone silent must not hold it up for long."""
-        is_live = self._subscriptions.is_live(transactions_of(followed.address))
+        """Look again soon, so that a silent socket cannot hold up an awaited answer for long."""
         followed.pause_seconds = 0
-        self._look_in(followed, FIRST_CHECK_SECONDS if is_live else 0)
+        self._look_in(followed, FIRST_CHECK_SECONDS if self._is_live(followed) else 0)
+
+    def _sweep_now(self, followed: _Followed) -> None:
+        followed.sweep_at = 0
+        self._look_in(followed, 0)
 
     def _look_in(self, followed: _Followed, seconds: float) -> None:
-        """At the latest. Watched addresses take turns, so that one with news never queues behind them all."""
+        """Make an address due in this many seconds at the latest.
+
+        Watched addresses take turns, so that one with news never queues behind them all.
+        """
         due_at = _now() + seconds
         if followed.is_watched and due_at < followed.due_at:
-            due_at = self._watched_due_at = max(
-                due_at, self._watched_due_at + 1 / self._node.watched.calls_per_second
-            )
+            next_turn_at = self._watched_due_at + 1 / self._node.watched.calls_per_second
+            due_at = self._watched_due_at = max(due_at, next_turn_at)
         followed.due_at = min(followed.due_at, due_at)
         self._background.nudge()
 
     def _hear(self, followed: _Followed, news: Announcement | None) -> None:
-        if news is None:
-            is_live = self._subscriptions.is_live(transactions_of(followed.address))
-            followed.pause_seconds, followed.listed_at = math.inf if is_live else 0, -math.inf
+        if news is None:  # The subscription has begun or ended.
+            is_live = self._is_live(followed)
+            followed.pause_seconds = math.inf if is_live else 0
+            followed.listed_at = -math.inf
             if is_live and self._awaited:
                 self._look_in(followed, 0)
             followed.sweep_at = min(followed.sweep_at, _now() + SUBSCRIBED_SECONDS)
@@ -269,9 +299,8 @@ class Follower:
         if len(followed.announced) < MAX_ANNOUNCED:
             followed.announced.setdefault(signature[:100], _now())
         if not followed.is_busy:  # Otherwise the listing that is under way may have it.
-            followed.due_at = min(
-                followed.due_at, followed.listed_at + min(self._retry_seconds(followed), 1)
-            )
+            pause_seconds = min(self._retry_seconds(followed), 1)
+            followed.due_at = min(followed.due_at, followed.listed_at + pause_seconds)
             self._background.nudge()
 
     def _retry_seconds(self, followed: _Followed) -> float:
@@ -280,42 +309,42 @@ class Follower:
         return min(self._node.poll_seconds / 2 * 2 ** min(followed.misses, 20), FIRST_CHECK_SECONDS)
 
     def _start_what_is_due(self, listings: asyncio.TaskGroup) -> float:
-        """Returns the seconds until more is."""
-        now, next_due_at = _now(), math.inf
+        """Start a listing of each address that is due. Returns the seconds until the next is."""
+        now = _now()
+        next_due_at = math.inf
         for followed in self._followed.values():
             if followed.is_busy or followed.wanted_at < self._gathered_at:
                 continue
             if followed.due_at <= now:
-                followed.is_busy, followed.due_at = True, math.inf
+                followed.is_busy = True
+                followed.due_at = math.inf
                 listings.create_task(self._look_at(followed))
             next_due_at = min(next_due_at, followed.due_at)
         return min(next_due_at - now, TICK_SECONDS)
 
     async def _look_at(self, followed: _Followed) -> None:
-        started, before = _now(), self._index.cursor(followed.address)
-        is_prompted = bool(followed.announced)
+        started_at = _now()
+        before = self._index.cursor(followed.address)
+        was_announced = bool(followed.announced)
         try:
             with urgency(self._urgency(followed)):
                 await self._list(followed)
         except NodeError as error:
             self._report_listing(followed, error)
-            followed.misses, followed.sweep_at, followed.listed_at = (
-                followed.misses + 1,
-                0,
-                -math.inf,
-            )
+            followed.misses += 1
+            followed.sweep_at = 0
+            followed.listed_at = -math.inf
             followed.due_at = _now() + _pause_after(error, followed.misses, followed.is_watched)
         else:
             self._report_listing(followed, None)
             after = self._index.cursor(followed.address)
             has_news = bool(before and after and before.newest != after.newest)
-            if has_news and not is_prompted:
-                self._subscriptions.expect(
-                    transactions_of(followed.address), followed.listed_at - LATE_SECONDS
-                )
-            followed.listed_at = started
+            if has_news and not was_announced:
+                topic = transactions_of(followed.address)
+                self._subscriptions.expect(topic, followed.listed_at - LATE_SECONDS)
+            followed.listed_at = started_at
             self._plan_next(followed, has_news)
-            if has_news or is_prompted or not followed.is_watched:
+            if has_news or was_announced or not followed.is_watched:
                 self._tell_waiters()
         finally:
             followed.is_busy = False
@@ -327,35 +356,39 @@ class Follower:
         return Urgency.WAITING if self.is_covered(followed.address) else Urgency.ORDINARY
 
     async def _list(self, followed: _Followed) -> None:
-        """A row that is listed late may lie below the newest, where only a sweep finds it."""
-        addresses, now = {followed.address: followed.from_slot}, _now()
+        """Poll an address, or sweep it if that is due or listings keep missing something.
+
+        A row that is listed late may lie below the newest, where only a sweep finds it.
+        """
+        addresses = {followed.address: followed.from_slot}
+        now = _now()
         if now < followed.sweep_at and followed.misses < 2:
             await self._reader.poll(addresses, sweep=False)
             return
-        # It is set first, since a subscription that begins or ends meanwhile calls for another sweep.
-        is_live = self._subscriptions.is_live(transactions_of(followed.address))
+        # Set it first: a subscription that begins or ends meanwhile calls for another sweep.
+        is_live = self._is_live(followed)
         followed.sweep_at = now + (SAFETY_SECONDS if is_live else POLLED_SWEEP_SECONDS)
         tip_slot = max((await self._tip()).slot, self._node.seen_slot)
-        await self._reader.poll(
-            addresses, sweep=True, tip_slot=tip_slot, others=len(self._followed) - 1
-        )
+        others = len(self._followed) - 1
+        await self._reader.poll(addresses, sweep=True, tip_slot=tip_slot, others=others)
         followed.sweep_at = min(followed.sweep_at, now + await self._sweep_seconds())
 
     async def _safe_sweep_seconds(self) -> float:
-        """A node that keeps only minutes of history must be swept before it forgets what was not announced."""
+        """The longest safe time between two sweeps.
+
+        A node with only minutes of history must be swept before it forgets what was not announced.
+        """
         first_slot = await self._node.first_available_slot() or 0
-        kept_seconds = (
-            (self._node.seen_slot - first_slot) * USUAL_BLOCK_SECONDS
-            if first_slot > 1
-            else math.inf
-        )
+        kept_seconds = math.inf
+        if first_slot > 1:
+            kept_seconds = (self._node.seen_slot - first_slot) * USUAL_BLOCK_SECONDS
         seconds = min(max(kept_seconds / 3, POLLED_SWEEP_SECONDS), SAFETY_SECONDS)
-        self._tip.seconds = (
-            seconds / 5
-        )  # A sweep settles slots only up to the tip that it was given.
+        # A sweep settles slots only up to the tip that it was given.
+        self._tip.seconds = seconds / 5
         return seconds
 
     def _plan_next(self, followed: _Followed, has_news: bool) -> None:
+        """Set when an address is next due, after a listing that worked."""
         now = _now()
         followed.announced = {
             signature: heard_at
@@ -364,19 +397,28 @@ class Follower:
         }
         is_missed = any(heard_at < followed.listed_at for heard_at in followed.announced.values())
         has_more = any(heard_at >= followed.listed_at for heard_at in followed.announced.values())
-        followed.misses = 0 if not is_missed else 1 if has_news else followed.misses + 1
-        is_live = self._subscriptions.is_live(transactions_of(followed.address))
-        last_pause = (
-            0 if has_news and not (is_live and followed.is_watched) else followed.pause_seconds
-        )
-        followed.pause_seconds = next_pause(
-            self._node, last_pause, is_live, among=self._counts[followed.is_watched]
-        )
-        if not followed.announced:
-            due_at = now + followed.pause_seconds
+        if not is_missed:
+            followed.misses = 0
+        elif has_news:
+            followed.misses = 1
         else:
-            due_at = now + min(self._retry_seconds(followed), 1 if has_more else math.inf)
-        followed.due_at = min(followed.due_at, due_at, followed.sweep_at if is_live else math.inf)
+            followed.misses += 1
+
+        is_live = self._is_live(followed)
+        if has_news and not (is_live and followed.is_watched):
+            followed.pause_seconds = 0
+        among = self._watched_count if followed.is_watched else self._own_count
+        followed.pause_seconds = next_pause(self._node, followed.pause_seconds, is_live, among)
+
+        if not followed.announced:
+            wait_seconds = followed.pause_seconds
+        elif has_more:
+            wait_seconds = min(self._retry_seconds(followed), 1)
+        else:
+            wait_seconds = self._retry_seconds(followed)
+        followed.due_at = min(followed.due_at, now + wait_seconds)
+        if is_live:
+            followed.due_at = min(followed.due_at, followed.sweep_at)
 
     async def _fetch_forever(self) -> NoReturn:
         failures = 0
@@ -396,14 +438,17 @@ class Follower:
                 await self._background.next_beat()
 
     def _report_listing(self, followed: _Followed, error: NodeError | None) -> None:
-        """Beside addresses of our own, a watched one that fails is no trouble with the node. It shows in its lag."""
+        """Report how a listing went, unless it is of a watched address beside some of our own.
+
+        There a failure is no trouble with the node, and shows in that address's lag.
+        """
         if not followed.is_watched:
             self._report(followed.address, error)
-        elif not self._counts[False]:
+        elif not self._own_count:
             self._report(WATCHING, error)
 
     def _report(self, subject: str, error: NodeError | None) -> None:
-        """Only the start and the end of trouble get a line."""
+        """Note an error, or its end. The user is told only when trouble starts and ends."""
         if error:
             if not self._errors:
                 self._notice(f"{error.description} Trying again.")
@@ -413,8 +458,13 @@ class Follower:
 
 
 def _pause_after(error: NodeError, failures: int, is_watched: bool) -> float:
-    """A node that is down is soon tried again. One that refuses us may be charging for it."""
-    longest_seconds = SAFETY_SECONDS if is_watched else 60 if isinstance(error, NodeRefused) else 5
+    """The seconds before the next try: few if the node is down, more if it may charge for it."""
+    if is_watched:
+        longest_seconds = SAFETY_SECONDS
+    elif isinstance(error, NodeRefused):
+        longest_seconds = 60
+    else:
+        longest_seconds = 5
     return float(min(TICK_SECONDS * 2 ** min(failures - 1, 20), longest_seconds))
 
 

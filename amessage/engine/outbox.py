@@ -1,13 +1,30 @@
-"""Carries orders out: sign, store, send, and send the same bytes again until their fate is certain.
+"""Carries orders out: sign, store, send, and repeat the same bytes until their fate is certain.
 
-One loop sends, as fast as the node allows. Another asks what became of it, when the websocket says that it has landed.
+An order is a send that the journal holds. An attempt is one signed transaction for it. Callers wait
+in `Outbox.carry_out`, while two loops serve them all.
+
+The sending loop (`_send_some`):
+1. Waits until the node's rate limit has room.
+2. Signs the parts that are ready, which stores them in the journal before anything is sent. Or it
+   picks attempts that need another copy. The two kinds take turns.
+3. Sends them. Only a refusal of the transaction itself fails an attempt. After any other error it
+   may still land, so it stays in flight.
+
+The confirming loop (`_confirm`):
+1. Asks for the attempts' statuses when the websocket announces one, or one is overdue. Without a
+   websocket, it polls.
+2. Stores each that has landed, in the index and then in the journal.
+3. Marks each that is overdue for another copy, and asks whether its blockhash has run out. Only
+   an attempt that can never land is expired, which lets the sending loop sign its parts afresh.
+
+The loops tell the callers nothing directly. They write to the journal, and `_publish` wakes the
+callers whose entries there have changed.
 """
 
 import asyncio
 import math
 from collections import Counter, OrderedDict
 from collections.abc import Awaitable, Callable, Collection, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -25,17 +42,17 @@ from amessage.engine import outcomes
 from amessage.engine.background import Background
 from amessage.engine.reader import Reader
 from amessage.engine.signing import Signer
-from amessage.engine.supervisor import alongside
+from amessage.engine.supervisor import alongside, wait_at_most
 from amessage.errors import AMessageError, NodeError, NodeRefused, OutcomeUnknown
-from amessage.protocol.observing import from_bytes
-from amessage.protocol.records import Call
 from amessage.store.index import Index
-from amessage.store.journal import Attempt, Journal, OutboxEntry
+from amessage.store.journal import Attempt, Journal, OutboxEntry, Part
 
 MAX_IN_FLIGHT = 512
+MAX_SENT_HERE = 8 * MAX_IN_FLIGHT
 RESEND_SECONDS = 2
+"""An attempt that has not landed this long after it went out is overdue."""
 TICK_SECONDS = 0.25
-"""Another process may be driving the same order."""
+"""The loops look at least this often, since another process may be driving the same order."""
 FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS = 0.5, 4
 REFUSED_SECONDS = 3
 """A node that turns us away for this long is not waited for."""
@@ -50,15 +67,16 @@ class _Flight:
 
     first_sent_at: float = -math.inf
     sent_at: float = -math.inf
-    is_owed: bool = False
+    is_held_back: bool = False
     """The journal has counted a copy that a rate limit held back."""
-    is_stale: bool = False
+    is_overdue: bool = False
     """It has not landed in time, so it goes out again."""
     is_announced: bool = False
+    """The websocket has said that it landed."""
 
 
 class Outbox:
-    """One key's orders on their way to the chain. The same two loops serve all who wait for them."""
+    """One key's orders on their way to the chain. Two loops serve all who wait for them."""
 
     def __init__(
         self,
@@ -70,33 +88,44 @@ class Outbox:
         key: Keypair,
         sent_here: OrderedDict[str, None],
     ) -> None:
-        """The latest signatures go into `sent_here`, so that nobody lists history just to find them."""
-        self._cluster, self._node, self._subscriptions = cluster, cluster.node, subscriptions
-        self._journal, self._index, self._reader, self._sent_here = (
-            journal,
-            index,
-            reader,
-            sent_here,
-        )
-        self._signer, self._topic = Signer(cluster, journal, key), transactions_of(key.pubkey())
+        """The latest signatures go into `sent_here`, so that nobody lists history to find them."""
+        self._cluster = cluster
+        self._node = cluster.node
+        self._subscriptions = subscriptions
+        self._journal = journal
+        self._index = index
+        self._reader = reader
+        self._sent_here = sent_here
+        self._signer = Signer(cluster, journal, key)
+        self._topic = transactions_of(key.pubkey())
         self._background = Background(self._run)
         self._places = asyncio.Semaphore(MAX_IN_FLIGHT)
         self._active: Counter[int] = Counter()
+        """How many callers wait for each order."""
         self._entries: dict[int, OutboxEntry] = {}
+        """Each of those orders as its callers were last told of it."""
         self._flights: dict[str, _Flight] = {}
         self._may_send, self._may_confirm = asyncio.Event(), asyncio.Event()
-        self._asked_at = self._ask_at = self._published_at = -math.inf
+        self._asked_at = self._ask_at = -math.inf
+        """When statuses were last asked for, and when something has called for asking next."""
+        self._published_at = -math.inf
         self._trouble: NodeError | None = None
         self._refused_since: dict[Step, float] = {}
-        self._landings, self._has_sent_copies = 0, False
+        self._landings = 0
+        self._last_sent_copies = False
 
     async def close(self) -> None:
+        """Stop both loops. Unfinished orders stay in the journal, and can be resumed."""
         await self._background.close()
 
     async def carry_out(
         self, order: int, timeout_seconds: float, on_progress: Callable[[OutboxEntry], None]
     ) -> OutboxEntry:
-        """Return once it is confirmed. The timeout counts from the last progress, so a long send may take its time."""
+        """Send an order, and return its entry once it is confirmed.
+
+        The timeout counts from the last progress, so a long send may take its time. Running out of
+        it raises `OutcomeUnknown`. An order that has failed for certain raises its own error.
+        """
         async with self._places:
             return await self._await_outcome(order, timeout_seconds, on_progress)
 
@@ -118,18 +147,16 @@ class Outbox:
                         while self._entries[order] is entry:
                             landings = self._landings
                             await self._background.next_beat()
-                            if (
-                                self._landings > landings and not entry.in_flight
-                            ):  # The queue ahead of it moves.
+                            # An order that waits its turn makes progress when those ahead land.
+                            if self._landings > landings and not entry.in_flight:
                                 limit.reschedule(_now() + timeout_seconds)
                         if self._entries[order].confirmed > entry.confirmed:
                             limit.reschedule(_now() + timeout_seconds)
                         entry = self._entries[order]
         except TimeoutError:
-            cause = self._trouble.description if self._trouble else self._node.trouble or ""
-            raise outcomes.unknown(
-                entry, f"It was not confirmed within {timeout_seconds:g} s. {cause}"
-            ) from None
+            trouble = self._trouble.description if self._trouble else self._node.trouble
+            cause = f"It was not confirmed within {timeout_seconds:g} s. {trouble or ''}"
+            raise outcomes.unknown(entry, cause) from None
         except AMessageError as error:
             raise outcomes.unknown(entry, f"{error.description} {error.resolution}") from None
         finally:
@@ -141,102 +168,113 @@ class Outbox:
 
     async def look_up(self, orders: Collection[int]) -> None:
         """Learn what the chain says of these orders, and send nothing."""
-        if unconfirmed := await self._check_recent(self._journal.in_flight(orders)):
-            await self._check_expired(unconfirmed, patient=True)
+        undecided = await self._check_recent(self._journal.in_flight(orders))
+        if undecided:
+            await self._check_expired(undecided, patient=True)
 
     async def _run(self) -> None:
-        leave, self._refused_since = self._subscriptions.watch(self._topic, self._hear), {}
+        leave = self._subscriptions.watch(self._topic, self._hear)
+        self._refused_since = {}
         try:
             with urgency(Urgency.MONEY):
-                async with alongside(self._keep_at(self._confirm, self._may_confirm)):
-                    await self._keep_at(self._send_some, self._may_send)
+                async with alongside(self._repeat(self._confirm, self._may_confirm)):
+                    await self._repeat(self._send_some, self._may_send)
         finally:
             leave()
 
-    async def _keep_at(self, step: Step, wake: asyncio.Event) -> NoReturn:
+    async def _repeat(self, step: Step, wake: asyncio.Event) -> NoReturn:
+        """Run one of the two loops, backing off while the node fails."""
         retry_seconds = FIRST_RETRY_SECONDS
         while True:
             wake.clear()
             try:
-                pause, retry_seconds = await step(), FIRST_RETRY_SECONDS
+                pause_seconds = await step()
+                retry_seconds = FIRST_RETRY_SECONDS
             except NodeError as error:
                 self._bear_with(error, step)
                 await asyncio.sleep(retry_seconds)
-                pause, retry_seconds = 0, min(2 * retry_seconds, LAST_RETRY_SECONDS)
-            with suppress(TimeoutError):
-                async with asyncio.timeout(min(pause, TICK_SECONDS)):
-                    await wake.wait()
+                pause_seconds = 0
+                retry_seconds = min(2 * retry_seconds, LAST_RETRY_SECONDS)
+            await wait_at_most(wake, min(pause_seconds, TICK_SECONDS))
 
     def _bear_with(self, error: NodeError, step: Step) -> None:
+        """Note a node's error and go on. Raise it only if the node keeps refusing this step."""
         self._trouble = error
         if isinstance(error, NoNode):
-            self._node.notice_rarely(
-                "down", f"{error.description} The send waits for it to come back."
-            )
-        if (
-            isinstance(error, NodeRefused)
-            and _now() - self._refused_since.setdefault(step, _now()) >= REFUSED_SECONDS
-        ):
-            raise error
+            words = f"{error.description} The send waits for it to come back."
+            self._node.notice_rarely("down", words)
+        if isinstance(error, NodeRefused):
+            refused_since = self._refused_since.setdefault(step, _now())
+            if _now() - refused_since >= REFUSED_SECONDS:
+                raise error
 
     def _publish(self) -> None:
         """Tell the waiters whose orders have moved."""
-        entries, self._published_at = self._journal.entries(self._active), _now()
-        if changed := {entry.seq: entry for entry in entries if entry != self._entries[entry.seq]}:
+        entries = self._journal.entries(self._active)
+        self._published_at = _now()
+        changed = {entry.seq: entry for entry in entries if entry != self._entries[entry.seq]}
+        if changed:
             self._entries.update(changed)
             self._background.beat()
 
     # Sending
 
     async def _send_some(self) -> float:
-        """Nothing is signed before the node will take it, so it has a fresh blockhash and what is urgent overtakes."""
-        again = {
-            name for name, flight in self._flights.items() if flight.is_owed or flight.is_stale
+        """One round of the sending loop.
+
+        Nothing is signed before the node will take it. So each transaction has a fresh blockhash,
+        and what is urgent overtakes.
+        """
+        to_copy = {
+            signature
+            for signature, flight in self._flights.items()
+            if flight.is_held_back or flight.is_overdue
         }
-        ready = (
-            list(self._journal.ready(self._active, 1).values())
-            if len(self._flights) < MAX_IN_FLIGHT
-            else []
-        )
-        if not again and not ready:
+        ready: list[Part] = []
+        if len(self._flights) < MAX_IN_FLIGHT:
+            ready = list(self._journal.ready(self._active, 1).values())
+        if not to_copy and not ready:
             return math.inf
         only_chunks = ready and not ready[0].is_last
         with urgency(Urgency.ORDINARY if only_chunks else Urgency.MONEY):
             if wait_seconds := self._node.scheduler.wait_seconds(SEND):
                 return wait_seconds
             room = self._node.scheduler.room(SEND)
-            # New transactions and copies take turns, so that neither can use up a slow node's every send.
-            is_turn_of_copies = again and not (ready and self._has_sent_copies)
-            attempts = await self._to_send_again(again, room) if is_turn_of_copies else []
-            self._has_sent_copies = bool(attempts)
-            attempts = attempts or (await self._signer.sign(self._active, room) if ready else [])
+            # New transactions and copies take turns, so that neither uses up a slow node's sends.
+            is_turn_of_new = ready and self._last_sent_copies
+            attempts: list[Attempt] = []
+            if to_copy and not is_turn_of_new:
+                attempts = await self._to_send_again(to_copy, room)
+            self._last_sent_copies = bool(attempts)
+            if ready and not attempts:
+                attempts = await self._signer.sign(self._active, room)
             await self._transmit(attempts)
-        if not attempts:  # They may have been given up as too late.
-            self._publish()
-        return 0 if attempts else self._node.poll_seconds
+        if attempts:
+            return 0
+        self._publish()  # The orders may have been given up as too late.
+        return self._node.poll_seconds
 
     async def _to_send_again(self, signatures: set[str], most: int) -> list[Attempt]:
-        """What holds an order that is past its time is left to expire."""
+        """Choose which of these get a copy now. One that holds a late order is left to expire."""
         orders = set(self._active)
         timely = {entry.seq for entry in await self._signer.timely(orders)}
-        too_late = {attempt.signature for attempt in self._journal.in_flight(orders - timely)}
-        wanted = (signatures & self._flights.keys()) - too_late
-        attempts = [
-            attempt for attempt in self._journal.in_flight(timely) if attempt.signature in wanted
-        ]
-        for signature in (signatures & self._flights.keys()) - {
-            attempt.signature for attempt in attempts
-        }:
-            self._flights[signature].is_owed = self._flights[signature].is_stale = False
-        owed = [attempt for attempt in attempts if self._flights[attempt.signature].is_owed]
-        return owed[:most] or self._journal.count_resends(attempts[:most])
+        too_late = _signatures(self._journal.in_flight(orders - timely))
+        still_open = signatures & self._flights.keys()
+        wanted = still_open.difference(too_late)
+        attempts = [each for each in self._journal.in_flight(timely) if each.signature in wanted]
+        for signature in still_open.difference(_signatures(attempts)):
+            flight = self._flights[signature]
+            flight.is_held_back = flight.is_overdue = False
+        held_back = [each for each in attempts if self._flights[each.signature].is_held_back]
+        return held_back[:most] or self._journal.count_resends(attempts[:most])
 
     async def _transmit(self, attempts: Sequence[Attempt]) -> None:
         for attempt in attempts:
             flight = self._flights.setdefault(attempt.signature, _Flight(first_sent_at=_now()))
-            flight.sent_at, flight.is_owed, flight.is_stale = _now(), False, False
+            flight.sent_at = _now()
+            flight.is_held_back = flight.is_overdue = False
             self._sent_here[attempt.signature] = None
-        while len(self._sent_here) > 8 * MAX_IN_FLIGHT:
+        while len(self._sent_here) > MAX_SENT_HERE:
             self._sent_here.popitem(last=False)
         for outcome in await asyncio.gather(*map(self._send, attempts), return_exceptions=True):
             if isinstance(outcome, NodeError):
@@ -252,7 +290,7 @@ class Outbox:
             self._refused_since.pop(self._send_some, None)
         except Throttled:
             if flight := self._flights.get(attempt.signature):
-                flight.is_owed = True
+                flight.is_held_back = True
             raise
         except RpcError as error:
             if fate.is_refusal(error):
@@ -261,35 +299,13 @@ class Outbox:
             raise
 
     def _fail(self, attempt: Attempt, transaction_error: object, words: str, landed: bool) -> None:
-        error = outcomes.failure(
-            transaction_error, words, "Only its fee was paid." if landed else "Nothing was paid."
-        )
-        self._journal.fail(
-            attempt.signature,
-            error,
-            landed=landed,
-            culprit=self._culprit(attempt, transaction_error),
-        )
-        self._cluster.blockhash.forget()  # Under the same one, another try would be this very transaction.
-
-    def _culprit(self, attempt: Attempt, transaction_error: object) -> int | None:
-        """The order whose call failed, among those that shared a transaction.
-
-        If none did, it is the last: the others may well be affordable without it.
-        """
+        cost = "Only its fee was paid." if landed else "Nothing was paid."
+        error = outcomes.failure(transaction_error, words, cost)
         drafts = self._journal.drafts_in(attempt.signature)
-        position = fate.failed_instruction(transaction_error)
-        steps = from_bytes(attempt.signature, attempt.raw, 0).steps
-        if position is not None and position in range(len(steps)):
-            failed = steps[position].data, list(steps[position].accounts)
-            for order, draft in drafts.items():
-                calls = (record for record in draft.records if isinstance(record, Call))
-                if any(
-                    (call.data, [address for address, _ in call.accounts]) == failed
-                    for call in calls
-                ):
-                    return order
-        return next(reversed(drafts), None)
+        culprit = outcomes.culprit(attempt, drafts, transaction_error)
+        self._journal.fail(attempt.signature, error, landed=landed, culprit=culprit)
+        # Under the same blockhash, another try would be this very transaction.
+        self._cluster.blockhash.forget()
 
     # Confirming
 
@@ -302,12 +318,14 @@ class Outbox:
         self._may_confirm.set()
 
     async def _confirm(self) -> float:
+        """One round of the confirming loop."""
         attempts = self._journal.in_flight(self._active)
         self._flights = {
             each.signature: self._flights.get(each.signature) or _Flight() for each in attempts
         }
         if attempts and _now() >= self._next_question_at():
-            self._asked_at, self._ask_at = _now(), math.inf
+            self._asked_at = _now()
+            self._ask_at = math.inf
             undecided = await self._check_recent(attempts)
             self._publish()
             self._may_send.set()
@@ -318,71 +336,63 @@ class Outbox:
         return self._next_question_at() - _now()
 
     def _next_question_at(self) -> float:
-        """With a websocket, only what is announced or overdue is asked about."""
+        """When to ask for statuses. With a websocket, only once one is announced or overdue."""
         flights = self._flights.values()
         if not flights:
             return math.inf
         next_poll_at = self._asked_at + self._node.poll_seconds
-        if not self._subscriptions.is_live(self._topic) or any(
-            flight.is_announced for flight in flights
-        ):
+        is_live = self._subscriptions.is_live(self._topic)
+        if not is_live or any(flight.is_announced for flight in flights):
             return min(self._ask_at, next_poll_at)
-        return min(
-            self._ask_at,
-            max(min(flight.sent_at for flight in flights) + RESEND_SECONDS, next_poll_at),
-        )
+        overdue_at = min(flight.sent_at for flight in flights) + RESEND_SECONDS
+        return min(self._ask_at, max(overdue_at, next_poll_at))
 
     async def _check_overdue(self, attempts: Sequence[Attempt]) -> None:
-        flights = {
-            each.signature: self._flights[each.signature]
-            for each in attempts
-            if each.signature in self._flights
-        }
-        overdue = {
-            name: flight
-            for name, flight in flights.items()
-            if _now() - flight.sent_at >= RESEND_SECONDS
-        }
+        """Have those that are overdue sent again, and find out whether they can still land."""
+        overdue = []
+        for attempt in attempts:
+            flight = self._flights.get(attempt.signature)
+            if flight and _now() - flight.sent_at >= RESEND_SECONDS:
+                flight.sent_at = _now()
+                flight.is_announced = False
+                flight.is_overdue = True
+                overdue.append(attempt)
         if not overdue:
             return
-        for flight in overdue.values():
-            flight.sent_at, flight.is_announced, flight.is_stale = _now(), False, True
         self._may_send.set()
-        await self._check_expired(
-            [attempt for attempt in attempts if attempt.signature in overdue], patient=False
-        )
+        await self._check_expired(overdue, patient=False)
         self._publish()
         self._may_send.set()
 
     async def _check_recent(self, attempts: Sequence[Attempt]) -> list[Attempt]:
-        statuses = await self._node.statuses([attempt.signature for attempt in attempts])
-        return self._record(
-            dict(zip((attempt.signature for attempt in attempts), statuses, strict=True)), attempts
-        )
+        """Record those that have landed lately. Returns the attempts that are still undecided."""
+        signatures = _signatures(attempts)
+        statuses = await self._node.statuses(signatures)
+        return self._record(dict(zip(signatures, statuses, strict=True)), attempts)
 
     async def _check_expired(self, attempts: Sequence[Attempt], patient: bool) -> None:
+        """Record the fate of those whose blockhash has run out: landed, expired or unknowable."""
         fates = await fate.after_expiry(self._node, attempts, patient)
+        statuses: dict[str, SignatureStatus | None] = {}
         for signature, outcome in fates.items():
-            if isinstance(outcome, Absence) and (row := self._index.transaction(signature)):
+            if isinstance(outcome, SignatureStatus):
+                statuses[signature] = outcome
+            elif row := self._index.transaction(signature):
                 # Our own index saw it before the node forgot it.
                 error = "the index lists it as failed" if row["status"] == "failed" else None
-                fates[signature] = SignatureStatus(row["slot"], error, "confirmed")
+                statuses[signature] = SignatureStatus(row["slot"], error, "confirmed")
             elif outcome is Absence.EXPIRED:
                 self._journal.expire(signature)
                 self._cluster.blockhash.forget()
             elif outcome is Absence.UNKNOWABLE:
-                self._journal.lose_track(
-                    signature, OutcomeUnknown("outcome_unknown", outcome.value, "")
-                )
-        self._record(
-            {name: status for name, status in fates.items() if isinstance(status, SignatureStatus)},
-            attempts,
-        )
+                unknown = OutcomeUnknown("outcome_unknown", outcome.value, "")
+                self._journal.lose_track(signature, unknown)
+        self._record(statuses, attempts)
 
     def _record(
         self, statuses: dict[str, SignatureStatus | None], attempts: Sequence[Attempt]
     ) -> list[Attempt]:
-        """Returns the attempts that are still undecided."""
+        """Store what these statuses confirm. Returns the attempts that are still undecided."""
         landed, undecided = [], []
         for attempt in attempts:
             status = statuses.get(attempt.signature)
@@ -400,9 +410,14 @@ class Outbox:
         if landed:
             self._reader.record_sent(landed)
             self._journal.confirm([attempt.signature for attempt, _ in landed])
-            self._trouble, self._refused_since = None, {}
+            self._trouble = None
+            self._refused_since = {}
             self._landings += 1
         return undecided
+
+
+def _signatures(attempts: Sequence[Attempt]) -> list[str]:
+    return [attempt.signature for attempt in attempts]
 
 
 def _now() -> float:

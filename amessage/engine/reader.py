@@ -1,4 +1,13 @@
-"""Brings the index up to date with the chain. Commands, the SDK and the daemon all read through it."""
+"""Brings the index up to date with the chain, for commands, the SDK and the daemon alike.
+
+1. `poll` lists an address's history, and stores each row (one transaction) with the cursor.
+2. `read_listed` files each row that proves itself: its memos are enough to rebuild the transaction
+   and check its signature. Any other row joins a queue.
+3. `drain` fetches the whole transactions of queued rows, likely mail before junk.
+
+A sweep is a poll that also reads recent slots again. It finds rows that the node listed late, and
+gaps where the node has pruned.
+"""
 
 import asyncio
 import sqlite3
@@ -38,12 +47,16 @@ Addresses = Mapping[str, int]
 
 BATCH_ROWS = 1000
 PROVER_ROWS, LEAST_PROVER_ROWS = 750, 500
-"""How many of a batch go to the second core. Fewer than the least are not worth starting it for."""
+"""How many of a batch go to the second core, and the fewest that are worth starting it for."""
 MAX_FETCHES = 16
 STALL_SECONDS = 2
 DRAIN_SECONDS = 30
 GATHER_SECONDS, MOST_GATHER_SECONDS = 0.1, 10
-"""For each other address that is swept, how long an empty one waits to share its question with them."""
+"""How long a listing with no rows waits to share its question with others, and the most.
+
+The wait is this long for each other address that is being swept.
+"""
+_FETCH = "getTransaction"
 _ADVERTS = str(topic_address(SERVICES_TOPIC))
 
 
@@ -59,9 +72,14 @@ class Reader:
         key: Keypair | None,
         notice: Callable[[str], None],
     ) -> None:
-        self._cluster, self._node, self._index = cluster, cluster.node, index
-        self._home, self._key, self._notice = home, key, notice
-        self._genesis, self._ingest = genesis, Ingest(index, genesis)
+        self._cluster = cluster
+        self._node = cluster.node
+        self._index = index
+        self._home = home
+        self._key = key
+        self._notice = notice
+        self._genesis = genesis
+        self._ingest = Ingest(index, genesis)
         self._scans: Coalesced[None] = Coalesced()
         self._first_slots: Coalesced[int | None] = Coalesced()
         self._reading = asyncio.Lock()
@@ -69,38 +87,54 @@ class Reader:
         self._load_settings()
 
     def _load_settings(self) -> None:
-        keys = [*self._home.keys.readable().values(), *filter(None, [self._key])]
+        keys = list(self._home.keys.readable().values())
+        if self._key:
+            keys.append(self._key)
         self._ingest.use_keys(keys)
         self._ingest.screen.configure(self._home.config, [str(key.pubkey()) for key in keys])
 
     async def close(self) -> None:
+        """Cancel the listings and fetches that are under way."""
         await self._scans.close()
         await self._first_slots.close()
 
     async def catch_up(self, addresses: Addresses, *, sweep: bool = True) -> None:
-        """Read all that proves itself, and as much of the rest as the node gives without a wait."""
+        """Store what is new at these addresses.
+
+        That is every row that proves itself, and as many others as the node gives without a wait.
+        """
         await self.poll(addresses, sweep=sweep)
         await self.drain(junk=sweep)
 
     async def drain(self, junk: bool = True) -> None:
+        """Fetch queued rows while that goes quickly. Unless `junk`, only the likely mail."""
         await self._scans.get(("queue", junk), partial(self._drain, junk=junk))
 
     async def catch_up_on(self, wanted: Callable[[], Addresses]) -> None:
-        """Reading can make more addresses wanted, such as those that a request of ours went to."""
-        read: set[tuple[str, int]] = set()
-        while unread := wanted().items() - read:
+        """Catch up on the wanted addresses, until that makes no more of them wanted.
+
+        Reading can add addresses, such as those that a request of ours went to.
+        """
+        done: set[tuple[str, int]] = set()
+        while unread := wanted().items() - done:
             await self.catch_up(dict(sorted(unread)))
-            read |= unread
+            done |= unread
 
     async def poll(
         self, addresses: Addresses, *, sweep: bool, tip_slot: int | None = None, others: int = 0
     ) -> None:
-        """One address that the node fails on holds up no other.
+        """List these addresses, and store the rows that prove themselves.
 
-        `tip_slot` is any that the node has reached. `others` says how many more addresses are being swept.
+        An address that the node fails on holds up no other: its error is raised at the end.
+        `tip_slot` is any slot that the node has reached. `others` says how many more addresses are
+        being swept.
         """
-        tip_slot = (tip_slot or await self._node.slot()) if sweep else None
-        first_slot = partial(self._first_slot, min(others * GATHER_SECONDS, MOST_GATHER_SECONDS))
+        if not sweep:
+            tip_slot = None
+        elif not tip_slot:
+            tip_slot = await self._node.slot()
+        gather_seconds = min(others * GATHER_SECONDS, MOST_GATHER_SECONDS)
+        first_slot = partial(self._first_slot, gather_seconds)
         scans = (
             self._scans.get(
                 (address, from_slot, sweep),
@@ -112,33 +146,33 @@ class Reader:
         await self.read_listed()
         if sweep:
             await self.open_sealed()
-        for outcome in outcomes:
-            if isinstance(outcome, BaseException):
-                raise outcome
+        _raise_first(outcomes)
 
     async def _first_slot(self, gather_seconds: float, rows: list[Row]) -> int | None:
-        """It must be asked after a listing, since pruning only moves forward. So listings wait for each other."""
+        """Where the node's history begins, asked once for several listings.
+
+        It must be asked after a listing, since pruning only moves forward. So listings wait for
+        each other.
+        """
         if gather_seconds and not rows:
+            # All wake together, at the next multiple of `gather_seconds` on the loop's clock.
             await asyncio.sleep(-asyncio.get_running_loop().time() % gather_seconds)
         return await self._first_slots.get(None, self._node.first_available_slot)
 
     async def _list(
         self, address: str, from_slot: int, tip_slot: int | None, first_slot: history.FirstSlot
     ) -> None:
+        """Store an address's new rows, each page in one commit with its cursor and any gap."""
         saved = self._index.cursor(address)
         cursor = saved if saved and saved.from_slot <= from_slot else Cursor(from_slot)
         count = 0
         async for page in history.scan(self._node, address, cursor, tip_slot, first_slot):
             if page.cursor == saved and tip_slot is None and len(page.rows) < 2:
                 continue
-            is_missed = page.gap and not (
-                from_slot and address == _ADVERTS
-            )  # Each advert repeats those before it.
-            gap = (
-                await self._since_it_was_made(Gap(address, *page.gap))
-                if page.gap and is_missed
-                else None
-            )
+            gap = None
+            # Each advert repeats those before it, so a reader of recent ones has missed nothing.
+            if page.gap and not (from_slot and address == _ADVERTS):
+                gap = await self._since_it_was_made(Gap(address, *page.gap))
             with self._index.writing():
                 self._index.add_rows(address, page.rows, count)
                 self._index.save_cursor(address, page.cursor)
@@ -152,12 +186,13 @@ class Reader:
             self.listed_rows += len(page.rows)
             if gap:
                 self._notice(
-                    f"The node has pruned slots {gap.first_slot} to {gap.last_slot}, so mail for {address} may be "
-                    "missing. Fill the gap from a node with more history: `amessage indexer rescan --url URL`."
+                    f"The node has pruned slots {gap.first_slot} to {gap.last_slot}, "
+                    f"so mail for {address} may be missing. Fill the gap from a node with more "
+                    "history: `amessage indexer rescan --url URL`."
                 )
 
     async def _since_it_was_made(self, gap: Gap) -> Gap | None:
-        """A key has no mail from before it existed."""
+        """The part of a gap that may hold mail, since a key has none from before it existed."""
         made_at = self._home.keys.made_at(gap.address)
         if made_at is None or made_at > time.time():
             return gap
@@ -169,7 +204,10 @@ class Reader:
         return Gap(gap.address, first_slot, gap.last_slot) if first_slot <= gap.last_slot else None
 
     async def rescan(self, addresses: Iterable[str], since_time: int) -> None:
-        """List again from the top, whatever the cursors say, and take back what limits had dropped."""
+        """List these addresses again back to a time, whatever the cursors say.
+
+        That closes the gaps which this node can fill, and takes back mail that limits had dropped.
+        """
         await self._node.slot()
         for address in addresses:
             self._index.close_gaps(address, await self._list_again(address, since_time))
@@ -177,9 +215,11 @@ class Reader:
         await self._drain(junk=True)
 
     async def _list_again(self, address: str, since_time: int) -> int:
-        """Returns the slot from which nothing can be missing now."""
-        count, oldest_slot = 0, self._node.seen_slot
-        start = Cursor(saved.from_slot if (saved := self._index.cursor(address)) else 0)
+        """List one address again. Returns the slot from which nothing can be missing any more."""
+        count = 0
+        oldest_slot = self._node.seen_slot
+        saved = self._index.cursor(address)
+        start = Cursor(saved.from_slot if saved else 0)
         async with aclosing(history.scan(self._node, address, start, None)) as pages:
             async for page in pages:
                 recent = [row for row in page.rows if (row.block_time or since_time) >= since_time]
@@ -196,7 +236,10 @@ class Reader:
         return oldest_slot if first_slot is None or has_forgotten else first_slot
 
     async def read_listed(self) -> None:
-        """Oldest first. A row that does not prove itself joins the queue, and holds nothing up."""
+        """File the listed rows, oldest first.
+
+        A row that does not prove itself joins the queue to be fetched, and holds nothing up.
+        """
         async with self._reading, aclosing(Prover()) as prover:
             while listed := self._index.listed(2 * BATCH_ROWS):
                 rows, next_rows = listed[:BATCH_ROWS], listed[BATCH_ROWS:]
@@ -213,7 +256,10 @@ class Reader:
             await self._verify_programs()
 
     def _share_for_prover(self, rows: Sequence[sqlite3.Row], fee_lamports: int) -> Request | None:
-        """Writing is quicker than proving, so this core proves some of each batch too."""
+        """The rows of a batch that the second core should prove. None if they are too few.
+
+        Writing is quicker than proving, so this core proves some of each batch too.
+        """
         memos = {
             row["signature"]: row["memo"]
             for row in rows[:PROVER_ROWS]
@@ -239,6 +285,7 @@ class Reader:
             self._ingest.finish_batch()
 
     async def open_sealed(self) -> None:
+        """Decrypt the stored messages whose key has been added to the home since they came."""
         self._load_settings()
         while messages := self._ingest.openable(BATCH_ROWS):
             with self._index.writing():
@@ -257,37 +304,41 @@ class Reader:
             self._ingest.finish_batch()
 
     async def _drain(self, junk: bool) -> None:
-        """Go on while likely mail comes quickly. Junk and a throttled node get a moment, and the rest stays queued."""
+        """Fetch while likely mail comes quickly.
+
+        Junk and a throttled node get a moment, and the rest stays queued.
+        """
         loop = asyncio.get_running_loop()
         end = loop.time() + DRAIN_SECONDS
         with suppress(TimeoutError):
             async with asyncio.timeout(STALL_SECONDS) as limit:
                 while rows := await self.fetch_queued((), junk):
-                    if rows[0]["urgency"] and not self._node.scheduler.wait_seconds(
-                        "getTransaction"
-                    ):
+                    is_likely_mail = rows[0]["urgency"]
+                    if is_likely_mail and not self._node.scheduler.wait_seconds(_FETCH):
                         limit.reschedule(min(loop.time() + STALL_SECONDS, end))
         await self._verify_programs()
 
     async def fetch_queued(
         self, awaited_ids: Iterable[str], junk: bool = True
     ) -> list[sqlite3.Row]:
-        """Try the most urgent few. They are chosen once the node will answer, so a later, awaited one goes first."""
+        """Try to fetch the most urgent few of the queued rows. Returns those that were tried.
+
+        They are chosen only once the node will answer, so that a row which came later and mentions
+        one of `awaited_ids` goes first.
+        """
         scheduler = self._node.scheduler
         if not self._index.queued(time.time(), (), 1, junk):
             return []
-        await asyncio.sleep(scheduler.wait_seconds("getTransaction"))
-        rows = self._index.queued(time.time(), awaited_ids, scheduler.room("getTransaction"), junk)
+        await asyncio.sleep(scheduler.wait_seconds(_FETCH))
+        rows = self._index.queued(time.time(), awaited_ids, scheduler.room(_FETCH), junk)
         outcomes = await asyncio.gather(*map(self._fetch, rows), return_exceptions=True)
-        for outcome in outcomes:
-            if outcome is not None and not isinstance(outcome, Throttled):
-                raise outcome
-        await (
-            self._verify_programs()
-        )  # Until then the index counts as catching up, and nothing is delivered.
+        _raise_first(outcome for outcome in outcomes if not isinstance(outcome, Throttled))
+        # Until this is done the index counts as catching up, and nothing is delivered.
+        await self._verify_programs()
         return rows
 
     async def _fetch(self, row: sqlite3.Row) -> None:
+        """Fetch and store one row. If the trouble may be this row's alone, try it later."""
         try:
             fetched = await self._node.transaction(row["signature"], patient=False)
             if fetched is None:
@@ -296,20 +347,16 @@ class Reader:
         except (Throttled, NoNode, OutOfQuota):
             raise
         except (NodeError, Malformed, ValueError) as problem:
-            self._index.postpone(
-                row,
-                time.time(),
-                problem.description if isinstance(problem, NodeError) else str(problem),
-            )
+            reason = problem.description if isinstance(problem, NodeError) else str(problem)
+            self._index.postpone(row, time.time(), reason)
             return
         self._store_fetched(row, fetched, observed)
 
     def _store_fetched(self, row: sqlite3.Row, fetched: Fetched, observed: Observed) -> None:
-        balances = zip(fetched.meta.pre_balances, fetched.meta.post_balances, strict=False)
+        before_and_after = zip(fetched.meta.pre_balances, fetched.meta.post_balances, strict=False)
+        balances = dict(zip(map(str, observed.keys), before_and_after, strict=False))
         with self._index.writing():
-            self._index.add_balances(
-                row, dict(zip(map(str, observed.keys), balances, strict=False))
-            )
+            self._index.add_balances(row, balances)
             if fetched.meta.err is not None:
                 self._index.mark_failed(row)
             elif row["status"] in ("listed", "queued"):
@@ -319,36 +366,38 @@ class Reader:
                 self._ingest.describe(row, read(observed))
 
     async def measure(self, address: str, rows: Sequence[sqlite3.Row]) -> None:
-        """Fetch these for an address's balances around them, waiting out any rate limit. What is pruned is left."""
+        """Fetch these rows to learn an address's balance before and after each.
+
+        Any rate limit is waited out. A row that the node has pruned is left as it is.
+        """
         waiting = iter(rows)
 
         async def work() -> None:
             for row in waiting:
                 with suppress(Malformed):
-                    if fetched := await self._node.transaction(row["signature"]):
-                        self._store_fetched(
-                            row, fetched, observed := fetched.observed(row["signature"])
-                        )
-                        if Pubkey.from_string(address) not in observed.keys:
-                            self._index.drop_entry(address, row)
+                    fetched = await self._node.transaction(row["signature"])
+                    if fetched is None:
+                        continue
+                    observed = fetched.observed(row["signature"])
+                    self._store_fetched(row, fetched, observed)
+                    if Pubkey.from_string(address) not in observed.keys:
+                        self._index.drop_entry(address, row)
 
-        for outcome in await asyncio.gather(
-            *(work() for _ in rows[:MAX_FETCHES]), return_exceptions=True
-        ):
-            if outcome is not None:
-                raise outcome
+        workers = [work() for _ in rows[:MAX_FETCHES]]
+        _raise_first(await asyncio.gather(*workers, return_exceptions=True))
         await self._verify_programs()
 
     async def _signature_fee(self) -> int:
-        if (fee_lamports := self._index.setting("signature_fee_lamports")) is None:
-            self._index.set(
-                "signature_fee_lamports", fee_lamports := await self._node.signature_fee()
-            )
+        fee_lamports = self._index.setting("signature_fee_lamports")
+        if fee_lamports is None:
+            fee_lamports = await self._node.signature_fee()
+            self._index.set("signature_fee_lamports", fee_lamports)
         return int(fee_lamports)
 
     async def _verified_among(self, programs: Iterable[Pubkey]) -> set[Pubkey]:
-        """Those that are releases of the escrow. Only a few new ones are checked at a time."""
-        verified, unchecked = set(), []
+        """The programs that are releases of the escrow. Only a few new ones are checked at once."""
+        verified = set()
+        unchecked = []
         for program in dict.fromkeys(programs):
             if escrows.deployed_slot(self._index, str(program)) is not None:
                 verified.add(program)
@@ -364,7 +413,12 @@ class Reader:
             await self.verify_program(Pubkey.from_string(address))
 
     async def verify_program(self, address: Pubkey) -> deployments.Deployment:
-        if (slot := escrows.deployed_slot(self._index, str(address))) is not None:
+        """Check whether a program is a release of the escrow, and store the verdict.
+
+        If it is, what was read under it begins to count.
+        """
+        slot = escrows.deployed_slot(self._index, str(address))
+        if slot is not None:
             return deployments.Deployment(address, slot)
         deployment = await deployments.inspect(self._node, ESCROW, address)
         with self._index.writing():
@@ -372,3 +426,9 @@ class Reader:
             if deployment.slot is not None:
                 folding.fold(self._index, folding.under_program(self._index, str(address)))
         return deployment
+
+
+def _raise_first(outcomes: Iterable[BaseException | None]) -> None:
+    for outcome in outcomes:
+        if outcome is not None:
+            raise outcome
