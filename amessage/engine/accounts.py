@@ -1,4 +1,4 @@
-"""Reading accounts for many callers at once: a hundred checks of a balance or a deposit are one call."""
+"""Reading accounts for many callers at once: a hundred checks of a balance are one call."""
 
 import time
 from collections import defaultdict
@@ -17,7 +17,10 @@ RECENT_SECONDS = 2
 
 
 class AccountReader:
-    """Gives each account with as much data as an escrow has. The chain's clock is read in the same call."""
+    """Gathers the accounts that callers want at the same time, and reads them together.
+
+    Each comes with as much data as an escrow has. The chain's clock is read in the same call.
+    """
 
     def __init__(self, node: Node) -> None:
         self._node = node
@@ -26,27 +29,36 @@ class AccountReader:
         self._recent: dict[Pubkey, tuple[Account | None, float]] = {}
 
     async def close(self) -> None:
+        """Cancel the reads that are under way."""
         await self._reads.close()
 
     async def read(self, addresses: Sequence[Pubkey]) -> list[Account | None]:
-        """Afresh: the call begins after this one was made."""
+        """These accounts as they are now, with None where there is none.
+
+        The call to the node begins after this one was made, so its answer is never an old one.
+        """
         level = current_urgency()
 
         async def read_all() -> Found:
-            wanted, asked_at = list(self._wanted.pop(level)), time.time()
+            wanted = list(self._wanted.pop(level))
+            asked_at = time.time()
             _, accounts = await self._node.timed_accounts(wanted, escrow.ACCOUNT.size)
             found = dict(zip(wanted, accounts, strict=True))
-            self._recent = {
-                address: known for address, known in self._recent.items() if _is_recent(known[1])
-            }
-            self._recent.update(
-                (address, (account, asked_at)) for address, account in found.items()
-            )
+            self._remember(found, asked_at)
             return found
 
         self._wanted[level].update(dict.fromkeys(addresses))
         found = await self._reads.get(level, read_all)
         return [found[address] for address in addresses]
+
+    def _remember(self, found: Found, asked_at: float) -> None:
+        self._recent = {
+            address: (account, read_at)
+            for address, (account, read_at) in self._recent.items()
+            if _is_recent(read_at)
+        }
+        for address, account in found.items():
+            self._recent[address] = account, asked_at
 
     def recent(self, address: Pubkey) -> Account | None:
         """The account, if it was read a moment ago and existed then."""
@@ -54,6 +66,7 @@ class AccountReader:
         return account if _is_recent(asked_at) else None
 
     def recent_lamports(self, address: Pubkey) -> int:
+        """An address's balance if it was read a moment ago, and otherwise 0."""
         account = self.recent(address)
         return account.lamports if account else 0
 

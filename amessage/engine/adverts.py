@@ -17,7 +17,7 @@ LOOKBACK_SLOTS = 50_000  # Longer than the slowest heartbeat's grace, at 200 ms 
 async def recent_adverts(
     session: Session, sender: str | None = None
 ) -> list[tuple[Message, Advert]]:
-    """Each provider's latest, read from the chain now."""
+    """Each provider's latest advert and the message that carried it, read from the chain now."""
     link = await session.link()
     await read_adverts(link)
     return conversations.adverts(link.index, _first_slot(link), sender)
@@ -29,9 +29,8 @@ async def read_adverts(link: Link, unless_within_seconds: float = 0) -> None:
         return
     started_at = time.time()
     await link.cluster.clock(math.inf)  # A rough slot is enough, and the time is needed next.
-    await link.reader.catch_up(
-        {str(topic_address(talk.SERVICES_TOPIC)): _first_slot(link)}, sweep=False
-    )
+    address = str(topic_address(talk.SERVICES_TOPIC))
+    await link.reader.catch_up({address: _first_slot(link)}, sweep=False)
     link.adverts_read_at = started_at
 
 

@@ -38,24 +38,22 @@ class Posting:
 
 
 def check_wire(wire: str, public: bool) -> None:
+    """Raise `UsageError` unless a message can travel in this form. Only packed can be private."""
     if wire not in ("packed", "json"):
-        raise UsageError(
-            "bad_wire", "The wire form is neither packed nor json.", "Choose one of them."
-        )
+        description = "The wire form is neither packed nor json."
+        raise UsageError("bad_wire", description, "Choose one of them.")
     if wire == "json" and not public:
-        raise UsageError(
-            "bad_wire", "The json form cannot be encrypted.", "Add --public if anyone may read it."
-        )
+        description = "The json form cannot be encrypted."
+        raise UsageError("bad_wire", description, "Add --public if anyone may read it.")
 
 
 async def fill(session: Session, order: Order, posting: Posting) -> Order:
-    """Give an order its transactions and its cost."""
+    """The order with the unsigned transactions that carry a posting, and with what they cost."""
     link = await session.link()
     signed = envelopes.sign(posting.envelope, session.identity.key, link.genesis)
     paid = [target for target, lamports in posting.payments.items() if lamports]
-    price = await link.cluster.priority_price(
-        int(signed.get("priority", 3)), [session.identity.pubkey, *paid]
-    )
+    priority = int(signed.get("priority", 3))
+    price = await link.cluster.priority_price(priority, [session.identity.pubkey, *paid])
     blank = await orders.blank_draft(session)
     blank = msgspec.structs.replace(blank, price_microlamports=min(price, MAX_PRICE_MICROLAMPORTS))
     if posting.wire == "json":
@@ -65,24 +63,21 @@ async def fill(session: Session, order: Order, posting: Posting) -> Order:
     if price:
         cap_lamports = session.home.config.priority_fee_cap_lamports
         drafts = [layout.with_fee_cap(draft, cap_lamports) for draft in drafts]
-    return replace(
-        order,
-        drafts=drafts,
-        outlay={
-            str(target): lamports + posting.deposit_lamports
-            for target, lamports in posting.payments.items()
-        },
-        fee_lamports=await orders.fees(link, drafts),
-    )
+    outlay = {
+        str(target): lamports + posting.deposit_lamports
+        for target, lamports in posting.payments.items()
+    }
+    fee_lamports = await orders.fees(link, drafts)
+    return replace(order, drafts=drafts, outlay=outlay, fee_lamports=fee_lamports)
 
 
 def _packed(link: Link, blank: Draft, signed: Json, posting: Posting) -> list[Draft]:
     targets = tuple(posting.payments)
-    wraps, data = b"", body.pack(signed, targets)
+    data = body.pack(signed, targets)
+    wraps = b""
     if not posting.public:
-        wraps, data = sealing.seal(
-            data, (blank.signer, *targets), secrets.token_bytes(32), secrets.token_bytes(32)
-        )
+        readers = blank.signer, *targets
+        wraps, data = sealing.seal(data, readers, secrets.token_bytes(32), secrets.token_bytes(32))
     parcel = Parcel(targets, tuple(posting.payments.values()), wraps, None, data)
     calls = [posting.call(parcel.body_hash)] if posting.call else []
     return writing.packed(blank, parcel, calls, posting.witnesses, link.node.seen_slot)

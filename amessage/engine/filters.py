@@ -18,6 +18,8 @@ _LOWER_CASE = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 
 
 class Filters(TypedDict, total=False):
+    """The keyword arguments that narrow a listing of messages, such as `history` or `inbox`."""
+
     peer: Who | None
     direction: Direction | None
     type: str | None
@@ -33,46 +35,44 @@ class Filters(TypedDict, total=False):
     """Another address's history, such as a watched one."""
     limit: int
     after: int | None
-    """Only what arrived after the message with this `seq`: the next `limit`, in order of arrival."""
+    """The next `limit` messages to arrive after the one with this `seq`, in that order."""
     before: int | None
     """The page before the message with this `seq`."""
 
 
 def time_range(since: Moment | None, until: Moment | None) -> tuple[int, int]:
-    start, end = (
-        0 if since is None else moment(since, time.time()),
-        LAST if until is None else moment(until, time.time()),
-    )
+    """A period's start and end in Unix seconds. Either may be left open with None."""
+    start = 0 if since is None else moment(since, time.time())
+    end = LAST if until is None else moment(until, time.time())
     if start > end:
-        raise UsageError(
-            "bad_time", "The period ends before it begins.", "Swap --since and --until."
-        )
+        description = "The period ends before it begins."
+        raise UsageError("bad_time", description, "Swap --since and --until.")
     return start, end
 
 
 def selection_for(session: Session, filters: Filters, **more: Any) -> Selection:
-    if unknown := filters.keys() - Filters.__annotations__.keys():
-        raise TypeError(
-            f"there is no filter {min(unknown)!r}, only {', '.join(Filters.__annotations__)}"
-        )
-    direction: Any = _plain(filters.get("direction"))
+    """Check a user's filters, and turn them into what the index selects by.
+
+    A bad value raises `UsageError`, and an unknown filter `TypeError`. `more` is passed on to the
+    `Selection` as it is.
+    """
+    known = Filters.__annotations__
+    unknown = filters.keys() - known.keys()
+    if unknown:
+        raise TypeError(f"there is no filter {min(unknown)!r}, only {', '.join(known)}")
+    direction: Any = _lower_case(filters.get("direction"))
     if direction not in (None, "sent", "received"):
-        raise UsageError(
-            "bad_filter", f"{quoted(str(direction))} is not a direction.", "Use sent or received."
-        )
+        description = f"{quoted(str(direction))} is not a direction."
+        raise UsageError("bad_filter", description, "Use sent or received.")
     words: dict[str, Any] = {
-        name: _plain(filters.get(name)) for name in ("type", "action", "terms", "status")
+        name: _lower_case(filters.get(name)) for name in ("type", "action", "terms", "status")
     }
     if not all(word.isprintable() for word in words.values() if word):
-        raise UsageError(
-            "bad_filter", "A filter holds a character that is not printable.", "Type it again."
-        )
-    of, peer, least, most = (
-        filters.get("of"),
-        filters.get("peer"),
-        filters.get("min_amount"),
-        filters.get("max_amount"),
-    )
+        description = "A filter holds a character that is not printable."
+        raise UsageError("bad_filter", description, "Type it again.")
+    of = filters.get("of")
+    peer = filters.get("peer")
+    least, most = filters.get("min_amount"), filters.get("max_amount")
     after, before = filters.get("after"), filters.get("before")
     since, until = time_range(filters.get("since"), filters.get("until"))
     return Selection(
@@ -84,8 +84,8 @@ def selection_for(session: Session, filters: Filters, **more: Any) -> Selection:
         max_lamports=LAMPORTS if most is None else min(Sol(most).lamports, LAMPORTS),
         since=since,
         until=until,
-        after=after and min(after, LAST),
-        before=before and min(before, LAST),
+        after=min(after, LAST) if after else after,
+        before=min(before, LAST) if before else before,
         limit=filters.get("limit", DEFAULT_LIMIT),
         any_case=True,
         **words,
@@ -93,6 +93,6 @@ def selection_for(session: Session, filters: Filters, **more: Any) -> Selection:
     )
 
 
-def _plain(word: Any) -> str | None:
+def _lower_case(word: Any) -> str | None:
     """In lower case as far as the store can fold it, which is from A to Z."""
     return None if word is None else str(word).translate(_LOWER_CASE)

@@ -1,6 +1,7 @@
-"""Makes the programs that we start end with us, even if we are killed with no chance to stop them.
+"""Makes the programs that we start end with us, even if we are killed and cannot stop them.
 
-A small process waits for our end of a pipe to close. It then kills whatever carries our mark in its environment.
+A small process waits for our end of a pipe to close. It then kills whatever carries our mark in its
+environment.
 """
 
 import os
@@ -14,25 +15,29 @@ from pathlib import Path
 
 from amessage.engine.helpers import python_module
 
-SWEEPS = 3
+MARK_PREFIX = "AMESSAGE_GUARD_"
+KILL_ROUNDS = 3
 """A process that is being killed may just have started another."""
 
 
 class Guard:
-    """Give `mark` to each child as part of its environment."""
+    """Kills our children when we end. Give `mark` to each as part of its environment."""
 
     def __init__(self, folder: Path | None = None) -> None:
         """`folder` is removed too, once the children are gone."""
-        name = f"AMESSAGE_GUARD_{secrets.token_hex(8)}"
-        self.mark = {name: "1"}
+        mark_name = f"{MARK_PREFIX}{secrets.token_hex(8)}"
+        self.mark = {mark_name: "1"}
         command, environment = python_module(__name__)
+        command.append(mark_name)
+        if folder:
+            command.append(str(folder))
+        # With the mark of a guard above us, this one would be killed before it did its work.
+        unmarked = {
+            name: value for name, value in environment.items() if not name.startswith(MARK_PREFIX)
+        }
         self._process = subprocess.Popen(
-            [*command, name, *([str(folder)] if folder else [])],
-            env={
-                name: value
-                for name, value in environment.items()
-                if not name.startswith("AMESSAGE_GUARD_")
-            },
+            command,
+            env=unmarked,
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -40,17 +45,20 @@ class Guard:
         )
 
     def dismiss(self) -> None:
-        """Leave what the children have started in peace."""
+        """End the guard without killing anything, so that what the children started lives on."""
         self._process.kill()
         self._process.communicate()
 
     def close(self) -> None:
-        """Do now what would be done at our death."""
+        """Kill the children and remove the folder now, as would be done at our death."""
         self._process.communicate()
 
 
 def kill_marked(name: str, value: str = "1") -> bool:
-    """With their descendants and their groups, which may have dropped the mark. Returns whether there were any."""
+    """Kill every process that has this variable in its environment. Returns whether any had.
+
+    Their descendants and their groups go too, since those may have dropped the mark.
+    """
     import psutil
 
     marked = []
@@ -67,14 +75,12 @@ def kill_marked(name: str, value: str = "1") -> bool:
 
 
 def main(name: str, folder: str | None = None) -> None:
-    for number in (
-        signal.SIGTERM,
-        signal.SIGINT,
-        signal.SIGHUP,
-    ):  # A service manager signals every process at once.
+    """Be the guard's process: wait for the parent to end, and then clean up after it."""
+    # A service manager signals every process at once.
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     sys.stdin.buffer.read()
-    for _ in range(SWEEPS):
+    for _ in range(KILL_ROUNDS):
         if not kill_marked(name):
             break
     if folder:

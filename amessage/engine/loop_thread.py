@@ -1,4 +1,7 @@
-"""Asynchronous code for blocking callers, on a thread of its own so that it also works inside a running loop."""
+"""Running asynchronous code for blocking callers.
+
+It runs on a thread of its own, so that it also works for a caller inside a running event loop.
+"""
 
 import asyncio
 import concurrent.futures
@@ -16,6 +19,8 @@ SIGNAL_CHECK_SECONDS = 0.25
 
 
 class LoopThread:
+    """An event loop on its own thread, to which other threads hand coroutines."""
+
     def __init__(self) -> None:
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="amessage", daemon=True)
@@ -23,19 +28,25 @@ class LoopThread:
 
     @property
     def is_closed(self) -> bool:
+        """Whether the loop has ended for good."""
         return self._loop.is_closed()
 
     @property
     def can_run(self) -> bool:
-        """For a finaliser, which Python may call late, or on the loop's own thread."""
-        return not (
-            self.is_closed or sys.is_finalizing() or threading.current_thread() is self._thread
-        )
+        """Whether `run` can be called from here.
+
+        A finaliser must ask, since Python may call it late, or on the loop's own thread.
+        """
+        if self.is_closed or sys.is_finalizing():
+            return False
+        return threading.current_thread() is not self._thread
 
     def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        """Run a coroutine on the loop and wait for its result. Ctrl-C cancels it."""
         future = asyncio.run_coroutine_threadsafe(coroutine, self._loop)
         try:
-            # Python handles signals on the main thread, and one that another thread receives does not wake it.
+            # Python handles signals on the main thread,
+            # and one that another thread receives does not wake it.
             while not future.done():
                 concurrent.futures.wait([future], SIGNAL_CHECK_SECONDS)
             return future.result()
@@ -43,6 +54,7 @@ class LoopThread:
             future.cancel()
 
     def close(self, last: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Cancel what is running, run `last`, and end the thread. Closing twice does nothing."""
         if not self.is_closed:
             try:
                 self.run(_shut_down(last))
@@ -53,7 +65,7 @@ class LoopThread:
 
 
 async def _shut_down(last: Callable[[], Coroutine[Any, Any, None]]) -> None:
-    """Calls that are still running go first, while their stores are open."""
+    """Cancel the calls that are still running while their stores are open, and then run `last`."""
     running = asyncio.all_tasks() - {asyncio.current_task()}
     for task in running:
         task.cancel()
@@ -62,8 +74,11 @@ async def _shut_down(last: Callable[[], Coroutine[Any, Any, None]]) -> None:
 
 
 class Blocking(Generic[A]):
+    """The base of a blocking twin of an asynchronous object, which it keeps as `asynchronous`."""
+
     def __init__(self, asynchronous: A, loop: LoopThread) -> None:
-        self.asynchronous, self._loop = asynchronous, loop
+        self.asynchronous = asynchronous
+        self._loop = loop
 
     def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
         """Run any coroutine on the client's loop. Ctrl-C cancels it."""
@@ -73,6 +88,8 @@ class Blocking(Generic[A]):
 def blocking(
     method: Callable[Concatenate[S, P], Coroutine[Any, Any, T]],
 ) -> Callable[Concatenate[Blocking[S], P], T]:
+    """Make a method of a `Blocking` twin from an asynchronous one, keeping its signature."""
+
     @wraps(method)
     def call(owner: Blocking[S], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return owner.run(method(owner.asynchronous, *args, **kwargs))

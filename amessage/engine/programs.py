@@ -1,4 +1,4 @@
-"""Which deployments this home uses on this cluster: checking one, adopting one, deploying one."""
+"""Which deployments of our programs this home uses on a cluster: checking one, adopting one."""
 
 from dataclasses import dataclass
 
@@ -8,10 +8,7 @@ from amessage.chain.deployments import Deployment, inspect
 from amessage.chain.releases import COORD, ESCROW, PROGRAMS, Program
 from amessage.engine.connection import Link
 from amessage.engine.session import Session
-from amessage.errors import (
-    UnverifiedProgram,
-    UsageError,
-)
+from amessage.errors import UnverifiedProgram, UsageError
 from amessage.protocol.canonical import Json
 from amessage.store.home import Who, quoted
 
@@ -25,25 +22,29 @@ class Verified:
     deployed_slot: int
 
     def to_json(self) -> Json:
+        """The deployment as `--json` shows it."""
         return {**vars(self), "verified": True}
 
 
 async def verify_program(
     session: Session, address: Who | None = None, *, program: str = ESCROW.name
 ) -> Verified:
-    """Check the deployment of `program` (escrow or coord) that is in use, or the one at an address."""
-    link, release = await session.link(), _release(program)
+    """Check the deployment of `program` (escrow or coord) that is in use, or one at an address.
+
+    Raises `UnverifiedProgram` unless it is a release of ours whose code nobody can replace.
+    """
+    link = await session.link()
+    release = _release(program)
     chosen = address or chosen_address(link, release)
-    deployment = await _inspect(
-        link, release, session.home.resolve(chosen or release.local_address)
-    )
+    target = session.home.resolve(chosen or release.local_address)
+    deployment = await _inspect(link, release, target)
     if deployment.slot is None:
-        found = (
-            f"{deployment.address} cannot be trusted: {deployment.problem}"
-            if chosen
-            else "none is set up"
-        )
-        deploy = "amessage programs deploy" + f" {program}" * (release is not ESCROW)
+        found = "none is set up"
+        if chosen:
+            found = f"{deployment.address} cannot be trusted: {deployment.problem}"
+        deploy = "amessage programs deploy"
+        if release is not ESCROW:
+            deploy += f" {program}"
         raise UnverifiedProgram(
             f"There is no verified {program} program on this cluster: {found}.",
             f"Deploy one with `{deploy}`, or adopt one with `amessage programs use ID`.",
@@ -52,17 +53,24 @@ async def verify_program(
 
 
 def chosen_address(link: Link, release: Program) -> str | None:
+    """Where this home deployed or adopted a program on this cluster. None if it did neither."""
     address: str | None = link.journal.setting(f"program.{release.name}")
     return address
 
 
 async def _inspect(link: Link, release: Program, address: Pubkey) -> Deployment:
-    """A verified program is immutable, so the verdict is kept. The escrow's is in the index, where it gates rows."""
+    """Check a deployment. A verified one is immutable, so that verdict is stored.
+
+    The escrow's is in the index, where it decides which rows count.
+    """
     if release is ESCROW:
         return await link.reader.verify_program(address)
-    if (slot := link.journal.setting(setting := f"deployed.{release.name}.{address}")) is not None:
+    setting = f"deployed.{release.name}.{address}"
+    slot = link.journal.setting(setting)
+    if slot is not None:
         return Deployment(address, slot)
-    if (deployment := await inspect(link.node, release, address)).slot is not None:
+    deployment = await inspect(link.node, release, address)
+    if deployment.slot is not None:
         link.journal.set(setting, deployment.slot)
     return deployment
 
@@ -78,13 +86,14 @@ async def identify_program(session: Session, address: Who) -> Verified:
 async def use_program(session: Session, address: Who) -> Verified:
     """Put deposits, or new spaces, under someone else's deployment from now on, if it verifies."""
     verified = await identify_program(session, address)
-    (await session.link()).journal.set(f"program.{verified.name}", verified.address)
+    link = await session.link()
+    link.journal.set(f"program.{verified.name}", verified.address)
     return verified
 
 
 def _release(name: str) -> Program:
-    if release := next((each for each in PROGRAMS if each.name == name), None):
-        return release
-    raise UsageError(
-        "bad_program", f"{quoted(name)} is not one of our programs.", "Name escrow or coord."
-    )
+    for program in PROGRAMS:
+        if program.name == name:
+            return program
+    description = f"{quoted(name)} is not one of our programs."
+    raise UsageError("bad_program", description, "Name escrow or coord.")

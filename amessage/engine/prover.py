@@ -1,7 +1,8 @@
-"""Checks signatures and decrypts on a second core, while the first writes a long catch-up to the index.
+"""Checks signatures and decrypts on a second core, while the first writes to the index.
 
-It is a process, since solders holds Python's lock while it verifies. `multiprocessing` cannot start it: that would
-run the user's script again, and a script with no `__main__` guard would then make its payments twice.
+It is a process, since solders holds Python's lock while it verifies. `multiprocessing` cannot start
+it: that would run the user's script again, and a script with no `__main__` guard would then make
+its payments twice.
 """
 
 import asyncio
@@ -21,7 +22,10 @@ PATIENCE_SECONDS = 20
 
 
 class Prover:
-    """Works on one batch of rows ahead of its caller, who proves for itself whatever does not come back."""
+    """Works on one batch of rows ahead of its caller, to speed up a long catch-up.
+
+    It never fails: the caller proves for itself whatever does not come back.
+    """
 
     def __init__(self) -> None:
         self._process: asyncio.subprocess.Process | None = None
@@ -34,7 +38,9 @@ class Prover:
             return {}
         try:
             async with asyncio.timeout(PATIENCE_SECONDS):
-                process = self._process = self._process or await _start()
+                if self._process is None:
+                    self._process = await _start()
+                process = self._process
                 reply = await _receive(process) if self._is_busy else None
                 self._is_busy = request is not None
                 if request:  # First, so that it works while the reply is decoded.
@@ -45,6 +51,7 @@ class Prover:
             return {}
 
     async def aclose(self) -> None:
+        """End the process, if one was started."""
         if self._process:
             with suppress(ProcessLookupError):
                 self._process.kill()
@@ -61,9 +68,8 @@ async def _start() -> asyncio.subprocess.Process:
         stderr=asyncio.subprocess.DEVNULL,
     )
     assert process.stdin is not None
-    process.stdin.transport.set_write_buffer_limits(
-        0
-    )  # Nothing is flushed while the caller writes to the index.
+    # Nothing is flushed while the caller writes to the index.
+    process.stdin.transport.set_write_buffer_limits(0)
     return process
 
 

@@ -1,4 +1,4 @@
-"""The process behind a `Prover`. It reads batches of rows and writes their proofs, until its input ends."""
+"""The process behind a `Prover`. It reads batches of rows, and writes their proofs."""
 
 import gc
 import struct
@@ -15,7 +15,7 @@ from amessage.store import codec
 LENGTH = struct.Struct("<I")
 """It comes before each request and each reply."""
 MOST_PROOF_BYTES = 16 * 1024
-"""A batch is held whole, so mail that expands a great deal is left to the caller, which opens one at a time."""
+"""A batch is held whole, so mail that expands further is left for the caller to open singly."""
 
 
 class Request(msgspec.Struct):
@@ -29,8 +29,9 @@ class Request(msgspec.Struct):
 
 
 def proofs_for(request: Request) -> dict[str, msgspec.Raw]:
-    """By signature, each encoded. A row that does not prove itself is left out."""
-    proofs, genesis = {}, Hash(request.genesis)
+    """Each row's encoded proof, by signature. A row that does not prove itself is left out."""
+    proofs = {}
+    genesis = Hash(request.genesis)
     for signature, memo in request.memos.items():
         proof = prove(signature, memo, request.signature_fee_lamports)
         if proof is None:
@@ -44,11 +45,13 @@ def proofs_for(request: Request) -> dict[str, msgspec.Raw]:
 
 
 def main() -> None:
+    """Answer each request on standard input with a reply on standard output, until input ends."""
     gc.disable()  # Proofs hold no cycles, and this process ends with the catch-up.
     requests, replies = sys.stdin.buffer, sys.stdout.buffer
     while header := requests.read(LENGTH.size):
         [length] = LENGTH.unpack(header)
-        reply = codec.dump(proofs_for(codec.load(requests.read(length), Request)))
+        request = codec.load(requests.read(length), Request)
+        reply = codec.dump(proofs_for(request))
         replies.write(LENGTH.pack(len(reply)) + reply)
         replies.flush()
 

@@ -55,29 +55,33 @@ class Session:
         on_progress: Callable[[OutboxEntry], None] = lambda entry: None,
         transport: Transport | None = None,
     ) -> None:
-        """Whatever is not given comes from the environment, then from the home's settings, as for the CLI.
+        """What is not given comes from the environment, then the home's settings, as for the CLI.
 
         name: The local key to act as.
-        url: A node's URL or a cluster's name. Several between commas take over from each other. A ws(s) URL
-            among them is the websocket of the node before it.
+        url: A node's URL or a cluster's name. Several between commas take over from each other.
+            A ws(s) URL among them is the websocket of the node before it.
         keypair: A key file to act as, in place of `name`.
         home: The folder with the keys, the settings and the stores.
         send_timeout: How long a send may go without progress before its outcome counts as unknown.
-        auto_settle: Whether to close this key's escrows when their time has come, and to delete what has expired in
-            its spaces.
+        auto_settle: Whether to close this key's escrows when their time has come, and to delete
+            what has expired in its spaces.
         on_notice: Gets each thing that the user should know, such as a gap in history.
         on_progress: Gets a send's progress, whenever it changes.
         transport: Carries the calls to the node. HTTP if not given.
         """
         self.home = Home(home)
-        self.keys, self.contacts, self.topics = self.home.keys, self.home.contacts, self.home.topics
-        self.endpoints = parse_endpoints(
-            url or os.environ.get("AMESSAGE_URL") or self.home.config.url
-        )
+        self.keys = self.home.keys
+        self.contacts = self.home.contacts
+        self.topics = self.home.topics
+        url = url or os.environ.get("AMESSAGE_URL") or self.home.config.url
+        self.endpoints = parse_endpoints(url)
         self.send_timeout_seconds = seconds(send_timeout)
         self.auto_settle = auto_settle
-        self.notice, self.on_progress = on_notice, on_progress
-        self._name, self.key_file, self._transport = name, keypair, transport
+        self.notice = on_notice
+        self.on_progress = on_progress
+        self.key_file = keypair
+        self._name = name
+        self._transport = transport
         self._cleanup = AsyncExitStack()
         self._indexes: dict[str, Index] = {}
         self._journals: dict[str, Journal] = {}
@@ -104,6 +108,7 @@ class Session:
 
     @cached_property
     def identity(self) -> Identity:
+        """The key that this session acts as, with its name. It is loaded on first use."""
         return self.home.identity(self._name, self.key_file)
 
     @property
@@ -113,16 +118,21 @@ class Session:
 
     @property
     def has_key(self) -> bool:
+        """Whether there is a key to act as: one that was named, or the home's default."""
         return self.was_named or self.home.config.identity is not None
 
     def acting_as(self, identity: Identity) -> Session:
-        """Another key on the same connection and stores. Take it once linked; it lives as long as this session."""
+        """A session that acts as another key, on the same connection and stores.
+
+        Call it only once this one is linked. The other lives as long as this one does.
+        """
         other = copy.copy(self)
-        other.identity, other.address = identity, str(identity.pubkey)
+        other.identity = identity
+        other.address = str(identity.pubkey)
         return other
 
     def _linked(self, link: Link) -> None:
-        """For subclasses."""
+        """Called once the connection is made, for a subclass to start its background work."""
 
     @property
     def was_named(self) -> bool:
@@ -131,39 +141,45 @@ class Session:
 
     @cached_property
     def address(self) -> str:
+        """The address of the key that this session acts as, to which others send."""
         return str(self.identity.pubkey)
 
     async def link(self) -> Link:
+        """The connection. The first call reaches the node, and learns which cluster it is on."""
         async with self._linking:
             if self._link is None:
-                from amessage.chain.node import Node
-                from amessage.chain.scheduler import shared_limits
-
-                if self._node is None and self._transport:
-                    self._node = Node(self.endpoints, self._transport, self.notice)
-                node = self._node = self._node or Node(
-                    self.endpoints, self._http(), self.notice, shared_limits
-                )
+                if self._node is None:
+                    self._node = self._new_node()
+                node = self._node
                 genesis = await node.identify()
                 store_name = self._choose_store(str(genesis))
                 self._link = Link(self, node, genesis, store_name, self._cleanup)
                 self._linked(self._link)
             return self._link
 
-    def _http(self) -> Transport:
-        from amessage.chain.http import Http  # Offline commands never need it.
+    def _new_node(self) -> Node:
+        # Offline commands never need these.
+        from amessage.chain.node import Node
+        from amessage.chain.scheduler import shared_limits
+
+        if self._transport:
+            return Node(self.endpoints, self._transport, self.notice)
+
+        from amessage.chain.http import Http
 
         transport = Http()
         self._cleanup.push_async_callback(transport.close)
-        return transport
+        return Node(self.endpoints, transport, self.notice, shared_limits)
 
     def index_of(self, genesis: str) -> Index:
+        """The index of messages in the store with this name. Opening it needs no node."""
         if genesis not in self._indexes:
             index = Index(self.home.cluster_folder(genesis), genesis)
             self._indexes[genesis] = self._cleanup.enter_context(closing(index))
         return self._indexes[genesis]
 
     def journal_of(self, store_name: str) -> Journal:
+        """The journal of sends in the store with this name. Opening it needs no node."""
         from amessage.store.journal import Journal
 
         if store_name not in self._journals:
@@ -172,80 +188,90 @@ class Session:
         return self._journals[store_name]
 
     def serving_lock(self, address: str) -> Path:
-        """Held by whoever speaks for this key unattended."""
+        """The lock file that is held by whoever speaks for this key unattended."""
         return self.home.cluster_folder(self.last_store()) / f"serving-{address}.lock"
 
     @property
     def knows_its_cluster(self) -> bool:
-        """Whether `last_store` has an answer."""
+        """Whether it is known, without asking the node, which cluster our URL leads to."""
         with suppress(AMessageError):
             return bool(self.last_store())
         return False
 
     def last_genesis(self) -> str:
-        """The cluster that was last behind our URL, known without asking."""
-        return self.last_store().partition("_")[0]
+        """The genesis hash of the cluster that was last behind our URL. It asks no node."""
+        genesis, _, _ = self.last_store().partition("_")
+        return genesis
 
     def last_store(self) -> str:
-        """The name of that cluster's store: its genesis hash, with a suffix if the node may be a fork."""
+        """The name of the store for the cluster that was last behind our URL. It asks no node.
+
+        The name is the genesis hash, with a suffix if the node may be a fork. Raises
+        `unknown_cluster` if this home has never reached the URL.
+        """
         if self._link:
             return self._link.store_name
         seen = self.home.config.clusters
         public = {NAMED_URLS[name]: genesis for name, genesis in PUBLIC_GENESIS.items()}
         for endpoint in self.endpoints:
-            if genesis := seen.get(url_hash(endpoint)) or public.get(endpoint.url):
-                return genesis
-        description = (
-            f"This home has never reached {self.endpoints[0]}, so it does not know that cluster."
-        )
+            store_name = seen.get(url_hash(endpoint)) or public.get(endpoint.url)
+            if store_name:
+                return store_name
         raise AMessageError(
-            "unknown_cluster", description, "Run the command once while the node is up."
+            "unknown_cluster",
+            f"This home has never reached {self.endpoints[0]}, so it does not know that cluster.",
+            "Run the command once while the node is up.",
         )
 
     def explorer_url(self, signature: str, genesis: str | None = None) -> str | None:
-        """A transaction on Solana's explorer. None if the link would need a node's URL that may be secret."""
-        page, node = f"https://explorer.solana.com/tx/{signature}", self.endpoints[0]
-        if cluster := cluster_name(
-            PUBLIC_GENESIS.get(genesis, genesis) if genesis else self.last_store()
-        ):
+        """A link to a transaction on Solana's explorer.
+
+        None if the link would need a node's URL that may be secret.
+        """
+        page = f"https://explorer.solana.com/tx/{signature}"
+        wanted = PUBLIC_GENESIS.get(genesis, genesis) if genesis else self.last_store()
+        if cluster := cluster_name(wanted):
             return page if cluster == "mainnet" else f"{page}?cluster={cluster}"
-        if node.is_local and str(node) == node.url.rstrip("/") and not genesis:
+        node = self.endpoints[0]
+        has_no_secret = str(node) == node.url.rstrip("/")
+        if node.is_local and has_no_secret and not genesis:
             return f"{page}?cluster=custom&customUrl={quote(str(node), safe='')}"
         return None
 
     def stored_genesis(self, genesis: str) -> str:
+        """The store that a user means by a store's name, a genesis hash or a cluster's name.
+
+        Raises `unknown_cluster` if this home has no such store.
+        """
         stored = [folder.name for folder in self.home.clusters()]
         name = genesis if genesis in stored else str(parse_genesis(genesis))
         if name not in stored:
             description = f"This home has no mail of cluster {name}."
-            raise AMessageError(
-                "unknown_cluster",
-                description,
-                f"The stored ones are in {self.home.path / 'clusters'}.",
-            )
+            resolution = f"The stored ones are in {self.home.path / 'clusters'}."
+            raise AMessageError("unknown_cluster", description, resolution)
         return name
 
     def _choose_store(self, genesis: str) -> str:
-        """A fork reports the genesis hash of the cluster that it copies, and what is paid on it is not paid there.
+        """The name of the store to use with this node, which is remembered for its URL.
 
-        The first URL decides, whichever one answered.
+        A fork reports the genesis hash of the cluster that it copies, and what is paid on it is not
+        paid there. So a node that may be one gets a store of its own. The first URL decides,
+        whichever one answered.
         """
         endpoint = self.endpoints[0]
         earlier = self.home.config.clusters.get(url_hash(endpoint))
         may_be_fork = cluster_name(genesis) and not endpoint.is_encrypted and earlier != genesis
-        name = (
-            f"{genesis}_{sha256(endpoint.place.encode()).hexdigest()[:8]}"
-            if may_be_fork
-            else genesis
-        )
+        name = genesis
+        if may_be_fork:
+            name += f"_{sha256(endpoint.place.encode()).hexdigest()[:8]}"
         if earlier == name:
             return name
         with self.home.editing() as settings:
             settings.clusters[url_hash(endpoint)] = name
         if name != genesis:
             self.notice(
-                f"The node at {endpoint} says that it is on {cluster_name(genesis)}, but so would a local fork. "
-                "It gets a store and budgets of its own."
+                f"The node at {endpoint} says that it is on {cluster_name(genesis)}, "
+                "but so would a local fork. It gets a store and budgets of its own."
             )
         if earlier:
             self.notice(
@@ -256,10 +282,10 @@ class Session:
 
 
 def parse_genesis(text: str) -> Hash:
+    """The genesis hash that a user means by a hash, or by a public cluster's name."""
     try:
         return Hash(bytes(Pubkey.from_string(PUBLIC_GENESIS.get(text, text))))
     except ValueError:
+        description = f"{quoted(text)} does not name a cluster."
         resolution = f"Give a genesis hash, or one of {', '.join(PUBLIC_GENESIS)}."
-        raise UsageError(
-            "bad_genesis", f"{quoted(text)} does not name a cluster.", resolution
-        ) from None
+        raise UsageError("bad_genesis", description, resolution) from None

@@ -11,6 +11,7 @@ _SWITCH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "
 
 
 def change(home: Home, name: str, value: str) -> None:
+    """Store one setting, given as a user types it. A bad name or value raises `UsageError`."""
     value = value.strip()
     with home.editing() as config:
         match name.replace("_", "-"):
@@ -29,23 +30,17 @@ def change(home: Home, name: str, value: str) -> None:
             case "stranger-rate" if value.isdecimal() and len(value) < 10:
                 config.stranger_rate = int(value)
             case "allow-mainnet" | "stranger-rate":
-                expected = (
-                    "true or false"
-                    if name.startswith("allow")
-                    else "a whole number of messages a minute"
-                )
-                raise UsageError(
-                    "bad_setting", f"{quoted(value)} does not fit {name}.", f"Give {expected}."
-                )
+                is_switch = name.startswith("allow")
+                expected = "true or false" if is_switch else "a whole number of messages a minute"
+                description = f"{quoted(value)} does not fit {name}."
+                raise UsageError("bad_setting", description, f"Give {expected}.")
             case _:
-                raise UsageError(
-                    "bad_setting",
-                    f"{quoted(name)} is not a setting.",
-                    f"Use one of {', '.join(NAMES)}.",
-                )
+                description = f"{quoted(name)} is not a setting."
+                raise UsageError("bad_setting", description, f"Use one of {', '.join(NAMES)}.")
 
 
 def describe(home: Home) -> Json:
+    """Every setting as it is shown to the user, with any secret left out of the node's URL."""
     config = home.config
     return {
         "url": _without_secrets(config.url),
@@ -62,5 +57,9 @@ def describe(home: Home) -> Json:
 def _without_secrets(url: str) -> str:
     if url in NAMED_URLS:
         return url
-    urls = (each for node in parse_endpoints(url) for each in (node.url, node.given_socket_url))
-    return ",".join(str(Endpoint(each)) for each in urls if each)
+    shown = []
+    for node in parse_endpoints(url):
+        shown.append(str(node))
+        if node.given_socket_url:
+            shown.append(str(Endpoint(node.given_socket_url)))
+    return ",".join(shown)

@@ -1,4 +1,4 @@
-"""Every background task has one owner, which hears of its failure."""
+"""Running tasks so that each has one owner, which hears of its failure, and waiting for them."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
@@ -16,9 +16,10 @@ WRONG_URL = "not_a_node", "node_refused"
 
 @asynccontextmanager
 async def alongside(*works: Work) -> AsyncIterator[asyncio.TaskGroup]:
-    """Run these for as long as the block does. If one fails, the block is cancelled and that error is raised.
+    """Run these for as long as the block does.
 
-    The block may add tasks to the group. It then waits for those when it ends without an error.
+    If one fails, the block is cancelled and that error is raised. The block may add tasks to the
+    group. It then waits for those when it ends without an error.
     """
     try:
         async with asyncio.TaskGroup() as group:
@@ -32,7 +33,7 @@ async def alongside(*works: Work) -> AsyncIterator[asyncio.TaskGroup]:
 
 
 async def unhurried(work: Coroutine[Any, Any, T], grace_seconds: float) -> T:
-    """If the caller is cancelled, the work gets this long to end before it is cancelled too."""
+    """Await the work. If the caller is cancelled, the work first gets this long to finish."""
     task = asyncio.create_task(work)
     try:
         return await asyncio.shield(task)
@@ -50,17 +51,21 @@ async def wait_at_most(event: asyncio.Event, seconds: float) -> None:
 
 
 async def patiently(start: Callable[[], Awaitable[T]], notice: Callable[[str], None]) -> T:
-    """For the start of a program that runs unattended: a node that is down or busy is waited for."""
-    pause_seconds, said = FIRST_PAUSE_SECONDS, ""
+    """Call `start` until it works, waiting for a node that is down or busy.
+
+    It is for the start of a program that runs unattended. A wrong URL still raises at once.
+    """
+    pause_seconds = FIRST_PAUSE_SECONDS
+    noticed_code = ""
     while True:
         try:
             return await start()
         except NodeError as error:
             if error.code in WRONG_URL:
                 raise
-            if error.code != said:
+            if error.code != noticed_code:
                 notice(f"{error.description} Waiting for it. {error.resolution}")
-            said = error.code
+            noticed_code = error.code
         await asyncio.sleep(pause_seconds)
         pause_seconds = min(2 * pause_seconds, LONGEST_PAUSE_SECONDS)
 
@@ -74,6 +79,7 @@ class Supervisor:
         self._failure: BaseException | None = None
 
     def start(self, work: Work) -> None:
+        """Run work in the background. Its failure is told at once, and raised by `check`."""
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._ended)
@@ -94,6 +100,7 @@ class Supervisor:
 
     def _ended(self, task: "asyncio.Task[object]") -> None:
         self._tasks.discard(task)
-        if not task.cancelled() and (failure := task.exception()) and self._failure is None:
+        failure = None if task.cancelled() else task.exception()
+        if failure and self._failure is None:
             self._failure = failure
             self._notice(f"A background task has stopped: {str(failure) or type(failure).__name__}")
