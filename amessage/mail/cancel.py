@@ -15,8 +15,12 @@ from amessage.store.index.models import Message
 
 
 async def cancel_request(session: Session, request: str | Message, timeout: Duration) -> Message:
-    """Ask, wait a little for the seller to close the deal, and give the request as it stands then."""
-    timeout_seconds, asked = seconds(timeout), await inbox.show(session, request)
+    """Ask the seller to stop, and wait up to `timeout` for it to close the deal.
+
+    Returns the request as it stands then.
+    """
+    timeout_seconds = seconds(timeout)
+    asked = await inbox.show(session, request)
     if asked.sender != session.address or asked.type != "request" or not asked.opens_deal:
         description = f"{asked.id} is not a request of yours."
         raise AMessageError(
@@ -30,7 +34,10 @@ async def cancel_request(session: Session, request: str | Message, timeout: Dura
 
 
 async def ask_to_stop(session: Session, request: str | Message) -> bool:
-    """Returns whether there was anything to stop. However often it is called, the seller is asked once."""
+    """Send the seller a cancellation. However often this is called, the seller is asked once.
+
+    Returns whether there was anything to stop.
+    """
     asked = await inbox.show(session, request, offline=True)
     still_open = [deal for deal in asked.deals if deal.state is DealState.OPEN]
     if not still_open:
@@ -38,6 +45,7 @@ async def ask_to_stop(session: Session, request: str | Message) -> bool:
     order = await plan_reply(
         session, asked, type=talk.CANCEL, id=f"cancel-{asked.id}", wire="packed", is_current=True
     )
-    # It may bring money back, so no budget stands in its way.
-    await post(session, replace(order, collects=any(deal.offered for deal in still_open)))
+    # A cancellation that may bring money back is not held up by any budget.
+    has_money = any(deal.offered for deal in still_open)
+    await post(session, replace(order, collects=has_money))
     return True

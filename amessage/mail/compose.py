@@ -1,4 +1,4 @@
-"""The envelope fields that a command's arguments stand for."""
+"""Turning a text, parameters and files into an envelope's fields, and refusing bad ones."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,13 +14,20 @@ Files = Sequence[StrPath | Attachment]
 
 
 def present(**fields: object) -> Json:
+    """These fields as a JSON object, without those that are None."""
     return {name: value for name, value in fields.items() if value is not None}
 
 
 def loaded(files: Files) -> list[Attachment]:
-    """Reading stops at the first file that could not fit, however many more there are."""
-    attachments, total_bytes = [], 0
-    for file in [files] if isinstance(files, str) else files:
+    """Read files into attachments. Raises if together they are too large for one message.
+
+    Reading stops at the first file that could not fit, however many more there are.
+    """
+    if isinstance(files, str):  # One path, and not a sequence of letters.
+        files = [files]
+    attachments = []
+    total_bytes = 0
+    for file in files:
         if not isinstance(file, Attachment):
             file = Attachment(Path(file).name, read_limited(Path(file), limits.ENVELOPE_BYTES))
         total_bytes += len(file.data)
@@ -32,10 +39,12 @@ def loaded(files: Files) -> list[Attachment]:
 
 
 def attached(files: Files) -> list[Json] | None:
+    """An envelope's `attachments` field for these files. None if there are none."""
     return [file.to_json() for file in loaded(files)] or None
 
 
 def parameters(params: Json | None, text_name: str, text: str | None) -> Json:
+    """A message's parameters: `params`, with the text among them under `text_name`."""
     if params is not None and not isinstance(params, dict):
         raise UsageError(
             "bad_params",
@@ -52,6 +61,7 @@ def parameters(params: Json | None, text_name: str, text: str | None) -> Json:
 
 
 def require_content(*parts: object) -> None:
+    """Refuse a message that would say nothing, since none of its parts was given."""
     if all(part is None or part == () or part == [] for part in parts):
         raise UsageError(
             "empty_message",
@@ -60,19 +70,28 @@ def require_content(*parts: object) -> None:
         )
 
 
-def from_file(envelope: Json, given: Json, conflicting: Sequence[object]) -> Json:
-    """A ready envelope. Arguments may add to it, and must not contradict it."""
+def require_object(envelope: object) -> None:
+    """Refuse a user's envelope that is some other kind of JSON than an object."""
     if not isinstance(envelope, dict):
         raise UsageError(
             "bad_envelope",
             "The envelope is not a JSON object.",
             "See docs/protocol.md for its fields.",
         )
+
+
+def from_envelope(envelope: Json, given: Json, conflicting: Sequence[object]) -> Json:
+    """The fields of a ready envelope, with those `given`, which must not contradict it.
+
+    `conflicting` are the arguments that cannot go with a ready envelope at all.
+    """
+    require_object(envelope)
     if any(conflicting):
-        description = (
-            "A ready envelope cannot be combined with a text, --action, --params or --file."
+        raise UsageError(
+            "bad_envelope",
+            "A ready envelope cannot be combined with a text, --action, --params or --file.",
+            "Put those in the envelope.",
         )
-        raise UsageError("bad_envelope", description, "Put those in the envelope.")
     for name, value in given.items():
         if envelope.get(name) not in (None, [], value):
             description = f'The envelope\'s "{name}" differs from what the command gives.'

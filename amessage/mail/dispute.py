@@ -1,4 +1,4 @@
-"""Disputing a delivery: the escrow's move, with a message that lets the arbiter read the evidence."""
+"""Disputing a delivery: the escrow's move, with a message that shows the arbiter the evidence."""
 
 from dataclasses import replace
 
@@ -14,27 +14,28 @@ from amessage.store.index.models import Escrow
 
 
 async def dispute(session: Session, which: Which, reason: str = "") -> Escrow:
-    """As the requester, freeze a delivery and give the arbiter the keys to the request and the answer."""
+    """As the requester, freeze a delivery, and let the arbiter read the request and the answer."""
     known, account = await movable(session, which, Move.DISPUTE)
-    link, readers = await session.link(), (account.terms.arbiter, account.terms.provider)
+    link = await session.link()
+    readers = (account.terms.arbiter, account.terms.provider)
     keys = queries.content_keys(link.index, known.address)
-    named = (account.terms.request_hash.hex(), account.response_hash.hex())
+    evidence_hashes = (account.terms.request_hash.hex(), account.response_hash.hex())
     parameters = {
         "text": reason,
         "escrow": known.address,
-        "keys": {name: keys[name] for name in named if name in keys},
+        "keys": {each: keys[each] for each in evidence_hashes if each in keys},
     }
     request = queries.by_id(link.index, session.address, known.id)
-    fields = {
-        "messageType": "dispute",
-        "recipients": list(map(str, readers)),
-        "referenceId": request and request.message_id,
-    }
-    envelope = complete(
-        session, present(**fields, content={"action": "DISPUTE", "parameters": parameters})
+    fields = present(
+        messageType="dispute",
+        recipients=list(map(str, readers)),
+        referenceId=request.message_id if request else None,
+        content={"action": "DISPUTE", "parameters": parameters},
     )
-    draft = Posting(
+    envelope = complete(session, fields)
+    posting = Posting(
         envelope, dict.fromkeys(readers, 0), call=lambda _: move_call(session, known, Move.DISPUTE)
     )
     order = replace(identify(session, envelope), collects=True)
-    return await submit_move(session, known, account, await carriers.fill(session, order, draft))
+    order = await carriers.fill(session, order, posting)
+    return await submit_move(session, known, account, order)

@@ -16,6 +16,7 @@ from amessage.engine.sync import (
     topic_addresses,
 )
 from amessage.store.index import queries
+from amessage.store.index.bookmark import Bookmark
 from amessage.store.index.models import Message, Unallocated
 from amessage.store.index.selecting import Selection, seqs
 
@@ -23,7 +24,7 @@ from amessage.store.index.selecting import Selection, seqs
 async def selected(
     session: Session, selection: Selection, offline: bool, genesis: str | None = None
 ) -> Iterator[Message]:
-    """Read one by one, so that all of a large store can be printed in little memory."""
+    """The messages that fit, read as they are needed, so a large store takes little memory."""
     index = await current_index(session, offline, genesis, selection.owners[0])
     return queries.load(index, selection.owners, seqs(index, selection))
 
@@ -31,7 +32,10 @@ async def selected(
 async def inbox(
     session: Session, *, offline: bool = False, **filters: Unpack[Filters]
 ) -> list[Message]:
-    """What this key and the followed topics received: the latest `limit` (0 for all), oldest first."""
+    """What this key and the followed topics received.
+
+    It gives the latest `limit` (0 for all), oldest first.
+    """
     return list(await selected(session, selection_for(session, filters, inbox=True), offline))
 
 
@@ -42,7 +46,10 @@ async def history(
     genesis: str | None = None,
     **filters: Unpack[Filters],
 ) -> list[Message]:
-    """Both directions, in ledger order. `genesis` reads the stored mail of another cluster."""
+    """What was sent and received, in ledger order.
+
+    `genesis` reads the stored mail of another cluster.
+    """
     return list(await selected(session, selection_for(session, filters), offline, genesis))
 
 
@@ -55,48 +62,54 @@ async def search(
     **filters: Unpack[Filters],
 ) -> list[Message]:
     """The latest messages that hold all the words, a "phrase" or a prefix*, in order of arrival."""
-    return list(
-        await selected(session, selection_for(session, filters, words=words), offline, genesis)
-    )
+    selection = selection_for(session, filters, words=words)
+    return list(await selected(session, selection, offline, genesis))
 
 
 async def listen(session: Session, **filters: Unpack[Filters]) -> AsyncGenerator[Message, None]:
-    """The inbox as an endless stream, in order of arrival. `after` is the `seq` of the last message already handled."""
-    link, after = await session.link(), filters.get("after") or 0
-    chosen = replace(selection_for(session, filters, inbox=True), limit=DEFAULT_LIMIT)
-    async with aclosing(
-        link.follower.changes(lambda: addresses_of(session, link.index, chosen.owners))
-    ) as changes:
+    """The inbox as an endless stream, in order of arrival.
+
+    `after` is the `seq` of the last message already handled.
+    """
+    link = await session.link()
+    bookmark = Bookmark(link.index, filters.get("after") or 0)
+    selection = replace(selection_for(session, filters, inbox=True), limit=DEFAULT_LIMIT)
+
+    def watched() -> dict[str, int]:
+        return addresses_of(session, link.index, selection.owners)
+
+    def received(after: int, last: int) -> list[Message]:
+        # Topics are read for each batch, since one may be followed while this listens.
+        topics = () if filters.get("of") else topic_addresses(session)
+        return queries.select(link.index, replace(selection, topics=topics, after=after))
+
+    async with aclosing(link.follower.changes(watched)) as changes:
         async for _ in changes:
-            while after < (newest := link.index.last_seq()):
-                topics = () if filters.get("of") else topic_addresses(session)
-                messages = queries.select(link.index, replace(chosen, topics=topics, after=after))
-                after = max(
-                    [
-                        newest * (len(messages) < chosen.limit),
-                        *(message.seq for message in messages),
-                    ]
-                )
-                for message in messages:
+            while bookmark.is_behind:
+                for message in bookmark.take(received, selection.limit):
                     yield message
 
 
 async def show(session: Session, message: str | Message, *, offline: bool = False) -> Message:
-    """One message, by its id, the start of its id, or its `messageId`."""
+    """One message, by its id, the start of its id, or its `messageId`. Raises if there is none."""
     wanted = message.id if isinstance(message, Message) else message
     if not offline:
-        await (await session.link()).reader.catch_up({session.address: 0}, sweep=False)
-    found = queries.find(await current_index(session, offline=True), session.address, wanted)
-    for delay_seconds in () if found or offline else LISTING_DELAYS_SECONDS:
-        await asyncio.sleep(delay_seconds)
-        await sync(session)
-        if found := queries.find(
-            await current_index(session, offline=True), session.address, wanted
-        ):
-            break
-    if found:
+        link = await session.link()
+        await link.reader.catch_up({session.address: 0}, sweep=False)
+    if found := await _stored(session, wanted):
         return found
+    if not offline:
+        for delay_seconds in LISTING_DELAYS_SECONDS:
+            await asyncio.sleep(delay_seconds)
+            await sync(session)
+            if found := await _stored(session, wanted):
+                return found
     raise queries.not_found(wanted)
+
+
+async def _stored(session: Session, wanted: str) -> Message | None:
+    index = await current_index(session, offline=True)
+    return queries.find(index, session.address, wanted)
 
 
 async def unallocated(session: Session, *, offline: bool = False) -> list[Unallocated]:

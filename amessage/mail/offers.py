@@ -1,4 +1,7 @@
-"""Holding a request against its seller's advert, so that what would be declined costs no fees and no time."""
+"""Checking a request against its seller's advert, before it is sent.
+
+A request that would be declined then costs no fees and no time.
+"""
 
 import asyncio
 from contextlib import suppress
@@ -13,14 +16,16 @@ from amessage.protocol.canonical import Json
 from amessage.protocol.schemas import MOST_NAMED, word
 from amessage.protocol.talk import Advert, Listing
 
-FRESH_SECONDS, UNKNOWN_SECONDS = 300, 120
-"""How long a client goes by the adverts that it has read, and by finding none for a recipient."""
+FRESH_SECONDS = 300
+"""How long a client goes by the adverts that it has read."""
+UNKNOWN_SECONDS = 120
+"""How long it goes by having found no advert for a recipient."""
 READING_SECONDS = 3
 """Anyone can post to the adverts' topic, so a send does not wait for longer to have read it."""
 SEND_ANYWAY = "To send it anyway, add --force."
 
 
-class Asking(NamedTuple):
+class RequestTerms(NamedTuple):
     """What a seller judges a request by."""
 
     action: str | None
@@ -31,15 +36,18 @@ class Asking(NamedTuple):
     arbiter: str | None = None
 
 
-async def check(link: Link, seller: str, asking: Asking, is_purchase: bool) -> None:
-    """Raise what the seller would decline it with. Plain mail is held only against an advert that is stored already."""
+async def check(link: Link, seller: str, request: RequestTerms, is_purchase: bool) -> None:
+    """Raise the error that the seller would decline this request with, if any.
+
+    For a purchase it reads the adverts first. Plain mail is checked only against an advert that is
+    stored already.
+    """
     if is_purchase:
-        await _try_to_read(
-            link, FRESH_SECONDS if await live_adverts(link, seller) else UNKNOWN_SECONDS
-        )
-    if await _objection(link, seller, asking):
+        has_advert = bool(await live_adverts(link, seller))
+        await _try_to_read(link, FRESH_SECONDS if has_advert else UNKNOWN_SECONDS)
+    if await _objection(link, seller, request):
         await _try_to_read(link, 1)  # Nothing is refused on an old advert.
-        if error := await _objection(link, seller, asking):
+        if error := await _objection(link, seller, request):
             raise AMessageError(error.code, error.description, f"{error.resolution} {SEND_ANYWAY}")
 
 
@@ -49,32 +57,43 @@ async def _try_to_read(link: Link, unless_within_seconds: float) -> None:
             await read_adverts(link, unless_within_seconds)
 
 
-async def _objection(link: Link, seller: str, asking: Asking) -> AMessageError | None:
-    advert = (await live_adverts(link, seller)).get(seller)
+async def _objection(link: Link, seller: str, request: RequestTerms) -> AMessageError | None:
+    adverts = await live_adverts(link, seller)
+    advert = adverts.get(seller)
     if advert is None or not advert.services:
         return None
-    listing = advert.listing(asking.action)
+    listing = advert.listing(request.action)
     if listing is None:
-        return unknown_action(advert, asking.action)
-    if asking.arbiter and asking.arbiter not in advert.arbiters:
+        return unknown_action(advert, request.action)
+    if request.arbiter and request.arbiter not in advert.arbiters:
         return AMessageError(
             "arbiter_refused", "The seller does not accept that arbiter.", "Nothing was sent."
         )
-    misfit = None if asking.parameters is None else bad_parameters(listing, asking.parameters)
-    return misfit or (None if asking.lamports is None else _wrong_amount(listing, asking.lamports))
+    if request.parameters is not None:
+        misfit = bad_parameters(listing, request.parameters)
+        if misfit:
+            return misfit
+    if request.lamports is None:
+        return None
+    return _wrong_amount(listing, request.lamports)
 
 
 def unknown_action(advert: Advert, action: str | None) -> AMessageError:
+    """The error for an action that the advert does not list. It names those that it does."""
     served = ", ".join(word(listing.action) for listing in advert.services[:MOST_NAMED])
     description = f"The seller does not serve {word(action)}. It serves {served}."
     return AMessageError("unknown_action", description, "Nothing was sent. Name one of those.")
 
 
 def bad_parameters(listing: Listing, parameters: Json) -> AMessageError | None:
+    """The error for parameters that do not fit the service's schema. None if they fit."""
     cause = schemas.objection(listing.schema, parameters)
     if cause is None:
         return None
-    description = f"The parameters do not fit: {cause}. {word(listing.action)} takes {schemas.summary(listing.schema)}."
+    description = (
+        f"The parameters do not fit: {cause}. "
+        f"{word(listing.action)} takes {schemas.summary(listing.schema)}."
+    )
     return AMessageError("bad_parameters", description, "Nothing was sent. Correct them.")
 
 
@@ -93,9 +112,9 @@ def _wrong_amount(listing: Listing, lamports: int) -> AMessageError | None:
 
 
 def price_of(listing: Listing) -> str:
-    """Such as `up to 0.01 SOL`."""
-    prices = {
-        "fixed": sol(listing.price_lamports),
-        "dynamic": f"up to {sol(listing.price_lamports)}",
-    }
-    return prices.get(listing.terms, listing.terms)
+    """A service's price in words, such as `0.01 SOL`, `up to 0.01 SOL` or `quoted`."""
+    if listing.terms == "fixed":
+        return sol(listing.price_lamports)
+    if listing.terms == "dynamic":
+        return f"up to {sol(listing.price_lamports)}"
+    return listing.terms

@@ -1,4 +1,8 @@
-"""From an envelope to an order, and from that order to the stored message."""
+"""The steps that every message takes, from its fields to the chain.
+
+`complete` makes the envelope, `identify` makes its order, `is_repeat` finds out whether that was
+sent already, and `post` sends it.
+"""
 
 import time
 from functools import partial
@@ -15,6 +19,7 @@ from amessage.store.journal import Order, id_taken
 
 
 def complete(session: Session, fields: Json) -> Json:
+    """An envelope from our key with these fields. A missing id or timestamp is filled in."""
     return envelopes.complete(fields, session.identity.pubkey, orders.new_id(), int(time.time()))
 
 
@@ -23,37 +28,42 @@ def _essence(envelope: Json) -> bytes:
     kept = {
         name: value for name, value in envelope.items() if name not in ("timestamp", "signature")
     }
-    if isinstance(terms := envelopes.field(envelope, "content", "compensation"), dict):
-        kept["content"] = {**kept["content"], "compensation": {**terms, "deadline": None}}
+    compensation = envelopes.field(envelope, "content", "compensation")
+    if isinstance(compensation, dict):
+        kept["content"] = {**kept["content"], "compensation": {**compensation, "deadline": None}}
     return canonical(kept)
 
 
 def identify(session: Session, envelope: Json, *money: object) -> Order:
-    """The order for this envelope, with no transactions yet. `money` is whatever else must match in a repeat."""
-    message_id, summary = envelope["messageId"], f"{envelope.get('messageType')} to "
-    summary += ", ".join(envelope["recipients"]) or str(envelope.get("topic"))
-    fingerprint = fingerprint_of(envelope, *money)
+    """The order for this envelope, with no transactions yet.
+
+    `money` is whatever else must be the same for a later order to count as a repeat.
+    """
+    key = envelope["messageId"]
+    addressees = ", ".join(envelope["recipients"]) or str(envelope.get("topic"))
     return Order(
-        session.address,
-        message_id,
-        envelopes.local_id(session.address, message_id),
-        summary,
-        fingerprint,
+        signer=session.address,
+        key=key,
+        id=orders.id_for(session, key),
+        summary=f"{envelope.get('messageType')} to {addressees}",
+        fingerprint=fingerprint_of(envelope, *money),
     )
 
 
 def fingerprint_of(envelope: Json, *money: object) -> bytes:
+    """A hash that is equal for two tries at the same message with the same money."""
     return sha256(_essence(envelope) + canonical(money)).digest()
 
 
 async def is_repeat(session: Session, order: Order, envelope: Json) -> bool:
-    link = await session.link()
-    if link.journal.placed(order.signer, order.key, order.fingerprint) is not None:
+    """Whether this message was sent already, or is on its way.
+
+    Raises `IdTaken` if a different message has its `messageId`.
+    """
+    if orders.is_in_journal(await session.link(), order):
         return True
-    sent = await orders.in_history(session, order.id) and queries.by_id(
-        link.index, session.address, order.id
-    )
-    if not sent:
+    sent = await orders.sent_message(session, order.key)
+    if sent is None:
         return False
     if _essence(sent.envelope or {}) != _essence(envelope):
         raise id_taken(order.id)
@@ -61,8 +71,8 @@ async def is_repeat(session: Session, order: Order, envelope: Json) -> bool:
 
 
 async def post(session: Session, order: Order) -> Message:
+    """Send a planned message, unless that is done already, and return it as it is stored."""
     link = await session.link()
     await gate.submit(session, order)
-    return await orders.read_back(
-        session, order.id, partial(queries.by_id, link.index, session.address, order.id)
-    )
+    find = partial(queries.by_id, link.index, session.address, order.id)
+    return await orders.read_back(session, order.id, find)

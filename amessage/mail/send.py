@@ -1,4 +1,7 @@
-"""Requests and broadcasts, planned up to the point of sending."""
+"""Planning a request or a broadcast: its envelope, its checks, its deadline and its escrow.
+
+Nothing is sent here. `post` carries out the order that a plan gives.
+"""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,6 +13,7 @@ from amessage.chain.releases import ESCROW
 from amessage.engine import carriers, orders, programs
 from amessage.engine.adverts import recent_adverts
 from amessage.engine.carriers import Posting, Wire
+from amessage.engine.connection import Link
 from amessage.engine.session import Session
 from amessage.errors import AMessageError, UnverifiedProgram, UsageError
 from amessage.mail import compose, offers
@@ -55,12 +59,23 @@ async def plan_send(
     force: bool = False,
     check_adverts: bool = False,
 ) -> Order:
-    """The order for `AsyncClient.send`. With `check_adverts`, what a recipient is known to decline is refused."""
+    """The order for `AsyncClient.send`, which explains the arguments.
+
+    With `check_adverts`, what a recipient is known to decline is refused. If the message was sent
+    already, the order has no transactions.
+    """
     carriers.check_wire(wire, public)
     targets = _recipients(session, to or field(envelope, "recipients") or ())
-    amounts = [None if amount is None else Sol(amount) for amount in (pay, max_price)]
-    judge = None if arbiter is None else _recipients(session, arbiter)[0]
-    pricing = Pricing(amounts[0], amounts[1], terms, escrow, judge, deadline, review, ruling)
+    pricing = Pricing(
+        pay=None if pay is None else Sol(pay),
+        max_price=None if max_price is None else Sol(max_price),
+        terms=terms,
+        use_escrow=escrow,
+        arbiter=None if arbiter is None else _recipients(session, arbiter)[0],
+        deadline=deadline,
+        review=review,
+        ruling=ruling,
+    )
     pricing.check(len(targets), wire)
 
     fields = present(
@@ -71,74 +86,96 @@ async def plan_send(
         referenceId=reference,
     )
     if envelope is None:
-        compose.require_content(text, action, params, files)
-        default_action, text_name = ("CHAT_QUERY", "query") if wire == "json" else ("QUERY", "text")
-        fields["content"] = present(
-            action=action or default_action,
-            parameters=compose.parameters(params, text_name, text),
-            attachments=compose.attached(files),
-            compensation=pricing.compensation(),
-        )
+        fields["content"] = _request_content(text, action, params, files, pricing, wire)
     else:
-        fields = compose.from_file(envelope, fields, [text, action, params, files, terms])
+        fields = compose.from_envelope(envelope, fields, [text, action, params, files, terms])
         if field(envelope, "content", "compensation", "terms") == "fixed" and not pricing.pay:
             session.notice(
                 "The envelope names a fixed price, but only --pay moves money. It goes unpaid."
             )
-    draft = Posting(
-        complete(session, fields), dict.fromkeys(targets, pricing.transfer_lamports), public, wire
-    )
-    money = list(map(str, (pricing.pay, pricing.max_price, escrow, judge)))
-    order = replace(identify(session, draft.envelope, *money), force=force)
+    payments = dict.fromkeys(targets, pricing.transfer_lamports)
+    posting = Posting(complete(session, fields), payments, public, wire)
+    money = list(map(str, (pricing.pay, pricing.max_price, pricing.use_escrow, pricing.arbiter)))
+    order = replace(identify(session, posting.envelope, *money), force=force)
+
     given_id = fields.get("messageId")
-    if given_id and await is_repeat(session, order, draft.envelope):
+    if given_id and await is_repeat(session, order, posting.envelope):
         return order
-
-    def is_same(key: str, fingerprint: bytes) -> bool:
-        return orders.may_be_retry(given_id, key) and fingerprint in _fingerprints(
-            draft.envelope, key, money
-        )
-
     if (pricing.pay or pricing.max_price) and not again:
-        gate.refuse_second_payment(await session.link(), order, is_same)
-    if check_adverts and not force and draft.envelope["messageType"] == "request":
-        await _check_adverts(
-            session, draft, pricing, has_action=action is not None or envelope is not None
-        )
-    return await carriers.fill(session, *await _with_terms(session, order, draft, pricing))
+        await _refuse_second_payment(session, order, posting.envelope, given_id, money)
+    if check_adverts and not force and posting.envelope["messageType"] == "request":
+        has_action = action is not None or envelope is not None
+        await _check_adverts(session, posting, pricing, has_action)
+    order, posting = await _with_terms(session, order, posting, pricing)
+    return await carriers.fill(session, order, posting)
 
 
-async def _check_adverts(
-    session: Session, draft: Posting, pricing: Pricing, has_action: bool
-) -> None:
-    offered = pricing.pay or pricing.max_price or Sol(0)
-    parameters = field(draft.envelope, "content", "parameters")
-    asking = offers.Asking(
-        action=text_field(draft.envelope, "content", "action"),
-        parameters=parameters if draft.wire == "packed" and isinstance(parameters, dict) else None,
-        lamports=None if draft.envelope.get("referenceId") else offered.lamports,
-        arbiter=str(pricing.arbiter) if pricing.arbiter else None,
+def _request_content(
+    text: str | None,
+    action: str | None,
+    params: Json | None,
+    files: Files,
+    pricing: Pricing,
+    wire: Wire,
+) -> Json:
+    """A request's `content` field. The json form has words of its own for a plain question."""
+    compose.require_content(text, action, params, files)
+    default_action = "CHAT_QUERY" if wire == "json" else "QUERY"
+    text_name = "query" if wire == "json" else "text"
+    return present(
+        action=action or default_action,
+        parameters=compose.parameters(params, text_name, text),
+        attachments=compose.attached(files),
+        compensation=pricing.compensation(),
     )
-    for seller in map(str, draft.payments):
-        if seller != session.address:
-            await offers.check(
-                await session.link(), seller, asking, is_purchase=has_action or bool(offered)
-            )
+
+
+async def _refuse_second_payment(
+    session: Session, order: Order, envelope: Json, given_id: str | None, money: list[str]
+) -> None:
+    """Raise if the same paid message, under another key, has an outcome that is still unknown."""
+
+    def is_same(earlier_key: str, earlier_fingerprint: bytes) -> bool:
+        if not orders.may_be_retry(given_id, earlier_key):
+            return False
+        return earlier_fingerprint in _fingerprints(envelope, earlier_key, money)
+
+    gate.refuse_second_payment(await session.link(), order, is_same)
 
 
 def _fingerprints(envelope: Json, key: str, money: list[str]) -> list[bytes]:
-    """What this message's would be under that key, at every priority: a second try is often more urgent."""
-    plain = {name: value for name, value in envelope.items() if name != "priority"} | {
-        "messageId": key
-    }
-    variants = [
-        plain,
-        *(plain | {"priority": priority} for priority in (1, 2, 3, 4, 5, envelope.get("priority"))),
-    ]
+    """The fingerprints that this message would have under another key.
+
+    There is one for every priority, since a second try is often more urgent.
+    """
+    plain = {name: value for name, value in envelope.items() if name != "priority"}
+    plain["messageId"] = key
+    variants = [plain]
+    for priority in (1, 2, 3, 4, 5, envelope.get("priority")):
+        variants.append(plain | {"priority": priority})
     return [fingerprint_of(each, *money) for each in variants]
 
 
+async def _check_adverts(
+    session: Session, posting: Posting, pricing: Pricing, has_action: bool
+) -> None:
+    offered = pricing.pay or pricing.max_price or Sol(0)
+    parameters = field(posting.envelope, "content", "parameters")
+    schema_applies = posting.wire == "packed" and isinstance(parameters, dict)
+    request = offers.RequestTerms(
+        action=text_field(posting.envelope, "content", "action"),
+        parameters=parameters if schema_applies else None,
+        lamports=None if posting.envelope.get("referenceId") else offered.lamports,
+        arbiter=str(pricing.arbiter) if pricing.arbiter else None,
+    )
+    is_purchase = has_action or bool(offered)
+    for seller in map(str, posting.payments):
+        if seller != session.address:
+            await offers.check(await session.link(), seller, request, is_purchase)
+
+
 def _recipients(session: Session, to: Who | Sequence[Who]) -> list[Pubkey]:
+    """The addresses of those named, each once. Raises if a message could not go to them."""
     named = [to] if isinstance(to, str | Pubkey) else to
     targets = list(dict.fromkeys(map(session.home.resolve, named)))
     if not 1 <= len(targets) <= limits.RECIPIENTS:
@@ -154,61 +191,77 @@ def _recipients(session: Session, to: Who | Sequence[Who]) -> list[Pubkey]:
 
 
 async def _with_terms(
-    session: Session, order: Order, draft: Posting, pricing: Pricing
+    session: Session, order: Order, posting: Posting, pricing: Pricing
 ) -> tuple[Order, Posting]:
-    """Add the deadline and the escrow."""
-    if (allowed_seconds := pricing.deadline_seconds) is None:
-        return order, draft
+    """Add the deadline and the escrow, if the request has them."""
+    allowed_seconds = pricing.deadline_seconds
+    if allowed_seconds is None:
+        return order, posting
     link = await session.link()
-    # The clock shows whole seconds that have passed, so one more makes sure of the time that was asked for.
-    # The program refuses a deadline that is too far off, so near that limit the clock must be exact too.
-    slack_seconds = min(allowed_seconds, MAX_PERIOD_SECONDS - allowed_seconds)
-    now = await link.cluster.clock((link.cluster.known_time() or 0) + slack_seconds)
-    deadline = now + min(allowed_seconds + 1, MAX_PERIOD_SECONDS)
-    if isinstance(compensation := field(draft.envelope, "content", "compensation"), dict):
+    deadline = await _deadline_after(link, allowed_seconds)
+    compensation = field(posting.envelope, "content", "compensation")
+    if isinstance(compensation, dict):
         compensation["deadline"] = deadline
     order = replace(order, not_after=deadline)
     if not pricing.escrowed:
-        return order, draft
+        return order, posting
 
     assert pricing.max_price is not None
-    [provider], requester, deposit = (
-        draft.payments,
-        session.identity.pubkey,
-        pricing.max_price.lamports,
-    )
+    deposit_lamports = pricing.max_price.lamports
+    [provider] = posting.payments
+    requester = session.identity.pubkey
     if provider == requester or pricing.arbiter in (provider, requester):
         raise UsageError(
             "bad_terms", "Requester, provider and arbiter must all differ.", "Name another address."
         )
     program = await _escrow_program(session, provider)
+    review_seconds, ruling_seconds = pricing.arbiter_periods
 
     def open_escrow(request_hash: bytes) -> Call:
-        parties = requester, provider, pricing.arbiter or NO_ARBITER
-        terms = Terms(*parties, request_hash, deposit, deadline, *pricing.arbiter_periods)
+        terms = Terms(
+            requester=requester,
+            provider=provider,
+            arbiter=pricing.arbiter or NO_ARBITER,
+            request_hash=request_hash,
+            max_lamports=deposit_lamports,
+            deadline=deadline,
+            review_seconds=review_seconds,
+            ruling_seconds=ruling_seconds,
+        )
         return escrow_program.call(program, terms, Move.OPEN, requester)
 
-    held_until = deadline + sum(pricing.arbiter_periods)
+    held_until = deadline + review_seconds + ruling_seconds
     witnesses = [pricing.arbiter] if pricing.arbiter else []
     return (
         replace(order, rent_lamports=await link.cluster.escrow_rent(), held_until=held_until),
-        replace(draft, call=open_escrow, witnesses=witnesses, deposit_lamports=deposit),
+        replace(posting, call=open_escrow, witnesses=witnesses, deposit_lamports=deposit_lamports),
     )
 
 
+async def _deadline_after(link: Link, allowed_seconds: int) -> int:
+    """The time on the chain's clock that gives a seller this long."""
+    # The program refuses a deadline that is too far off, so near that limit the clock must be
+    # exact too.
+    slack_seconds = min(allowed_seconds, MAX_PERIOD_SECONDS - allowed_seconds)
+    now = await link.cluster.clock((link.cluster.known_time() or 0) + slack_seconds)
+    # The clock shows whole seconds that have passed, so one more makes sure of the time asked for.
+    return now + min(allowed_seconds + 1, MAX_PERIOD_SECONDS)
+
+
 async def _escrow_program(session: Session, provider: Pubkey) -> Pubkey:
-    """Ours or, if we have none, the one that the provider advertises. It is verified either way."""
+    """Our escrow program or, if we have none, the provider's. It is verified either way."""
     try:
-        return Pubkey.from_string((await programs.verify_program(session)).address)
+        verified = await programs.verify_program(session)
+        return Pubkey.from_string(verified.address)
     except UnverifiedProgram:
-        if not programs.chosen_address(await session.link(), ESCROW):
-            for _, advert in await recent_adverts(session, str(provider)):
-                with suppress(AMessageError, ValueError):
-                    await programs.verify_program(
-                        session, address := Pubkey.from_string(advert.escrow_program or "")
-                    )
-                    await programs.use_program(session, address)
-                    return address
+        if programs.chosen_address(await session.link(), ESCROW):
+            raise
+        for _, advert in await recent_adverts(session, str(provider)):
+            with suppress(AMessageError, ValueError):
+                address = Pubkey.from_string(advert.escrow_program or "")
+                await programs.verify_program(session, address)
+                await programs.use_program(session, address)
+                return address
         raise
 
 
@@ -225,7 +278,7 @@ async def plan_broadcast(
     envelope: Json | None = None,
     id: str | None = None,
 ) -> Order:
-    """The order for `AsyncClient.broadcast`."""
+    """The order for `AsyncClient.broadcast`, which explains the arguments."""
     carriers.check_wire(wire, public=True)
     fields = present(
         messageType="broadcast", topic=topic_name(topic), priority=priority, messageId=id
@@ -237,9 +290,10 @@ async def plan_broadcast(
             action=action or "UPDATE", parameters=parameters, attachments=compose.attached(files)
         )
     else:
-        fields = compose.from_file(envelope, fields, [text, action, params, files])
-    draft = Posting(complete(session, fields), {topic_address(fields["topic"]): 0}, True, wire)
-    order = identify(session, draft.envelope)
-    if fields.get("messageId") and await is_repeat(session, order, draft.envelope):
+        fields = compose.from_envelope(envelope, fields, [text, action, params, files])
+    completed = complete(session, fields)
+    posting = Posting(completed, {topic_address(fields["topic"]): 0}, public=True, wire=wire)
+    order = identify(session, completed)
+    if fields.get("messageId") and await is_repeat(session, order, completed):
         return order
-    return await carriers.fill(session, order, draft)
+    return await carriers.fill(session, order, posting)

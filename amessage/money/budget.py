@@ -16,11 +16,13 @@ from amessage.store.journal import budgets
 
 @dataclass(frozen=True)
 class Budget(FieldsAsJson):
+    """The most that may be spent in one message, in a day and with one peer, and what has been."""
+
     message_lamports: int
     day_lamports: int
     peer_lamports: int
     spent_lamports: int
-    """In the last 24 hours, by every key of this home. A deposit counts for as long as it is held."""
+    """In the last 24 hours, by every key of this home. A deposit counts while it is held."""
     spent_by_peer: dict[str, int]
 
 
@@ -44,12 +46,14 @@ async def budget(
 
 
 async def count_what_came_back(link: Link) -> None:
-    """Stop counting the part of each closed deal that was returned, and the rent of accounts that are gone."""
-    journal, now = link.journal, time.time()
-    reservations, rented = (
-        budgets.open_reservations(journal, now),
-        budgets.rented_accounts(journal, now),
-    )
+    """Stop counting against the budgets what is ours again.
+
+    That is the part of each closed deal that was returned, and the rent of accounts that are gone.
+    """
+    journal = link.journal
+    now = time.time()
+    reservations = budgets.open_reservations(journal, now)
+    rented = budgets.rented_accounts(journal, now)
     if reservations:
         await link.reader.catch_up({each["signer"]: 0 for each in reservations}, sweep=False)
     accounts = await link.node.accounts([Pubkey.from_string(address) for address in rented])

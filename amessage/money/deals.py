@@ -24,13 +24,14 @@ class Debt(FieldsAsJson):
 async def listed(
     session: Session, filters: Filters, offline: bool, genesis: str | None
 ) -> Iterator[Deal]:
-    """A ledger is whole unless a limit is given."""
+    """The deals that fit the filters: all of them, unless a limit is given."""
     selection = selection_for(session, {"limit": 0, **filters})
-    return stored.select(
-        await current_index(session, offline, genesis, selection.owners[0]), selection
-    )
+    index = await current_index(session, offline, genesis, selection.owners[0])
+    return stored.select(index, selection)
 
 
 async def debts(session: Session, offline: bool) -> list[Debt]:
-    unfinished = stored.unfinished(await current_index(session, offline), session.address)
+    """What this key owes and is owed, one debt for each deal."""
+    index = await current_index(session, offline)
+    unfinished = stored.unfinished(index, session.address)
     return [Debt(deal.id, deal.buyer, deal.seller, deal.owed) for deal in unfinished if deal.owed]

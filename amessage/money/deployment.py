@@ -1,4 +1,4 @@
-"""Deploying one of our programs."""
+"""Deploying one of our programs to a cluster, and saying what that would cost."""
 
 import asyncio
 
@@ -18,45 +18,55 @@ from amessage.store.journal import Order
 async def estimate_deployment(session: Session, program: str = ESCROW.name) -> Estimate:
     """What `deploy_program` still has to pay. The rent is never returned."""
     steps = await _remaining(session, Deployer(_release(program), session.identity.pubkey))
-    fee_lamports, rent_lamports = (
-        sum(step.fee_lamports for step in steps),
-        sum(sum(s.outlay.values()) for s in steps),
-    )
+    fee_lamports = sum(step.fee_lamports for step in steps)
+    rent_lamports = sum(sum(step.outlay.values()) for step in steps)
     return Estimate(
-        sum(len(step.drafts) for step in steps),
-        fee_lamports,
-        0,
-        rent_lamports,
-        fee_lamports + rent_lamports,
+        transactions=sum(len(step.drafts) for step in steps),
+        fee_lamports=fee_lamports,
+        paid_lamports=0,
+        rent_lamports=rent_lamports,
+        total_lamports=fee_lamports + rent_lamports,
     )
 
 
 async def deploy_program(session: Session, program: str = ESCROW.name) -> Verified:
     """Deploy a program, immutable, and use it. Run again, it goes on where it stopped."""
-    link, deployer = await session.link(), Deployer(_release(program), session.identity.pubkey)
+    link = await session.link()
+    deployer = Deployer(_release(program), session.identity.pubkey)
     for order in await _remaining(session, deployer):
         await gate.submit(session, order)
     verified = await use_program(session, deployer.address)
+    # A program runs from the slot after its deployment.
     while await link.node.slot() <= verified.deployed_slot:
-        await asyncio.sleep(
-            link.node.poll_seconds
-        )  # A program runs from the slot after its deployment.
+        await asyncio.sleep(link.node.poll_seconds)
     return verified
 
 
 async def _remaining(session: Session, deployer: Deployer) -> list[Order]:
-    """The chain's own state says what is left, so these orders need no lasting keys."""
-    link, release = await session.link(), deployer.program
-    if (await inspect(link.node, release, deployer.address)).slot is not None:
+    """An order for each stage of the deployment that is still to do.
+
+    The chain's own state says what is left, so these orders need no lasting keys.
+    """
+    link = await session.link()
+    release = deployer.program
+    deployed = await inspect(link.node, release, deployer.address)
+    if deployed.slot is not None:
         return []
     blank = Draft(deployer.payer, version=0, memo_program=None)
     remaining = []
     for stage, rent_lamports in await deployer.stages(link.node):
         drafts = [msgspec.structs.replace(blank, records=records) for records in stage]
-        key, outlay = orders.new_id(), {str(deployer.address): rent_lamports}
-        fee_lamports = await orders.fees(link, drafts)
-        summary = f"deploy {release.name}"
-        remaining.append(
-            Order(session.address, key, key, summary, b"", drafts, outlay, fee_lamports, force=True)
+        key = orders.new_id()
+        order = Order(
+            signer=session.address,
+            key=key,
+            id=key,
+            summary=f"deploy {release.name}",
+            fingerprint=b"",
+            drafts=drafts,
+            outlay={str(deployer.address): rent_lamports},
+            fee_lamports=await orders.fees(link, drafts),
+            force=True,
         )
+        remaining.append(order)
     return remaining

@@ -1,11 +1,13 @@
 """The one gate. Whatever leaves a key passes `submit`, as one of three things.
 
-- A return goes to a deal's buyer, out of that buyer's own money in that deal. It is exempt, so it must be proven.
-- A fee that collects or reclaims money is exempt. So is the fee of the reply that closes a deal, as far as the
-  money that we keep from that deal covers it.
+- A return goes to a deal's buyer, out of that buyer's own money in that deal. It is exempt from the
+  budgets, so it must be proven.
+- A fee that collects or reclaims money is exempt. So is the fee of the reply that closes a deal, as
+  far as the money that we keep from that deal covers it.
 - Everything else is spending, and counts against the budgets.
 """
 
+import sqlite3
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -24,7 +26,10 @@ from amessage.store.journal.budgets import Cost
 
 T = TypeVar("T")
 STUCK_AFTER_SECONDS = 10
-"""A caller may give up on a process that is still waiting, and start another."""
+"""After this, a process that still waits for its payment counts as stuck.
+
+Its caller may have given up on it, and started another.
+"""
 
 
 @dataclass(frozen=True)
@@ -50,20 +55,22 @@ class _Unsettled(NamedTuple):
 
 
 async def submit(session: Session, order: Order) -> str:
-    """Carry an order out, unless that is done already. Returns the signature of its last transaction."""
+    """Check an order and carry it out, unless that is done already.
+
+    Returns the signature of its last transaction.
+    """
     link = await session.link()
-    is_from_elsewhere = not order.drafts and not _is_placed(link, order)
-    if is_from_elsewhere and (
-        signature := queries.signature_of(link.index, order.signer, order.id)
-    ):
-        return signature
+    if not order.drafts and not orders.is_in_journal(link, order):
+        # It is a repeat that only the chain's history knows of.
+        signature = queries.signature_of(link.index, order.signer, order.id)
+        if signature:
+            return signature
     require_consent(session, link)
     try:
         await funds.check(link, session.home, [order])
     except AMessageError:
-        if not _is_placed(
-            link, order
-        ):  # Otherwise another process has just spent the money on this very order.
+        # If it is in the journal, another process has just spent the money on this very order.
+        if not orders.is_in_journal(link, order):
             raise
     seq = await _within_budgets(link, lambda: _place(link, order))
     entry = await orders.carry_out(session, seq)
@@ -76,21 +83,22 @@ async def check(session: Session, planned: Sequence[Order]) -> None:
     link = await session.link()
     planned = [order for order in planned if order.drafts]
     await funds.check(link, session.home, planned)
-    await _within_budgets(
-        link, lambda: _check_budgets(link, [(order, _costs(link, order)) for order in planned])
-    )
+
+    def check_budgets() -> None:
+        _check_budgets(link, [(order, _costs(link, order)) for order in planned])
+
+    await _within_budgets(link, check_budgets)
 
 
 async def estimate(session: Session, order: Order) -> Estimate:
     """Check an order, and say what it would cost."""
     await check(session, [order])
-    paid_lamports = sum(order.outlay.values())
     return Estimate(
-        len(order.drafts),
-        order.fee_lamports,
-        paid_lamports,
-        order.rent_lamports,
-        order.total_lamports,
+        transactions=len(order.drafts),
+        fee_lamports=order.fee_lamports,
+        paid_lamports=sum(order.outlay.values()),
+        rent_lamports=order.rent_lamports,
+        total_lamports=order.total_lamports,
     )
 
 
@@ -106,6 +114,7 @@ async def resume(session: Session, seq: int) -> OutboxEntry:
 
 
 def require_consent(session: Session, link: Link) -> None:
+    """Raise `MainnetNotAllowed` on mainnet, unless the user has allowed spending real money."""
     if link.is_mainnet and not session.home.config.allow_mainnet:
         description = "This node is on mainnet, where SOL is real money, so nothing was sent."
         raise MainnetNotAllowed(
@@ -114,39 +123,46 @@ def require_consent(session: Session, link: Link) -> None:
 
 
 def refuse_second_payment(link: Link, order: Order, is_same: Callable[[str, bytes], bool]) -> None:
-    """Refuse a payment while the same one may still land, and whoever sent that has given up or is stuck.
+    """Refuse a payment while the same one may still land, and its sender has given up or is stuck.
 
     `is_same` judges an earlier order by its key and fingerprint.
     """
     for earlier in link.journal.unfinished_like(order):
-        is_under_way = earlier["waiter"] == link.waiter or (
-            time.time() - earlier["created_at"] < STUCK_AFTER_SECONDS
-            and waiters.is_waiting(link.waiters_folder, earlier["waiter"])
-        )
-        if not is_under_way and is_same(earlier["key"], earlier["fingerprint"]):
+        if _is_under_way(link, earlier):
+            continue
+        if is_same(earlier["key"], earlier["fingerprint"]):
             raise AMessageError(
                 "may_be_paid",
-                f"The same payment was sent before, as {earlier['id']}, and its outcome is unknown. Nothing was sent.",
-                f"Finish that one with `amessage outbox resume {earlier['id']}`. To pay a second time, add --again.",
+                f"The same payment was sent before, as {earlier['id']}, "
+                "and its outcome is unknown. Nothing was sent.",
+                f"Finish that one with `amessage outbox resume {earlier['id']}`. "
+                "To pay a second time, add --again.",
             )
     for journal in link.other_journals:
         for earlier in journal.unfinished_like(order):
             if earlier["key"] == order.key or is_same(earlier["key"], earlier["fingerprint"]):
                 raise AMessageError(
                     "may_be_paid",
-                    f"The same payment was sent through another URL, as {earlier['id']}, and its outcome is unknown. "
-                    "Nothing was sent.",
-                    "If that node was a fork, add --again. "
-                    f"If it was a real one, finish it with `amessage outbox resume {earlier['id']} --url THAT,THIS`.",
+                    f"The same payment was sent through another URL, as {earlier['id']}, "
+                    "and its outcome is unknown. Nothing was sent.",
+                    "If that node was a fork, add --again. If it was a real one, "
+                    f"finish it with `amessage outbox resume {earlier['id']} --url THAT,THIS`.",
                 )
 
 
-def _is_placed(link: Link, order: Order) -> bool:
-    return link.journal.placed(order.signer, order.key, order.fingerprint) is not None
+def _is_under_way(link: Link, earlier: sqlite3.Row) -> bool:
+    """Whether this client still waits for an earlier order, or another does that is not stuck."""
+    if earlier["waiter"] == link.waiter:
+        return True
+    is_recent = time.time() - earlier["created_at"] < STUCK_AFTER_SECONDS
+    return is_recent and waiters.is_waiting(link.waiters_folder, earlier["waiter"])
 
 
 async def _within_budgets(link: Link, attempt: Callable[[], T]) -> T:
-    """Finding out what has come back takes calls to the node, so it waits until a budget is in the way."""
+    """Try something and, if a budget is in the way, count what has come back and try once more.
+
+    Counting takes calls to the node, which is why it does not come first.
+    """
     try:
         return attempt()
     except OverBudget:
@@ -155,11 +171,16 @@ async def _within_budgets(link: Link, attempt: Callable[[], T]) -> T:
 
 
 def _place(link: Link, order: Order) -> int:
-    """The checks and the record are one database transaction, so they hold across processes."""
-    journal, now = link.journal, time.time()
+    """Put an order in the journal if the budgets allow it, and return its `seq` there.
+
+    The checks and the record are one database transaction, so they hold across processes.
+    """
+    journal = link.journal
+    now = time.time()
     waiter = link.waiter if any(order.outlay.values()) else None
     with journal.before_signing():
-        if (seq := journal.placed(order.signer, order.key, order.fingerprint)) is not None:
+        seq = journal.placed(order.signer, order.key, order.fingerprint)
+        if seq is not None:
             return seq
         if not order.drafts:
             raise SendFailed(f"The earlier try at {order.id} has just failed.", "Try again.")
@@ -168,31 +189,37 @@ def _place(link: Link, order: Order) -> int:
         seq = journal.place(order, now, waiter)
         budgets.reserve(journal, seq, costs, now, order.held_until)
         if order.rent_accounts:
-            budgets.reserve_rent(journal, seq, next(iter(costs)), order.rent_accounts, now)
+            first_peer = next(iter(costs))
+            budgets.reserve_rent(journal, seq, first_peer, order.rent_accounts, now)
         return seq
 
 
 def _reopen(link: Link, signer: str, seq: int) -> None:
+    """Let a failed order be tried again, if its deal is still open and the budgets allow it."""
     journal = link.journal
     with journal.writing():
-        if journal.entries([seq])[0].state == "failed":
-            if deal := journal.deal_closed_by(seq):
-                _unsettled(link, signer, deal)
-            journal.reopen(seq, "failed")
-            budgets.reserve_again(
-                journal, budgets.limits(journal, link.default_limits), seq, time.time()
-            )
+        [entry] = journal.entries([seq])
+        if entry.state != "failed":
+            return
+        if deal_id := journal.deal_closed_by(seq):
+            _require_unsettled(link, signer, deal_id)
+        journal.reopen(seq, "failed")
+        limits = budgets.limits(journal, link.default_limits)
+        budgets.reserve_again(journal, limits, seq, time.time())
 
 
 def _check_budgets(link: Link, costed: list[tuple[Order, dict[str, Cost]]]) -> None:
-    journal, now, totals = link.journal, time.time(), []
+    """Raise `OverBudget` unless all these orders fit. Each comes with its costs by peer."""
+    journal = link.journal
+    now = time.time()
+    totals = []
     for order, costs in costed:
-        by_peer = {peer: sum(cost) for peer, cost in costs.items()}
+        lamports_by_peer = {peer: sum(cost) for peer, cost in costs.items()}
         if order.rent_accounts:
-            by_peer[next(iter(by_peer))] += sum(
-                budgets.uncounted_rent(journal, order.rent_accounts, now).values()
-            )
-        totals.append(by_peer)
+            first_peer = next(iter(lamports_by_peer))
+            rents = budgets.uncounted_rent(journal, order.rent_accounts, now)
+            lamports_by_peer[first_peer] += sum(rents.values())
+        totals.append(lamports_by_peer)
     budgets.check(journal, budgets.limits(journal, link.default_limits), totals, now)
 
 
@@ -206,23 +233,30 @@ def _costs(link: Link, order: Order) -> dict[str, Cost]:
     if order.keeps_lamports is not None:
         buyer = _prove_return(link, order, order.keeps_lamports)
         # What we keep has to cover the earlier tries first.
-        cover_lamports = max(
-            order.keeps_lamports - link.journal.unlisted_fees(order.signer, order.deal or ""), 0
-        )
+        earlier_fees_lamports = link.journal.unlisted_fees(order.signer, order.deal or "")
+        cover_lamports = max(order.keeps_lamports - earlier_fees_lamports, 0)
         uncovered_lamports = order.fee_lamports - cover_lamports
         return {buyer: Cost(0, uncovered_lamports)} if uncovered_lamports > 0 else {}
-    escrow_rent = 0 if order.rent_accounts else order.rent_lamports
-    share, remainder = divmod(order.fee_lamports, len(order.outlay))
-    return {
-        peer: Cost(lamports + (escrow_rent if lamports else 0), share + (place < remainder))
-        for place, (peer, lamports) in enumerate(order.outlay.items())
-    }
+    return _spending_costs(order)
+
+
+def _spending_costs(order: Order) -> dict[str, Cost]:
+    """Each peer counts what it is paid, with its escrow's rent, and an even share of the fee."""
+    escrow_rent_lamports = 0 if order.rent_accounts else order.rent_lamports
+    share_lamports, odd_lamports = divmod(order.fee_lamports, len(order.outlay))
+    costs = {}
+    for place, (peer, lamports) in enumerate(order.outlay.items()):
+        rent_lamports = escrow_rent_lamports if lamports else 0
+        # The first peers take one each of the lamports that do not divide.
+        fee_lamports = share_lamports + 1 if place < odd_lamports else share_lamports
+        costs[peer] = Cost(lamports + rent_lamports, fee_lamports)
+    return costs
 
 
 def _prove_return(link: Link, order: Order, keeps_lamports: int) -> str:
-    """Hold an order that closes a deal against what the chain shows of that deal. Returns its buyer."""
+    """Check an order that closes a deal against what the chain shows of it. Returns the buyer."""
     assert order.deal is not None
-    money = _unsettled(link, order.signer, order.deal)
+    money = _require_unsettled(link, order.signer, order.deal)
     returned_lamports = sum(order.outlay.values())
     is_the_buyers_own = (
         list(order.outlay) == [money.buyer]
@@ -239,14 +273,18 @@ def _prove_return(link: Link, order: Order, keeps_lamports: int) -> str:
     return money.buyer
 
 
-def _unsettled(link: Link, seller: str, deal_id: str) -> _Unsettled:
-    """Raises if the deal's money has closed, or if another order is closing it."""
+def _require_unsettled(link: Link, seller: str, deal_id: str) -> _Unsettled:
+    """The money of a deal, or of an unallocated payment, that is still ours to settle.
+
+    Raises `AlreadySettled` if it has closed, or if another order is closing it.
+    """
     if closer := link.journal.closer_of(seller, deal_id):
         raise AlreadySettled(
             f"The money of {deal_id} was already settled, by {closer}.",
             "If that reply is unfinished, see `amessage outbox`.",
         )
-    if (deal := deals.with_seller(link.index, seller, deal_id, seller)) and deal.unsettled:
+    deal = deals.with_seller(link.index, seller, deal_id, seller)
+    if deal and deal.unsettled:
         return _Unsettled(deal.buyer, deal.unsettled, deal.in_sellers_hands)
     for payment in queries.unallocated(link.index, seller):
         if payment.id == deal_id and not payment.returned:

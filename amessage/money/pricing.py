@@ -18,21 +18,30 @@ DEFAULT_RULING = "7d"
 
 
 def period_seconds(duration: Duration) -> int:
-    if not 1 <= (whole := math.ceil(seconds(duration))) <= MAX_PERIOD_SECONDS:
+    """A deadline or a like period in whole seconds, rounded up. It must be from 1s to 30d."""
+    whole_seconds = math.ceil(seconds(duration))
+    if not 1 <= whole_seconds <= MAX_PERIOD_SECONDS:
         raise UsageError(
             "bad_duration", f"A period of {duration} is out of range.", "Choose from 1s to 30d."
         )
-    return whole
+    return whole_seconds
 
 
 def as_number(amount: Sol) -> int | float | str:
-    """The protocol writes SOL as a JSON number. That is a label: no payment is ever computed from it."""
+    """An amount as the protocol writes SOL: a JSON number, or text if a float would round it.
+
+    That is only a label. No payment is ever computed from it.
+    """
     text = str(amount)
-    return int(text) if "." not in text else float(text) if len(text) <= 16 else text
+    if "." not in text:
+        return int(text)
+    return float(text) if len(text) <= 16 else text
 
 
 @dataclass(frozen=True)
 class Pricing:
+    """The money options of one request, as the user gave them. `AsyncClient.send` explains each."""
+
     pay: Sol | None
     max_price: Sol | None
     terms: str | None
@@ -43,28 +52,8 @@ class Pricing:
     ruling: Duration | None
 
     def check(self, recipients: int, wire: str) -> None:
-        dynamic = self.terms is not None and self.terms.startswith("dynamic")
-        known_terms = self.terms is None or re.fullmatch(
-            r"free|fixed|dynamic(:[\w.-]+)*", self.terms
-        )
-        conflicts = {
-            "--pay and --max exclude each other": self.pay is not None
-            and self.max_price is not None,
-            "--max must be above zero": self.max_price is not None and not self.max_price,
-            "--max takes exactly one recipient": self.max_price and recipients != 1,
-            "--terms is free, fixed or dynamic:FACTOR:FACTOR": not known_terms,
-            "dynamic terms go with --max, not --pay": dynamic and self.pay,
-            "--max needs dynamic terms": self.max_price and self.terms and not dynamic,
-            "fixed terms need --pay": self.terms == "fixed" and not self.pay,
-            "free terms exclude --pay": self.terms == "free" and self.pay,
-            "--no-escrow needs --max": not self.use_escrow and not self.max_price,
-            "--arbiter needs --max and an escrow": self.arbiter and not self.escrowed,
-            "--review and --ruling need --arbiter": (self.review or self.ruling)
-            and not self.arbiter,
-            "the json form is never escrowed, so --max needs --no-escrow": self.escrowed
-            and wire == "json",
-        }
-        if conflict := next((words for words, holds in conflicts.items() if holds), None):
+        """Raise `UsageError` if the options do not go together, or a period is out of range."""
+        if conflict := self._conflict(recipients, wire):
             raise UsageError(
                 "bad_terms",
                 f"These terms do not go together: {conflict}.",
@@ -74,30 +63,67 @@ class Pricing:
             if duration is not None:
                 period_seconds(duration)
 
+    def _conflict(self, recipients: int, wire: str) -> str | None:
+        """The first rule that the options break, in words. None if they break none."""
+        terms = self.terms
+        is_dynamic = terms is not None and terms.startswith("dynamic")
+        if self.pay is not None and self.max_price is not None:
+            return "--pay and --max exclude each other"
+        if self.max_price is not None and not self.max_price:
+            return "--max must be above zero"
+        if self.max_price and recipients != 1:
+            return "--max takes exactly one recipient"
+        if terms is not None and not re.fullmatch(r"free|fixed|dynamic(:[\w.-]+)*", terms):
+            return "--terms is free, fixed or dynamic:FACTOR:FACTOR"
+        if is_dynamic and self.pay:
+            return "dynamic terms go with --max, not --pay"
+        if self.max_price and terms and not is_dynamic:
+            return "--max needs dynamic terms"
+        if terms == "fixed" and not self.pay:
+            return "fixed terms need --pay"
+        if terms == "free" and self.pay:
+            return "free terms exclude --pay"
+        if not self.use_escrow and not self.max_price:
+            return "--no-escrow needs --max"
+        if self.arbiter and not self.escrowed:
+            return "--arbiter needs --max and an escrow"
+        if (self.review or self.ruling) and not self.arbiter:
+            return "--review and --ruling need --arbiter"
+        if self.escrowed and wire == "json":
+            return "the json form is never escrowed, so --max needs --no-escrow"
+        return None
+
     @property
     def escrowed(self) -> bool:
+        """Whether the money goes into an escrow, and not to the seller."""
         return bool(self.max_price) and self.use_escrow
 
     @property
     def transfer_lamports(self) -> int:
         """What each recipient gets at once."""
-        return 0 if self.escrowed else (self.pay or self.max_price or Sol(0)).lamports
+        if self.escrowed:
+            return 0
+        amount = self.pay or self.max_price or Sol(0)
+        return amount.lamports
 
     @property
     def deadline_seconds(self) -> int | None:
+        """How long the seller has. None for no limit; a request with a maximum always has one."""
         if self.deadline is None:
             return period_seconds(DEFAULT_DEADLINE) if self.max_price else None
         return period_seconds(self.deadline)
 
     @property
     def arbiter_periods(self) -> tuple[int, int]:
+        """The seconds to raise a dispute in, and to rule on it. Both are 0 with no arbiter."""
         if self.arbiter is None:
             return 0, 0
-        return period_seconds(self.review or DEFAULT_REVIEW), period_seconds(
-            self.ruling or DEFAULT_RULING
-        )
+        review_seconds = period_seconds(self.review or DEFAULT_REVIEW)
+        ruling_seconds = period_seconds(self.ruling or DEFAULT_RULING)
+        return review_seconds, ruling_seconds
 
     def compensation(self) -> Json:
+        """The envelope's `compensation` field, which tells the seller what is offered."""
         if self.max_price:
             return {
                 "amount": "market",

@@ -12,6 +12,11 @@ ANYWAY = "or add --force."
 
 
 async def remove_key(session: Session, name: str, force: bool) -> Path:
+    """Take a key out of this home, and return where its file is kept.
+
+    It is refused while a provider runs as that key and, without `force`, while the key holds money
+    or has open deals.
+    """
     if name in session.keys.readable():
         _refuse_while_serving(session, name)
     if not force:
@@ -20,10 +25,9 @@ async def remove_key(session: Session, name: str, force: bool) -> Path:
 
 
 def _refuse_while_serving(session: Session, name: str) -> None:
-    """Its provider would go on taking orders that it can no longer read."""
-    for lock in session.home.path.glob(
-        f"clusters/*/serving-{session.keys.load(name).pubkey()}.lock"
-    ):
+    """Refuse while a provider runs as this key, or it would take orders that it cannot read."""
+    address = session.keys.load(name).pubkey()
+    for lock in session.home.path.glob(f"clusters/*/serving-{address}.lock"):
         with exclusive(lock, wait_seconds=0.5) as is_idle:
             if not is_idle:
                 raise AMessageError(

@@ -1,4 +1,8 @@
-"""The seller's side of a deal's money: how a reply charges for it or sends it back, for each kind of funding."""
+"""The seller's side of a deal's money: how a reply charges for it, or sends it back.
+
+Money that the seller was handed goes back by a transfer. A deposit moves by the escrow's
+instruction. Either way it travels with the reply.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -21,39 +25,52 @@ from amessage.protocol.escrow import Move
 from amessage.store.index.models import Escrow, Message
 from amessage.store.journal import Order
 
-LEAST_SPARE_SECONDS, MOST_SPARE_SECONDS = 2, 60
+LEAST_SPARE_SECONDS = 2
+MOST_SPARE_SECONDS = 60
 
-Keeping = Callable[[int], Posting]
+ReplyKeeping = Callable[[int], Posting]
 """Gives the reply that keeps so many lamports, and lets the rest go back."""
 
 
-async def charging(
-    session: Session, order: Order, reply: Posting, request: Message, deal: Deal, price: int
+async def plan_charge(
+    session: Session,
+    order: Order,
+    reply: Posting,
+    request: Message,
+    deal: Deal,
+    price_lamports: int,
 ) -> Order:
-    """The order for a reply that keeps `price`, and lets the rest go back."""
-    if price > deal.unsettled:
-        description = f"A charge of {sol(price)} is more than the {sol(deal.unsettled)} that {deal.id} offers."
-        raise AMessageError("charge_too_high", description, "Charge at most that.")
-    order = replace(order, keeps_lamports=price)
-    if (escrow := request.escrow) is None:
-        return await carriers.fill(session, order, _by_transfer(reply, deal)(price))
+    """The order for a reply that keeps a price, and lets the rest go back.
+
+    Raises `TooLate` if the escrow's deadline is too close to be sure of being paid.
+    """
+    if price_lamports > deal.unsettled:
+        raise AMessageError(
+            "charge_too_high",
+            f"A charge of {sol(price_lamports)} is more than "
+            f"the {sol(deal.unsettled)} that {deal.id} offers.",
+            "Charge at most that.",
+        )
+    order = replace(order, keeps_lamports=price_lamports)
+    escrow = request.escrow
+    if escrow is None:
+        reply_keeping = _by_transfer(reply, deal)
+        return await carriers.fill(session, order, reply_keeping(price_lamports))
     link = await session.link()
-    keeping = await _by_settling(session, reply, escrow)
-    not_after = last_safe_time(
-        request, escrow, (await link.cluster.pace(escrow.deadline)).landing_seconds
-    )
+    reply_keeping = await _by_settling(session, reply, escrow)
+    pace = await link.cluster.pace(escrow.deadline)
+    not_after = last_safe_time(request, escrow, pace.landing_seconds)
     is_late = await link.cluster.clock(not_after) >= not_after
     if is_late or not await link.cluster.blockhash_expiring_before(escrow.deadline):
-        description = (
-            f"The deadline of {deal.id} has passed, or is too close to be sure of being paid."
+        raise TooLate(
+            f"The deadline of {deal.id} has passed, or is too close to be sure of being paid.",
+            "Nothing was sent. Return the deposit with --reject.",
         )
-        raise TooLate(description, "Nothing was sent. Return the deposit with --reject.")
-    return await carriers.fill(
-        session, replace(order, not_after=not_after, land_by=escrow.deadline), keeping(price)
-    )
+    order = replace(order, not_after=not_after, land_by=escrow.deadline)
+    return await carriers.fill(session, order, reply_keeping(price_lamports))
 
 
-async def rejecting(
+async def plan_rejection(
     session: Session,
     order: Order,
     reply: Posting,
@@ -62,40 +79,46 @@ async def rejecting(
     price_lamports: int | None,
     cost_lamports: int,
 ) -> Order:
-    """The order for a reply that keeps only our fees, so that refusing costs nothing and a stranger cannot drain us.
+    """The order for a reply that keeps only our fees, and lets the rest go back.
 
-    If the job has cost more, in pieces that were streamed or in others' work, it keeps `cost_lamports`.
-    It keeps no more than `price_lamports`, what the work would have cost, unless sending a reply cost more.
+    So refusing costs nothing, and a stranger cannot drain us. If the job has cost more, in pieces
+    that were streamed or in others' work, it keeps `cost_lamports`. It keeps no more than
+    `price_lamports`, what the work would have cost, unless sending a reply cost more.
     """
-    link, keeping = await session.link(), _by_transfer(reply, deal)
-    if escrow := request.escrow:
-        keeping = await _by_settling(session, reply, escrow)
+    link = await session.link()
+    escrow = request.escrow
+    if escrow is None:
+        reply_keeping = _by_transfer(reply, deal)
+    else:
+        reply_keeping = await _by_settling(session, reply, escrow)
         pace = await link.cluster.pace(escrow.deadline)
         # A rejection has no answer to give away, so it may go later than an answer.
         not_after = escrow.deadline - 1 - int(2 * pace.block_seconds)
         if pace.now.time >= not_after:
-            return await carriers.fill(
-                session, replace(order, keeps_lamports=0), _by_refunding(reply, escrow)
-            )
+            order = replace(order, keeps_lamports=0)
+            return await carriers.fill(session, order, _by_refunding(reply, escrow))
         order = replace(order, not_after=not_after)
-    own_fee = (await carriers.fill(session, order, keeping(0))).fee_lamports
-    abandoned = abandoned_fees(link, deal)
-    fees = max(own_fee + deal.fee_lamports + abandoned, cost_lamports)
+
+    trial = await carriers.fill(session, order, reply_keeping(0))
+    abandoned_lamports = abandoned_fees(link, deal)
+    replying_lamports = trial.fee_lamports + abandoned_lamports
+    kept_lamports = max(replying_lamports + deal.fee_lamports, cost_lamports)
     if price_lamports is not None:
-        fees = min(fees, max(price_lamports, own_fee + abandoned))
-    kept = min(fees, deal.unsettled)
-    rejection = keeping(kept)
-    if (abandoned or cost_lamports) and deal.funding is Funding.TRUST and reply.wire == "packed":
-        # No message shows those costs, so they would look like a debt.
-        content = reply.envelope["content"] | {
-            "compensation": compensation_for(Sol.from_lamports(kept))
-        }
+        kept_lamports = min(kept_lamports, max(price_lamports, replying_lamports))
+    kept_lamports = min(kept_lamports, deal.unsettled)
+
+    rejection = reply_keeping(kept_lamports)
+    has_hidden_costs = abandoned_lamports or cost_lamports
+    if has_hidden_costs and deal.funding is Funding.TRUST and reply.wire == "packed":
+        # No message shows those costs, so unless they are stated they would look like a debt.
+        compensation = compensation_for(Sol.from_lamports(kept_lamports))
+        content = reply.envelope["content"] | {"compensation": compensation}
         rejection = replace(rejection, envelope=reply.envelope | {"content": content})
-    return await carriers.fill(session, replace(order, keeps_lamports=kept), rejection)
+    return await carriers.fill(session, replace(order, keeps_lamports=kept_lamports), rejection)
 
 
 def compensation_for(charge: Sol) -> Json:
-    """How a reply states what it keeps."""
+    """The `compensation` field in which a reply states what it keeps."""
     return {"amount": as_number(charge), "terms": "dynamic"}
 
 
@@ -110,33 +133,44 @@ def fees_so_far(link: Link, deal: Deal) -> int:
 
 
 def last_safe_time(request: Message, escrow: Escrow, landing_seconds: int) -> int:
-    """When an answer must have been signed. A quarter of the time is kept, so that a rejection can still follow."""
+    """The time on the chain's clock by which an answer must have been signed.
+
+    A quarter of the deposit's time is kept spare, so that a rejection can still follow.
+    """
     lifetime_seconds = escrow.deadline - (request.block_time or escrow.deadline)
     spare_seconds = min(max(lifetime_seconds // 4, LEAST_SPARE_SECONDS), MOST_SPARE_SECONDS)
     return escrow.deadline - max(spare_seconds, landing_seconds)
 
 
-def _by_transfer(reply: Posting, deal: Deal) -> Keeping:
-    return lambda kept: replace(
-        reply, payments={Pubkey.from_string(deal.buyer): deal.unsettled - kept}
-    )
+def _by_transfer(reply: Posting, deal: Deal) -> ReplyKeeping:
+    """For money that we were handed: the reply pays the buyer what is not kept."""
+
+    def reply_keeping(lamports: int) -> Posting:
+        buyer = Pubkey.from_string(deal.buyer)
+        return replace(reply, payments={buyer: deal.unsettled - lamports})
+
+    return reply_keeping
 
 
-async def _by_settling(session: Session, reply: Posting, escrow: Escrow) -> Keeping:
+async def _by_settling(session: Session, reply: Posting, escrow: Escrow) -> ReplyKeeping:
+    """For a deposit: the reply settles the escrow. Raises if that is no longer open."""
     if reply.wire == "json":
         raise UsageError("bad_wire", "The json form cannot settle an escrow.", "Use --wire packed.")
     await live_account(session, escrow, Move.SETTLE)
+    program = Pubkey.from_string(escrow.program)
     terms = escrow.terms
-    settle = partial(
-        escrow_program.call, Pubkey.from_string(escrow.program), terms, Move.SETTLE, terms.provider
-    )
     witnesses = [terms.arbiter] if escrow.arbiter else []
-    return lambda kept: replace(reply, witnesses=witnesses, call=partial(settle, kept))
+
+    def reply_keeping(lamports: int) -> Posting:
+        # The last argument is the hash of the reply's own body, which is known only later.
+        settle = partial(escrow_program.call, program, terms, Move.SETTLE, terms.provider, lamports)
+        return replace(reply, witnesses=witnesses, call=settle)
+
+    return reply_keeping
 
 
 def _by_refunding(reply: Posting, escrow: Escrow) -> Posting:
-    """After its deadline a deposit can only go back whole."""
-    refund = escrow_program.call(
-        Pubkey.from_string(escrow.program), escrow.terms, Move.REFUND, escrow.terms.provider
-    )
+    """For a deposit past its deadline, which can only go back whole."""
+    program = Pubkey.from_string(escrow.program)
+    refund = escrow_program.call(program, escrow.terms, Move.REFUND, escrow.terms.provider)
     return replace(reply, call=lambda _: refund)

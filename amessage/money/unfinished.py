@@ -1,4 +1,4 @@
-"""Sends that did not finish, as a user sees and steers them."""
+"""The outbox as a user sees it: listing, resuming and cancelling sends that did not finish."""
 
 from amessage.engine import orders
 from amessage.engine.session import Session
@@ -19,29 +19,38 @@ async def outbox(session: Session) -> list[OutboxEntry]:
 
 async def resume(session: Session, id: str) -> OutboxEntry:
     """Finish an order where it stopped. What has landed is not sent again."""
-    return await gate.resume(session, (await _entry(session, id)).seq)
+    entry = await _entry(session, id)
+    return await gate.resume(session, entry.seq)
 
 
 async def cancel(session: Session, id: str) -> OutboxEntry:
     """Give an order up. That is refused while its money may still land, or may have."""
-    link, entry = await session.link(), await _entry(session, id)
+    link = await session.link()
+    entry = await _entry(session, id)
     await orders.reconcile(session, entry.seq)
     await link.outbox(session.identity).look_up([entry.seq])
-    if not link.journal.stop(entry.seq, "cancelled"):
-        if link.journal.entries([entry.seq])[0].state == "unknown":
-            description = f"{id} cannot be cancelled: this node has pruned the slots that would show whether it landed."
-            raise AMessageError(
-                "cannot_cancel", description, "Use --url with a node that has more history."
-            )
-        description = f"{id} cannot be cancelled: its last transaction has landed, or still may."
+    is_stopped = link.journal.stop(entry.seq, "cancelled")
+    [entry] = link.journal.entries([entry.seq])
+    if is_stopped:
+        return entry
+    if entry.state == "unknown":
         raise AMessageError(
-            "cannot_cancel", description, "Look at `amessage outbox` again in two minutes."
+            "cannot_cancel",
+            f"{id} cannot be cancelled: "
+            "this node has pruned the slots that would show whether it landed.",
+            "Use --url with a node that has more history.",
         )
-    return link.journal.entries([entry.seq])[0]
+    raise AMessageError(
+        "cannot_cancel",
+        f"{id} cannot be cancelled: its last transaction has landed, or still may.",
+        "Look at `amessage outbox` again in two minutes.",
+    )
 
 
 async def _entry(session: Session, id: str) -> OutboxEntry:
-    journal = (await session.link()).journal
+    """One of our orders, by the id that `outbox` shows or by the one that its user chose."""
+    link = await session.link()
+    journal = link.journal
     seq = journal.find(session.address, id) or journal.find_by_key(session.address, id)
     if seq is None:
         raise AMessageError(
