@@ -1,4 +1,4 @@
-"""One purchase, from the advert to the result."""
+"""One purchase, from the advert to the result. `AsyncClient.call` and `stream` run on this."""
 
 import asyncio
 import math
@@ -23,12 +23,10 @@ from amessage.money.pricing import DEFAULT_DEADLINE, period_seconds
 from amessage.protocol import feed, talk
 from amessage.protocol.amounts import Amount, Duration, Sol, seconds
 from amessage.protocol.canonical import Json
-from amessage.protocol.envelope import local_id
 from amessage.protocol.feed import InOrder
 from amessage.protocol.schemas import Typed, as_json
 from amessage.protocol.talk import Offer
 from amessage.store.home import Who
-from amessage.store.index import queries
 from amessage.store.index.models import Message
 from amessage.store.journal import Order, id_taken
 
@@ -69,19 +67,22 @@ class Purchase:
         again: bool = False,
         on_update: OnUpdate | None = None,
     ) -> None:
-        """The arguments are those of `AsyncClient.call`. A mistake in one shows here, before any money goes."""
-        self._session, self._id, self._again, self._on_update = session, id, again, on_update
+        """The arguments are those of `AsyncClient.call`. A bad one raises before any money goes."""
+        self._session = session
+        self._id = id
+        self._again = again
+        self._on_update = on_update
         self.wanted = Wanted(
-            action,
-            compose.parameters(params, "text", None),
-            None if seller is None else str(session.home.resolve(seller)),
-            None if max_price is None else Sol(max_price),
+            action=action,
+            parameters=compose.parameters(params, "text", None),
+            seller=None if seller is None else str(session.home.resolve(seller)),
+            max_price=None if max_price is None else Sol(max_price),
         )
         self._files = compose.loaded(files)
         self._deadline_seconds = None if deadline is None else period_seconds(deadline)
         self._timeout_seconds = None if timeout is None else seconds(timeout)
         self.request: Message | None = None
-        """The one that is being waited for, once it is sent."""
+        """The request that is being waited for, once it is sent."""
         self.is_cancelled = False
         self.sending = asyncio.Lock()
         """Held while a request is on its way."""
@@ -93,14 +94,14 @@ class Purchase:
         if await self._sent_before():
             return Estimate(0, 0, 0, 0, 0)
         order = await self._plan()
-        cost, [seller] = await gate.estimate(self._session, order), order.outlay or [""]
-        self._session.notice(
-            f"The seller would be {self._session.home.names().get(seller, seller)}."
-        )
+        cost = await gate.estimate(self._session, order)
+        [seller] = order.outlay or [""]
+        name = self._session.home.names().get(seller, seller)
+        self._session.notice(f"The seller would be {name}.")
         return cost
 
     async def outcome(self) -> Answer:
-        """Raises `Declined` if the answer is an error."""
+        """Carry the call out, and return its whole answer. An error raises `Declined`."""
         async with aclosing(self.pieces()) as pieces:
             async for _ in pieces:
                 pass
@@ -110,12 +111,15 @@ class Purchase:
     async def pieces(self) -> AsyncGenerator[Any, None]:
         """Carry the call out, and give its result as it comes."""
         in_order = InOrder()
-        request = self.request = await self._sent_before() or await self._send(await self._plan())
-        for may_be_quoted in True, False:
-            waiting, timeout_seconds = (
-                AnswerWait(self._session, request, self._on_update),
-                await self._patience(request),
-            )
+        request = await self._sent_before()
+        if request:
+            self.request = request
+        else:
+            request = await self._send(await self._plan())
+        has_taken_a_quote = False
+        while True:
+            waiting = AnswerWait(self._session, request, self._on_update)
+            timeout_seconds = await self._seconds_to_wait(request)
             async with aclosing(waiting.batches(timeout_seconds)) as batches:
                 async for batch in batches:
                     for piece in in_order.add(batch.run, batch.first_piece, batch.pieces):
@@ -123,32 +127,31 @@ class Purchase:
             response = await first_answer(self._session, waiting, timeout_seconds)
             if response.type != talk.QUOTE:
                 break
-            if (
-                response.quote is None
-                or not may_be_quoted
-                or (request.deal and request.deal.offered)
-            ):
-                description = (
-                    f"The seller answered {request.id} with a quote that cannot be taken up."
-                )
+            has_offered_money = request.deal and request.deal.offered
+            if response.quote is None or has_taken_a_quote or has_offered_money:
                 raise AMessageError(
-                    "bad_answer", description, "Any deposit comes back at the deadline."
+                    "bad_answer",
+                    f"The seller answered {request.id} with a quote that cannot be taken up.",
+                    "Any deposit comes back at the deadline.",
                 )
-            request = self.request = await self._accept(response, response.quote)
+            request = await self._accept(response, response.quote)
+            has_taken_a_quote = True
         self.answer = Answer(request, response)
         is_declined = response.type == "error"
         if not is_declined or feed.was_streamed(response.envelope):
             for piece in in_order.finish(feed.split(response.result, response.envelope)):
                 yield piece
         if is_declined:
-            (await self._session.link()).adverts_read_at = 0  # Its terms may have changed.
+            link = await self._session.link()
+            link.adverts_read_at = 0  # The seller's terms may have changed.
             raise Declined(self.answer)
 
     def paying(self, order: Order) -> AbstractContextManager[None]:
-        """Stands around each send, for a subclass that has limits of its own."""
+        """A context that is entered around each send, for a subclass with limits of its own."""
         return nullcontext()
 
     def acceptance_id(self, quote: Message) -> str:
+        """The `messageId` of the request that takes up this quote. A subclass may have its own."""
         return acceptance_id(quote)
 
     def deadline_seconds(self, response_seconds: int) -> int:
@@ -157,7 +160,10 @@ class Purchase:
         return self._deadline_seconds or max(period_seconds(DEFAULT_DEADLINE), stated_seconds)
 
     async def _send(self, order: Order) -> Message:
-        """A send that has begun is seen through, so that a call which is cancelled knows what to cancel."""
+        """Send a request, and make it `self.request`.
+
+        A send that has begun is seen through, so that a cancelled call knows what to cancel.
+        """
 
         async def send() -> Message:
             async with self.sending:
@@ -174,35 +180,29 @@ class Purchase:
         return await unhurried(send(), FINISH_SENDING_SECONDS)
 
     async def _sent_before(self) -> Message | None:
-        """The request with this id. It is taken up whatever the adverts say by now."""
-        session = self._session
-        if self._id is None or not await orders.in_history(
-            session, local_id(session.address, self._id)
-        ):
+        """The request that an earlier call with this id sent, whatever the adverts say by now.
+
+        Raises `IdTaken` if that asked for something else.
+        """
+        if self._id is None:
             return None
-        sent = queries.by_id(
-            (await session.link()).index, session.address, local_id(session.address, self._id)
-        )
+        sent = await orders.sent_message(self._session, self._id)
         if sent is not None and not self._is_same(sent):
             raise id_taken(sent.id)
         return sent
 
     def _is_same(self, sent: Message) -> bool:
+        """Whether a message asks the seller that this call wants for just what it wants."""
         wanted = self.wanted
-        parameters = {
-            name: _as_read_before(value, sent.parameters.get(name))
-            if isinstance(value, Typed)
-            else value
-            for name, value in wanted.parameters.items()
-        }
-        is_to_the_seller = len(sent.recipients) == 1 and wanted.seller in (None, sent.recipients[0])
-        asked = sent.type, sent.action, sent.parameters, sent.attachments
-        return is_to_the_seller and asked == (
-            "request",
-            wanted.action,
-            as_sent(parameters),
-            self._files,
-        )
+        if len(sent.recipients) != 1 or wanted.seller not in (None, sent.recipients[0]):
+            return False
+        parameters = dict(wanted.parameters)
+        for name, value in wanted.parameters.items():
+            if isinstance(value, Typed):
+                parameters[name] = _as_read_before(value, sent.parameters.get(name))
+        asked_before = (sent.type, sent.action, sent.parameters, sent.attachments)
+        asked_now = ("request", wanted.action, as_sent(parameters), self._files)
+        return asked_before == asked_now
 
     async def _plan(self) -> Order:
         choice = await choose(self._session, self.wanted)
@@ -223,36 +223,51 @@ class Purchase:
             raise UnverifiedProgram(error.description, resolution) from None
 
     async def _accept(self, quote: Message, offer: Offer) -> Message:
+        """Take up a quote, if it is free or within the call's maximum. Returns the new request."""
         most = self.wanted.max_price
         if offer.price and (most is None or offer.price > most):
             raise QuoteNotTaken(quote, offer.price, most)
-        terms: Json = {"deadline": self.deadline_seconds(0), "again": self._again}
-        return await self._send(
-            await plan_accept(self._session, quote, message_id=self.acceptance_id(quote), **terms)
+        deadline_seconds = self.deadline_seconds(0)
+        order = await plan_accept(
+            self._session,
+            quote,
+            message_id=self.acceptance_id(quote),
+            deadline=deadline_seconds,
+            again=self._again,
         )
+        return await self._send(order)
 
-    async def _patience(self, request: Message) -> float:
+    async def _seconds_to_wait(self, request: Message) -> float:
+        """The call's timeout or, with none, until a little after the request's deadline."""
         if self._timeout_seconds is not None:
             return self._timeout_seconds
         if request.deal is None or request.deal.deadline is None:
             return period_seconds(DEFAULT_DEADLINE)
-        now = await (await self._session.link()).cluster.clock(math.inf)
-        return max(request.deal.deadline - now, 0) + (REFUND_SECONDS if request.escrow else 2)
+        link = await self._session.link()
+        now = await link.cluster.clock(math.inf)
+        grace_seconds = REFUND_SECONDS if request.escrow else 2
+        return max(request.deal.deadline - now, 0) + grace_seconds
 
 
 def _terms(choice: Choice) -> Json:
-    """Even a fixed price goes into escrow, so that it comes back if the seller is silent."""
+    """The money options of `plan_send` for this seller.
+
+    Even a fixed price goes into escrow, so that it comes back if the seller is silent.
+    """
     if choice.listing.terms == "quoted":
         return {"terms": "dynamic"}
-    return (
-        {"max_price": Sol.from_lamports(choice.listing.price_lamports)}
-        if choice.listing.price_lamports
-        else {}
-    )
+    if choice.listing.price_lamports:
+        return {"max_price": Sol.from_lamports(choice.listing.price_lamports)}
+    return {}
 
 
 def _as_read_before(typed: Typed, earlier: Any) -> Any:
-    """The schema that it was read by may be gone."""
+    """A value from the command line, read as text or as JSON like the `earlier` one that was sent.
+
+    The schema that decided this the first time may be gone.
+    """
     if earlier == typed:
         return str(typed)
-    return as_json(Typed(typed.lower()) if isinstance(earlier, bool) else typed)
+    if isinstance(earlier, bool):
+        return as_json(Typed(typed.lower()))
+    return as_json(typed)

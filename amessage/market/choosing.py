@@ -1,6 +1,10 @@
-"""Choosing whom to buy from, by the adverts. Anyone can advertise, so a stranger is never chosen unasked."""
+"""Choosing whom to buy from, by the adverts.
+
+Anyone can advertise, so a stranger is never chosen unasked.
+"""
 
 import asyncio
+from collections.abc import Collection
 from difflib import get_close_matches
 from typing import NamedTuple
 
@@ -19,6 +23,7 @@ from amessage.protocol.talk import ANY_ACTION, Advert, Listing
 from amessage.store.index import conversations
 
 FRESH_SECONDS = 5
+"""Adverts that were read this recently are tried before they are read again."""
 MOST_OFFERS_NAMED = 5
 _NOT_THERE = "no_seller", "not_advertised", "seller_gone"
 
@@ -29,7 +34,7 @@ class Wanted(NamedTuple):
     action: str
     parameters: Json
     seller: str | None
-    """Its address."""
+    """The seller's address. None if any that is trusted will do."""
     max_price: Sol | None
 
 
@@ -39,24 +44,25 @@ class Choice(NamedTuple):
     seller: str
     listing: Listing
     parameters: Json
-    """As its schema wants them."""
+    """The buyer's parameters, as this seller's schema wants them."""
 
 
 async def choose(session: Session, wanted: Wanted) -> Choice:
-    """Raises why nobody fits."""
+    """The seller that was named, or else the best trusted one. If none fits, the error says why."""
     link = await session.link()
     was_read_at = link.adverts_read_at
     await read_adverts(link, FRESH_SECONDS)
-    is_fresh, delays = link.adverts_read_at != was_read_at, iter(LISTING_DELAYS_SECONDS[1:])
+    is_fresh = link.adverts_read_at != was_read_at
+    delays_seconds = list(LISTING_DELAYS_SECONDS[1:])
     while True:
         try:
             return await _choose(session, link, wanted)
         except AMessageError as error:
-            if is_fresh:  # Nothing is refused on an old advert, and a seller that has just started is listed late.
-                delay_seconds = next(delays, None) if error.code in _NOT_THERE else None
-                if delay_seconds is None:
+            if is_fresh:  # Nothing is refused on an old advert.
+                if error.code not in _NOT_THERE or not delays_seconds:
                     raise
-                await asyncio.sleep(delay_seconds)
+                # A seller that has just started is listed late.
+                await asyncio.sleep(delays_seconds.pop(0))
         await read_adverts(link)
         is_fresh = True
 
@@ -76,6 +82,7 @@ async def _choose(session: Session, link: Link, wanted: Wanted) -> Choice:
 
 
 def _listing_of(link: Link, seller: str, advert: Advert | None, wanted: Wanted) -> Listing:
+    """The terms of a seller that was named. One that never advertised gets the buyer's maximum."""
     if advert and advert.services:
         listing = advert.listing(wanted.action)
         if listing is None:
@@ -96,28 +103,30 @@ def _listing_of(link: Link, seller: str, advert: Advert | None, wanted: Wanted) 
 async def _trusted_offers(
     session: Session, link: Link, adverts: dict[str, Advert], action: str
 ) -> list[tuple[str, Listing]]:
-    """Contacts and local keys come first, and within each group the cheapest. Raises if there are none."""
-    me, known, blocked = session.address, session.home.acquaintances(), session.home.config.blocked
+    """The sellers of an action that we know, or that have answered us. Raises if there are none.
+
+    Contacts and local keys come first, and within each group the cheapest.
+    """
+    me = session.address
+    known = session.home.acquaintances()
+    blocked = session.home.config.blocked
     adverts = {
         seller: advert
         for seller, advert in adverts.items()
         if seller != me and seller not in blocked
     }
     # One that serves any action would also take a misspelt one, so it has to be asked for by name.
-    offered = {
-        seller: each
-        for seller, advert in adverts.items()
-        for each in advert.services
-        if each.action == action
-    }
+    offered = {}
+    for seller, advert in adverts.items():
+        for listing in advert.services:
+            if listing.action == action:
+                offered[seller] = listing
     if not offered:
-        for message, advert in conversations.adverts(link.index) if known else ():
-            if message.sender in known - {me} and action in {
-                listing.action for listing in advert.services
-            }:
-                raise _gone(session.home.names()[message.sender])
+        former = _former_seller(link, known - {me}, action) if known else None
+        if former:
+            raise _gone(session.home.names()[former])
         raise _nobody(action, [advert for seller, advert in adverts.items() if seller in known])
-    if not offered.keys() & known:
+    if not any(seller in known for seller in offered):
         await link.catch_up_on_own(me)
     trusted = [
         seller
@@ -126,14 +135,20 @@ async def _trusted_offers(
     ]
     if not trusted:
         raise _only_strangers(action, offered)
-    trusted.sort(
-        key=lambda seller: (
-            seller not in known,
-            offered[seller].terms == "quoted",
-            offered[seller].price_lamports,
-        )
-    )
-    return [(seller, offered[seller]) for seller in trusted]
+
+    def rank(seller: str) -> tuple[bool, bool, int]:
+        listing = offered[seller]
+        return seller not in known, listing.terms == "quoted", listing.price_lamports
+
+    return [(seller, offered[seller]) for seller in sorted(trusted, key=rank)]
+
+
+def _former_seller(link: Link, among: Collection[str], action: str) -> str | None:
+    """One of these addresses whose last advert has the action, however old that advert is."""
+    for message, advert in conversations.adverts(link.index):
+        if message.sender in among and any(each.action == action for each in advert.services):
+            return message.sender
+    return None
 
 
 def _gone(seller: str) -> AMessageError:
@@ -156,9 +171,8 @@ def _nobody(action: str, known_adverts: list[Advert]) -> AMessageError:
 
 
 def _only_strangers(action: str, offered: dict[str, Listing]) -> AMessageError:
-    cheapest = sorted(offered, key=lambda seller: offered[seller].price_lamports)[
-        :MOST_OFFERS_NAMED
-    ]
+    by_price = sorted(offered, key=lambda seller: offered[seller].price_lamports)
+    cheapest = by_price[:MOST_OFFERS_NAMED]
     named = "; ".join(f"{seller}, {offers.price_of(offered[seller])}" for seller in cheapest)
     description = f"Only strangers sell {word(action)}, and anyone can advertise: {named}."
     return AMessageError(
@@ -167,15 +181,18 @@ def _only_strangers(action: str, offered: dict[str, Listing]) -> AMessageError:
 
 
 def _fitting(session: Session, link: Link, seller: str, listing: Listing, wanted: Wanted) -> Choice:
+    """This seller as the choice. Raises if the parameters or the price do not fit."""
     parameters = as_sent(schemas.interpreted(listing.schema, wanted.parameters))
     if misfit := offers.bad_parameters(listing, parameters):
         raise misfit
     if wanted.max_price is None:
         _refuse_a_raised_price(session, link, seller, listing, wanted.action)
     elif listing.price_lamports > wanted.max_price.lamports:
-        description = f"The seller asks {offers.price_of(listing)}, which is more than {wanted.max_price.with_symbol}."
         raise AMessageError(
-            "too_expensive", description, "Nothing was sent. To pay it, raise --max."
+            "too_expensive",
+            f"The seller asks {offers.price_of(listing)}, "
+            f"which is more than {wanted.max_price.with_symbol}.",
+            "Nothing was sent. To pay it, raise --max.",
         )
     return Choice(seller, listing, parameters)
 
@@ -183,16 +200,23 @@ def _fitting(session: Session, link: Link, seller: str, listing: Listing, wanted
 def _refuse_a_raised_price(
     session: Session, link: Link, seller: str, listing: Listing, action: str
 ) -> None:
-    """Or a seller could take a whole budget from a script that names no maximum."""
+    """Refuse a price that is higher than the last that we offered this seller for the action.
+
+    Otherwise a seller could take a whole budget from a script that names no maximum.
+    """
     earlier = conversations.last_answered(link.index, session.address, seller, action)
     deal = earlier.sale_by(seller) if earlier else None
     if deal and listing.price_lamports > deal.offered:
-        description = f"The seller now asks {offers.price_of(listing)}, and last time it was {sol(deal.offered)}."
-        raise AMessageError("price_raised", description, "Nothing was sent. To pay it, give --max.")
+        raise AMessageError(
+            "price_raised",
+            f"The seller now asks {offers.price_of(listing)}, "
+            f"and last time it was {sol(deal.offered)}.",
+            "Nothing was sent. To pay it, give --max.",
+        )
 
 
 def as_sent(parameters: Json) -> Json:
-    """As the seller will read them: a tuple is a list, and 1.0 is 1."""
+    """Parameters as the seller will read them: a tuple is a list, and 1.0 is 1."""
     try:
         return normalized(parameters)
     except Malformed as error:

@@ -17,13 +17,14 @@ from amessage.store.index import Index, conversations, deals
 from amessage.store.index.models import Message
 
 RECORD_REQUESTS = 200
+"""How many of our latest requests to a provider its track records go by."""
 _PLAIN_ACTION = re.compile(r"\w[\w.:/-]{0,63}", re.ASCII)
 _PLAIN_NAME = re.compile(r"[A-Za-z_][\w.-]{0,39}", re.ASCII)
 
 
 @dataclass(frozen=True)
 class TrackRecord(FieldsAsJson):
-    """Our own latest requests for one service. Nobody else's word goes into it."""
+    """How our own latest requests for one service went. Nobody else's word goes into it."""
 
     in_time: int = 0
     late: int = 0
@@ -34,7 +35,10 @@ class TrackRecord(FieldsAsJson):
 
 @dataclass(frozen=True)
 class Service(FieldsAsJson):
-    """All but `address`, `alive`, `last_seen` and `record` is the provider's own word."""
+    """One action that one provider advertises.
+
+    All but `address`, `alive`, `last_seen` and `record` is the provider's own word.
+    """
 
     address: str
     name: str
@@ -55,16 +59,18 @@ async def services(
     session: Session, action: str | None = None, *, all: bool = False
 ) -> list[Service]:
     """The services that are alive, or with `all` those seen in the last hours too."""
-    link, adverts = await session.link(), await recent_adverts(session)
+    link = await session.link()
+    adverts = await recent_adverts(session)
     me = session.address if session.has_key else None
     if me:
         await link.reader.catch_up({me: 0}, sweep=False)
     now = await link.node.clock()
-    adverts = [
-        (each, advert)
-        for each, advert in adverts
-        if all or advert.is_alive(each.block_time or now, now)
-    ]
+    if not all:
+        adverts = [
+            (message, advert)
+            for message, advert in adverts
+            if advert.is_alive(message.block_time or now, now)
+        ]
     return listed(link.index, adverts, me, now, action)
 
 
@@ -75,43 +81,41 @@ def listed(
     now: int,
     action: str | None = None,
 ) -> list[Service]:
+    """The services in these adverts, by action and then by price. `action` keeps only that one.
+
+    The track records are those of the address `me`, and empty if that is None.
+    """
     found = []
     for message, advert in adverts:
-        asked = conversations.requests_to(index, me, message.sender, RECORD_REQUESTS) if me else []
+        provider = message.sender
+        last_seen = message.block_time or now
+        asked = conversations.requests_to(index, me, provider, RECORD_REQUESTS) if me else []
         for listing in advert.services:
-            if action in (None, listing.action):
-                mine = [
-                    each
-                    for each in asked
-                    if each.action == listing.action or len(advert.services) == 1
-                ]
-                verdicts = Counter(
-                    _verdict(index, each, message.sender, listing, now) for each in mine
-                )
-                record = TrackRecord(
-                    **{verdict: count for verdict, count in verdicts.items() if verdict}
-                )
-                found.append(
-                    Service(
-                        address=message.sender,
-                        name=advert.name,
-                        **structs.asdict(listing),
-                        arbiters=advert.arbiters,
-                        escrow_program=advert.escrow_program,
-                        alive=advert.is_alive(message.block_time or now, now),
-                        last_seen=message.block_time or now,
-                        record=record,
-                    )
-                )
-    return sorted(
-        found, key=lambda service: (service.action, service.price_lamports, service.address)
-    )
+            if action not in (None, listing.action):
+                continue
+            requests = asked
+            if len(advert.services) > 1:
+                requests = [request for request in asked if request.action == listing.action]
+            service = Service(
+                address=provider,
+                name=advert.name,
+                **structs.asdict(listing),
+                arbiters=advert.arbiters,
+                escrow_program=advert.escrow_program,
+                alive=advert.is_alive(last_seen, now),
+                last_seen=last_seen,
+                record=_track_record(index, requests, provider, listing, now),
+            )
+            found.append(service)
+    found.sort(key=lambda service: (service.action, service.price_lamports, service.address))
+    return found
 
 
 def command_for(service: Service) -> str:
-    """The command that buys it, with capitals for what the buyer fills in.
+    """The command that buys a service, with capitals for what the buyer fills in.
 
-    An advert is a stranger's text. Only words that mean nothing to any shell go in, so no quoting can go wrong.
+    An advert is a stranger's text. Only words that mean nothing to any shell go in, so no quoting
+    can go wrong.
     """
     action = service.action if _PLAIN_ACTION.fullmatch(service.action) else "ACTION"
     names = [name for name in schemas.required_names(service.schema) if _PLAIN_NAME.fullmatch(name)]
@@ -120,10 +124,22 @@ def command_for(service: Service) -> str:
     return " ".join(["amessage call", action, *pairs, "--from", service.address, "--max", most])
 
 
+def _track_record(
+    index: Index, requests: list[Message], provider: str, listing: Listing, now: int
+) -> TrackRecord:
+    verdicts = Counter(_verdict(index, request, provider, listing, now) for request in requests)
+    return TrackRecord(
+        in_time=verdicts["in_time"],
+        late=verdicts["late"],
+        refunded=verdicts["refunded"],
+        missed=verdicts["missed"],
+    )
+
+
 def _verdict(
     index: Index, request: Message, provider: str, listing: Listing, now: int
 ) -> str | None:
-    """None while it may still be answered."""
+    """The field of `TrackRecord` that a request counts in. None while it may still be answered."""
     deal = deals.with_seller(index, request.sender, request.id, provider)
     if deal is None:
         return None
@@ -134,4 +150,5 @@ def _verdict(
         return "missed"
     if answer := conversations.answers(index, request.sender, request).get(provider):
         return "in_time" if (answer.route.arrived_at or now) <= promised_at else "late"
-    return "missed" if now >= (deal.deadline or promised_at + 1) else None
+    missed_at = deal.deadline or promised_at + 1
+    return "missed" if now >= missed_at else None

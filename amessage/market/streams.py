@@ -23,7 +23,11 @@ class OpenCalls:
         self._calls: set[Purchase] = set()
 
     async def pieces(self, call: Purchase) -> AsyncGenerator[Any, None]:
-        """An error ends the call without cancelling it. After a timeout, for one, the answer may still be wanted."""
+        """Carry a call out and give its pieces. If the reader walks away, cancel the job.
+
+        An error ends the call without cancelling it. After a timeout, for one, the answer may still
+        be wanted.
+        """
         self._calls.add(call)
         try:
             async with aclosing(call.pieces()) as pieces:
@@ -38,14 +42,17 @@ class OpenCalls:
         self._calls.discard(call)
 
     async def cancel_all(self) -> None:
-        """For a client that is closing. A loop that was left with `break` may not have been cleaned up yet."""
+        """Cancel every call that is still open, for a client that is closing.
+
+        A loop that was left with `break` may not have been cleaned up yet.
+        """
         try:
             await asyncio.gather(*map(self.cancel, list(self._calls)))
         finally:
             self._calls.clear()
 
     async def cancel(self, call: Purchase) -> None:
-        """Unless it has ended."""
+        """Keep a call from paying and ask its seller to stop, unless the call has ended."""
         call.is_cancelled = True
         if call in self._calls:
             with suppress(AMessageError, TimeoutError):  # The deposit caps the loss.
@@ -59,7 +66,9 @@ class AsyncStream:
     """The pieces of an answer, for `async for`. Leaving the loop early cancels the job."""
 
     def __init__(self, call: Purchase, calls: OpenCalls) -> None:
-        self._call, self._calls, self._pieces = call, calls, calls.pieces(call)
+        self._call = call
+        self._calls = calls
+        self._pieces = calls.pieces(call)
 
     @property
     def request(self) -> Message | None:
@@ -72,7 +81,10 @@ class AsyncStream:
         return self._call.answer
 
     async def __aiter__(self) -> AsyncGenerator[Any, None]:
-        """One for each loop, so that Python closes it when the loop is left, though the stream itself is kept."""
+        """A generator for this one loop.
+
+        Python closes it when the loop is left, even though the stream itself is kept.
+        """
         try:
             async for piece in self._pieces:
                 yield piece
@@ -85,7 +97,6 @@ class AsyncStream:
     async def aclose(self) -> None:
         """Cancel the job, unless it has ended."""
         await self._calls.cancel(self._call)
-        with suppress(
-            RuntimeError
-        ):  # After Ctrl-C it is still being cancelled, which also closes it.
+        # After Ctrl-C the generator is still being cancelled, which also closes it.
+        with suppress(RuntimeError):
             await self._pieces.aclose()
