@@ -32,7 +32,7 @@ CHANGES_EACH_TIME = re.compile(
     | \S*/\S*[a-z]\S*                                   # A path, or a URL.
     | \S*message-\S+                                    # A message file.
     | \b(?=\w*[a-z])(?=\w+[A-Z0-9])\w{8,}\b | \S*…\S*   # An id or an address, whole or cut short.
-    | \d+\ (s|slots?)\b
+    | \d+\ (s|slots?)\b | slot\ \d+
     """,
     re.VERBOSE,
 )
