@@ -371,7 +371,8 @@ class Follower:
         tip_slot = max((await self._tip()).slot, self._node.seen_slot)
         others = len(self._followed) - 1
         await self._reader.poll(addresses, sweep=True, tip_slot=tip_slot, others=others)
-        followed.sweep_at = min(followed.sweep_at, now + await self._sweep_seconds())
+        safe_seconds = await self._sweep_seconds()  # Not inside `min`: `sweep_at` may change.
+        followed.sweep_at = min(followed.sweep_at, now + safe_seconds)
 
     async def _safe_sweep_seconds(self) -> float:
         """The longest safe time between two sweeps.
