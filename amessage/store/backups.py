@@ -1,4 +1,7 @@
-"""A whole home in one zip file. Restoring adds what is missing, and never rolls back what a home has done."""
+"""Backups: a whole home in one zip file.
+
+Restoring adds what is missing, and never rolls back what a home has done.
+"""
 
 import re
 import shutil
@@ -18,19 +21,27 @@ from amessage.store.index import Index
 from amessage.store.journal import Journal
 
 MARKER = "amessage-backup-1"
+"""An empty file that comes first in every backup, and names its format."""
 _MEMBER = re.compile(
     r"config\.json|keys/[\w-]+\.json|clusters/\w{32,53}/(index|journal)\.db", re.ASCII
 )
 _HAS_CONTENT: dict[type[Database], str] = {
-    Journal: "SELECT 1 FROM orders UNION ALL SELECT 1 FROM deliveries UNION ALL "
-    "SELECT 1 FROM settings WHERE name != 'genesis' AND name NOT GLOB 'faucet.*' "
-    "AND name NOT GLOB 'deployed.*' LIMIT 1",
+    Journal: """
+        SELECT 1 FROM orders
+        UNION ALL SELECT 1 FROM deliveries
+        UNION ALL SELECT 1 FROM settings
+        WHERE name != 'genesis' AND name NOT GLOB 'faucet.*' AND name NOT GLOB 'deployed.*'
+        LIMIT 1
+    """,
     Index: "SELECT 1 FROM messages LIMIT 1",
 }
+"""For each database, a query that gives a row if it holds anything worth keeping."""
 
 
 @dataclass
 class Restored:
+    """What a restore added to the home: keys by name, and databases as `CLUSTER/NAME`."""
+
     keys: list[str] = field(default_factory=list)
     databases: list[str] = field(default_factory=list)
     kept: list[str] = field(default_factory=list)
@@ -40,9 +51,10 @@ class Restored:
 def back_up(
     home: Home, path: StrPath, notice: Callable[[str], None] = lambda words: None
 ) -> list[str]:
-    """Write a new, private file, and return what it holds. Other processes may go on using the home.
+    """Write a home to a new, private zip file, and return the names of the files in it.
 
-    It needs no room in the home, since a full or failing disk is the very time for a backup.
+    Other processes may go on using the home. It needs no room there, since a full or failing disk
+    is the very time for a backup. A damaged database is left out, and `notice` is told.
     """
     if not home.keys.names() and not home.clusters():
         raise AMessageError(
@@ -54,15 +66,14 @@ def back_up(
         ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive,
     ):
         archive.writestr(MARKER, "")
-        for plain in (
-            *home.path.glob("config.json"),
-            *(home.path / "keys" / f"{n}.json" for n in home.keys.names()),
-        ):
+        plain_files = list(home.path.glob("config.json"))
+        plain_files += [home.path / "keys" / f"{name}.json" for name in home.keys.names()]
+        for plain in plain_files:
             with file_errors("read", plain):
                 content = plain.read_bytes()
             archive.writestr(str(plain.relative_to(home.path)), content)
         for folder in home.clusters():
-            for kind in _present(folder):
+            for kind in _databases_in(folder):
                 try:
                     with TemporaryDirectory(dir=target.parent, prefix=".amessage-") as scratch:
                         copy = kind.snapshot(folder, Path(scratch))
@@ -70,33 +81,34 @@ def back_up(
                 except StoreError as error:
                     if error.code != "store_damaged":
                         raise
-                    notice(
-                        f"{error.description} It is left out of the backup."
-                    )  # The keys matter most.
-        return archive.namelist()[1:]
+                    # The keys matter most, so the backup goes on.
+                    notice(f"{error.description} It is left out of the backup.")
+        return [name for name in archive.namelist() if name != MARKER]
 
 
 def restore(home: Home, path: StrPath) -> Restored:
-    """The whole backup is unpacked and checked before anything in the home changes."""
+    """Add a backup's keys, settings and databases to a home, where the home lacks them.
+
+    The whole backup is unpacked and checked before anything in the home changes.
+    """
     with (
         file_errors("write", home.path),
         TemporaryDirectory(dir=private_folder(home.path)) as scratch,
     ):
         saved = _unpack(Path(path).expanduser(), Home(scratch))
-        keys, contacts = (
-            {name: saved.keys.load(name) for name in saved.keys.names()},
-            saved.contacts.list(),
-        )
+        keys = {name: saved.keys.load(name) for name in saved.keys.names()}
+        contacts = saved.contacts.list()
         for name, address in (*saved.keys.list(), *contacts):
             home.claim(str(name), saved.resolve(address))
 
         restored = Restored()
         for folder in saved.clusters():
-            for kind in _present(folder):
-                taken = _take(kind, folder, home.cluster_folder(folder.name))
-                (restored.databases if taken else restored.kept).append(
-                    f"{folder.name}/{kind.name}"
-                )
+            for kind in _databases_in(folder):
+                label = f"{folder.name}/{kind.name}"
+                if _move_in(kind, folder, home.cluster_folder(folder.name)):
+                    restored.databases.append(label)
+                else:
+                    restored.kept.append(label)
         _merge_config(saved, home)
         for name in sorted(keys.keys() - home.keys.names()):
             home.keys.add(name, keys[name])
@@ -104,11 +116,12 @@ def restore(home: Home, path: StrPath) -> Restored:
         return restored
 
 
-def _present(folder: Path) -> list[type[Database]]:
+def _databases_in(folder: Path) -> list[type[Database]]:
     return [kind for kind in _HAS_CONTENT if (folder / f"{kind.name}.db").exists()]
 
 
 def _unpack(path: Path, into: Home) -> Home:
+    """Unpack a backup into an empty home and check its databases. Returns that home."""
     try:
         with file_errors("read", path), ZipFile(path) as archive:
             archive.getinfo(MARKER)
@@ -117,7 +130,7 @@ def _unpack(path: Path, into: Home) -> Home:
                 with archive.open(name) as packed, creating_private(into.path / name) as file:
                     shutil.copyfileobj(packed, file)
         for folder in into.clusters():
-            for kind in _present(folder):
+            for kind in _databases_in(folder):
                 with closing(kind(folder, folder.name)) as database:
                     database.check()
                     if isinstance(database, Journal):
@@ -130,13 +143,15 @@ def _unpack(path: Path, into: Home) -> Home:
     return into
 
 
-def _take(kind: type[Database], source: Path, target: Path) -> bool:
+def _move_in(kind: type[Database], source: Path, target: Path) -> bool:
+    """Put a backup's database in the home, unless the home's is in use. Returns whether it did."""
     if _has_content(kind, target):
         return False
     try:
         kind.replace_file(target, source / f"{kind.name}.db")
     except StoreError as error:
-        # A running daemon will fill its own index. Going on without the journal, though, would forget what was paid.
+        # A running daemon will fill its own index. Going on without the journal, though, would
+        # forget what was paid.
         if kind is Journal or error.code != "store_in_use":
             raise
         return False
@@ -144,8 +159,8 @@ def _take(kind: type[Database], source: Path, target: Path) -> bool:
 
 
 def _has_content(kind: type[Database], folder: Path) -> bool:
-    """A damaged file has none worth keeping in its place."""
-    if kind not in _present(folder):
+    """Whether this database holds anything worth keeping in its place. A damaged one does not."""
+    if kind not in _databases_in(folder):
         return False
     try:
         with closing(kind(folder, folder.name)) as database:
@@ -158,7 +173,9 @@ def _has_content(kind: type[Database], folder: Path) -> bool:
 
 
 def _merge_config(saved: Home, home: Home) -> None:
-    theirs, is_new = saved.config, not home.keys.names()
+    """Join the two homes' lists. The other settings are restored only to a home with no keys."""
+    theirs = saved.config
+    is_new_home = not home.keys.names()
     with home.editing() as ours:
         merged = {
             "contacts": theirs.contacts | ours.contacts,
@@ -169,4 +186,7 @@ def _merge_config(saved: Home, home: Home) -> None:
             "topics": sorted({*theirs.topics, *ours.topics}),
         }
         for name in ours.__struct_fields__:
-            setattr(ours, name, merged.get(name, getattr(theirs if is_new else ours, name)))
+            if name in merged:
+                setattr(ours, name, merged[name])
+            elif is_new_home:
+                setattr(ours, name, getattr(theirs, name))

@@ -1,4 +1,7 @@
-"""Reading people's files within a limit, and writing ours so that a crash or another user cannot spoil them."""
+"""Files: reading people's within a limit, and writing ours safely.
+
+What we write is private, and a crash leaves it whole or absent.
+"""
 
 import json
 import os
@@ -17,6 +20,7 @@ SETTLED_SECONDS = 2
 
 @contextmanager
 def file_errors(verb: str, path: Path) -> Iterator[None]:
+    """Turn an `OSError` inside the block into an error that says "Cannot VERB PATH"."""
     try:
         yield
     except FileExistsError:
@@ -31,14 +35,17 @@ def file_errors(verb: str, path: Path) -> Iterator[None]:
 
 
 def read_limited(path: Path, limit_bytes: int) -> bytes:
+    """A whole file. Raises `too_large` instead of reading on past the limit."""
     with file_errors("read", path), path.expanduser().open("rb") as file:
         return read_stream(file, str(path), limit_bytes)
 
 
 def read_stream(stream: BinaryIO, name: str, limit_bytes: int) -> bytes:
+    """All of a stream. Raises `too_large`, calling it `name`, if it goes on past the limit."""
     # One read of the whole limit would allocate all of it, for however small a file.
     data = stream.read(FIRST_READ_BYTES)
-    if len(data) == FIRST_READ_BYTES <= limit_bytes:
+    may_have_more = len(data) == FIRST_READ_BYTES
+    if may_have_more and len(data) <= limit_bytes:
         data += stream.read(limit_bytes + 1 - len(data))
     if len(data) > limit_bytes:
         raise UsageError(
@@ -48,6 +55,7 @@ def read_stream(stream: BinaryIO, name: str, limit_bytes: int) -> bytes:
 
 
 def as_text(data: bytes) -> str:
+    """Decode UTF-8, UTF-16 or UTF-32, whichever the first bytes show. It may raise `ValueError`."""
     return data.decode(json.detect_encoding(data))
 
 
@@ -62,6 +70,7 @@ def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def parse_json(text: str, source: str) -> Any:
+    """Parse JSON that a person wrote. Raises `bad_json`, naming `source`, if it is not valid."""
     try:
         return json.loads(text, object_pairs_hook=without_repeats)
     except (ValueError, RecursionError) as error:
@@ -71,15 +80,28 @@ def parse_json(text: str, source: str) -> Any:
 
 
 def settled_version(folder: Path) -> int | None:
-    """It changes whenever a name in the folder does. None if it is so fresh that a change could still share it."""
+    """A number that changes whenever a file is added to the folder, removed or renamed.
+
+    It is None if the last change is so recent that another could still get the same number.
+    """
     try:
         changed_at_ns = folder.stat().st_ctime_ns
     except OSError:
         return 0
-    return changed_at_ns if abs(time.time() - changed_at_ns / 1e9) > SETTLED_SECONDS else None
+    age_seconds = abs(time.time() - changed_at_ns / 1e9)
+    return changed_at_ns if age_seconds > SETTLED_SECONDS else None
+
+
+def first_unused(folder: Path, stem: str, suffix: str) -> Path:
+    """The first of `STEM-1.suffix`, `STEM-2.suffix` and so on that is not in the folder."""
+    number = 1
+    while (folder / f"{stem}-{number}{suffix}").exists():
+        number += 1
+    return folder / f"{stem}-{number}{suffix}"
 
 
 def private_folder(path: Path) -> Path:
+    """Make a folder that only its owner can open, unless it exists. Returns its path."""
     with file_errors("create", path):
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
     return path
@@ -87,7 +109,7 @@ def private_folder(path: Path) -> Path:
 
 @contextmanager
 def creating_private(path: Path) -> Iterator[BinaryIO]:
-    """A new file that only its owner can read. It ends up whole on disk, or absent."""
+    """Open a new file that only its owner can read. It ends up whole on disk, or absent."""
     with file_errors("write", path):
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         try:
@@ -102,12 +124,16 @@ def creating_private(path: Path) -> Iterator[BinaryIO]:
 
 
 def create_private(path: Path, data: bytes) -> None:
+    """Write a new file that only its owner can read. Raises `file_exists` if there is one."""
     with creating_private(path) as file:
         file.write(data)
 
 
 def replace_private(path: Path, data: bytes) -> None:
-    """Readers see the old content or the new. Writers must take turns."""
+    """Overwrite a private file so that readers see either the old content or the new.
+
+    Writers must take turns.
+    """
     staged = path.with_name(f".{path.name}.new")
     with file_errors("write", path):
         staged.unlink(missing_ok=True)
@@ -117,7 +143,7 @@ def replace_private(path: Path, data: bytes) -> None:
 
 
 def sync_folder(path: Path) -> None:
-    """A file's name is durable only once its folder is."""
+    """Write a folder through to the disk. A file's name is durable only once its folder is."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -127,7 +153,7 @@ def sync_folder(path: Path) -> None:
 
 @contextmanager
 def exclusive(path: Path, wait_seconds: float = 0) -> Iterator[bool]:
-    """Try for a lock that ends with its process. Gives whether it was had."""
+    """Try for a lock that ends with the block or its process. Yields whether we got it."""
     from filelock import FileLock, Timeout
 
     with ExitStack() as stack:

@@ -1,6 +1,6 @@
 """`config.json`: the settings that hold on every cluster."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -14,14 +14,18 @@ FORMAT = 1
 
 
 class Config(Struct, forbid_unknown_fields=True):
+    """A home's settings. The names of its fields are the file's format."""
+
     format: int = FORMAT
     url: str = "localnet"
     identity: str | None = field(default=None, name="as")
     allow_mainnet: bool = False
     priority_fee_cap_lamports: int = 100_000
     stranger_rate: int = 120
+    """The most unpaid messages in a minute that are kept from one stranger. 0 is no limit."""
     stranger_minimum_lamports: int = 0
     contacts: dict[str, str] = field(default_factory=dict)
+    """Each contact's address, by name."""
     blocked: list[str] = field(default_factory=list)
     topics: list[str] = field(default_factory=list)
     watched: list[str] = field(default_factory=list)
@@ -29,10 +33,18 @@ class Config(Struct, forbid_unknown_fields=True):
     inboxes: dict[str, str] = field(default_factory=dict)
     """The key's name for each `.aea` folder."""
     clusters: dict[str, str] = field(default_factory=dict)
-    """The genesis hash last seen behind each URL, by the URL's hash, so that `--offline` finds its store."""
+    """The genesis hash last seen behind each URL, by the URL's hash.
+
+    With it, `--offline` finds its store.
+    """
+
+    def acquaintances(self, own_addresses: Iterable[str]) -> set[str]:
+        """Everyone who is not a stranger: our own keys and the contacts, unless blocked."""
+        return {*own_addresses, *self.contacts.values()} - set(self.blocked)
 
 
 def load(path: Path) -> Config:
+    """Read the settings, or give the defaults if there is no file. It may raise `bad_config`."""
     with file_errors("read", path):
         if not path.exists():
             return Config()
@@ -50,6 +62,10 @@ def load(path: Path) -> Config:
 
 @contextmanager
 def editing(path: Path) -> Iterator[Config]:
+    """Yield the settings to be changed, and save them unless the block raises.
+
+    Processes that edit them take turns.
+    """
     from filelock import FileLock
 
     with (
