@@ -1,4 +1,7 @@
-"""Which clients still wait for their payments. Each holds a lock on a file of its own, which ends with its process."""
+"""Which clients still wait for their payments.
+
+Each holds a lock on a file of its own, and that lock ends with its process.
+"""
 
 import fcntl
 import secrets
@@ -11,9 +14,10 @@ from amessage.store.files import file_errors, private_folder
 
 @contextmanager
 def waiting(folder: Path) -> Iterator[str]:
-    """Gives a name that `is_waiting` knows for as long as the block runs."""
+    """Yield a new name for this client, which `is_waiting` knows for as long as the block runs."""
     name = secrets.token_hex(8)
-    path, staged = private_folder(folder) / name, folder / f".{name}"
+    path = private_folder(folder) / name
+    staged = folder / f".{name}"
     with file_errors("write", path):
         for other in folder.glob("[!.]*"):
             if not is_waiting(folder, other.name):
@@ -29,6 +33,7 @@ def waiting(folder: Path) -> Iterator[str]:
 
 
 def is_waiting(folder: Path, name: str | None) -> bool:
+    """Whether the client with this name is still inside `waiting`, in any process."""
     if name is None:
         return False
     try:
