@@ -1,7 +1,7 @@
 """Where an address's lamports went, by day and by peer.
 
-What the index proves is added up directly. Whatever else a transaction did to the balance is known once it is fetched,
-and counts as rent or as other.
+What the index proves is added up directly, by one query for each of `_SOURCES`. Whatever else a
+transaction did to the balance is known once it is fetched, and counts as rent or as other.
 """
 
 import json
@@ -21,6 +21,8 @@ _LIVE = tuple(map(str, LIVE_STATES))
 
 @dataclass
 class Flows(FieldsAsJson):
+    """The lamports that came to an address or left it, by cause: the lines of a statement."""
+
     earned_lamports: int = 0
     """What its deals as a seller brought, less what it sent back."""
     spent_lamports: int = 0
@@ -43,10 +45,13 @@ class Flows(FieldsAsJson):
 
     @property
     def change_lamports(self) -> int:
+        """What all of them together did to the balance."""
         return sum(sign * getattr(self, f"{name}_lamports") for name, sign in SIGNS.items())
 
     def add(self, name: str, lamports: int) -> None:
-        setattr(self, f"{name}_lamports", getattr(self, f"{name}_lamports") + lamports)
+        """Add to one flow, by its name in `SIGNS`."""
+        attribute = f"{name}_lamports"
+        setattr(self, attribute, getattr(self, attribute) + lamports)
 
     def __add__(self, other: "Flows") -> "Flows":
         return Flows(
@@ -72,37 +77,86 @@ SIGNS = {
 
 
 class Period(NamedTuple):
+    """One address's history between two slots, both included."""
+
     address: str
     first_slot: int
     last_slot: int
 
 
 class Books(NamedTuple):
+    """A period's flows: in all, for each day in local time, and for each peer."""
+
     total: Flows
     by_day: dict[str, Flows]
     by_peer: dict[str, Flows]
     """Under '' is what concerns no peer."""
 
 
+class _Source(NamedTuple):
+    """One query's share of the books. Each field is a piece of SQL."""
+
+    peer: str
+    flow: str
+    """It gives a name from `SIGNS`, or one from `_COMPOUND_FLOWS`."""
+    lamports: str
+    rows: str
+    """What follows FROM. It always has a transaction `t` and the address's entry `e` for it."""
+
+
+# The rows that are added up. CROSS JOIN makes SQLite read the tables in the order that is written,
+# so each query starts from the period and reads nothing outside it.
+
 _ENTRIES = """
     entries e CROSS JOIN transactions t ON t.seq = e.in_transaction
     AND e.address = :address AND e.slot BETWEEN :first_slot AND :last_slot
 """
-_MOVED = f"""
-    {_ENTRIES} AND t.effects IS NOT 'transfers' CROSS JOIN escrows x
-    ON x.address IN (SELECT address FROM escrow_moves WHERE in_transaction = t.seq)
-    AND t.signature = json_extract(x.transactions, '{{}}')
-"""
-_CLOSED = f"{_MOVED.format('$[#-1]')} WHERE x.state NOT IN {_LIVE}"
-_OURS, _FOR_US = "+requester = :address", "+provider = :address"
-"""The plus keeps the planner from reading all of an address's escrows for each transaction."""
-_PAID = f"""
+"""The address's transactions in the period."""
+
+_PAYMENTS = f"""
     {_ENTRIES} CROSS JOIN payments p ON p.in_transaction = t.seq AND :address IN (payer, payee)
     LEFT JOIN messages m ON m.seq = p.message
 """
-_PAYMENT = """
+"""Its payments in and out, each with the message that it came with, if any."""
+
+_IS_PREPAID = f":address IN (buyer, seller) AND funding IN ('{Funding.FIXED}', '{Funding.TRUST}')"
+_DEALS_OPENED = f"""
+    parties own CROSS JOIN deals d ON d.request = own.message AND {_IS_PREPAID}
+    AND own.address = :address AND own.received >= 0 AND own.slot BETWEEN :first_slot AND :last_slot
+    CROSS JOIN messages m ON m.seq = d.request
+    CROSS JOIN transactions t ON t.seq = m.last_transaction
+    CROSS JOIN entries e ON e.address = :address AND e.slot = t.slot AND e.in_transaction = t.seq
+"""
+"""Its deals that were paid straight to the seller, at the transaction that opened each."""
+
+_DEALS_PAID_BACK = f"""
+    {_ENTRIES} CROSS JOIN deals d ON d.closed_in = t.seq AND d.returned > 0 AND {_IS_PREPAID}
+"""
+"""Such deals whose seller sent money back, at the transaction that did."""
+
+_ESCROWS_MOVED = f"""
+    {_ENTRIES} AND t.effects IS NOT 'transfers' CROSS JOIN escrows x
+    ON x.address IN (SELECT address FROM escrow_moves WHERE in_transaction = t.seq)
+"""
+_ESCROWS_OPENED = f"{_ESCROWS_MOVED} AND t.signature = json_extract(x.transactions, '$[0]')"
+"""Escrows, at their first transaction."""
+_ESCROWS_CLOSED = f"""
+    {_ESCROWS_MOVED} AND t.signature = json_extract(x.transactions, '$[#-1]')
+    WHERE x.state NOT IN {_LIVE}
+"""
+"""Escrows that have closed, at their last transaction."""
+
+# The plus keeps the planner from reading all of an address's escrows for each transaction.
+_IS_REQUESTER = "+requester = :address"
+_IS_PROVIDER = "+provider = :address"
+_HAS_REQUEST = "x.id != x.address"
+
+_OTHER_SIDE_OF_DEAL = "iif(buyer = :address, seller, buyer)"
+_NO_PEER = "''"
+_FLOW_OF_PAYMENT = """
     CASE
-        WHEN p.message IS NOT NULL AND m.envelope IS NULL THEN iif(payer = :address, 'sealed_out', 'sealed_in')
+        WHEN p.message IS NOT NULL AND m.envelope IS NULL
+            THEN iif(payer = :address, 'sealed_out', 'sealed_in')
         WHEN p.item IS NULL AND (
             t.effects = 'rent' OR payee IN (SELECT address FROM escrow_moves WHERE address = payee)
         ) THEN 'skipped'
@@ -111,78 +165,127 @@ _PAYMENT = """
         ELSE 'transferred_in'
     END
 """
-_PREPAID = f":address IN (buyer, seller) AND funding IN ('{Funding.FIXED}', '{Funding.TRUST}')"
-_OPENED = f"""
-    parties own CROSS JOIN deals d ON d.request = own.message AND {_PREPAID}
-    AND own.address = :address AND own.received >= 0 AND own.slot BETWEEN :first_slot AND :last_slot
-    CROSS JOIN messages m ON m.seq = d.request CROSS JOIN transactions t ON t.seq = m.last_transaction
-    CROSS JOIN entries e ON e.address = :address AND e.slot = t.slot AND e.in_transaction = t.seq
-"""
-_PAID_BACK = (
-    f"{_ENTRIES} CROSS JOIN deals d ON d.closed_in = t.seq AND d.returned > 0 AND {_PREPAID}"
-)
-_OTHER_SIDE = "iif(buyer = :address, seller, buyer)"
-_HAS_REQUEST = "x.id != x.address"
+"""A plain transfer that funds an account or an escrow is skipped, since it counts as rent."""
+
 _SOURCES = (
-    # The peer, the flow, its lamports, and where they come from.
-    ("''", "'fee'", "t.fee_lamports", f"{_ENTRIES} WHERE t.fee_payer = :address"),
-    ("iif(payer = :address, payee, payer)", _PAYMENT, "p.lamports", _PAID),
-    (_OTHER_SIDE, "iif(buyer = :address, 'bought', 'sold')", "d.offered", _OPENED),
-    (_OTHER_SIDE, "iif(buyer = :address, 'got_back', 'paid_back')", "d.returned", _PAID_BACK),
-    ("provider", "'escrowed'", "max_lamports", f"{_MOVED.format('$[0]')} WHERE {_OURS}"),
-    ("provider", "'released'", "refunded_lamports", f"{_CLOSED} AND {_OURS}"),
-    (
-        "provider",
-        f"iif({_HAS_REQUEST}, 'charged', 'lost')",
-        "charged_lamports",
-        f"{_CLOSED} AND {_OURS}",
+    # The fees of the transactions that it paid for.
+    _Source(
+        peer=_NO_PEER,
+        flow="'fee'",
+        lamports="t.fee_lamports",
+        rows=f"{_ENTRIES} WHERE t.fee_payer = :address",
     ),
-    (
-        "requester",
-        f"iif({_HAS_REQUEST}, 'earned', 'transferred_in')",
-        "charged_lamports",
-        f"{_CLOSED} AND {_FOR_US}",
+    # Every payment in or out, whatever it was for.
+    _Source(
+        peer="iif(payer = :address, payee, payer)",
+        flow=_FLOW_OF_PAYMENT,
+        lamports="p.lamports",
+        rows=_PAYMENTS,
     ),
-    (
-        "''",
-        "'measured'",
-        "lamports_after - lamports_before",
-        f"{_ENTRIES} WHERE lamports_after IS NOT NULL",
+    # How much of those payments was the price of a deal.
+    _Source(
+        peer=_OTHER_SIDE_OF_DEAL,
+        flow="iif(buyer = :address, 'bought', 'sold')",
+        lamports="d.offered",
+        rows=_DEALS_OPENED,
+    ),
+    # How much of them was a seller's refund.
+    _Source(
+        peer=_OTHER_SIDE_OF_DEAL,
+        flow="iif(buyer = :address, 'got_back', 'paid_back')",
+        lamports="d.returned",
+        rows=_DEALS_PAID_BACK,
+    ),
+    # What it put into escrows.
+    _Source(
+        peer="provider",
+        flow="'escrowed'",
+        lamports="max_lamports",
+        rows=f"{_ESCROWS_OPENED} WHERE {_IS_REQUESTER}",
+    ),
+    # What came back from them when they closed.
+    _Source(
+        peer="provider",
+        flow="'released'",
+        lamports="refunded_lamports",
+        rows=f"{_ESCROWS_CLOSED} AND {_IS_REQUESTER}",
+    ),
+    # What their providers took. With no request it bought nothing, and counts as a transfer.
+    _Source(
+        peer="provider",
+        flow=f"iif({_HAS_REQUEST}, 'charged', 'lost')",
+        lamports="charged_lamports",
+        rows=f"{_ESCROWS_CLOSED} AND {_IS_REQUESTER}",
+    ),
+    # What it took from others' escrows as their provider.
+    _Source(
+        peer="requester",
+        flow=f"iif({_HAS_REQUEST}, 'earned', 'transferred_in')",
+        lamports="charged_lamports",
+        rows=f"{_ESCROWS_CLOSED} AND {_IS_PROVIDER}",
+    ),
+    # What fetched transactions really did to its balance, to compare with all of the above.
+    _Source(
+        peer=_NO_PEER,
+        flow="'measured'",
+        lamports="lamports_after - lamports_before",
+        rows=f"{_ENTRIES} WHERE lamports_after IS NOT NULL",
     ),
 )
-_COMPOUND = {
-    # Every payment is first a transfer. These four take out of the transfers what belongs to a deal.
+_COMPOUND_FLOWS = {
+    # Every payment is first a transfer. These four take what belongs to a deal out of those.
     "sold": {"earned": 1, "transferred_in": -1},
     "bought": {"spent": 1, "transferred_out": -1},
     "paid_back": {"earned": -1, "transferred_out": -1},
     "got_back": {"spent": -1, "transferred_in": -1, "refunded": 1},
+    # The three ways in which a deposit leaves escrow.
     "charged": {"spent": 1, "escrowed": -1},
     "lost": {"transferred_out": 1, "escrowed": -1},
     "released": {"escrowed": -1, "refunded": 1},
     "skipped": {},
     "measured": {},
 }
+"""For each name that is not in `SIGNS`, the flows that it adds to (1) and takes from (-1)."""
+
 _DAY = "date(coalesce(t.block_time, strftime('%s')), 'unixepoch', 'localtime')"
-_REST = """
-    CASE WHEN lamports_after IS NULL THEN NULL WHEN t.status = 'failed' THEN 'fee'
-    WHEN t.effects IN ('escrow', 'rent') THEN 'rent' ELSE 'other' END
+_FLOW_OF_REST = """
+    CASE
+        WHEN lamports_after IS NULL THEN NULL
+        WHEN t.status = 'failed' THEN 'fee'
+        WHEN t.effects IN ('escrow', 'rent') THEN 'rent'
+        ELSE 'other'
+    END
 """
+"""Where a change of balance counts if no source explains it. NULL if none was measured."""
+
 _FEES_BY_PEER = """
-    SELECT peer.address, sum(m.fee_lamports / n + (peer.received <= m.fee_lamports % n)) FROM (
-        SELECT message, (SELECT max(received) FROM parties WHERE message = own.message) AS n FROM parties own
+    SELECT peer.address, sum(
+        m.fee_lamports / recipients + iif(peer.received <= m.fee_lamports % recipients, 1, 0)
+    ) FROM (
+        SELECT message,
+            (SELECT max(received) FROM parties WHERE message = own.message) AS recipients
+        FROM parties own
         WHERE kind IN (SELECT id FROM kinds WHERE address = :address AND direction != 'received')
         AND slot BETWEEN :first_slot AND :last_slot
-    ) sent CROSS JOIN messages m ON m.seq = sent.message CROSS JOIN transactions t ON t.seq = m.last_transaction
-    CROSS JOIN parties peer ON peer.message = m.seq AND peer.received WHERE t.fee_payer = :address GROUP BY 1
+    ) sent CROSS JOIN messages m ON m.seq = sent.message
+    CROSS JOIN transactions t ON t.seq = m.last_transaction
+    CROSS JOIN parties peer ON peer.message = m.seq AND peer.received
+    WHERE t.fee_payer = :address GROUP BY 1
 """
+"""The fees of the mail that it sent, shared out by recipient. The first get the odd lamports."""
 
 
 def books(index: Index, period: Period, faucets: Collection[str] = ()) -> Books:
+    """Add up a period in detail. Plain transfers from `faucets` count as airdrops."""
     whole = Flows()
-    by_day, by_peer = defaultdict[str, Flows](Flows), defaultdict[str, Flows](Flows)
+    by_day = defaultdict[str, Flows](Flows)
+    by_peer = defaultdict[str, Flows](Flows)
     for day, peer, name, lamports in _sums(index, period, faucets, in_detail=True):
-        for flows in (whole, by_day[day], by_peer[peer]) if lamports else ():
-            flows.add(name, lamports)
+        if lamports:
+            whole.add(name, lamports)
+            by_day[day].add(name, lamports)
+            by_peer[peer].add(name, lamports)
+    # So far every fee is under no peer. Those for mail move to its recipients.
     for peer, lamports in index.rows(_FEES_BY_PEER, period._asdict()):
         by_peer[peer].add("fee", lamports)
         by_peer[""].add("fee", -lamports)
@@ -200,53 +303,75 @@ def total(index: Index, period: Period, faucets: Collection[str]) -> Flows:
 def _sums(
     index: Index, period: Period, faucets: Collection[str], in_detail: bool
 ) -> Iterator[tuple[str, str, str, int]]:
-    """Each is a day, a peer, a flow's name and its lamports. Without detail the first two are empty."""
+    """Yield a day, a peer, a flow's name and its lamports. With no detail the first two are ''."""
     parameters = {**period._asdict(), "faucets": json.dumps(list(faucets))}
-    rests = defaultdict[tuple[str, str], int](int)
-    for peer_sql, flow_sql, lamports_sql, source in _SOURCES:
-        day_and_peer = f"{_DAY}, {peer_sql}" if in_detail else "'', ''"
-        query = f"SELECT {day_and_peer}, {flow_sql}, {_REST}, sum({lamports_sql}) FROM {source} GROUP BY 1, 2, 3, 4"
-        for day, peer, flow, rest, lamports in index.rows(query, parameters):
-            parts = _COMPOUND.get(flow, {flow: 1})
-            for name, times in parts.items():
-                yield day, peer, name, times * lamports
-            if rest:
-                explained = sum(SIGNS[name] * times for name, times in parts.items())
-                rests[day, rest] += lamports if flow == "measured" else -explained * lamports
-    for (day, name), lamports in rests.items():
+    # What was measured, less what the other sources explain. It is kept by day and flow.
+    unexplained = defaultdict[tuple[str, str], int](int)
+    for source in _SOURCES:
+        day_and_peer = f"{_DAY}, {source.peer}" if in_detail else "'', ''"
+        query = f"""
+            SELECT {day_and_peer}, {source.flow}, {_FLOW_OF_REST}, sum({source.lamports})
+            FROM {source.rows} GROUP BY 1, 2, 3, 4
+        """
+        for day, peer, flow, flow_of_rest, lamports in index.rows(query, parameters):
+            factors = _COMPOUND_FLOWS.get(flow, {flow: 1})
+            for name, factor in factors.items():
+                yield day, peer, name, factor * lamports
+            if flow_of_rest is None:
+                continue
+            if flow == "measured":
+                unexplained[day, flow_of_rest] += lamports
+            else:
+                sign = sum(SIGNS[name] * factor for name, factor in factors.items())
+                unexplained[day, flow_of_rest] -= sign * lamports
+    for (day, name), lamports in unexplained.items():
         yield day, "", name, SIGNS[name] * lamports
 
 
 def held_lamports(index: Index, address: str, last_slot: int) -> int:
-    """Its deposits that were in escrow at the end of a slot: those that still are, and those that have closed since."""
+    """An address's deposits that were in escrow at the end of a slot.
+
+    They are those that still are, and those that have closed since.
+    """
     since = Period(address, last_slot + 1, LAST)._asdict()
-    was_ours = f"{_OURS} AND +x.slot < :first_slot"
+    was_ours = f"{_IS_REQUESTER} AND +x.slot < :first_slot"
     live = index.value(
         f"SELECT sum(max_lamports) FROM escrows x WHERE state IN {_LIVE} AND {was_ours}", since
     )
-    closed = index.value(f"SELECT sum(max_lamports) FROM {_CLOSED} AND {was_ours}", since)
+    closed = index.value(f"SELECT sum(max_lamports) FROM {_ESCROWS_CLOSED} AND {was_ours}", since)
     return int(live or 0) + int(closed or 0)
 
 
 def unmeasured(index: Index, period: Period, failed: bool) -> list[sqlite3.Row]:
-    """Those that may have done more to the balance than the index proves. An escrow's rent is its requester's."""
-    proven = """
+    """The unfetched transactions that may have done more to the balance than the index proves.
+
+    `failed` chooses between those that failed and all the others.
+    """
+    # An escrow's rent is its requester's, so for its provider the index proves all of a move.
+    moves = "SELECT in_transaction FROM escrows x JOIN escrow_moves USING (address)"
+    is_proven = f"""
         t.effects = 'transfers' OR (t.effects = 'escrow' AND t.seq IN (
-            SELECT in_transaction FROM escrows x JOIN escrow_moves USING (address) WHERE provider = :address
-            EXCEPT SELECT in_transaction FROM escrows x JOIN escrow_moves USING (address) WHERE requester = :address
+            {moves} WHERE provider = :address EXCEPT {moves} WHERE requester = :address
         ))
     """
-    query = f"SELECT t.* FROM {_ENTRIES} WHERE lamports_after IS NULL AND ({proven}) IS NOT 1"
-    return index.rows(
-        f"{query} AND (t.status = 'failed') = :failed", {**period._asdict(), "failed": failed}
-    )
+    query = f"""
+        SELECT t.* FROM {_ENTRIES} WHERE lamports_after IS NULL AND ({is_proven}) IS NOT 1
+        AND (t.status = 'failed') = :failed
+    """
+    return index.rows(query, {**period._asdict(), "failed": failed})
 
 
 def edge(index: Index, period: Period, *, last: bool) -> Any:
-    """The period's first or last transaction, with the balances around it if it was fetched."""
-    way, choose = ("DESC", "max") if last else ("ASC", "min")
-    slot = f"SELECT {choose}(slot) FROM entries WHERE address = :address AND slot BETWEEN :first_slot AND :last_slot"
-    query = f"SELECT t.*, lamports_before, lamports_after FROM {_ENTRIES} WHERE e.slot = ({slot})"
-    return index.row(
-        f"{query} ORDER BY position IS NULL {way}, position {way} LIMIT 1", period._asdict()
-    )
+    """The row of the period's first or last transaction, or None if it has none.
+
+    The row also has `lamports_before` and `lamports_after`, which are None until it is fetched.
+    """
+    extreme = "max" if last else "min"
+    order = "DESC" if last else "ASC"
+    query = f"""
+        SELECT t.*, lamports_before, lamports_after FROM {_ENTRIES} WHERE e.slot = (
+            SELECT {extreme}(slot) FROM entries
+            WHERE address = :address AND slot BETWEEN :first_slot AND :last_slot
+        ) ORDER BY position IS NULL {order}, position {order} LIMIT 1
+    """
+    return index.row(query, period._asdict())

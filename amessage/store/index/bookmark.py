@@ -1,4 +1,4 @@
-"""Following the store: going through messages in order of arrival, each once, however they come in."""
+"""Following the store: going through messages in order of arrival, each once."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -17,18 +17,21 @@ class Bookmark:
 
     @property
     def is_behind(self) -> bool:
-        """Whether anything has been stored since."""
+        """Whether any message has been stored that it has not passed."""
         return self.seq < self._index.last_seq()
 
     def take(self, find: Callable[[int, int], list[Message]], limit: int) -> list[Message]:
-        """The next batch. `find(after, last)` gives at most `limit` messages between two `seq`s, oldest first."""
+        """Find the next batch, and move past it.
+
+        `find(after, last)` gives at most `limit` messages between two `seq`s, oldest first.
+        """
         last = self._index.last_seq()
         batch = find(self.seq, last)
         self.advance([message.seq for message in batch], last, limit)
         return batch
 
     def take_selected(self, selection: Selection) -> list[Message]:
-        """The next `selection.limit` messages that fit it."""
+        """Find the next `selection.limit` messages that fit a selection, and move past them."""
 
         def find(after: int, last: int) -> list[Message]:
             return queries.select(self._index, replace(selection, after=after))
@@ -36,7 +39,10 @@ class Bookmark:
         return self.take(find, selection.limit)
 
     def advance(self, seqs: list[int], last: int, limit: int) -> None:
-        """Move past a batch. `last` is the newest `seq` that was stored before the batch was looked for."""
+        """Move past a batch.
+
+        `last` is the newest `seq` that was stored before the batch was looked for.
+        """
         if len(seqs) == limit:  # There may be more.
             self.seq = seqs[-1]
         else:  # Another process may have stored some of the batch after `last` was read.

@@ -1,4 +1,4 @@
-"""Unfinished messages: their chunks are kept within limits, and joined when all are here."""
+"""Long messages, which are sent in chunks: those are kept within limits until all are here."""
 
 from hashlib import sha256
 from typing import NamedTuple
@@ -7,7 +7,7 @@ from solders.pubkey import Pubkey
 
 from amessage.protocol.limits import Malformed
 from amessage.protocol.records import BODY_ID_BYTES, Chunk, Parcel
-from amessage.store.index import Index
+from amessage.store.index import FetchUrgency, Index
 
 SENDER_CAP_BYTES = 16 * 1024 * 1024
 TOTAL_CAP_BYTES = 128 * 1024 * 1024
@@ -15,24 +15,32 @@ BODY_OVERHEAD_BYTES = 4096  # So that many tiny bodies reach the caps too.
 
 
 class Joined(NamedTuple):
+    """A message's whole body, with the transactions that carried its chunks and their fees."""
+
     data: bytes
     signatures: list[str]
     fee_lamports: int
 
 
 def body_key(sender: Pubkey, body_hash: bytes) -> str:
-    """With the sender in the key, nobody can slip a chunk into another's message."""
+    """The name that a message's chunks are kept under.
+
+    With the sender in it, nobody can slip a chunk into another's message.
+    """
     return f"{sender}:{body_hash[:BODY_ID_BYTES].hex()}"
 
 
 def keep(index: Index, transaction: int, sender: Pubkey, chunk: Chunk) -> str:
+    """Store a chunk, unless it is here already. Returns its `body_key`."""
     body = body_key(sender, chunk.body_id)
-    values = [body, chunk.offset, transaction, chunk.data]
-    if index.run("INSERT OR IGNORE INTO chunks VALUES (?, ?, ?, ?)", values).rowcount:
+    insert = "INSERT OR IGNORE INTO chunks (body, offset, in_transaction, data) VALUES (?, ?, ?, ?)"
+    if index.run(insert, [body, chunk.offset, transaction, chunk.data]).rowcount:
         index.run(
             """
-            INSERT INTO bodies VALUES (?, ?, ?, (SELECT coalesce(max(touched), 0) + 1 FROM bodies))
-            ON CONFLICT (body) DO UPDATE SET bytes = bytes + excluded.bytes, touched = excluded.touched
+            INSERT INTO bodies (body, sender, bytes, touched)
+            VALUES (?, ?, ?, (SELECT coalesce(max(touched), 0) + 1 FROM bodies))
+            ON CONFLICT (body) DO UPDATE
+            SET bytes = bytes + excluded.bytes, touched = excluded.touched
             """,
             [body, str(sender), len(chunk.data)],
         )
@@ -40,10 +48,14 @@ def keep(index: Index, transaction: int, sender: Pubkey, chunk: Chunk) -> str:
 
 
 def join(index: Index, body: str, parcel: Parcel) -> Joined | None:
-    """The whole body, or None while a chunk is missing."""
+    """Put a body together and let go of its chunks. Returns None while a chunk is missing.
+
+    Raises `Malformed` if they do not make up what the sender promised.
+    """
     assert parcel.manifest is not None
     needed_bytes = parcel.manifest.length - len(parcel.data)
-    if (index.value("SELECT bytes FROM bodies WHERE body = ?", [body]) or 0) < needed_bytes:
+    kept_bytes = index.value("SELECT bytes FROM bodies WHERE body = ?", [body]) or 0
+    if kept_bytes < needed_bytes:
         return None
     rows = index.rows(
         """
@@ -61,9 +73,10 @@ def join(index: Index, body: str, parcel: Parcel) -> Joined | None:
 
 
 def fetch_evicted(index: Index, body: str) -> None:
+    """Queue the transactions whose chunks of this body were evicted, to be fetched again."""
     index.run(
-        """
-        UPDATE transactions SET status = 'queued', urgency = 2, note = NULL
+        f"""
+        UPDATE transactions SET status = 'queued', urgency = {FetchUrgency.MAIL}, note = NULL
         WHERE status IN ('dropped', 'evicted') AND status = 'evicted' AND note = ?
         """,
         [body],
@@ -71,12 +84,13 @@ def fetch_evicted(index: Index, body: str) -> None:
 
 
 def evict(index: Index) -> None:
-    """Keep the most recently touched bodies, up to the caps."""
+    """Let go of the chunks of the least recently touched bodies, until the rest fit the caps."""
     excess = index.rows(
         """
         SELECT body FROM (
             SELECT body,
-                sum(bytes + :overhead) OVER (PARTITION BY sender ORDER BY touched DESC) AS of_sender,
+                sum(bytes + :overhead) OVER (PARTITION BY sender ORDER BY touched DESC)
+                    AS of_sender,
                 sum(bytes + :overhead) OVER (ORDER BY touched DESC) AS of_all
             FROM bodies
         ) WHERE of_sender > :sender_cap OR of_all > :total_cap

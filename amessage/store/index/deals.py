@@ -16,16 +16,22 @@ from amessage.store.index.selecting import BY_SLOT, Condition, Selection
 
 ARRIVED_AT = """
     iif(m.chunk_signatures IS NULL, t.block_time, max(t.block_time, (
-        SELECT coalesce(max(block_time), 0) FROM json_each(m.chunk_signatures) JOIN transactions ON signature = value
+        SELECT coalesce(max(block_time), 0)
+        FROM json_each(m.chunk_signatures) JOIN transactions ON signature = value
     )))
 """
-"""When the last of the message `m` landed. Its sender can hold a chunk back until long after its money."""
+"""SQL for when the last of the message `m` landed.
+
+Its sender can hold a chunk back until long after its money.
+"""
 _PARENT = f"""
     iif(:viewer = d.buyer AND m.message_id GLOB '{HIRE_PREFIX}*', (
-        SELECT job.id FROM messages job CROSS JOIN deals sale ON sale.request = job.seq AND sale.seller = d.buyer
+        SELECT job.id FROM messages job
+        CROSS JOIN deals sale ON sale.request = job.seq AND sale.seller = d.buyer
         WHERE job.id = substr(m.message_id, {len(HIRE_PREFIX) + 1}, {ID_LENGTH})
     ), NULL)
 """
+"""SQL for the id of the viewer's own job for which it made this purchase, if any."""
 _UNFINISHED = "(held > 0 OR unsettled > 0)"
 _ON_TRUST = f"funding = '{Funding.TRUST}' AND held > 0"
 _FUNDINGS_MEANT = {"dynamic": [Funding.TRUST, Funding.ESCROW]}
@@ -33,8 +39,10 @@ _FUNDINGS_MEANT = {"dynamic": [Funding.TRUST, Funding.ESCROW]}
 
 def _where(index: Index, viewer: str, condition: str, **parameters: Any) -> list[Deal]:
     query = f"""
-        SELECT d.*, m.id, m.action, {ARRIVED_AT} AS opened_at, closing.block_time AS closed_at, {_PARENT} AS parent
-        FROM deals d CROSS JOIN messages m ON m.seq = d.request CROSS JOIN transactions t ON t.seq = m.last_transaction
+        SELECT d.*, m.id, m.action, {ARRIVED_AT} AS opened_at,
+            closing.block_time AS closed_at, {_PARENT} AS parent
+        FROM deals d CROSS JOIN messages m ON m.seq = d.request
+        CROSS JOIN transactions t ON t.seq = m.last_transaction
         LEFT JOIN transactions closing ON closing.seq = d.closed_in
         WHERE :viewer IN (d.buyer, d.seller) AND {condition}
     """
@@ -66,7 +74,7 @@ def _deal(row: sqlite3.Row, viewer: str) -> Deal:
 
 
 def of_request(index: Index, viewer: str, request_id: str) -> list[Deal]:
-    """The buyer has one for each seller."""
+    """The viewer's deals that a request opens. The buyer has one for each seller."""
     return _where(
         index, viewer, "d.request = (SELECT seq FROM messages WHERE id = :id)", id=request_id
     )
@@ -74,7 +82,10 @@ def of_request(index: Index, viewer: str, request_id: str) -> list[Deal]:
 
 def hired_by(index: Index, seller: str, job_id: str) -> list[Deal]:
     """What a seller has bought from others for one of its jobs."""
-    requests = "SELECT seq FROM messages WHERE message_id BETWEEN :start AND :start || '~' AND sender = :viewer"
+    requests = """
+        SELECT seq FROM messages
+        WHERE message_id BETWEEN :start AND :start || '~' AND sender = :viewer
+    """
     return _where(
         index,
         seller,
@@ -84,7 +95,10 @@ def hired_by(index: Index, seller: str, job_id: str) -> list[Deal]:
 
 
 def state_of(index: Index, request_id: str) -> DealState | None:
-    """For a request with one seller. It is quick enough to ask at every change."""
+    """The state of the deal of a request with one seller, or None if it has no deal.
+
+    It is quick enough to ask at every change.
+    """
     state = index.value(
         "SELECT state FROM deals WHERE request = (SELECT seq FROM messages WHERE id = ?)",
         [request_id],
@@ -93,29 +107,28 @@ def state_of(index: Index, request_id: str) -> DealState | None:
 
 
 def with_seller(index: Index, viewer: str, request_id: str, seller: str) -> Deal | None:
-    return next(
-        (deal for deal in of_request(index, viewer, request_id) if deal.seller == seller), None
-    )
+    """A request's deal with this seller, or None if the viewer has no such deal."""
+    for deal in of_request(index, viewer, request_id):
+        if deal.seller == seller:
+            return deal
+    return None
 
 
 def of_reply(
     index: Index, viewer: str, sender: str, recipients: Sequence[str], reference_id: str
 ) -> list[Deal]:
-    """Those that a message is about: a deal's two sides must be its sender and one of its recipients."""
+    """The deals that a reply is about. A deal's two sides must be its sender and a recipient."""
     for buyer in (*recipients, sender):
         sellers = recipients if buyer == sender else [sender]
-        found = [
-            deal
-            for deal in of_request(index, viewer, local_id(buyer, reference_id))
-            if deal.seller in sellers
-        ]
+        candidates = of_request(index, viewer, local_id(buyer, reference_id))
+        found = [deal for deal in candidates if deal.seller in sellers]
         if found:
             return found
     return []
 
 
 def unfinished(index: Index, viewer: str) -> list[Deal]:
-    """Those that hold money, or whose seller may still send it back."""
+    """The viewer's deals that hold money, or whose seller may still send it back."""
     holding = f"SELECT request FROM deals WHERE {_UNFINISHED} AND :viewer IN (buyer, seller)"
     return _where(
         index, viewer, f"d.request IN ({holding}) AND {_UNFINISHED} ORDER BY m.slot, d.request"
@@ -123,15 +136,16 @@ def unfinished(index: Index, viewer: str) -> list[Deal]:
 
 
 def opened_by(index: Index, viewer: str, seqs: Sequence[int]) -> list[Deal]:
-    """Those that these messages open, in ledger order."""
+    """The viewer's deals that the messages with these `seq`s open, in ledger order."""
     condition = "d.request IN (SELECT value FROM json_each(:seqs)) ORDER BY m.slot, d.request"
     return _where(index, viewer, condition, seqs=json.dumps(seqs))
 
 
 def owed_now(index: Index, viewer: str) -> tuple[int, int]:
-    """What it holds on trust of others, and what others hold of its own."""
+    """The lamports that the viewer holds of others' on trust, and that others hold of its own."""
     query = f"""
-        SELECT coalesce(sum(held * (seller = :viewer)), 0), coalesce(sum(held * (buyer = :viewer)), 0)
+        SELECT coalesce(sum(iif(seller = :viewer, held, 0)), 0),
+            coalesce(sum(iif(buyer = :viewer, held, 0)), 0)
         FROM deals INDEXED BY deals_on_trust WHERE {_ON_TRUST}
     """
     [(owes, owed)] = index.rows(query, {"viewer": viewer})
@@ -139,32 +153,35 @@ def owed_now(index: Index, viewer: str) -> tuple[int, int]:
 
 
 def owed_at(index: Index, viewer: str, slot: int) -> list[tuple[str, str, int]]:
-    """Each buyer and seller, with what that seller held of that buyer's on trust at the end of a slot."""
+    """Each buyer and seller, with what the seller held for the buyer on trust as a slot ended."""
     query = f"""
         SELECT buyer, seller, sum(iif(closing.slot > :slot, offered, held)) AS lamports
-        FROM parties p CROSS JOIN deals d ON d.request = p.message AND p.address IN (buyer, seller)
+        FROM parties p
+        CROSS JOIN deals d ON d.request = p.message AND p.address IN (buyer, seller)
         LEFT JOIN transactions closing ON closing.seq = d.closed_in
         WHERE p.address = :viewer AND {BY_SLOT} AND p.slot <= :slot AND funding = '{Funding.TRUST}'
         GROUP BY buyer, seller HAVING sum(iif(closing.slot > :slot, offered, held)) > 0
     """
-    return [
-        (buyer, seller, lamports)
-        for buyer, seller, lamports in index.rows(query, {"viewer": viewer, "slot": slot})
-    ]
+    rows = index.rows(query, {"viewer": viewer, "slot": slot})
+    return [(buyer, seller, lamports) for buyer, seller, lamports in rows]
 
 
 def select(index: Index, selection: Selection) -> Iterator[Deal]:
-    """The latest `limit` requests' deals in ledger order or, with `after`, the next in order of arrival.
+    """The latest `limit` requests' deals in ledger order or, with `after`, the next to arrive.
 
-    They are read one by one, so that a large ledger can be printed in little memory.
+    They are read one by one, so that a large ledger can be printed in little memory. Raises
+    `bad_filter` for a state or terms that no deal can have.
     """
     _check_words(selection)
-    viewer, wanted = selection.owners[0], _wanted(selection)
-    # The filters that the deal answers are taken off its request. The rest lead to the rows by history's indexes.
+    viewer = selection.owners[0]
+    wanted = _wanted(selection)
+    # The filters that the deal answers are taken off its request. The rest lead to the rows by
+    # history's indexes.
     requests = replace(
         selection, terms=None, status=None, min_lamports=0, max_lamports=LAMPORTS, deal=wanted
     )
-    condition, seqs = f"d.request = :seq AND {wanted.sql}", selecting.seqs(index, requests)
+    seqs = selecting.seqs(index, requests)
+    condition = f"d.request = :seq AND {wanted.sql}"
     return (
         deal
         for seq in seqs
@@ -173,7 +190,7 @@ def select(index: Index, selection: Selection) -> Iterator[Deal]:
 
 
 def _check_words(selection: Selection) -> None:
-    """A misspelt word must not read as "there are none"."""
+    """Raise for a misspelt filter, which must not read as "there are none"."""
     if selection.status and not _states_meant(selection.status):
         raise UsageError(
             "bad_filter", "That is not a state of a deal.", f"Use one of: {', '.join(DealState)}."
@@ -186,14 +203,20 @@ def _check_words(selection: Selection) -> None:
 
 def _wanted(selection: Selection) -> Condition:
     """History's filters, as a condition on the deal `d`."""
-    conditions = {
-        ":own IN (d.buyer, d.seller) AND d.offered BETWEEN :least_offered AND :most_offered": True,
-        "iif(d.buyer = :own, d.seller, d.buyer) = :other": selection.peer,
-        "d.buyer = :own": selection.direction == "sent",
-        "d.seller = :own": selection.direction == "received",
-        "d.funding IN (SELECT value FROM json_each(:fundings))": selection.terms,
-        "d.state IN (SELECT value FROM json_each(:states))": selection.status,
-    }
+    conditions = [
+        ":own IN (d.buyer, d.seller)",
+        "d.offered BETWEEN :least_offered AND :most_offered",
+    ]
+    if selection.peer:
+        conditions.append("iif(d.buyer = :own, d.seller, d.buyer) = :other")
+    if selection.direction == "sent":
+        conditions.append("d.buyer = :own")
+    if selection.direction == "received":
+        conditions.append("d.seller = :own")
+    if selection.terms:
+        conditions.append("d.funding IN (SELECT value FROM json_each(:fundings))")
+    if selection.status:
+        conditions.append("d.state IN (SELECT value FROM json_each(:states))")
     terms = filing.plain_terms(selection.terms) or ""
     parameters = {
         "own": selection.owners[0],
@@ -203,15 +226,14 @@ def _wanted(selection: Selection) -> Condition:
         "fundings": json.dumps(_FUNDINGS_MEANT.get(terms, [terms])),
         "states": json.dumps(_states_meant(selection.status)),
     }
-    return Condition(
-        " AND ".join(sql for sql, is_wanted in conditions.items() if is_wanted), parameters
-    )
+    return Condition(" AND ".join(conditions), parameters)
 
 
 def _states_meant(word: str | None) -> list[str]:
-    """A state's own name, or one of history's words for a request."""
-    if word is None or word in list(DealState):
-        return [word or ""]
-    return [
-        state for state, status in filing.STATUS_OF.items() if status in filing.statuses_meant(word)
-    ]
+    """The states that a filter's word means: a state's own name, or a status of a request."""
+    if word is None:
+        return [""]
+    if word in list(DealState):
+        return [word]
+    statuses = filing.statuses_meant(word)
+    return [state for state, status in filing.STATUS_OF.items() if status in statuses]

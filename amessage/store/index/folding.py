@@ -1,4 +1,8 @@
-"""Keeps the table of deals true. A deal is folded again from all its facts, so they may arrive in any order."""
+"""Keeping the table of deals true.
+
+To fold a deal is to work it out again from all its facts: its request, payments, escrow and
+replies. So they may arrive in any order. The rules are in `protocol.deals`.
+"""
 
 import json
 import sqlite3
@@ -11,6 +15,7 @@ from amessage.protocol.amounts import SOL
 from amessage.protocol.deals import DealState, Deposit, Facts, SellerReply, Standing, standing
 from amessage.protocol.envelope import ANSWERS, SETTLEMENT_PREFIX, local_id, settlement_id
 from amessage.protocol.limits import LAMPORTS, LATEST_TIME
+from amessage.store.database import columns_and_values
 from amessage.store.index import Index, escrows, filing
 from amessage.store.index.models import Escrow
 
@@ -20,26 +25,31 @@ MAX_REPLIES = 16
 
 _CLOSES = f"(m.type IN {ANSWERS} OR m.message_id GLOB '{SETTLEMENT_PREFIX}*')"
 _REQUESTS = f"""
-    SELECT m.seq, m.id, m.sender AS buyer, m.message_id, m.type, m.terms, m.status, m.topic, m.item, m.fee_lamports,
-        m.escrow_address, t.signature, t.seq AS in_transaction,
+    SELECT m.seq, m.id, m.sender AS buyer, m.message_id, m.type, m.terms, m.status, m.topic,
+        m.item, m.fee_lamports, m.escrow_address, t.signature, t.seq AS in_transaction,
         json_extract(m.envelope, '$.content.compensation.deadline') AS deadline,
-        (SELECT group_concat(address, ' ') FROM parties WHERE message = m.seq AND received) AS recipients,
+        (SELECT group_concat(address, ' ') FROM parties WHERE message = m.seq AND received)
+            AS recipients,
         (SELECT json_group_array(json_array(payee, lamports)) FROM payments
          WHERE in_transaction = t.seq AND message = m.seq) AS payments,
-        EXISTS (SELECT 1 FROM payments WHERE in_transaction = t.seq AND item = m.item) AS came_with_money,
+        EXISTS (SELECT 1 FROM payments WHERE in_transaction = t.seq AND item = m.item)
+            AS came_with_money,
         EXISTS (SELECT 1 FROM messages WHERE reference_id = m.message_id) AS has_replies
     FROM json_each(?) wanted CROSS JOIN messages m ON m.seq = wanted.value
     CROSS JOIN transactions t ON t.seq = m.last_transaction
     WHERE m.envelope IS NOT NULL AND (m.type = 'request' OR {_CLOSES} IS NOT 1)
 """
+"""Those of some messages that may open a deal: all that we can read, unless they close one."""
 _SENT_ABOUT_IT = """
-    messages m CROSS JOIN parties p ON p.message = m.seq AND p.address = :recipient AND p.received
+    messages m
+    CROSS JOIN parties p ON p.message = m.seq AND p.address = :recipient AND p.received
     CROSS JOIN transactions t ON t.seq = m.last_transaction
     WHERE m.reference_id = :message_id AND m.sender = :sender AND m.type IS NOT 'request'
 """
+"""The messages that one side of a deal sent the other about its request."""
 
 
-class _Row(NamedTuple):
+class _DealRow(NamedTuple):
     """A row of the table `deals`."""
 
     request: int
@@ -60,7 +70,7 @@ class _Row(NamedTuple):
     closed_in: int | None
 
 
-_SAVE = f"INSERT OR REPLACE INTO deals ({', '.join(_Row._fields)}) VALUES ({', '.join('?' * len(_Row._fields))})"
+_SAVE = f"INSERT OR REPLACE INTO deals {columns_and_values(_DealRow._fields)}"
 
 
 def fold(index: Index, messages: Collection[int]) -> None:
@@ -68,16 +78,16 @@ def fold(index: Index, messages: Collection[int]) -> None:
     for request in index.rows(_REQUESTS, [json.dumps(sorted(messages))]):
         rows = _deals(index, request)
         index.run_many(_SAVE, rows)
-        is_as_filed = request["status"] == filing.UNANSWERED and all(
-            row.state is DealState.OPEN for row in rows
-        )
-        if rows and request["type"] == "request" and not is_as_filed:
-            filing.restate(
-                index, request["seq"], request["buyer"], {row.seller: row.state for row in rows}
-            )
+        if not rows or request["type"] != "request":
+            continue
+        are_all_open = all(row.state is DealState.OPEN for row in rows)
+        if request["status"] != filing.UNANSWERED or not are_all_open:
+            states = {row.seller: row.state for row in rows}
+            filing.restate(index, request["seq"], request["buyer"], states)
 
 
 def fold_everything(index: Index) -> None:
+    """Make the deals of every stored message, for an index from before there were deals."""
     for start in range(1, index.last_seq() + 1, FOLD_AT_ONCE):
         fold(index, range(start, start + FOLD_AT_ONCE))
 
@@ -85,18 +95,14 @@ def fold_everything(index: Index) -> None:
 def referred_to(
     index: Index, sender: str, recipients: Iterable[str], reference_id: str
 ) -> list[int]:
-    """The messages that a reply may be about."""
-    ids = json.dumps([local_id(author, reference_id) for author in (sender, *recipients)])
-    return [
-        seq
-        for (seq,) in index.rows(
-            "SELECT m.seq FROM json_each(?) JOIN messages m ON m.id = value", [ids]
-        )
-    ]
+    """The `seq`s of the messages that a reply may be about."""
+    ids = [local_id(author, reference_id) for author in (sender, *recipients)]
+    query = "SELECT m.seq FROM json_each(?) JOIN messages m ON m.id = value"
+    return [seq for (seq,) in index.rows(query, [json.dumps(ids)])]
 
 
 def unsettled_between(index: Index, seller: str, buyers: Iterable[str]) -> list[int]:
-    """The requests whose payment may be the one that the seller has just returned as unallocated."""
+    """The requests whose payment may be the one that a seller has just returned as unallocated."""
     query = (
         "SELECT request FROM deals WHERE seller = ? AND buyer = ? AND (held > 0 OR unsettled > 0)"
     )
@@ -104,33 +110,43 @@ def unsettled_between(index: Index, seller: str, buyers: Iterable[str]) -> list[
 
 
 def with_escrow(index: Index, address: str) -> list[int]:
-    return [
-        seq for (seq,) in index.rows("SELECT seq FROM messages WHERE escrow_address = ?", [address])
-    ]
+    """The `seq`s of the messages whose deals a move of this escrow may change."""
+    query = "SELECT seq FROM messages WHERE escrow_address = ?"
+    return [seq for (seq,) in index.rows(query, [address])]
 
 
 def under_program(index: Index, program: str) -> list[int]:
-    query = "SELECT seq FROM claimed_escrows CROSS JOIN messages ON escrow_address = address WHERE program = ?"
+    """The `seq`s of the messages whose deals may change once this escrow program is verified."""
+    query = """
+        SELECT seq FROM claimed_escrows CROSS JOIN messages ON escrow_address = address
+        WHERE program = ?
+    """
     return [seq for (seq,) in index.rows(query, [program])]
 
 
-def _deals(index: Index, request: sqlite3.Row) -> list[_Row]:
-    """A direct request opens a deal with each recipient. Any other message opens one with whomever it brings money."""
+def _deals(index: Index, request: sqlite3.Row) -> list[_DealRow]:
+    """The deals that a message opens.
+
+    A direct request opens one with each recipient. Any other message opens one with whomever it
+    brings money.
+    """
     paid = Counter[str]()
     for payee, lamports in json.loads(request["payments"]):
         paid[payee] += lamports
     escrow = escrows.funding(index, request["id"], request["escrow_address"], request["signature"])
-    asks_everyone = escrow is not None or (
-        request["type"] == "request" and request["topic"] is None
-    )
+    is_direct_request = request["type"] == "request" and request["topic"] is None
+    asks_everyone = escrow is not None or is_direct_request
     recipients = sorted((request["recipients"] or "").split())
     sellers = [each for each in recipients if asks_everyone or paid[each]]
 
     rows = []
     for place, seller in enumerate(sellers):
-        share, remainder = divmod(request["fee_lamports"], len(sellers))
-        request_fee = share + (place < remainder)
-        rows.append(_deal(index, request, seller, min(paid[seller], LAMPORTS), escrow, request_fee))
+        request_fee_lamports, odd_lamports = divmod(request["fee_lamports"], len(sellers))
+        if place < odd_lamports:
+            request_fee_lamports += 1
+        rows.append(
+            _deal(index, request, seller, min(paid[seller], LAMPORTS), escrow, request_fee_lamports)
+        )
     return rows
 
 
@@ -138,32 +154,31 @@ def _deal(
     index: Index,
     request: sqlite3.Row,
     seller: str,
-    paid: int,
+    paid_lamports: int,
     escrow: Escrow | None,
-    request_fee: int,
-) -> _Row:
+    request_fee_lamports: int,
+) -> _DealRow:
     buyer = request["buyer"]
     buyer_fees, _ = _fees(index, request, buyer, seller)
     seller_fees, seller_fees_alone = _fees(index, request, seller, buyer)
     replies = _replies(index, request, seller)
-    if returned := _return_as_unallocated(index, request, seller):
+    returned = _return_as_unallocated(index, request, seller)
+    if returned:
         replies = [SellerReply("error", place=returned["place"]), *replies]
         # The seller's word closes the deal, but only its money can undo the payment.
-        if returned["lamports"] + returned["most_fees"] >= paid:
-            paid = 0
+        if returned["lamports"] + returned["most_fees"] >= paid_lamports:
+            paid_lamports = 0
             _unallocate(index, request, seller)
     facts = Facts(
-        paid=paid,
+        paid=paid_lamports,
         dynamic=(request["terms"] or "").startswith("dynamic"),
-        deposit=Deposit(escrow.state, escrow.max_lamports, escrow.charged_lamports)
-        if escrow
-        else None,
+        deposit=_deposit(escrow),
         replies=replies,
         seller_fees=seller_fees_alone,
     )
     deal = standing(facts)
     move_fees = _move_fees(index, escrow) if escrow else Counter[str]()
-    return _Row(
+    return _DealRow(
         request=request["seq"],
         seller=seller,
         buyer=buyer,
@@ -176,14 +191,21 @@ def _deal(
         held=deal.held,
         asked=deal.asked,
         unsettled=deal.unsettled,
-        buyer_fee_lamports=request_fee + buyer_fees + move_fees[buyer],
+        buyer_fee_lamports=request_fee_lamports + buyer_fees + move_fees[buyer],
         seller_fee_lamports=seller_fees + move_fees[seller],
         deadline=escrow.deadline if escrow else _stated_deadline(request["deadline"]),
         closed_in=_closed_in(index, deal, escrow),
     )
 
 
+def _deposit(escrow: Escrow | None) -> Deposit | None:
+    if escrow is None:
+        return None
+    return Deposit(escrow.state, escrow.max_lamports, escrow.charged_lamports)
+
+
 def _replies(index: Index, request: sqlite3.Row, seller: str) -> list[SellerReply]:
+    """The seller's messages that answer or settle a request, in ledger order."""
     if not request["has_replies"]:
         return []
     rows = index.rows(
@@ -204,7 +226,7 @@ def _replies(index: Index, request: sqlite3.Row, seller: str) -> list[SellerRepl
 
 
 def _fees(index: Index, request: sqlite3.Row, sender: str, recipient: str) -> tuple[int, int]:
-    """What one side's later messages cost, and what they would have if none had shared a transaction.
+    """What one side's later messages cost, and what they would have with a transaction each.
 
     A rejection keeps the second, since it cannot know beforehand whether it will share one.
     """
@@ -212,8 +234,10 @@ def _fees(index: Index, request: sqlite3.Row, sender: str, recipient: str) -> tu
         return 0, 0
     [(paid, alone)] = index.rows(
         f"""
-        SELECT sum(m.fee_lamports),
-            sum(max(m.fee_lamports, coalesce((SELECT value FROM settings WHERE name = 'signature_fee_lamports'), 0)))
+        SELECT sum(m.fee_lamports), sum(max(
+            m.fee_lamports,
+            coalesce((SELECT value FROM settings WHERE name = 'signature_fee_lamports'), 0)
+        ))
         FROM {_SENT_ABOUT_IT}
         """,
         {"message_id": request["message_id"], "sender": sender, "recipient": recipient},
@@ -224,9 +248,11 @@ def _fees(index: Index, request: sqlite3.Row, sender: str, recipient: str) -> tu
 def _move_fees(index: Index, escrow: Escrow) -> Counter[str]:
     """By payer, the fees of the escrow's moves that came with no message."""
     query = """
-        SELECT fee_payer, sum(fee_lamports) FROM json_each(:moves) JOIN transactions t ON signature = value
-        WHERE NOT EXISTS (SELECT 1 FROM messages WHERE escrow_address = :address AND last_transaction = t.seq)
-        GROUP BY fee_payer
+        SELECT fee_payer, sum(fee_lamports)
+        FROM json_each(:moves) JOIN transactions t ON signature = value
+        WHERE NOT EXISTS (
+            SELECT 1 FROM messages WHERE escrow_address = :address AND last_transaction = t.seq
+        ) GROUP BY fee_payer
     """
     rows = index.rows(
         query, {"moves": json.dumps(escrow.transactions[1:]), "address": escrow.address}
@@ -235,7 +261,7 @@ def _move_fees(index: Index, escrow: Escrow) -> Counter[str]:
 
 
 def _return_as_unallocated(index: Index, request: sqlite3.Row, seller: str) -> sqlite3.Row | None:
-    """The message with which the seller sent the payment back, while the request was incomplete or dropped."""
+    """The message that sent a payment back while its request was incomplete or dropped, if any."""
     if not request["came_with_money"]:
         return None
     query = """
@@ -251,7 +277,7 @@ def _return_as_unallocated(index: Index, request: sqlite3.Row, seller: str) -> s
 
 
 def _unallocate(index: Index, request: sqlite3.Row, seller: str) -> None:
-    """A payment that went back is worth nothing when its request turns up."""
+    """Take a payment off its request. One that went back is worth nothing when that turns up."""
     index.run(
         "UPDATE payments SET message = NULL WHERE in_transaction = ? AND item = ? AND payee = ?",
         [request["in_transaction"], request["item"], seller],
@@ -263,6 +289,7 @@ def _stated_deadline(value: object) -> int | None:
 
 
 def _closed_in(index: Index, deal: Standing, escrow: Escrow | None) -> int | None:
+    """The `seq` of the transaction that closed a deal's money, or None while it is open."""
     if escrow is None:
         return deal.settled_at
     closing = None if escrow.live else index.transaction(escrow.transactions[-1])

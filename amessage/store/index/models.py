@@ -29,32 +29,30 @@ _TEXT_PATHS = (
     ("content", "error", "message"),
 )
 _PLAIN_FIELDS = (
-    *(
-        "id",
-        "seq",
-        "sender",
-        "recipients",
-        "topic",
-        "status",
-        "envelope",
-        "slot",
-        "block_time",
-        "transactions",
-    ),
-    *(
-        "wire",
-        "encrypted",
-        "signed",
-        "payments",
-        "paid_lamports",
-        "fee_lamports",
-        "acknowledged_by",
-    ),
+    "id",
+    "seq",
+    "sender",
+    "recipients",
+    "topic",
+    "status",
+    "envelope",
+    "slot",
+    "block_time",
+    "transactions",
+    "wire",
+    "encrypted",
+    "signed",
+    "payments",
+    "paid_lamports",
+    "fee_lamports",
+    "acknowledged_by",
 )
 
 
 @dataclass(frozen=True)
 class Escrow(FieldsAsJson):
+    """A deposit that the escrow program holds, or held, for a request."""
+
     id: str
     """Its request's id, or its address if it has no request."""
     address: str
@@ -75,33 +73,39 @@ class Escrow(FieldsAsJson):
 
     @property
     def live(self) -> bool:
+        """Whether it still holds its money."""
         return self.state in LIVE_STATES
 
     @property
     def terms(self) -> Terms:
+        """What its requester fixed, in the form that an instruction to the program needs."""
         requester, provider = Pubkey.from_string(self.requester), Pubkey.from_string(self.provider)
         arbiter = Pubkey.from_string(self.arbiter) if self.arbiter else NO_ARBITER
-        periods = self.deadline, self.review_seconds, self.ruling_seconds
         return Terms(
             requester,
             provider,
             arbiter,
             bytes.fromhex(self.request_hash),
             self.max_lamports,
-            *periods,
+            self.deadline,
+            self.review_seconds,
+            self.ruling_seconds,
         )
 
 
 @dataclass(frozen=True)
 class Route:
-    """How a message travelled, and what its transactions did. A carrier that needs no chain leaves it empty."""
+    """How a message travelled, and what its transactions did.
+
+    A message that needed no chain has an empty one.
+    """
 
     slot: int = 0
     block_time: int | None = None
     arrived_at: int | None = None
-    """When the last of it landed, which is later than `block_time` if its sender held a chunk back."""
+    """When the last of it landed: later than `block_time` if its sender held a chunk back."""
     transactions: list[str] = field(default_factory=list)
-    """The last one carries the money."""
+    """Their signatures. The last one carries the money."""
     item: int = 0
     """Its number within that transaction."""
     wire: str = "packed"
@@ -116,7 +120,10 @@ class Route:
 
 @dataclass(frozen=True)
 class Message:
-    """What was said, in `envelope`; what paid for it, in `deal`; and how it travelled, in `route`."""
+    """A stored message, as one address sees it.
+
+    What was said is in `envelope`, what paid for it in `deal`, and how it travelled in `route`.
+    """
 
     id: str
     seq: int
@@ -133,9 +140,12 @@ class Message:
     acknowledged_by: list[str] = field(default_factory=list)
     """The recipients that have sent anything back."""
     paid_lamports: int = 0
-    """For its sender, the total. For anyone else, what reached them. A deposit in escrow is not a payment."""
+    """For its sender, the total. For anyone else, what reached them. A deposit does not count."""
     deals: list[Deal] = field(default_factory=list)
-    """Ours that it opens or replies to. A request of ours has one for each seller, and a bystander has none."""
+    """Our deals that it opens or replies to.
+
+    A request of ours has one for each seller, and a bystander has none.
+    """
     route: Route = field(default_factory=Route)
 
     @property
@@ -145,6 +155,7 @@ class Message:
 
     @property
     def opens_deal(self) -> bool:
+        """Whether it is the request of one of our deals, and not a reply."""
         return any(deal.id == self.id for deal in self.deals)
 
     @property
@@ -153,42 +164,50 @@ class Message:
         return sum(deal.owed for deal in self.deals) if self.opens_deal else 0
 
     def sale_by(self, seller: str) -> Deal | None:
-        """The deal that it opens with this seller."""
-        return next(
-            (deal for deal in self.deals if (deal.id, deal.seller) == (self.id, seller)), None
-        )
+        """The deal that it opens with this seller, or None."""
+        for deal in self.deals:
+            if deal.id == self.id and deal.seller == seller:
+                return deal
+        return None
 
     @property
     def slot(self) -> int:
+        """The slot of its last transaction."""
         return self.route.slot
 
     @property
     def block_time(self) -> int | None:
+        """When its last transaction landed, in Unix time. None until the node has said."""
         return self.route.block_time
 
     @property
     def transactions(self) -> list[str]:
+        """The signatures of its transactions. The last one carries the money."""
         return self.route.transactions
 
     @property
     def wire(self) -> str:
+        """The form in which it travelled: `packed` or `json`."""
         return self.route.wire
 
     @property
     def fee_lamports(self) -> int:
+        """What it cost in network fees to send."""
         return self.route.fee_lamports
 
     @property
     def payments(self) -> dict[str, int]:
+        """The lamports that reached each recipient with it."""
         return self.route.payments
 
     @property
     def escrow(self) -> Escrow | None:
+        """The escrow that it opened or moved, if any."""
         return self.route.escrow
 
     @property
     def message_id(self) -> str:
-        """What a reply's `referenceId` holds."""
+        """Its sender's id for it, which a reply's `referenceId` holds."""
         stated = envelopes.text_field(self.envelope, "messageId")
         return stated or f"{self.transactions[-1]}:{self.route.item % JSON_ITEMS}"
 
@@ -199,22 +218,26 @@ class Message:
 
     @property
     def type(self) -> str | None:
+        """Its `messageType`, such as `request` or `response`. None if it is sealed."""
         return envelopes.text_field(self.envelope, "messageType")
 
     @property
     def action(self) -> str | None:
+        """The name of what it asks for, if it gives one."""
         return envelopes.text_field(self.envelope, "content", "action")
 
     @property
     def text_path(self) -> tuple[str, ...] | None:
         """Where in the envelope its main text stands."""
         paths = (("error", "description"), *_TEXT_PATHS) if self.type == "error" else _TEXT_PATHS
-        return next(
-            (path for path in paths if envelopes.text_field(self.envelope, *path) is not None), None
-        )
+        for path in paths:
+            if envelopes.text_field(self.envelope, *path) is not None:
+                return path
+        return None
 
     @property
     def text(self) -> str | None:
+        """Its main text, wherever in the envelope that stands. None if it has none."""
         path = self.text_path
         return envelopes.text_field(self.envelope, *path) if path else None
 
@@ -226,53 +249,56 @@ class Message:
         batch = feed.batch_in(self.envelope)
         if batch and batch.pieces:
             streamed = feed.join(batch.pieces).result
-            return (
-                streamed if isinstance(streamed, str) else json.dumps(streamed, ensure_ascii=False)
-            )
-        content = self.result if self.result is not None else self.parameters
-        text = self.text or (
-            json.dumps(content, ensure_ascii=False) if content else self.action or ""
-        )
+            if isinstance(streamed, str):
+                return streamed
+            return json.dumps(streamed, ensure_ascii=False)
+        text = self.text
+        if not text:
+            content = self.result if self.result is not None else self.parameters
+            text = json.dumps(content, ensure_ascii=False) if content else self.action or ""
         return text + "".join(f" [{file.name}]" for file in self.attachments)
 
     @property
     def parameters(self) -> Json:
+        """A request's arguments. It is empty if there are none."""
         value = envelopes.field(self.envelope, "content", "parameters")
         return value if isinstance(value, dict) else {}
 
     @property
     def result(self) -> Any:
+        """What an answer gives, or None."""
         result = envelopes.field(self.envelope, "content", "result")
-        return (
-            envelopes.field(self.envelope, "content", "response", "answer")
-            if result is None
-            else result
-        )
+        if result is None:
+            return envelopes.field(self.envelope, "content", "response", "answer")
+        return result
 
     @property
     def attachments(self) -> list[Attachment]:
+        """The files that came with it. Their names are the sender's: see `save_attachments`."""
         return attachments_of(self.envelope)
 
     @property
     def priority(self) -> int:
+        """From 1 to 5, as its sender says. It is 3 if the sender does not."""
         stated = str(envelopes.field(self.envelope, "priority"))
         return int(stated) if stated in ("1", "2", "3", "4", "5") else 3
 
     @property
     def compensation(self) -> Json:
+        """What its sender says about payment. Nothing in it is proven: `deal` is."""
         value = envelopes.field(self.envelope, "content", "compensation")
         return value if isinstance(value, dict) else {}
 
     @property
     def quote(self) -> Offer | None:
-        return (
-            talk.parsed(self.envelope, Offer, "content", "quote")
-            if self.type == talk.QUOTE
-            else None
-        )
+        """The price that it offers, if it is a quote."""
+        if self.type != talk.QUOTE:
+            return None
+        return talk.parsed(self.envelope, Offer, "content", "quote")
 
     @property
     def paid(self) -> Sol:
+        """`paid_lamports`, as an amount of SOL."""
         return Sol.from_lamports(self.paid_lamports)
 
     def save_attachments(self, folder: Path) -> list[Path]:
@@ -280,16 +306,19 @@ class Message:
         paths: list[Path] = []
         for file in self.attachments:
             path = private_folder(folder) / harmless_name(file.name)
-            paths.append(path.with_stem(f"{path.stem}-{len(paths)}") if path in paths else path)
-            create_private(paths[-1], file.data)
+            if path in paths:
+                path = path.with_stem(f"{path.stem}-{len(paths)}")
+            create_private(path, file.data)
+            paths.append(path)
         return paths
 
     def to_json(self) -> Json:
+        """The message as `--json` prints it."""
         return {
             **{name: getattr(self, name) for name in _PLAIN_FIELDS},
-            "deal": self.deal and self.deal.to_json(),
-            "quote": self.quote and structs.asdict(self.quote),
-            "escrow": self.escrow and self.escrow.to_json(),
+            "deal": self.deal.to_json() if self.deal else None,
+            "quote": structs.asdict(self.quote) if self.quote else None,
+            "escrow": self.escrow.to_json() if self.escrow else None,
         }
 
 

@@ -1,4 +1,8 @@
-"""Questions about stored mail. `viewer` is the address whose point of view the answer takes."""
+"""Loading stored messages, and questions about single ones.
+
+`viewer` is the address whose point of view an answer takes. It decides which deals a message shows,
+and what it counts as having paid.
+"""
 
 import json
 import sqlite3
@@ -21,7 +25,8 @@ SHORTEST_PREFIX = 4
 _COLUMNS = f"""
     m.*, t.signature, t.block_time, {deals.ARRIVED_AT} AS arrived_at,
     EXISTS (SELECT 1 FROM deals WHERE request = m.seq) AS opens_deals,
-    (SELECT json_group_object(address, received) FROM parties WHERE message = m.seq AND received) AS places,
+    (SELECT json_group_object(address, received) FROM parties
+     WHERE message = m.seq AND received) AS places,
     (SELECT json_group_array(json_array(payee, lamports)) FROM payments
      WHERE in_transaction = m.last_transaction AND message = m.seq) AS payments,
     (SELECT json_group_array(DISTINCT r.sender) FROM messages r
@@ -29,63 +34,78 @@ _COLUMNS = f"""
      JOIN parties told ON told.message = r.seq AND told.address = m.sender AND told.received
      WHERE r.reference_id = m.message_id) AS acknowledged_by
 """
+"""All that a `Message` is made from, but for its deals and its escrow."""
 _MESSAGES = "messages m JOIN transactions t ON t.seq = m.last_transaction"
 LOAD_AT_ONCE = 10  # Each may hold 2 MiB.
 
 
 def select(index: Index, selection: Selection) -> list[Message]:
+    """The messages that a listing's filters match, oldest first, as their owners see them."""
     return list(load(index, selection.owners, seqs(index, selection)))
 
 
 def load(index: Index, viewers: Sequence[str], wanted: Sequence[int]) -> Iterator[Message]:
-    """In the order given."""
-    query = f"SELECT {_COLUMNS} FROM json_each(?) wanted CROSS JOIN {_MESSAGES} WHERE m.seq = wanted.value"
+    """Yield the messages with these `seq`s in the order given, a few in memory at a time."""
+    query = f"""
+        SELECT {_COLUMNS} FROM json_each(?) wanted CROSS JOIN {_MESSAGES} WHERE m.seq = wanted.value
+    """
     for start in range(0, len(wanted), LOAD_AT_ONCE):
-        for row in index.rows(query, [json.dumps(list(wanted[start : start + LOAD_AT_ONCE]))]):
+        batch = list(wanted[start : start + LOAD_AT_ONCE])
+        for row in index.rows(query, [json.dumps(batch)]):
             yield _message(index, row, viewers)
 
 
 def where(index: Index, viewer: str, condition: str, parameters: Sequence[Any]) -> list[Message]:
+    """The messages that fit some SQL on `messages m` and their last `transactions t`."""
     rows = index.rows(f"SELECT {_COLUMNS} FROM {_MESSAGES} WHERE {condition}", parameters)
     return [_message(index, row, [viewer]) for row in rows]
 
 
 def by_id(index: Index, viewer: str, message_id: str) -> Message | None:
-    return next(iter(where(index, viewer, "m.id = ?", [message_id])), None)
+    """The message with exactly this id, or None."""
+    found = where(index, viewer, "m.id = ?", [message_id])
+    return found[0] if found else None
 
 
 def find(index: Index, viewer: str, wanted: str) -> Message | None:
-    """By its id, our own `messageId`, a sender's `messageId`, or the start of its id."""
+    """The message that a person means, or None. Raises `ambiguous_id` if several fit.
+
+    They may give its id, our own `messageId`, a sender's `messageId`, or the start of its id.
+    """
     if not wanted.isprintable():
         return None
-    if found := by_id(index, viewer, wanted) or by_id(index, viewer, local_id(viewer, wanted)):
+    found = by_id(index, viewer, wanted) or by_id(index, viewer, local_id(viewer, wanted))
+    if found:
         return found
     # A sender picks its messageId, so one that imitates the start of an id must not win silently.
-    prefix = [wanted, f"{wanted}~"] if len(wanted) >= SHORTEST_PREFIX else ["", ""]
+    id_range = [wanted, f"{wanted}~"] if len(wanted) >= SHORTEST_PREFIX else ["", ""]
     matches = where(
-        index, viewer, "m.message_id = ? OR (m.id > ? AND m.id < ?) LIMIT 2", [wanted, *prefix]
+        index, viewer, "m.message_id = ? OR (m.id > ? AND m.id < ?) LIMIT 2", [wanted, *id_range]
     )
     if len(matches) > 1:
         raise UsageError(
             "ambiguous_id", f"{quoted(wanted)} fits several messages.", "Give the whole id."
         )
-    return next(iter(matches), None)
+    return matches[0] if matches else None
 
 
 def not_found(wanted: str) -> AMessageError:
+    """The error for an id that no stored message has."""
     return AMessageError(
         "not_found", f"{quoted(wanted)} is not a stored message.", "See `amessage history` for ids."
     )
 
 
 def unanswered_json_peers(index: Index, viewer: str, since_time: int) -> dict[str, int]:
-    """Whom we asked in the json form and have not heard from, each with the slot of the earliest question."""
+    """Whom we asked in the json form and have not heard from, each with the earliest such slot."""
     rows = index.rows(
         f"""
-        SELECT p.address, min(m.slot) FROM {_MESSAGES} JOIN parties p ON p.message = m.seq AND p.received
-        WHERE m.wire = 'json' AND m.type = 'request' AND m.sender = ? AND coalesce(t.block_time >= ?, 1)
-        AND NOT EXISTS (SELECT 1 FROM messages WHERE reference_id = m.message_id AND messages.sender = p.address)
-        GROUP BY p.address
+        SELECT p.address, min(m.slot) FROM {_MESSAGES}
+        JOIN parties p ON p.message = m.seq AND p.received
+        WHERE m.wire = 'json' AND m.type = 'request' AND m.sender = ?
+        AND coalesce(t.block_time >= ?, 1) AND NOT EXISTS (
+            SELECT 1 FROM messages WHERE reference_id = m.message_id AND messages.sender = p.address
+        ) GROUP BY p.address
         """,
         [viewer, since_time],
     )
@@ -93,7 +113,7 @@ def unanswered_json_peers(index: Index, viewer: str, since_time: int) -> dict[st
 
 
 def ids_from_others(index: Index, recipient: str, senders: Sequence[str], limit: int) -> list[str]:
-    """The latest mail that is from none of these senders, oldest first."""
+    """The ids of a recipient's latest mail that is from none of these senders, oldest first."""
     query = f"""
         SELECT id FROM parties p CROSS JOIN messages m ON m.seq = p.message
         WHERE address = ? AND {BY_SLOT} AND received AND type IS NOT 'ack' AND envelope IS NOT NULL
@@ -115,12 +135,15 @@ def proof(index: Index, message: Message) -> Json:
 
 def content_keys(index: Index, escrow_address: str) -> dict[str, str]:
     """The key to each sealed message that an escrow names, by the hash of its body."""
-    query = "SELECT body_hash, content_key FROM messages WHERE escrow_address = ? AND content_key IS NOT NULL"
+    query = """
+        SELECT body_hash, content_key FROM messages
+        WHERE escrow_address = ? AND content_key IS NOT NULL
+    """
     return {body_hash.hex(): key.hex() for body_hash, key in index.rows(query, [escrow_address])}
 
 
 def signature_of(index: Index, signer: str, order_id: str) -> str | None:
-    """The transaction that ended one of our messages or transfers."""
+    """The signature of the transaction that ended one of our messages or transfers, if stored."""
     signature: str | None = index.value(
         """
         SELECT signature FROM transactions WHERE seq IN (
@@ -134,16 +157,21 @@ def signature_of(index: Index, signer: str, order_id: str) -> str | None:
 
 
 def payment_in(index: Index, signature: str) -> tuple[str, int, int] | None:
-    """A plain transfer's payee, lamports and fee."""
-    query = "SELECT payee, lamports, fee_lamports FROM payments JOIN transactions ON seq = in_transaction"
-    row = index.row(f"{query} WHERE signature = ?", [signature])
-    return (row[0], row[1], row[2]) if row else None
+    """A plain transfer's payee, lamports and fee, or None if it is not stored."""
+    query = """
+        SELECT payee, lamports, fee_lamports FROM payments JOIN transactions ON seq = in_transaction
+        WHERE signature = ?
+    """
+    row = index.row(query, [signature])
+    return (row["payee"], row["lamports"], row["fee_lamports"]) if row else None
 
 
 def unallocated(index: Index, payee: str) -> list[Unallocated]:
+    """The payments to an address that came with a message that is not stored, oldest first."""
     rows = index.rows(
         """
-        SELECT signature, item, payer, sum(lamports), coalesce(note, 'chunks of its message were missing')
+        SELECT signature, item, payer, sum(lamports),
+            coalesce(note, 'chunks of its message were missing')
         FROM payments JOIN transactions ON seq = in_transaction
         WHERE payee = ? AND message IS NULL AND item IS NOT NULL GROUP BY seq, item ORDER BY slot
         """,
@@ -151,24 +179,27 @@ def unallocated(index: Index, payee: str) -> list[Unallocated]:
     )
     found = []
     for signature, item, payer, lamports, reason in rows:
-        returned = by_id(index, payee, local_id(payee, settlement_id(signature, item))) is not None
-        found.append(
-            Unallocated(
-                local_id(signature, str(item)), signature, item, payer, lamports, reason, returned
-            )
-        )
+        payment_id = local_id(signature, str(item))
+        return_id = local_id(payee, settlement_id(signature, item))
+        returned = by_id(index, payee, return_id) is not None
+        found.append(Unallocated(payment_id, signature, item, payer, lamports, reason, returned))
     return found
 
 
 def in_place_order(places: str) -> list[str]:
-    """Recipients, from a JSON object of their places."""
+    """A message's recipients in its sender's order, from a JSON object of their places."""
     by_address = msgspec.json.decode(places)
     return sorted(by_address, key=by_address.__getitem__)
 
 
 def _message(index: Index, row: sqlite3.Row, viewers: Sequence[str]) -> Message:
-    recipients, route = in_place_order(row["places"]), _route(index, row)
-    viewer = next((each for each in viewers if each == row["sender"] or each in recipients), "")
+    recipients = in_place_order(row["places"])
+    route = _route(index, row)
+    viewer = ""  # A bystander, unless one of the viewers is a party to it.
+    for address in viewers:
+        if address == row["sender"] or address in recipients:
+            viewer = address
+            break
     is_sender = viewer == row["sender"]
     own_deals = _deals(index, row, viewer, recipients)
     # One of several sellers goes by its own deal, not by what another did.
@@ -178,7 +209,7 @@ def _message(index: Index, row: sqlite3.Row, viewers: Sequence[str]) -> Message:
         seq=row["seq"],
         sender=row["sender"],
         recipients=recipients,
-        envelope=row["envelope"] and msgspec.json.decode(row["envelope"]),
+        envelope=msgspec.json.decode(row["envelope"]) if row["envelope"] else None,
         topic=row["topic"],
         status=STATUS_OF[own_deals[0].state] if by_own_deal else row["status"],
         encrypted=row["envelope"] is None or row["content_key"] is not None,
@@ -219,12 +250,11 @@ def _route(index: Index, row: sqlite3.Row) -> Route:
 
 def _escrow(index: Index, row: sqlite3.Row) -> Escrow | None:
     """The escrow that a message opened or moved. A request shows none but its own deposit."""
-    escrow = (
-        escrows.at_address(index, row["escrow_address"], row["signature"])
-        if row["escrow_address"]
-        else None
-    )
+    if not row["escrow_address"]:
+        return None
+    escrow = escrows.at_address(index, row["escrow_address"], row["signature"])
     if escrow is None or escrow.id == row["id"]:
         return escrow
     is_later_move = row["signature"] != escrow.transactions[0]
-    return escrow if is_later_move and row["type"] != "request" and not row["opens_deals"] else None
+    asks_for_something = row["type"] == "request" or row["opens_deals"]
+    return escrow if is_later_move and not asks_for_something else None

@@ -1,6 +1,8 @@
-"""Adding up a long period quickly. Each stretch of an address's transactions is added once, and its sum is kept.
+"""Adding up a long period quickly.
 
-The triggers in `schema/index-4.sql` name the slots where something has changed since, and those sums are made again.
+Each stretch of an address's transactions is added up once, and its sum is kept. The triggers in
+`schema/index-4.sql` name the slots where something has changed since, and those sums are made
+again.
 """
 
 import json
@@ -16,7 +18,10 @@ STRETCH_TRANSACTIONS = 1000
 def stretches(
     index: Index, period: Period, faucets: Collection[str]
 ) -> Iterator[tuple[Flows, bool]]:
-    """The parts of a period's total, each with whether it had to be worked out. The caller may pause between them."""
+    """Yield the parts of a period's total, each with whether it had to be worked out.
+
+    The caller may pause between them.
+    """
     while period.first_slot <= period.last_slot:
         _forget_what_changed(index)
         kept = _kept(index, period, faucets)
@@ -46,7 +51,8 @@ def _kept(index: Index, period: Period, faucets: Collection[str]) -> tuple[int, 
     row = index.row(
         """
         SELECT last_slot, flows FROM subtotals
-        WHERE address = :address AND first_slot = :first_slot AND last_slot <= :last_slot AND faucets = :faucets
+        WHERE address = :address AND first_slot = :first_slot AND last_slot <= :last_slot
+        AND faucets = :faucets
         """,
         {**period._asdict(), "faucets": json.dumps(sorted(faucets))},
     )
@@ -54,6 +60,7 @@ def _kept(index: Index, period: Period, faucets: Collection[str]) -> tuple[int, 
 
 
 def _worked_out(index: Index, period: Period, faucets: Collection[str]) -> tuple[int, Flows]:
+    """Add up the period's first stretch and keep it. Returns its last slot and its sum."""
     stretch = period._replace(last_slot=_end_of_stretch(index, period))
     if stretch.last_slot == LAST:  # It is still growing.
         return LAST, accounts.total(index, stretch, faucets)
@@ -75,11 +82,20 @@ def _worked_out(index: Index, period: Period, faucets: Collection[str]) -> tuple
 
 
 def _end_of_stretch(index: Index, period: Period) -> int:
-    """It ends where it is full, where a kept one begins, or with the period."""
-    within = "address = :address AND {0} > :first_slot AND {0} <= :last_slot ORDER BY {0} LIMIT 1"
-    full_at = (
-        f"SELECT slot FROM entries WHERE {within.format('slot')} OFFSET {STRETCH_TRANSACTIONS}"
-    )
-    next_kept_at = f"SELECT first_slot FROM subtotals WHERE {within.format('first_slot')}"
-    starts = (index.value(query, period._asdict()) for query in (full_at, next_kept_at))
-    return min((int(start) - 1 for start in starts if start is not None), default=period.last_slot)
+    """A stretch's last slot. It ends when full, where a kept one begins, or with the period."""
+    full_at = f"""
+        SELECT slot FROM entries
+        WHERE address = :address AND slot > :first_slot AND slot <= :last_slot
+        ORDER BY slot LIMIT 1 OFFSET {STRETCH_TRANSACTIONS}
+    """
+    next_kept_at = """
+        SELECT first_slot FROM subtotals
+        WHERE address = :address AND first_slot > :first_slot AND first_slot <= :last_slot
+        ORDER BY first_slot LIMIT 1
+    """
+    last_slot = period.last_slot
+    for query in full_at, next_kept_at:
+        next_start = index.value(query, period._asdict())
+        if next_start is not None:
+            last_slot = min(last_slot, next_start - 1)
+    return last_slot

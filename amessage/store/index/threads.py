@@ -1,4 +1,7 @@
-"""Threads: a message, its replies, and theirs. A reply joins only if its sender was a party to what it answers."""
+"""Threads: a message, its replies, and theirs.
+
+A reply joins a thread only if its sender was a party to what it answers.
+"""
 
 import json
 from collections import defaultdict
@@ -30,6 +33,8 @@ class ThreadMember(NamedTuple):
 
 
 class Thread(NamedTuple):
+    """The messages that belong to one conversation, without their contents."""
+
     first: ThreadMember
     """The one that refers to nothing that is stored."""
     members: list[ThreadMember]
@@ -37,6 +42,7 @@ class Thread(NamedTuple):
 
     @property
     def seqs(self) -> list[int]:
+        """The `seq` of each message, in ledger order."""
         return [member.seq for member in self.members]
 
 
@@ -47,16 +53,19 @@ def parent(index: Index, viewer: str, message: Message) -> Message | None:
 
 
 def of_message(index: Index, message: Message) -> Thread:
+    """The whole thread that a message is in, wherever in it the message stands."""
     walk = _Walk(index)
-    return walk.thread(walk.line_up_from(_member(message)))
+    return walk.thread(walk.ancestry(_member(message)))
 
 
 def with_hires(index: Index, viewer: str, message: Message) -> list[Message]:
-    """A thread's messages. Each job of the viewer's is followed by its conversations with those whom it hired."""
+    """A thread's messages. Each job of the viewer's is followed by the threads of its hires."""
     shown = []
     for each in queries.load(index, [viewer], of_message(index, message).seqs):
         shown.append(each)
-        hires = deals.hired_by(index, viewer, each.id) if each.sale_by(viewer) else []
+        if not each.sale_by(viewer):
+            continue
+        hires = deals.hired_by(index, viewer, each.id)
         for hire in queries.load(index, [viewer], [deal.seq for deal in hires]):
             shown += queries.load(index, [viewer], of_message(index, hire).seqs)
     # A quote and its acceptance are two hires in one conversation.
@@ -68,15 +77,17 @@ def select(index: Index, selection: Selection) -> Iterator[tuple[int, Thread]]:
 
     They come newest first or, with `after`, oldest first. That `seq` is the cursor for the rest.
     """
-    walk, seen = _Walk(index), set[int]()
+    walk = _Walk(index)
+    seen: set[int] = set()
     is_from_the_top = selection.before is None and selection.after is None
     for seq in _selected(index, selection):
         if seq in seen:
             continue
-        line = walk.line_up_from(*walk.members("seq", [seq]))
-        if line[-1].seq in seen:
+        [member] = walk.members("seq", [seq])
+        ancestry = walk.ancestry(member)
+        if ancestry[-1].seq in seen:
             continue
-        thread = walk.thread(line)
+        thread = walk.thread(ancestry)
         latest = seq if is_from_the_top else _latest_selected(index, selection, thread)
         if selection.after is not None and latest != seq:  # Its place is further on.
             seen.update(set(thread.seqs) - {latest, thread.first.seq})
@@ -89,21 +100,23 @@ def select(index: Index, selection: Selection) -> Iterator[tuple[int, Thread]]:
 def _selected(index: Index, selection: Selection) -> Iterator[int]:
     is_forward = selection.after is not None
     while batch := selecting.seqs(index, replace(selection, limit=LISTED_AT_ONCE)):
-        yield from batch if is_forward else reversed(batch)
-        selection = (
-            replace(selection, after=batch[-1])
-            if is_forward
-            else replace(selection, before=batch[0])
-        )
+        if is_forward:
+            yield from batch
+            selection = replace(selection, after=batch[-1])
+        else:
+            yield from reversed(batch)
+            selection = replace(selection, before=batch[0])
 
 
 def _latest_selected(index: Index, selection: Selection, thread: Thread) -> int:
+    """The `seq` of the latest of a thread's messages that the filters match, on any page."""
     selected = selecting.seqs(
         index, replace(selection, among=thread.seqs, before=None, after=None, limit=0)
     )
     if selection.after is not None or selection.words is not None:  # These go by arrival.
         return max(selected)
-    return next(filter(set(selected).__contains__, reversed(thread.seqs)))
+    wanted = set(selected)
+    return [seq for seq in thread.seqs if seq in wanted][-1]
 
 
 def _member(message: Message) -> ThreadMember:
@@ -120,7 +133,10 @@ def _member(message: Message) -> ThreadMember:
 
 
 class _Walk:
-    """Follows references. It remembers what it has looked up, since most replies in a thread have one parent."""
+    """Follows references from message to message.
+
+    It remembers what it has looked up, since most replies in a thread have one parent.
+    """
 
     def __init__(self, index: Index) -> None:
         self._index = index
@@ -129,28 +145,35 @@ class _Walk:
         self._read_ids: set[str] = set()
 
     def members(self, column: str, values: list[str] | list[int]) -> list[ThreadMember]:
-        """If there are too many, those that open a deal are kept."""
+        """The messages with one of these values in a column.
+
+        If there are too many, those that open a deal are kept.
+        """
         rows = self._index.rows(
             f"""
             SELECT seq, m.id, m.type, sender, message_id, reference_id, topic,
-                (SELECT json_group_object(address, received) FROM parties WHERE message = m.seq AND received)
+                (SELECT json_group_object(address, received) FROM parties
+                 WHERE message = m.seq AND received)
             FROM json_each(?) CROSS JOIN messages m ON m.{column} = value
-            ORDER BY NOT EXISTS (SELECT 1 FROM deals WHERE request = m.seq) LIMIT {MAX_THREAD_MESSAGES}
+            ORDER BY NOT EXISTS (SELECT 1 FROM deals WHERE request = m.seq)
+            LIMIT {MAX_THREAD_MESSAGES}
             """,
             [json.dumps(values)],
         )
-        return [ThreadMember._make([*row[:-1], queries.in_place_order(row[-1])]) for row in rows]
+        return [
+            ThreadMember._make([*columns, queries.in_place_order(places)])
+            for *columns, places in rows
+        ]
 
     def parent(self, child: ThreadMember) -> ThreadMember | None:
+        """The message that this one replies to, or None if it is not stored or was not for it."""
         if child.reference_id is None:
             return None
         for author in *child.recipients, child.sender:
             found = self._written_by(author, child.reference_id)
-            if (
-                found
-                and found.id != child.id
-                and (found.topic or child.sender in (author, *found.recipients))
-            ):
+            if found is None or found.id == child.id:
+                continue
+            if found.topic or child.sender in (author, *found.recipients):
                 return found
         return None
 
@@ -160,20 +183,21 @@ class _Walk:
             self._referred_to[author, message_id] = found[0] if found else None
         return self._referred_to[author, message_id]
 
-    def line_up_from(self, member: ThreadMember) -> list[ThreadMember]:
-        """It, its parent, and so on. Two messages can refer to each other, so a repeat ends the line."""
-        line = {member.seq: member}
-        while (
-            len(line) < MAX_THREAD_MESSAGES
-            and (above := self.parent(member))
-            and above.seq not in line
-        ):
-            line[above.seq] = member = above
-        return list(line.values())
+    def ancestry(self, member: ThreadMember) -> list[ThreadMember]:
+        """A message, its parent, and so on. Two can refer to each other, so a repeat ends it."""
+        ancestry = {member.seq: member}
+        while len(ancestry) < MAX_THREAD_MESSAGES:
+            above = self.parent(member)
+            if above is None or above.seq in ancestry:
+                break
+            ancestry[above.seq] = above
+            member = above
+        return list(ancestry.values())
 
-    def thread(self, line: list[ThreadMember]) -> Thread:
-        found = {member.seq: member for member in line}
-        newest = line
+    def thread(self, ancestry: list[ThreadMember]) -> Thread:
+        """The thread that is made of an ancestry and all the replies below it."""
+        found = {member.seq: member for member in ancestry}
+        newest = ancestry
         while newest and len(found) < MAX_THREAD_MESSAGES:
             newest = [child for child in self._children_of(newest) if child.seq not in found]
             found.update((member.seq, member) for member in newest)
@@ -184,13 +208,18 @@ class _Walk:
             """,
             [json.dumps(list(found))],
         )
-        return Thread(line[-1], [found[seq] for (seq,) in ordered])
+        return Thread(ancestry[-1], [found[seq] for (seq,) in ordered])
 
     def _children_of(self, parents: list[ThreadMember]) -> list[ThreadMember]:
-        """Senders pick their ids, so many threads may share one. Its replies are read once, for all of them."""
+        """The replies to these messages.
+
+        Senders pick their ids, so many threads may share one. Its replies are read once, for all of
+        them.
+        """
         unread = {member.message_id for member in parents} - self._read_ids
         self._read_ids |= unread
-        for child in self.members("reference_id", list(unread)) if unread else ():
-            if above := self.parent(child):
-                self._children[above.seq].append(child)
+        if unread:
+            for child in self.members("reference_id", list(unread)):
+                if above := self.parent(child):
+                    self._children[above.seq].append(child)
         return [child for member in parents for child in self._children.get(member.seq, ())]
