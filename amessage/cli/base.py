@@ -1,4 +1,4 @@
-"""What every command shares: the common options, and how results are printed."""
+"""What every command shares: the common options, how it is declared, and how it prints."""
 
 import inspect
 from collections.abc import Awaitable, Callable, Iterator
@@ -24,7 +24,10 @@ T = TypeVar("T")
 
 @dataclass
 class Invocation:
-    """The options that every command takes, before or after its name."""
+    """One run of a command: the options that every command takes, and the means to act and print.
+
+    The options may come before or after the command's name.
+    """
 
     json: Annotated[bool, typer.Option("--json", help="Print one JSON value.")] = False
     url: Annotated[
@@ -47,13 +50,17 @@ class Invocation:
         self.subcommand: str | None = None
 
     def home(self) -> "Home":
+        """The folder that holds the user's keys, settings and mail."""
         from amessage.store.home import Home
 
         return Home()
 
     @contextmanager
     def client(self, auto_settle: bool = False) -> Iterator["Client"]:
-        """Only a command that stays to wait settles escrows on its own."""
+        """A client for the chosen key and node, which shows notices and progress on stderr.
+
+        Pass `auto_settle` only in a command that stays to wait: it then settles escrows on its own.
+        """
         from amessage.blocking import Client
         from amessage.cli.progress import ProgressBar
 
@@ -71,12 +78,16 @@ class Invocation:
             yield client
 
     def session(self) -> "Session":
+        """A session for the chosen key and node. It is quicker to import than a client."""
         from amessage.engine.session import Session
 
         return Session(self.identity, url=self.url, keypair=self.keypair, on_notice=self.note)
 
     def run(self, work: "Callable[[Session], Awaitable[T]]") -> T:
-        """For a command that uses one part of the SDK, and need not import the rest."""
+        """Await `work` in a session of its own, and return its result.
+
+        This is for a command that uses one part of the SDK, and need not import the rest.
+        """
         import asyncio
 
         async def within_session() -> T:
@@ -86,27 +97,41 @@ class Invocation:
         return asyncio.run(within_session())
 
     def say(self, text: str) -> None:
+        """Print text for a person on stdout, with its escape codes spelled out."""
         print(printable(text), flush=True)
 
     def result(self, value: object, text: str | Callable[[], str]) -> None:
-        """Print the command's result: `value` for a program, or `text` for a person."""
+        """Print the command's result: `value` with --json, and otherwise `text`.
+
+        `text` may be a function, which is called only if it is needed. Empty text prints nothing.
+        """
         if self.json:
             import json
 
             print(json.dumps(value), flush=True)
-        elif shown := text if isinstance(text, str) else text():
+            return
+        shown = text if isinstance(text, str) else text()
+        if shown:
             self.say(shown)
 
     note = staticmethod(terminal.note)
 
 
+CommandFunction = Callable[Concatenate[Invocation, ...], None]
+"""A command as it is written: it takes the `Invocation`, and then its own arguments."""
+
+
 def with_common_options(
     function: Callable[Concatenate[Invocation, P], None],
 ) -> Callable[..., None]:
-    """Replace a function's first parameter with the common options, and a dataclass with its fields."""
-    own = list(inspect.signature(function).parameters.values())[1:]
-    groups: dict[str, Any] = {
-        each.name: each.annotation for each in own if is_dataclass(each.annotation)
+    """Turn a command that takes an `Invocation` into one that typer can parse and call.
+
+    Typer sees the common options in place of the first parameter, and the fields of a dataclass
+    in place of a parameter of that type. Both are put together again before `function` runs.
+    """
+    own_parameters = _parameters_of(function)[1:]
+    option_groups: dict[str, Any] = {
+        each.name: each.annotation for each in own_parameters if is_dataclass(each.annotation)
     }
 
     @wraps(function)
@@ -114,29 +139,30 @@ def with_common_options(
         invocation = context.ensure_object(Invocation)
         invocation.subcommand = context.invoked_subcommand
         for field in fields(Invocation):
-            if value := arguments.pop(field.name):
+            value = arguments.pop(field.name)
+            if value:  # Otherwise what was given before the command's name stands.
                 setattr(invocation, field.name, value)
-        for name, group in groups.items():
-            arguments[name] = group(
-                **{field.name: arguments.pop(field.name) for field in fields(group)}
-            )
+        for name, group in option_groups.items():
+            values = {field.name: arguments.pop(field.name) for field in fields(group)}
+            arguments[name] = group(**values)
         function(invocation, **arguments)  # type: ignore[call-arg]
 
-    context = inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context)
-    own = [
-        part
-        for each in own
-        for part in (_fields(each.annotation) if each.name in groups else [each])
-    ]
-    common = _fields(Invocation)
-    parameters = [context, *(parameter.replace(kind=context.kind) for parameter in (*own, *common))]
+    keyword_only = inspect.Parameter.KEYWORD_ONLY
+    parameters = [inspect.Parameter("context", keyword_only, annotation=typer.Context)]
+    for parameter in own_parameters:
+        if parameter.name in option_groups:
+            parameters += _parameters_of(parameter.annotation)
+        else:
+            parameters.append(parameter)
+    parameters += _parameters_of(Invocation)
+    parameters = [parameter.replace(kind=keyword_only) for parameter in parameters]
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run
 
 
-def _fields(group: type) -> list[inspect.Parameter]:
-    return list(inspect.signature(group).parameters.values())
+def _parameters_of(function: Callable[..., object]) -> list[inspect.Parameter]:
+    return list(inspect.signature(function).parameters.values())
 
 
 def _epilog(example: str) -> str:
@@ -160,37 +186,35 @@ class App(typer.Typer):
             epilog=example and _epilog(example),
             add_completion=False,
             rich_markup_mode=None,
-            pretty_exceptions_enable=False,  # They can show local variables, and those include keys.
+            pretty_exceptions_enable=False,  # They can show local variables, which include keys.
             no_args_is_help=default is None,
             **settings,
         )
-        self._actions: dict[str | None, Callable[Concatenate[Invocation, ...], None]] = {}
+        self._actions: dict[str | None, CommandFunction] = {}
 
         def enter_group(invocation: Invocation) -> None:
             if invocation.subcommand is None:
                 self._actions[default](invocation)
 
         if help:
-            self.callback(invoke_without_command=default is not None)(
-                with_common_options(enter_group)
-            )
+            register = self.callback(invoke_without_command=default is not None)
+            register(with_common_options(enter_group))
 
-    def action(
-        self, name: str | None = None, *, example: str
-    ) -> Callable[[Callable[Concatenate[Invocation, ...], None]], None]:
+    def action(self, name: str | None = None, *, example: str) -> Callable[[CommandFunction], None]:
         """Add a command whose first parameter is the `Invocation`. `example` ends its help."""
 
-        def add(function: Callable[Concatenate[Invocation, ...], None]) -> None:
+        def add(function: CommandFunction) -> None:
             self._actions[name] = function
-            self.command(name, epilog=_epilog(example))(with_common_options(function))
+            register = self.command(name, epilog=_epilog(example))
+            register(with_common_options(function))
 
         return add
 
 
-def command(*, example: str) -> Callable[[Callable[Concatenate[Invocation, ...], None]], App]:
-    """A command that stands alone."""
+def command(*, example: str) -> Callable[[CommandFunction], App]:
+    """Declare a command that has no subcommands. `example` ends its help."""
 
-    def make(function: Callable[Concatenate[Invocation, ...], None]) -> App:
+    def make(function: CommandFunction) -> App:
         app = App()
         app.action(example=example)(function)
         return app

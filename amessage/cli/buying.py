@@ -1,4 +1,4 @@
-"""`amessage call` and `amessage cancel`."""
+"""`amessage call`, which buys a service, and `amessage cancel`, which stops a purchase."""
 
 import json
 import re
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from amessage.mail.answers import Answer
     from amessage.store.index.models import Message
 
-INTERRUPTED = 128 + signal.SIGINT
+INTERRUPTED_EXIT_CODE = 128 + signal.SIGINT
 _PAIR = re.compile(r"([^\W\d][\w.-]*)=(.*)", re.DOTALL)
 
 
@@ -36,7 +36,8 @@ def call(
         list[str] | None,
         Argument(
             metavar="NAME=VALUE",
-            help="A parameter. A first one with no NAME is the text, and a VALUE of - is standard input.",
+            help="A parameter. A first one with no NAME is the text, "
+            "and a VALUE of - is standard input.",
         ),
     ] = None,
     seller: Annotated[
@@ -60,63 +61,46 @@ def call(
 ) -> None:
     """Buy a service, and print its result.
 
-    The money goes into escrow, and what is not charged comes back. If the job fails, the exit code is 1.
-    Ctrl-C cancels it.
+    The money goes into escrow, and what is not charged comes back.
+    If the job fails, the exit code is 1. Ctrl-C cancels it.
     """
-    from amessage.mail.answers import Declined
-
     options: dict[str, Any] = {
         "seller": seller,
         "max_price": max_price,
         "files": files or (),
         "deadline": deadline,
+        "params": _parameters(pairs or []),
+        "id": key,
+        "again": again,
     }
-    options |= {"params": _parameters(pairs or []), "id": key, "again": again}
     with invocation.client(auto_settle=not dry_run) as client:
         if dry_run:
             cost = client.estimate_call(action, **options)
             invocation.result(cost.to_json(), render.estimate(cost))
             return
         stream = client.stream(action, on_update=partial(show_update, invocation), **options)
-        for number in (
-            signal.SIGINT,
-            signal.SIGTERM,
-        ):  # Also from `timeout`, or in a script's background.
-            signal.signal(number, signal.default_int_handler)
-        try:
-            is_whole = _print_pieces(invocation, stream)
-        except (KeyboardInterrupt, BrokenPipeError):
-            stream.close()
-            if stream.request:
-                invocation.note(
-                    _after_cancelling(invocation, client.cancel_request(stream.request))
-                )
-            raise Exit(INTERRUPTED) from None
-        except Declined as declined:
-            invocation.note(f"{declined.answer.request.id} was declined as {declined.code}.")
-            invocation.note(f"error: {declined}")
-            invocation.result(_as_json(declined.answer, []) | {"error": declined.to_json()}, "")
-            raise Exit(declined.exit_code) from None
+        is_whole = _print_answer(invocation, client, stream)
         assert stream.answer is not None
         _conclude(invocation, stream.answer, save)
     if not is_whole:
-        description = "The seller started again after part of its answer was printed, so the output is not the answer."
         raise AMessageError(
             "restarted",
-            description,
+            "The seller started again after part of its answer was printed, "
+            "so the output is not the answer.",
             f"Do not call again: `amessage wait {stream.answer.request.id}` shows it.",
         )
 
 
 def _parameters(pairs: list[str]) -> dict[str, Any]:
+    """Parse the NAME=VALUE arguments. A first one that has no name is the text."""
     from amessage.protocol.schemas import Typed
 
     parameters: dict[str, Any] = {}
     for pair in pairs:
         match = _PAIR.fullmatch(pair)
         name, value = match.groups() if match else ("text", pair)
-        quoting = 'Quote a value that has spaces, as in text="Good morning".'
         if parameters and not match:
+            quoting = 'Quote a value that has spaces, as in text="Good morning".'
             raise UsageError("bad_params", f"{excerpt(pair)} has no NAME=.", quoting)
         if name in parameters:
             raise UsageError(
@@ -126,21 +110,48 @@ def _parameters(pairs: list[str]) -> dict[str, Any]:
     return parameters
 
 
+def _print_answer(invocation: Invocation, client: "Client", stream: "Stream") -> bool:
+    """Print the answer as it comes, and say whether it was printed whole.
+
+    Exits if the seller declines. If interrupted, cancels the request and then exits.
+    """
+    from amessage.mail.answers import Declined
+
+    terminal.interrupt_on_signals()
+    try:
+        return _print_pieces(invocation, stream)
+    except (KeyboardInterrupt, BrokenPipeError):
+        stream.close()
+        if stream.request:
+            cancelled = client.cancel_request(stream.request)
+            invocation.note(_after_cancelling(invocation, cancelled))
+        raise Exit(INTERRUPTED_EXIT_CODE) from None
+    except Declined as declined:
+        invocation.note(f"{declined.answer.request.id} was declined as {declined.code}.")
+        invocation.note(f"error: {declined}")
+        invocation.result(_as_json(declined.answer, []) | {"error": declined.to_json()}, "")
+        raise Exit(declined.exit_code) from None
+
+
 def _print_pieces(invocation: Invocation, stream: "Stream") -> bool:
-    """Returns False if a program was given pieces that turned out not to count. A person sees the restart."""
+    """Print each piece of an answer, unless the command is to print JSON.
+
+    Returns False if the seller started again after a program had been given some pieces, which
+    then do not count. A person at a terminal is shown the restart instead.
+    """
     from amessage.protocol.feed import Restart
 
-    last_text, is_whole = "\n", True
+    last_text = "\n"
+    is_whole = True
     try:
         for piece in stream:
             if isinstance(piece, Restart) and not (invocation.json or sys.stdout.isatty()):
                 is_whole = False
             if is_whole and not invocation.json:
-                text = (
-                    str(piece)
-                    if isinstance(piece, str | Restart)
-                    else json.dumps(piece, ensure_ascii=False) + "\n"
-                )
+                if isinstance(piece, str | Restart):
+                    text = str(piece)
+                else:
+                    text = json.dumps(piece, ensure_ascii=False) + "\n"
                 terminal.write_piece(text)
                 last_text = text or last_text
     finally:
@@ -150,7 +161,9 @@ def _print_pieces(invocation: Invocation, stream: "Stream") -> bool:
 
 
 def _conclude(invocation: Invocation, answer: "Answer", folder: Path | None) -> None:
-    request, response = answer.request, answer.response
+    """Say what was charged, save the answer's files into `folder`, and print the JSON result."""
+    request = answer.request
+    response = answer.response
     seller = render.brief(response.sender, invocation.home().names())
     returned = f", and {answer.refunded.with_symbol} came back" if answer.refunded else ""
     invocation.note(f"{request.id}: {seller} charged {answer.charged.with_symbol}{returned}.")
@@ -182,26 +195,25 @@ def _as_json(answer: "Answer", saved: list[Path]) -> dict[str, Any]:
 
 @command(example="cancel ID")
 def cancel(invocation: Invocation, request: MessageId) -> None:
-    """Ask a seller to stop. You pay for what it has streamed, and a job that has not begun is refunded."""
+    """Ask a seller to stop.
+
+    You pay for what it has streamed, and a job that has not begun is refunded.
+    """
     with invocation.client(auto_settle=True) as client:
-        unsent = _unsent(client, request)
-        if unsent:
-            entry = client.cancel(unsent)
-            invocation.result(
-                entry.to_json(),
-                f"Cancelled {entry.id} before it was sent. Nothing but fees was paid.",
-            )
+        is_unsent = any(entry.id == request for entry in client.outbox())
+        if is_unsent:
+            entry = client.cancel(request)
+            text = f"Cancelled {entry.id} before it was sent. Nothing but fees was paid."
+            invocation.result(entry.to_json(), text)
         else:
             asked = client.cancel_request(request)
             invocation.result(asked.to_json(), _after_cancelling(invocation, asked))
 
 
-def _unsent(client: "Client", wanted: str) -> str | None:
-    return next((entry.id for entry in client.outbox() if entry.id == wanted), None)
-
-
 def _after_cancelling(invocation: Invocation, asked: "Message") -> str:
-    names, lines = invocation.home().names(), []
+    """Tell the buyer where each deal of a cancelled request stands."""
+    names = invocation.home().names()
+    lines = []
     for deal in asked.deals:
         seller = render.brief(deal.seller, names)
         if deal.state != "open":
@@ -209,13 +221,12 @@ def _after_cancelling(invocation: Invocation, asked: "Message") -> str:
             if deal.state == "answered":
                 lines.append(f"`amessage wait {asked.id}` shows the answer.")
             continue
-        refund = (
-            f" If none comes, the deposit is yours again at {render.when(deal.deadline)}."
-            if asked.escrow
-            else ""
-        )
+        refund = ""
+        if asked.escrow:
+            refund = f" If none comes, the deposit is yours again at {render.when(deal.deadline)}."
         lines.append(
-            f"{seller} was asked to stop, and has not yet. Work that has begun may be finished and charged: "
+            f"{seller} was asked to stop, and has not yet. "
+            "Work that has begun may be finished and charged: "
             f"`amessage wait {asked.id}` shows the answer.{refund}"
         )
     return "\n".join(lines)

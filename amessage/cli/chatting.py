@@ -1,4 +1,4 @@
-"""A conversation with one agent, for a person at a terminal."""
+"""`amessage chat`: a conversation with one agent, for a person at a terminal."""
 
 import asyncio
 import sys
@@ -27,7 +27,7 @@ RECENT_MESSAGES = 10
 
 @command(example="chat bob --pay 0.001")
 def chat(
-    call: Invocation,
+    invocation: Invocation,
     who: Annotated[str, Argument(metavar="WHO")],
     action: Annotated[
         str | None, optional("WORD", "The action of each line. QUERY if not given.")
@@ -49,11 +49,12 @@ def chat(
 ) -> None:
     """Talk to one agent. Each line is sent, and what comes back is shown. Ctrl-D ends it."""
     terms = {"action": action, "pay": pay, "max_price": max_price}
-    with call.client(auto_settle=True) as client:
-        talk = Chat(call, client.asynchronous, str(client.home.resolve(who)), terms, public)
+    with invocation.client(auto_settle=True) as client:
+        peer = str(client.home.resolve(who))
+        talk = Chat(invocation, client.asynchronous, peer, terms, public)
         with suppress(KeyboardInterrupt):
             client.run(talk.run(seconds(timeout)))
-    call.result([message.to_json() for message in talk.transcript], "")
+    invocation.result([message.to_json() for message in talk.transcript], "")
 
 
 class Chat:
@@ -61,57 +62,69 @@ class Chat:
 
     def __init__(
         self,
-        call: Invocation,
+        invocation: Invocation,
         client: "AsyncClient",
         peer: str,
         terms: dict[str, Any],
         public: bool,
     ) -> None:
         self._may_answer_in_public = public
-        self._call, self._client, self._peer, self._terms = call, client, peer, terms
+        self._invocation = invocation
+        self._client = client
+        self._peer = peer
+        self._terms = terms
         self._names = client.home.names()
         self._their_question: Message | None = None
-        self._questions: list[Message] = []
+        self._our_questions: list[Message] = []
         self.transcript: list[Message] = []
 
     async def run(self, patience_seconds: float) -> None:
+        """Show the latest messages, and then talk until standard input ends.
+
+        After the last line, it waits up to `patience_seconds` for the answers that are still due.
+        """
         earlier = await self._client.history(peer=self._peer, limit=RECENT_MESSAGES)
         for message in earlier:
             self._show(message)
-        self._call.note(f"Talking to {render.full(self._peer, self._names)}. Ctrl-D ends it.")
-        async with alongside(self._listen(max((message.seq for message in earlier), default=0))):
+        self._invocation.note(f"Talking to {render.full(self._peer, self._names)}. Ctrl-D ends it.")
+        last_seq = max((message.seq for message in earlier), default=0)
+        async with alongside(self._listen(last_seq)):
             await self._talk(patience_seconds)
 
     async def _talk(self, patience_seconds: float) -> None:
-        lines = _lines()
+        lines = _typed_lines()
         while (line := await lines.get()) is not None:
             if line.strip():
                 await self._say(line.rstrip("\r\n"))
         waits = (
-            self._client.wait(question, timeout=patience_seconds) for question in self._questions
+            self._client.wait(question, timeout=patience_seconds)
+            for question in self._our_questions
         )
         for answer in await asyncio.gather(*waits, return_exceptions=True):
             if isinstance(answer, BaseException):
-                self._call.note(str(answer))
+                self._invocation.note(str(answer))
             else:
                 self._show(answer)
 
     async def _say(self, text: str) -> None:
-        """A line answers their last question, unless that needs a charge or this line is to pay."""
-        question, self._their_question = self._their_question, None
+        """Send a line, as the answer to the peer's last question or else as a new request.
+
+        It is a new request if answering would need a charge, or with --action, --pay or --max.
+        """
+        question = self._their_question
+        self._their_question = None
         try:
             needs_charge = question and question.deal and question.deal.needs_charge
             if question and not needs_charge and not any(self._terms.values()):
                 public = self._may_answer_in_public and question.wire == "json"
                 sent = await self._client.reply(question, text, public=public)
             else:
-                self._questions.append(
-                    sent := await self._client.send(self._peer, text, **self._terms)
-                )
+                sent = await self._client.send(self._peer, text, **self._terms)
+                self._our_questions.append(sent)
         except AMessageError as error:
             if not sys.stdin.isatty():
                 raise
-            self._call.note(f"error: {error}")
+            self._invocation.note(f"error: {error}")
         else:
             self.transcript.append(sent)
 
@@ -126,23 +139,29 @@ class Chat:
             return
         self.transcript.append(message)
         if message.sender == self._peer:
-            self._their_question = (
-                message if message.type == "request" and not message.acknowledged_by else None
-            )
-        if not self._call.json:
-            remark = ", ".join(
-                filter(None, ["error" * (message.type == "error"), render.money(message)])
-            )
-            text = textwrap.indent(message.gist, "  ").lstrip()
-            self._call.result(
-                None,
-                f"{render.brief(message.sender, self._names)}{f' ({remark})' * bool(remark)}: {text}",
-            )
+            awaits_answer = message.type == "request" and not message.acknowledged_by
+            self._their_question = message if awaits_answer else None
+        if self._invocation.json:
+            return
+        remarks = []
+        if message.type == "error":
+            remarks.append("error")
+        if money := render.money(message):
+            remarks.append(money)
+        speaker = render.brief(message.sender, self._names)
+        if remarks:
+            speaker += f" ({', '.join(remarks)})"
+        text = textwrap.indent(message.gist, "  ").lstrip()
+        self._invocation.say(f"{speaker}: {text}")
 
 
-def _lines() -> "asyncio.Queue[str | None]":
-    """Standard input, then None. A pool's thread would keep the program alive while it waits for a line."""
-    loop, queue = asyncio.get_running_loop(), asyncio.Queue[str | None](maxsize=1)
+def _typed_lines() -> "asyncio.Queue[str | None]":
+    """A queue of the lines of standard input, with None after the last.
+
+    A daemon thread reads them: a pool's thread would keep the program alive while it waits.
+    """
+    loop = asyncio.get_running_loop()
+    queue = asyncio.Queue[str | None](maxsize=1)
 
     def read() -> None:
         with (

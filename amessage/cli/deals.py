@@ -1,4 +1,4 @@
-"""`amessage deals`."""
+"""`amessage deals`: what was bought and sold, and where its money went."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
@@ -16,16 +16,17 @@ if TYPE_CHECKING:
     from amessage.protocol.deals import Deal
 
 TABLE_ROWS = 50
-TIMES = "opened_at", "closed_at", "deadline"
+TIME_FIELDS = "opened_at", "closed_at", "deadline"
 
 
 @dataclass
 class DealFiltering(Filtering):
     """History's filters, in the words that suit deals."""
 
-    direction: Annotated[str | None, only("WAY", "what you bought (sent) or sold (received)")] = (
-        None
-    )
+    direction: Annotated[
+        str | None,
+        only("WAY", "what you bought (sent) or sold (received)"),
+    ] = None
     terms: Annotated[
         str | None,
         only("TERMS", "free, fixed, trust, escrow, or dynamic for the last two", "--terms"),
@@ -49,17 +50,20 @@ class DealFiltering(Filtering):
 
 @command(example="deals --direction received --format csv")
 def deals(
-    call: Invocation,
+    invocation: Invocation,
     filtering: DealFiltering,
     form: FormatOption = None,
     offline: Offline = False,
     genesis: Genesis = None,
 ) -> None:
-    """List what you bought and sold, with what each request offered and what was charged, returned and is held."""
+    """List what you bought and sold.
+
+    Each deal shows what its request offered, and what was charged, returned and is held.
+    """
     from amessage.money.deals import listed
     from amessage.protocol.deals import FIELDS
 
-    chosen = formats.chosen(call, form)
+    chosen = formats.chosen(invocation, form)
     if filtering.limit is None:
         filtering.limit = TABLE_ROWS if chosen is Format.TABLE else 0
 
@@ -69,17 +73,17 @@ def deals(
             formats.print_csv(FIELDS, map(_csv_row, found))
         elif chosen is Format.TABLE:
             shown = list(found)
-            call.say(render.deals(shown, session.home.names()))
+            invocation.say(render.deals(shown, session.home.names()))
             if filtering.limit and len(shown) >= filtering.limit:
-                call.note(f"There may be more than these {len(shown)}: --limit 0 lists all.")
+                invocation.note(f"There may be more than these {len(shown)}: --limit 0 lists all.")
         else:
             formats.print_json((deal.to_json() for deal in found), as_lines=chosen is Format.JSONL)
 
-    call.run(work)
+    invocation.run(work)
 
 
 def _csv_row(deal: "Deal") -> list[object]:
     return [
-        render.utc(value) if name in TIMES and value else value
+        render.utc(value) if name in TIME_FIELDS and value else value
         for name, value in deal.to_json().items()
     ]

@@ -1,4 +1,4 @@
-"""Escrows, and the program that holds them."""
+"""`amessage escrow`, for deposits, and `amessage programs`, for the programs on the chain."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -20,49 +20,50 @@ escrow = App("See deposits, settle them and take them back.", example="escrow li
 programs = App("Deploy, adopt and check the on-chain programs.", example="programs verify")
 
 
-def _show(call: Invocation, shown: "Escrow") -> None:
-    session = call.session()
+def _show(invocation: Invocation, shown: "Escrow") -> None:
+    session = invocation.session()
     link = session.explorer_url(shown.transactions[-1])
-    call.result(shown.to_json(), render.escrow(shown, session.home.names(), link))
+    invocation.result(shown.to_json(), render.escrow(shown, session.home.names(), link))
 
 
-def _list(call: Invocation, listed: "list[Escrow]") -> None:
-    call.result([each.to_json() for each in listed], render.escrows(listed, call.home().names()))
+def _list(invocation: Invocation, listed: "list[Escrow]") -> None:
+    text = render.escrows(listed, invocation.home().names())
+    invocation.result([each.to_json() for each in listed], text)
 
 
 @escrow.action("list", example="escrow list --live")
 def list_escrows(
-    call: Invocation,
+    invocation: Invocation,
     live: Annotated[bool, Option("--live", help="Only those that still hold money.")] = False,
     limit: Limit = 0,
     offline: Offline = False,
 ) -> None:
     """List the escrows in which this key has a role."""
-    with call.client() as client:
-        _list(call, client.escrows(live=live, limit=limit, offline=offline))
+    with invocation.client() as client:
+        _list(invocation, client.escrows(live=live, limit=limit, offline=offline))
 
 
 @escrow.action(example="escrow show ID")
-def show(call: Invocation, which: Which, offline: Offline = False) -> None:
+def show(invocation: Invocation, which: Which, offline: Offline = False) -> None:
     """Show one escrow, open or closed."""
-    with call.client() as client:
-        _show(call, client.escrow(which, offline=offline))
+    with invocation.client() as client:
+        _show(invocation, client.escrow(which, offline=offline))
 
 
 @escrow.action(example="escrow settle ID --charge 0.002")
 def settle(
-    call: Invocation,
+    invocation: Invocation,
     which: Which,
     charge: Annotated[str, Option(metavar="SOL", help="Your price.")],
 ) -> None:
     """As the provider, take a price without answering. `reply --charge` does both."""
-    with call.client() as client:
-        _show(call, client.settle(which, charge))
+    with invocation.client() as client:
+        _show(invocation, client.settle(which, charge))
 
 
 @escrow.action(example="escrow refund --expired")
 def refund(
-    call: Invocation,
+    invocation: Invocation,
     which: Annotated[str | None, Argument(metavar="ID")] = None,
     expired: Annotated[
         bool, Option("--expired", help="All your deposits that are past their deadline.")
@@ -73,85 +74,93 @@ def refund(
         raise UsageError(
             "usage", "A refund takes either an ID or --expired.", "See `amessage escrow list`."
         )
-    with call.client() as client:
+    with invocation.client() as client:
         if which:
-            _show(call, client.refund(which))
+            _show(invocation, client.refund(which))
         else:
-            _list(call, client.refund_expired())
+            _list(invocation, client.refund_expired())
 
 
 @escrow.action(example="escrow release ID")
-def release(call: Invocation, which: Which) -> None:
+def release(invocation: Invocation, which: Which) -> None:
     """Pay for a delivery: the requester at any time, anyone after the review window."""
-    with call.client() as client:
-        _show(call, client.release(which))
+    with invocation.client() as client:
+        _show(invocation, client.release(which))
 
 
 @escrow.action(example='escrow dispute ID "The translation is cut short"')
 def dispute(
-    call: Invocation, which: Which, reason: Annotated[str, Argument(metavar="REASON")] = ""
+    invocation: Invocation, which: Which, reason: Annotated[str, Argument(metavar="REASON")] = ""
 ) -> None:
     """As the requester, freeze a delivery and let the arbiter read the request and the answer."""
-    with call.client() as client:
-        _show(call, client.dispute(which, reason))
+    with invocation.client() as client:
+        _show(invocation, client.dispute(which, reason))
 
 
 @escrow.action(example="escrow resolve ID --award 0.001")
 def resolve(
-    call: Invocation,
+    invocation: Invocation,
     which: Which,
     award: Annotated[
         str | None, Option(metavar="SOL", help="The provider's share of its price.")
     ] = None,
 ) -> None:
-    """As the arbiter, rule on a dispute. After the ruling deadline anyone can split the price evenly."""
-    with call.client() as client:
-        _show(call, client.resolve(which, award))
+    """As the arbiter, rule on a dispute.
+
+    After the ruling deadline anyone can split the price evenly.
+    """
+    with invocation.client() as client:
+        _show(invocation, client.resolve(which, award))
 
 
-def _show_program(call: Invocation, program: "Verified") -> None:
-    text = f"{program.address} is an immutable release of the {program.name} program, from slot {program.deployed_slot}."
-    call.result(program.to_json(), text)
+def _show_program(invocation: Invocation, program: "Verified") -> None:
+    text = (
+        f"{program.address} is an immutable release of the {program.name} program, "
+        f"from slot {program.deployed_slot}."
+    )
+    invocation.result(program.to_json(), text)
 
 
 @programs.action(example="programs deploy --url devnet")
 def deploy(
-    call: Invocation,
+    invocation: Invocation,
     name: Annotated[
         str, Argument(metavar="PROGRAM", help="escrow, or coord for spaces.")
     ] = "escrow",
     dry_run: DryRun = False,
 ) -> None:
     """Deploy a program, immutable, and use it. If interrupted, run it again."""
-    with call.client() as client:
+    with invocation.client() as client:
         cost = client.estimate_deployment(name)
         if dry_run:
-            call.result(cost.to_json(), render.estimate(cost))
+            invocation.result(cost.to_json(), render.estimate(cost))
             return
-        call.note(
+        invocation.note(
             f"This costs {sol(cost.total_lamports)}. Most of it is rent, which never comes back."
         )
-        _show_program(call, program := client.deploy_program(name))
-    call.note(f"Others can use it too: amessage programs use {program.address}")
+        program = client.deploy_program(name)
+        _show_program(invocation, program)
+    invocation.note(f"Others can use it too: amessage programs use {program.address}")
 
 
 @programs.action(example="programs use ID")
-def use(call: Invocation, address: Annotated[str, Argument(metavar="ID")]) -> None:
+def use(invocation: Invocation, address: Annotated[str, Argument(metavar="ID")]) -> None:
     """Put your deposits, or your new spaces, under someone else's deployment, if it verifies."""
-    with call.client() as client:
-        _show_program(call, client.use_program(address))
+    with invocation.client() as client:
+        _show_program(invocation, client.use_program(address))
 
 
 @programs.action(example="programs verify")
 def verify(
-    call: Invocation,
+    invocation: Invocation,
     which: Annotated[
         str, Argument(metavar="ID", help="An address, or escrow or coord for the one in use.")
     ] = "escrow",
 ) -> None:
     """Check that a deployment is one of our releases and can never change."""
-    with call.client() as client:
-        in_use = which in ("escrow", "coord")
-        _show_program(
-            call, client.verify_program(program=which) if in_use else client.identify_program(which)
-        )
+    with invocation.client() as client:
+        if which in ("escrow", "coord"):
+            program = client.verify_program(program=which)
+        else:
+            program = client.identify_program(which)
+        _show_program(invocation, program)

@@ -1,4 +1,4 @@
-"""Listings as a table, JSON, JSON Lines or CSV. All but the table are printed as they are read."""
+"""The --format option of listings, and printing JSON, JSON Lines and CSV as rows are read."""
 
 import csv
 import json
@@ -16,6 +16,8 @@ FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
 
 
 class Format(StrEnum):
+    """The forms in which a listing can be printed."""
+
     TABLE = "table"
     JSON = "json"
     JSONL = "jsonl"
@@ -27,30 +29,40 @@ FormatOption = Annotated[
 ]
 
 
-def chosen(call: Invocation, given: Format | None) -> Format:
-    return given or (Format.JSON if call.json else Format.TABLE)
+def chosen(invocation: Invocation, given: Format | None) -> Format:
+    """The format to print in: that of --format, or else JSON with --json, or else a table."""
+    if given:
+        return given
+    return Format.JSON if invocation.json else Format.TABLE
 
 
 def print_json(values: Iterable[object], *, as_lines: bool) -> None:
+    """Print values as one JSON array, or one to a line, without holding them all in memory."""
     if as_lines:
         for value in values:
             print(json.dumps(value))
         return
     sys.stdout.write("[")
-    for number, value in enumerate(values):
-        sys.stdout.write(f"{', ' * bool(number)}{json.dumps(value)}")
+    separator = ""
+    for value in values:
+        sys.stdout.write(separator + json.dumps(value))
+        separator = ", "
     print("]")
 
 
 def print_csv(header: Sequence[str] | None, rows: Iterable[Iterable[object]]) -> None:
+    """Print rows that are safe to open in a spreadsheet, after the header if there is one."""
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerows([header] if header else [])
+    if header:
+        writer.writerow(header)
     writer.writerows(map(_cell, row) for row in rows)
 
 
 def _cell(value: object) -> Any:
-    """A spreadsheet would run what looks like a formula, and shows it as text after an apostrophe."""
+    """Put an apostrophe before text that a spreadsheet would otherwise run as a formula."""
     if not isinstance(value, str):
         return value
     text = printable(value.replace("\r\n", "\n"))
-    return f"'{text}" if text.lstrip().startswith(FORMULA_STARTS) or text.startswith("\t") else text
+    if text.lstrip().startswith(FORMULA_STARTS) or text.startswith("\t"):
+        return f"'{text}"
+    return text

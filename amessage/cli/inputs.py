@@ -1,4 +1,4 @@
-"""Arguments that several commands take, and the text and JSON that people type or point at."""
+"""Arguments that several commands take, and reading the text and JSON that people give."""
 
 import sys
 from pathlib import Path
@@ -10,9 +10,8 @@ from amessage.errors import UsageError
 from amessage.protocol.limits import ENVELOPE_BYTES
 from amessage.store.files import as_text, parse_json, read_limited, read_stream
 
-MAX_INPUT_BYTES = (
-    4 * ENVELOPE_BYTES
-)  # Indentation and escapes shrink away before the protocol's limit applies.
+# Indentation and escapes shrink away before the protocol's limit applies.
+MAX_INPUT_BYTES = 4 * ENVELOPE_BYTES
 
 MessageId = Annotated[str, Argument(metavar="ID", help="A message's id, or the start of it.")]
 Offline = Annotated[bool, Option("--offline", help="Use only what is stored.")]
@@ -34,6 +33,7 @@ Force = Annotated[bool, Option("--force", help="Pay even a recipient that looks 
 
 
 def optional(metavar: str, help: str, *names: str) -> Any:
+    """Declare an option that takes a value. Without `names`, it is named after its parameter."""
     return Option(*names, metavar=metavar, help=help)
 
 
@@ -49,19 +49,23 @@ def _read(path: str | Path) -> str:
 
 
 def text_or_stdin(text: str | None) -> str | None:
+    """The text as it was given, or all of standard input if that was `-`."""
     return _read("-") if text == "-" else text
 
 
 def json_option(value: str | None, option: str) -> Any:
-    """JSON itself, `@FILE`, or `-` for standard input."""
+    """Parse an option that holds JSON itself, `@FILE`, or `-` for standard input.
+
+    `option` is what an error calls it. Returns None if it was not given.
+    """
     if value is None:
         return None
-    return (
-        json_file(value.removeprefix("@"))
-        if value == "-" or value.startswith("@")
-        else parse_json(value, option)
-    )
+    if value == "-" or value.startswith("@"):
+        return json_file(value.removeprefix("@"))
+    return parse_json(value, option)
 
 
 def json_file(path: str | Path) -> Any:
-    return parse_json(_read(path), "Standard input" if str(path) == "-" else str(path))
+    """Parse the JSON in a file, or on standard input if the path is `-`."""
+    source = "Standard input" if str(path) == "-" else str(path)
+    return parse_json(_read(path), source)

@@ -1,4 +1,7 @@
-"""The shell library's `json_object`. It stands alone, so that it starts at once."""
+"""The shell library's `json_object`, which builds a JSON object from `key=value` arguments.
+
+It imports little, so that it starts at once.
+"""
 
 import json
 import sys
@@ -13,32 +16,36 @@ TYPES = {"string": (str,), "number": (int, float), "bool": (bool,), "null": (), 
 
 
 def member(text: str) -> tuple[str, Any]:
-    """From `key=value` or `key:type=value`."""
+    """Parse `key=value` or `key:type=value`.
+
+    Raises `UsageError` if the value is of another type.
+    """
     label, equals, spelled = text.partition("=")
-    key, _, kind = label.rpartition(":") if ":" in label else (label, "", "string")
+    if ":" in label:
+        key, _, kind = label.rpartition(":")
+    else:
+        key = label
+        kind = "string"
     if kind == "null":
         return key, None
+    if equals and kind == "string":
+        return key, spelled
     if equals and kind in TYPES:
-        value = (
-            spelled
-            if kind == "string"
-            else parse_json(spelled, f"The value of '{one_line(key, 40)}'")
-        )
+        value = parse_json(spelled, f"The value of '{one_line(key, 40)}'")
         if kind == "raw" or type(value) in TYPES[kind]:
             return key, value
-    resolution = (
-        f"Write key=value, or key:type=value with a value of that type: {', '.join(TYPES)}."
-    )
     raise UsageError(
-        "usage", f"'{one_line(text, 60)}' cannot be a member of an object.", resolution
+        "usage",
+        f"'{one_line(text, 60)}' cannot be a member of an object.",
+        f"Write key=value, or key:type=value with a value of that type: {', '.join(TYPES)}.",
     )
 
 
 def main() -> int:
+    """Print the object that the piped arguments describe, and return the exit code."""
     try:
-        write_verbatim(
-            json.dumps(dict(map(member, piped_arguments())), separators=(",", ":"), allow_nan=False)
-        )
+        members = dict(map(member, piped_arguments()))
+        write_verbatim(json.dumps(members, separators=(",", ":"), allow_nan=False))
     except (UsageError, ValueError) as error:
         note(f"error: {error}")
         return UsageError.exit_code

@@ -1,4 +1,4 @@
-"""Commands that list mail."""
+"""The commands that list mail: `inbox`, `history`, `search` and `thread`."""
 
 import signal
 import sys
@@ -20,19 +20,37 @@ if TYPE_CHECKING:
     from amessage.store.index.models import Message
     from amessage.store.index.selecting import Selection
 
+DEAL_FIGURES = "offered", "charged", "returned", "held"
 CSV_COLUMNS = (
-    *("id", "time", "sender", "recipients", "topic", "type", "action", "terms", "status"),
-    *("paid_lamports", "deposit_lamports", "fee_lamports", "text", "transaction", "explorer_url"),
-    *("deal_state", "offered", "charged", "returned", "held"),
+    "id",
+    "time",
+    "sender",
+    "recipients",
+    "topic",
+    "type",
+    "action",
+    "terms",
+    "status",
+    "paid_lamports",
+    "deposit_lamports",
+    "fee_lamports",
+    "text",
+    "transaction",
+    "explorer_url",
+    "deal_state",
+    *DEAL_FIGURES,
 )
 
 
 def only(metavar: str, what: str, *names: str) -> Any:
+    """Declare an option that narrows a listing. Its help is "Only", and then `what`."""
     return Option(*names, metavar=metavar, help=f"Only {what}.")
 
 
 @dataclass
 class Filtering:
+    """The options that choose which messages are listed. Each field is one option."""
+
     peer: Annotated[str | None, only("WHO", "what was exchanged with them")] = None
     direction: Annotated[str | None, only("WAY", "what was sent, or received")] = None
     type: Annotated[str | None, only("TYPE", "this messageType", "--type")] = None
@@ -49,9 +67,10 @@ class Filtering:
         str | None,
         only("SOL", "what paid, deposited or charged this much", "--min-amount", "--min"),
     ] = None
-    max_amount: Annotated[str | None, only("SOL", "up to this much", "--max-amount", "--max")] = (
-        None
-    )
+    max_amount: Annotated[
+        str | None,
+        only("SOL", "up to this much", "--max-amount", "--max"),
+    ] = None
     since: Annotated[str | None, only("TIME", "from this time on, such as 2h or 2027-01-31")] = None
     until: Annotated[str | None, only("TIME", "before this time")] = None
     of: Annotated[
@@ -66,20 +85,21 @@ class Filtering:
     ] = None
 
     def selection(self, session: "Session", **more: Any) -> "Selection":
+        """These options as a query of the store. `more` narrows it to the inbox, or to words."""
         from amessage.engine.filters import selection_for
 
         return selection_for(session, vars(self), **more)  # type: ignore[arg-type]
 
 
-def _print(
-    call: Invocation,
+def _print_messages(
+    invocation: Invocation,
     session: "Session",
     messages: "Iterable[Message]",
     form: Format,
     genesis: str | None = None,
 ) -> None:
     if form is Format.TABLE:
-        call.say(render.messages(messages, session.home.names()))
+        invocation.say(render.messages(messages, session.home.names()))
     elif form is Format.CSV:
         formats.print_csv(CSV_COLUMNS, (_csv_row(each, session, genesis) for each in messages))
     else:
@@ -87,74 +107,74 @@ def _print(
 
 
 def _csv_row(message: "Message", session: "Session", genesis: str | None) -> list[object]:
-    terms, signature = message.compensation.get("terms"), message.transactions[-1]
+    terms = message.compensation.get("terms")
+    signature = message.transactions[-1]
     return [
-        *(
-            message.id,
-            message.block_time and render.utc(message.block_time),
-            message.sender,
-            " ".join(message.recipients),
-        ),
-        *(
-            message.topic,
-            message.type,
-            message.action,
-            terms if isinstance(terms, str) else None,
-            message.status,
-        ),
-        *(
-            message.paid_lamports,
-            message.escrow.max_lamports if message.escrow else 0,
-            message.fee_lamports,
-        ),
-        *(message.gist, signature, session.explorer_url(signature, genesis)),
+        message.id,
+        message.block_time and render.utc(message.block_time),
+        message.sender,
+        " ".join(message.recipients),
+        message.topic,
+        message.type,
+        message.action,
+        terms if isinstance(terms, str) else None,
+        message.status,
+        message.paid_lamports,
+        message.escrow.max_lamports if message.escrow else 0,
+        message.fee_lamports,
+        message.gist,
+        signature,
+        session.explorer_url(signature, genesis),
         *_deal_cells(message),
     ]
 
 
 def _deal_cells(message: "Message") -> list[object]:
-    """Only a request's row has them, so that a column's sum counts each deal once."""
+    """A deal's state and figures. Only a request's row has them, so a sum counts each deal once."""
     deals = message.deals if message.opens_deal else []
-    figures = [
-        sum(getattr(deal, name) for deal in deals)
-        for name in ("offered", "charged", "returned", "held")
-    ]
-    return [" ".join(deal.state for deal in deals), *(figures if deals else [None] * len(figures))]
+    cells: list[object] = [" ".join(deal.state for deal in deals)]
+    for name in DEAL_FIGURES:
+        cells.append(sum(getattr(deal, name) for deal in deals) if deals else None)
+    return cells
 
 
-def _list(
-    call: Invocation,
+def _list_messages(
+    invocation: Invocation,
     filtering: Filtering,
     form: Format | None,
     offline: bool,
     genesis: str | None = None,
     **more: Any,
 ) -> None:
+    """Print the messages that fit the filters, and say if --limit may have left some out."""
     from amessage.mail.inbox import selected
 
     async def work(session: "Session") -> None:
-        count, oldest = 0, None
+        count = 0
+        oldest_seq = None
 
         def counted(messages: "Iterable[Message]") -> "Iterator[Message]":
-            nonlocal count, oldest
+            nonlocal count, oldest_seq
             for message in messages:
-                count, oldest = count + 1, oldest or message.seq
+                count += 1
+                oldest_seq = oldest_seq or message.seq
                 yield message
 
         messages = await selected(session, filtering.selection(session, **more), offline, genesis)
-        _print(call, session, counted(messages), formats.chosen(call, form), genesis)
+        chosen = formats.chosen(invocation, form)
+        _print_messages(invocation, session, counted(messages), chosen, genesis)
         if count and count == filtering.limit:
-            earlier = (
-                "" if filtering.after is not None else f"--before {oldest} lists earlier ones, and "
-            )
-            call.note(f"There may be more than these {count}: {earlier}--limit 0 lists all.")
+            advice = "--limit 0 lists all"
+            if filtering.after is None:
+                advice = f"--before {oldest_seq} lists earlier ones, and {advice}"
+            invocation.note(f"There may be more than these {count}: {advice}.")
 
-    call.run(work)
+    invocation.run(work)
 
 
 @command(example="inbox --as bob --follow")
 def inbox(
-    call: Invocation,
+    invocation: Invocation,
     filtering: Filtering,
     follow: Annotated[
         bool, Option("--follow", "-f", help="Go on printing mail as it comes. JSON is in lines.")
@@ -164,34 +184,38 @@ def inbox(
 ) -> None:
     """List what was received. Followed topics are included, and the oldest comes first."""
     if not follow:
-        _list(call, filtering, form, offline, inbox=True)
+        _list_messages(invocation, filtering, form, offline, inbox=True)
         return
     if offline:
         raise UsageError("usage", "--follow needs the node.", "Leave out --offline.")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    chosen = formats.chosen(invocation, form)
     with suppress(KeyboardInterrupt):
-        call.run(lambda session: _follow(call, session, filtering, formats.chosen(call, form)))
+        invocation.run(lambda session: _follow(invocation, session, filtering, chosen))
 
 
-async def _follow(call: Invocation, session: "Session", filtering: Filtering, form: Format) -> None:
+async def _follow(
+    invocation: Invocation, session: "Session", filtering: Filtering, form: Format
+) -> None:
+    """Print the inbox, and then each new message as it arrives, until interrupted."""
     from amessage.engine.sync import current_index
     from amessage.mail.inbox import listen
     from amessage.store.index import queries
 
     selection = filtering.selection(session, inbox=True)
     index = await current_index(session, offline=False, of=selection.owners[0])
-    # What is stored up to here is listed, and the stream takes over from exactly there.
-    after = index.last_seq() if filtering.after is None else filtering.after
-    earlier = (
-        [each for each in queries.select(index, selection) if each.seq <= after]
-        if filtering.after is None
-        else []
-    )
+    if filtering.after is None:
+        # What is stored up to here is listed, and the stream takes over from exactly there.
+        after = index.last_seq()
+        earlier = [each for each in queries.select(index, selection) if each.seq <= after]
+    else:
+        after = filtering.after
+        earlier = []
     names = session.home.names()
 
     def show(message: "Message") -> None:
         if form is Format.TABLE:
-            call.say(render.streamed(message, names))
+            invocation.say(render.streamed(message, names))
         elif form is Format.CSV:
             formats.print_csv(None, [_csv_row(message, session, None)])
         else:
@@ -202,26 +226,27 @@ async def _follow(call: Invocation, session: "Session", filtering: Filtering, fo
         formats.print_csv(CSV_COLUMNS, [])
     for message in earlier:
         show(message)
-    call.note("Waiting for mail. Ctrl-C stops.")
-    async for message in listen(session, **vars(replace(filtering, after=after, before=None))):
+    invocation.note("Waiting for mail. Ctrl-C stops.")
+    from_here_on = replace(filtering, after=after, before=None)
+    async for message in listen(session, **vars(from_here_on)):
         show(message)
 
 
 @command(example="history --peer bob --since 2h --format csv")
 def history(
-    call: Invocation,
+    invocation: Invocation,
     filtering: Filtering,
     form: FormatOption = None,
     offline: Offline = False,
     genesis: Genesis = None,
 ) -> None:
     """List what was sent and received, in ledger order."""
-    _list(call, filtering, form, offline, genesis)
+    _list_messages(invocation, filtering, form, offline, genesis)
 
 
 @command(example="search invoice 'march*' --since 30d")
 def search(
-    call: Invocation,
+    invocation: Invocation,
     words: Annotated[
         list[str], Argument(metavar="WORD", help='All must occur. Also a "phrase", or a prefix*.')
     ],
@@ -231,21 +256,22 @@ def search(
     genesis: Genesis = None,
 ) -> None:
     """Find messages by the words in their text, parameters, results and text files."""
-    _list(call, filtering, form, offline, genesis, words=" ".join(words))
+    _list_messages(invocation, filtering, form, offline, genesis, words=" ".join(words))
 
 
 @command(example="thread ID")
 def thread(
-    call: Invocation, message: MessageId, form: FormatOption = None, offline: Offline = False
+    invocation: Invocation, message: MessageId, form: FormatOption = None, offline: Offline = False
 ) -> None:
     """Show the whole conversation that a message belongs to, with its payments."""
     from amessage.mail import answers
 
     async def work(session: "Session") -> None:
         messages = await answers.thread(session, message, offline=offline)
-        if (chosen := formats.chosen(call, form)) is Format.TABLE:
-            call.say(render.conversation(messages, session.home.names()))
+        chosen = formats.chosen(invocation, form)
+        if chosen is Format.TABLE:
+            invocation.say(render.conversation(messages, session.home.names()))
         else:
-            _print(call, session, messages, chosen)
+            _print_messages(invocation, session, messages, chosen)
 
-    call.run(work)
+    invocation.run(work)

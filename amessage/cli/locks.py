@@ -1,4 +1,4 @@
-"""A space's locks."""
+"""`amessage lock`: locks in a space, each held for as long as its lease lasts."""
 
 import signal
 from typing import TYPE_CHECKING, Annotated
@@ -22,13 +22,13 @@ Fence = Annotated[
 lock = App("Take leased locks in a space.", example="lock run deploy -- make deploy")
 
 
-def _show(call: Invocation, held: "Lock") -> None:
-    call.result(held.to_json(), str(held.fence))
+def _show(invocation: Invocation, held: "Lock") -> None:
+    invocation.result(held.to_json(), str(held.fence))
 
 
 @lock.action(example="lock acquire deploy --lease 10m")
 def acquire(
-    call: Invocation,
+    invocation: Invocation,
     name: Name,
     lease: Lease = "5m",
     wait: Annotated[str, Option(metavar="TIME", help="How long to wait for it.")] = "0",
@@ -36,13 +36,13 @@ def acquire(
     which: InSpace = None,
 ) -> None:
     """Take a lock, and print its fencing number. If it is held, the exit code is 1."""
-    with opened(call, which) as here:
-        _show(call, here.locks.acquire(name, agent=agent, lease=lease, wait=wait))
+    with opened(invocation, which) as here:
+        _show(invocation, here.locks.acquire(name, agent=agent, lease=lease, wait=wait))
 
 
 @lock.action(example="lock renew deploy --lease 10m")
 def renew(
-    call: Invocation,
+    invocation: Invocation,
     name: Name,
     lease: Lease = "5m",
     fence: Fence = None,
@@ -50,25 +50,30 @@ def renew(
     which: InSpace = None,
 ) -> None:
     """Extend your lease. The fencing number stays."""
-    with opened(call, which) as here:
-        _show(call, here.locks.renew(name, agent=agent, fence=fence, lease=lease))
+    with opened(invocation, which) as here:
+        _show(invocation, here.locks.renew(name, agent=agent, fence=fence, lease=lease))
 
 
 @lock.action(example="lock release deploy")
 def release(
-    call: Invocation, name: Name, fence: Fence = None, agent: AsAgent = None, which: InSpace = None
+    invocation: Invocation,
+    name: Name,
+    fence: Fence = None,
+    agent: AsAgent = None,
+    which: InSpace = None,
 ) -> None:
     """Give up a lock that this key and agent hold."""
-    with opened(call, which) as here:
+    with opened(invocation, which) as here:
         here.locks.release(name, agent=agent, fence=fence)
-    call.result({"released": name}, "")
+    invocation.result({"released": name}, "")
 
 
 @lock.action("list", example="lock list")
-def list_locks(call: Invocation, which: InSpace = None) -> None:
+def list_locks(invocation: Invocation, which: InSpace = None) -> None:
     """List the locks that are held."""
-    with opened(call, which) as here:
-        held, names = here.locks.list(), call.home().names()
+    with opened(invocation, which) as here:
+        held = here.locks.list()
+        names = invocation.home().names()
     rows = (
         (
             each.name,
@@ -79,15 +84,13 @@ def list_locks(call: Invocation, which: InSpace = None) -> None:
         )
         for each in held
     )
-    call.result(
-        [each.to_json() for each in held],
-        render.table(("NAME", "AGENT", "KEY", "FENCE", "LEFT"), rows, "No locks."),
-    )
+    text = render.table(("NAME", "AGENT", "KEY", "FENCE", "LEFT"), rows, "No locks.")
+    invocation.result([each.to_json() for each in held], text)
 
 
 @lock.action(example="lock run deploy -- make deploy")
 def run(
-    call: Invocation,
+    invocation: Invocation,
     name: Name,
     words: Annotated[list[str], Argument(metavar="COMMAND", help="Put -- before it.")],
     lease: Lease = "30s",
@@ -99,7 +102,8 @@ def run(
 ) -> None:
     """Run a command under a lock, and exit with its status.
 
-    The lease is renewed meanwhile, and if it may run out the command is killed. AMESSAGE_FENCE has the fencing number.
+    The lease is renewed meanwhile, and if it may run out the command is killed. AMESSAGE_FENCE has
+    the fencing number.
     """
     from amessage.spaces.running import LockedProgram
 
@@ -111,8 +115,7 @@ def run(
 
     for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
         signal.signal(number, pass_on)
-    with opened(call, which) as here:
-        status = here.run(
-            program.run(here.asynchronous.locks, name, agent=agent, lease=lease, wait=wait)
-        )
+    with opened(invocation, which) as here:
+        locks = here.asynchronous.locks
+        status = here.run(program.run(locks, name, agent=agent, lease=lease, wait=wait))
     raise Exit(status)

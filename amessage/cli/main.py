@@ -1,4 +1,4 @@
-"""The `amessage` program: it finds the command, and turns errors into one line and an exit code."""
+"""The `amessage` program: it finds the command, and turns an error into an exit code."""
 
 import sys
 from importlib import import_module
@@ -36,6 +36,7 @@ MODULES = {
 COMMANDS = {
     name: f"amessage.cli.{module}:{name}" for module, names in MODULES.items() for name in names
 }
+"""Where each built-in command is, as `module:attribute`."""
 GROUPS = {
     "Start here": ("demo", "keys", "call", "serve", "status"),
     "Buy and sell": ("services", "cancel", "accept", "auction", "vote", "escrow"),
@@ -61,43 +62,44 @@ GROUPS = {
 
 
 def _plugins() -> dict[str, str]:
+    """The commands that other packages add, and where each one is."""
     from importlib.metadata import entry_points
 
     return {point.name: point.value for point in entry_points(group=PLUGINS)}
 
 
 class LazyGroup(TyperGroup):
+    """The top-level group of commands. It imports a command only when that is asked for."""
+
     def list_commands(self, ctx: Any) -> list[str]:
+        """The names of the built-in commands, and then those of other packages."""
         return [*COMMANDS, *sorted(_plugins())]
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
+        """Write the part of `--help` that lists the commands, under the headings of `GROUPS`."""
         names = self.list_commands(ctx)
         grouped = {name for group in GROUPS.values() for name in group}
-        column = max(map(len, names))
-        for title, group in {
-            **GROUPS,
-            "More": tuple(name for name in names if name not in grouped),
-        }.items():
-            rows = [
-                (
-                    name.ljust(column),
-                    self.get_command(ctx, name).get_short_help_str(2 * formatter.width),
-                )
-                for name in group
-                if name in names
-            ]
+        ungrouped = tuple(name for name in names if name not in grouped)
+        sections = {**GROUPS, "More": ungrouped}
+        name_width = max(map(len, names))
+        for title, group in sections.items():
+            rows = []
+            for name in group:
+                if name in names:
+                    summary = self.get_command(ctx, name).get_short_help_str(2 * formatter.width)
+                    rows.append((name.ljust(name_width), summary))
             if rows:
                 with formatter.section(title):
                     formatter.write_dl(rows)
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        """Import the command of this name. Returns None if there is no such command."""
         target = COMMANDS.get(cmd_name) or _plugins().get(cmd_name)
         if target is None:
             return None
         module, _, attribute = target.partition(":")
-        command = typer.main.get_command(
-            getattr(import_module(module), attribute.replace("-", "_"))
-        )
+        declared = getattr(import_module(module), attribute.replace("-", "_"))
+        command = typer.main.get_command(declared)
         command.name = cmd_name
         return command
 
@@ -123,24 +125,25 @@ def root(
         bool, typer.Option("--version", callback=_print_version, help="Show the version.")
     ] = False,
 ) -> None:
-    """Only gathers the options that come before the command."""
+    """Gather the options that come before the command's name."""
 
 
 def main() -> None:
+    """Run the command in `sys.argv`, and exit. An error is printed as one line."""
     terminal.collect_garbage_rarely()
     invocation = Invocation()
     try:
         sys.exit(app(obj=invocation, prog_name="amessage", standalone_mode=False))
     except typer.TyperException as mistake:
-        context, words = getattr(mistake, "ctx", None), mistake.format_message()
+        words = mistake.format_message()
         if words.startswith("Usage:"):  # A group with no subcommand: its help is the message.
             invocation.note(words)
             sys.exit(UsageError.exit_code)
         invocation.json = "--json" in sys.argv  # Parsing failed, so the option was never read.
-        resolution = f"See `{context.command_path if context else 'amessage'} --help`."
-        error: AMessageError = UsageError(
-            "usage", " ".join(words.split()).rstrip(".") + ".", resolution
-        )
+        context = getattr(mistake, "ctx", None)
+        command_path = context.command_path if context else "amessage"
+        description = " ".join(words.split()).rstrip(".") + "."
+        error: AMessageError = UsageError("usage", description, f"See `{command_path} --help`.")
     except AMessageError as failure:
         error = failure
     invocation.note(f"error: {' '.join(str(error).splitlines())}")

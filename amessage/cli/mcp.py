@@ -1,4 +1,4 @@
-"""`amessage mcp`."""
+"""`amessage mcp`: starts the MCP server, through which a coding agent uses aMessage."""
 
 from importlib.util import find_spec
 
@@ -7,13 +7,16 @@ from amessage.errors import AMessageError
 
 
 @command(example="mcp --as alice")
-def mcp(call: Invocation) -> None:
-    """Serve MCP tools on stdin and stdout. They find services, send, pay and read mail, within the budgets."""
+def mcp(invocation: Invocation) -> None:
+    """Serve MCP tools on stdin and stdout.
+
+    They find services, send, pay and read mail, within the budgets.
+    """
     if find_spec("mcp") is None:
         resolution = "Install aMessage with its extra: `pip install '.[mcp]'` in its folder."
         raise AMessageError("missing_extra", "The MCP SDK is not installed.", resolution)
     from amessage.mcp.server import build
 
-    with call.client(auto_settle=True) as client:
-        call.note(f"Serving MCP as {client.address}.")
+    with invocation.client(auto_settle=True) as client:
+        invocation.note(f"Serving MCP as {client.address}.")
         client.run(build(client.asynchronous).run_stdio_async())

@@ -1,4 +1,4 @@
-"""SOL without a message."""
+"""The commands about SOL that has no message with it: balances, transfers, budgets and debts."""
 
 from typing import Annotated
 
@@ -15,28 +15,28 @@ unallocated = App("Payments that came with no usable message.", example="unalloc
 
 
 @command(example="balance --as alice")
-def balance(call: Invocation, who: Whose = None) -> None:
+def balance(invocation: Invocation, who: Whose = None) -> None:
     """Show a balance, read from the chain."""
     from amessage.money import wallet
 
-    address = str(call.home().resolve(who) if who else call.session().address)
-    held = call.run(lambda session: wallet.balance(session, address))
-    call.result({"address": address, "lamports": held.lamports}, f"{held} SOL")
+    address = str(invocation.home().resolve(who) if who else invocation.session().address)
+    held = invocation.run(lambda session: wallet.balance(session, address))
+    invocation.result({"address": address, "lamports": held.lamports}, f"{held} SOL")
 
 
 @command(example="airdrop 1")
 def airdrop(
-    call: Invocation, amount: Annotated[str, Argument(metavar="SOL")], who: Whose = None
+    invocation: Invocation, amount: Annotated[str, Argument(metavar="SOL")], who: Whose = None
 ) -> None:
     """Get SOL from a test cluster's faucet."""
-    with call.client() as client:
+    with invocation.client() as client:
         receipt = client.airdrop(amount, who)
-    call.result(receipt.to_json(), f"{receipt.address} received {sol(receipt.lamports)}.")
+    invocation.result(receipt.to_json(), f"{receipt.address} received {sol(receipt.lamports)}.")
 
 
 @command(example="transfer bob 0.5")
 def transfer(
-    call: Invocation,
+    invocation: Invocation,
     to: Annotated[str, Argument(metavar="TO")],
     amount: Annotated[str | None, Argument(metavar="SOL")] = None,
     everything: Annotated[
@@ -48,23 +48,21 @@ def transfer(
     dry_run: DryRun = False,
 ) -> None:
     """Send SOL with no message."""
-    with call.client() as client:
+    with invocation.client() as client:
         if dry_run:
             cost = client.estimate_transfer(
                 to, amount, all=everything, id=key, again=again, force=force
             )
-            call.result(cost.to_json(), render.estimate(cost))
+            invocation.result(cost.to_json(), render.estimate(cost))
         else:
             receipt = client.transfer(to, amount, all=everything, id=key, again=again, force=force)
-            call.result(
-                receipt.to_json(),
-                f"Sent {sol(receipt.lamports)} to {receipt.address} in {receipt.signature}.",
-            )
+            text = f"Sent {sol(receipt.lamports)} to {receipt.address} in {receipt.signature}."
+            invocation.result(receipt.to_json(), text)
 
 
 @command(example="budget --day 2 --peer 0.5")
 def budget(
-    call: Invocation,
+    invocation: Invocation,
     message: Annotated[
         str | None, Option(metavar="SOL", help="The most that one message or transfer may cost.")
     ] = None,
@@ -76,58 +74,54 @@ def budget(
     ] = None,
 ) -> None:
     """Show or set this cluster's spending limits. Fees count."""
-    with call.client() as client:
-        now, names = client.budget(message=message, day=day, peer=peer), client.home.names()
+    with invocation.client() as client:
+        current = client.budget(message=message, day=day, peer=peer)
+        names = client.home.names()
     rows = [
-        ("one message", "", sol(now.message_lamports)),
-        ("24 hours", sol(now.spent_lamports), sol(now.day_lamports)),
-        ("each peer", "", sol(now.peer_lamports)),
-        *(
-            (f"  {render.brief(address, names)}", sol(spent), "")
-            for address, spent in now.spent_by_peer.items()
-        ),
+        ("one message", "", sol(current.message_lamports)),
+        ("24 hours", sol(current.spent_lamports), sol(current.day_lamports)),
+        ("each peer", "", sol(current.peer_lamports)),
     ]
-    call.result(now.to_json(), render.table(("BUDGET", "SPENT", "LIMIT"), rows, ""))
+    for address, spent_lamports in current.spent_by_peer.items():
+        rows.append((f"  {render.brief(address, names)}", sol(spent_lamports), ""))
+    invocation.result(current.to_json(), render.table(("BUDGET", "SPENT", "LIMIT"), rows, ""))
 
 
 @command(example="owed")
-def owed(call: Invocation, offline: Offline = False) -> None:
+def owed(invocation: Invocation, offline: Offline = False) -> None:
     """List what is held on trust. It came with --no-escrow, and is neither charged nor returned."""
-    with call.client() as client:
-        debts, names = client.owed(offline=offline), client.home.names()
-    rows = (
-        (d.id, render.brief(d.provider, names), render.brief(d.requester, names), sol(d.lamports))
-        for d in debts
-    )
-    call.result(
-        [debt.to_json() for debt in debts],
-        render.table(("ID", "HELD BY", "FOR", "AMOUNT"), rows, "Nothing is owed."),
-    )
+    with invocation.client() as client:
+        debts = client.owed(offline=offline)
+        names = client.home.names()
+    rows = []
+    for debt in debts:
+        provider = render.brief(debt.provider, names)
+        requester = render.brief(debt.requester, names)
+        rows.append((debt.id, provider, requester, sol(debt.lamports)))
+    text = render.table(("ID", "HELD BY", "FOR", "AMOUNT"), rows, "Nothing is owed.")
+    invocation.result([debt.to_json() for debt in debts], text)
 
 
 @unallocated.action("list", example="unallocated list")
-def list_unallocated(call: Invocation, offline: Offline = False) -> None:
+def list_unallocated(invocation: Invocation, offline: Offline = False) -> None:
     """List payments whose message was a duplicate, dropped, incomplete or unreadable."""
-    with call.client() as client:
-        payments, names = client.unallocated(offline=offline), client.home.names()
-    rows = (
-        (
-            each.id,
-            render.brief(each.payer, names),
-            sol(each.lamports),
-            "returned" if each.returned else each.reason,
-        )
-        for each in payments
-    )
-    call.result(
-        [each.to_json() for each in payments],
-        render.table(("ID", "FROM", "AMOUNT", "WHY"), rows, "None."),
-    )
+    with invocation.client() as client:
+        payments = client.unallocated(offline=offline)
+        names = client.home.names()
+    rows = []
+    for payment in payments:
+        why = "returned" if payment.returned else payment.reason
+        rows.append((payment.id, render.brief(payment.payer, names), sol(payment.lamports), why))
+    text = render.table(("ID", "FROM", "AMOUNT", "WHY"), rows, "None.")
+    invocation.result([payment.to_json() for payment in payments], text)
 
 
 @unallocated.action("return", example="unallocated return ID")
-def return_unallocated(call: Invocation, payment: Annotated[str, Argument(metavar="ID")]) -> None:
+def return_unallocated(
+    invocation: Invocation, payment: Annotated[str, Argument(metavar="ID")]
+) -> None:
     """Pay one back, less the fee. It can be done once."""
-    with call.client() as client:
+    with invocation.client() as client:
         sent = client.return_payment(payment)
-    call.result(sent.to_json(), f"Returned {sol(sent.paid_lamports)} to {sent.recipients[0]}.")
+    text = f"Returned {sol(sent.paid_lamports)} to {sent.recipients[0]}."
+    invocation.result(sent.to_json(), text)

@@ -1,4 +1,4 @@
-"""The command that shows a message, and those that sign and check envelopes."""
+"""`amessage show`, which shows one message, and `sign` and `verify`, for envelopes in files."""
 
 import json
 from pathlib import Path
@@ -20,7 +20,7 @@ EnvelopeFile = Annotated[
 
 @command(example="show ID --save downloads")
 def show(
-    call: Invocation,
+    invocation: Invocation,
     message: MessageId,
     save: Annotated[
         Path | None, Option(metavar="DIR", help="Write its files there. None is overwritten.")
@@ -32,29 +32,30 @@ def show(
 
     async def work(session: "Session") -> None:
         shown = await inbox.show(session, message, offline=offline)
-        for path in shown.save_attachments(save) if save else ():
-            call.note(f"Saved {path}")
+        if save:
+            for path in shown.save_attachments(save):
+                invocation.note(f"Saved {path}")
         link = session.explorer_url(shown.transactions[-1])
         extras = {"owed_lamports": shown.owed_lamports, "explorer_url": link}
-        call.result(shown.to_json() | extras, render.message(shown, session.home.names(), link))
+        text = render.message(shown, session.home.names(), link)
+        invocation.result(shown.to_json() | extras, text)
 
-    call.run(work)
+    invocation.run(work)
 
 
 @command(example="sign envelope.json > signed.json")
-def sign(call: Invocation, file: EnvelopeFile, genesis: Genesis = None) -> None:
+def sign(invocation: Invocation, file: EnvelopeFile, genesis: Genesis = None) -> None:
     """Complete an envelope, sign it for one cluster and print it."""
-    with call.client() as client:
+    with invocation.client() as client:
         signed = client.sign(json_file(file), genesis=genesis)
-    call.result(signed, json.dumps(signed, indent=2))
+    invocation.result(signed, json.dumps(signed, indent=2))
 
 
 @command(example="verify signed.json")
-def verify(call: Invocation, file: EnvelopeFile, genesis: Genesis = None) -> None:
+def verify(invocation: Invocation, file: EnvelopeFile, genesis: Genesis = None) -> None:
     """Check an envelope's signature. It needs no node once the cluster is known."""
     exported = json_file(file)
-    with call.client() as client:
+    with invocation.client() as client:
         sender = client.verify(exported, genesis=genesis)
-    call.result(
-        {"valid": True, "sender": sender}, f"Signed by {render.full(sender, call.home().names())}."
-    )
+    signer = render.full(sender, invocation.home().names())
+    invocation.result({"valid": True, "sender": sender}, f"Signed by {signer}.")

@@ -1,4 +1,4 @@
-"""Commands that put a message on the chain, and those that follow it up."""
+"""The commands that send a message, and `wait` and `outbox`, which follow a send up."""
 
 from collections.abc import Callable
 from functools import partial
@@ -58,7 +58,7 @@ OrderId = Annotated[str, Argument(metavar="ID")]
 
 @command(example='send bob "What is the answer?" --pay 0.001 --wait')
 def send(
-    call: Invocation,
+    invocation: Invocation,
     to: Annotated[
         str | None, Argument(metavar="TO", help="An address, a contact or a local key.")
     ] = None,
@@ -105,8 +105,10 @@ def send(
 ) -> None:
     """Send a request. It is free, has a fixed price, or puts a maximum in escrow."""
     seconds(timeout)  # A mistake here must show before any money goes.
+    recipients = [to] if to else []
+    recipients += more or []
     options: dict[str, Any] = _content(text, action, params, files, priority, key) | {
-        "to": [*filter(None, [to]), *(more or [])],
+        "to": recipients,
         "pay": pay,
         "max_price": max_price,
         "deadline": deadline,
@@ -122,16 +124,16 @@ def send(
         "again": again,
         "force": force,
     }
-    with call.client(auto_settle=and_wait) as client:
+    with invocation.client(auto_settle=and_wait) as client:
         sent = _send_or_estimate(
-            call, dry_run, client.send, client.estimate_send, options, quietly=and_wait
+            invocation, dry_run, client.send, client.estimate_send, options, quietly=and_wait
         )
-        _follow_up(call, client, sent, and_wait, timeout)
+        _follow_up(invocation, client, sent, and_wait, timeout)
 
 
 @command(example="accept ID --wait")
 def accept(
-    call: Invocation,
+    invocation: Invocation,
     quote: MessageId,
     outright: Annotated[
         bool, Option("--no-escrow", help="Pay the price at once, as a fixed price.")
@@ -146,25 +148,26 @@ def accept(
     """Take up a quote. The request is sent again, with the quoted price in escrow."""
     seconds(timeout)
     options = {"quote": quote, "escrow": not outright, "deadline": deadline}
-    with call.client(auto_settle=and_wait) as client:
+    with invocation.client(auto_settle=and_wait) as client:
         sent = _send_or_estimate(
-            call, dry_run, client.accept, client.estimate_accept, options, quietly=and_wait
+            invocation, dry_run, client.accept, client.estimate_accept, options, quietly=and_wait
         )
-        _follow_up(call, client, sent, and_wait, timeout)
+        _follow_up(invocation, client, sent, and_wait, timeout)
 
 
 def _follow_up(
-    call: Invocation, client: "Client", sent: "Message | None", and_wait: bool, timeout: str
+    invocation: Invocation, client: "Client", sent: "Message | None", and_wait: bool, timeout: str
 ) -> None:
+    """Wait for the answers, or say how to. `sent` is None after a dry run."""
     if sent and and_wait:
-        _show_answers(call, client, sent, timeout)
+        _show_answers(invocation, client, sent, timeout)
     elif sent:
-        call.note(f"Next: amessage wait {sent.id}")
+        invocation.note(f"Next: amessage wait {sent.id}")
 
 
 @command(example="wait ID --timeout 30s")
 def wait(
-    call: Invocation,
+    invocation: Invocation,
     request: MessageId,
     everyone: Annotated[
         bool, Option("--all", help="Wait for every recipient, and print as `send --wait` does.")
@@ -172,37 +175,43 @@ def wait(
     timeout: Timeout = "10m",
 ) -> None:
     """Wait for the answer to a request, and show it. If it is an error, the exit code is 1."""
-    with call.client(auto_settle=True) as client:
+    with invocation.client(auto_settle=True) as client:
         if everyone:
-            _show_answers(call, client, client.show(request), timeout)
+            _show_answers(invocation, client, client.show(request), timeout)
         else:
-            answer = client.wait(request, timeout=timeout, on_update=partial(show_update, call))
-            call.result(answer.to_json(), render.message(answer, client.home.names()))
+            on_update = partial(show_update, invocation)
+            answer = client.wait(request, timeout=timeout, on_update=on_update)
+            invocation.result(answer.to_json(), render.message(answer, client.home.names()))
             _exit_if_declined([answer])
 
 
-def show_update(call: Invocation, update: "Message") -> None:
-    sender = render.brief(update.sender, call.home().names())
-    call.note(f"{sender}: {one_line(update.gist, 200)}")
+def show_update(invocation: Invocation, update: "Message") -> None:
+    """Print a seller's word on its progress, on stderr."""
+    sender = render.brief(update.sender, invocation.home().names())
+    invocation.note(f"{sender}: {one_line(update.gist, 200)}")
 
 
-def _show_answers(call: Invocation, client: "Client", sent: "Message", timeout: str) -> None:
-    on_update, names = partial(show_update, call), client.home.names()
-    several = len(sent.recipients) > 1 or sent.topic
-    answers = (
-        list(client.gather(sent, timeout=timeout, on_update=on_update).values()) if several else []
-    )
-    answers = answers or [client.wait(sent, timeout=0 if several else timeout, on_update=on_update)]
+def _show_answers(invocation: Invocation, client: "Client", sent: "Message", timeout: str) -> None:
+    """Wait for each recipient's answer and print it. Exits if one is missing or is an error."""
+    on_update = partial(show_update, invocation)
+    names = client.home.names()
+    if len(sent.recipients) > 1 or sent.topic:
+        answers = list(client.gather(sent, timeout=timeout, on_update=on_update).values())
+        if not answers:  # The time is up: this raises, unless an answer has only just come.
+            answers = [client.wait(sent, timeout=0, on_update=on_update)]
+    else:
+        answers = [client.wait(sent, timeout=timeout, on_update=on_update)]
     responses = [answer.to_json() for answer in answers]
     shown = {
         **client.show(sent, offline=True).to_json(),
         "response": responses[0],
         "responses": responses,
     }
-    call.result(shown, "\n\n".join(render.message(answer, names) for answer in answers))
-    if silent := [] if sent.topic else set(sent.recipients) - {answer.sender for answer in answers}:
+    invocation.result(shown, "\n\n".join(render.message(answer, names) for answer in answers))
+    silent = set(sent.recipients) - {answer.sender for answer in answers}
+    if silent and not sent.topic:
         listed = ", ".join(render.brief(address, names) for address in silent)
-        call.note(f"No answer yet from {listed}: go on with `amessage wait {sent.id} --all`.")
+        invocation.note(f"No answer yet from {listed}: go on with `amessage wait {sent.id} --all`.")
         raise Exit(OutcomeUnknown.exit_code)
     _exit_if_declined(answers)
 
@@ -214,7 +223,7 @@ def _exit_if_declined(answers: "list[Message]") -> None:
 
 @command(example='reply ID "42" --charge 0.002')
 def reply(
-    call: Invocation,
+    invocation: Invocation,
     message: MessageId,
     text: Text = None,
     result: Annotated[
@@ -260,13 +269,13 @@ def reply(
         "public": public,
         "wire": wire,
     }
-    with call.client() as client:
-        _send_or_estimate(call, dry_run, client.reply, client.estimate_reply, options)
+    with invocation.client() as client:
+        _send_or_estimate(invocation, dry_run, client.reply, client.estimate_reply, options)
 
 
 @command(example='broadcast services "Translation, 0.001 SOL a page"')
 def broadcast(
-    call: Invocation,
+    invocation: Invocation,
     topic: Annotated[str, Argument(metavar="TOPIC")],
     text: Text = None,
     action: Action = None,
@@ -281,8 +290,8 @@ def broadcast(
     """Publish to a topic. Anyone can read it."""
     options = _content(text, action, params, files, priority, key)
     options |= {"topic": topic, "wire": wire, "envelope": envelope and json_file(envelope)}
-    with call.client() as client:
-        _send_or_estimate(call, dry_run, client.broadcast, client.estimate_broadcast, options)
+    with invocation.client() as client:
+        _send_or_estimate(invocation, dry_run, client.broadcast, client.estimate_broadcast, options)
 
 
 def _content(
@@ -293,38 +302,50 @@ def _content(
     priority: int | None,
     key: str | None,
 ) -> dict[str, Any]:
-    parsed = {"text": text_or_stdin(text), "params": json_option(params, "--params")}
-    return parsed | {"action": action, "files": files or (), "priority": priority, "id": key}
+    """The SDK's arguments for what a message says, which `send`, `reply` and `broadcast` share."""
+    return {
+        "text": text_or_stdin(text),
+        "params": json_option(params, "--params"),
+        "action": action,
+        "files": files or (),
+        "priority": priority,
+        "id": key,
+    }
 
 
 def _send_or_estimate(
-    call: Invocation,
+    invocation: Invocation,
     dry_run: bool,
     send: Callable[..., "Message"],
     estimate: Callable[..., "Estimate"],
     options: dict[str, Any],
     quietly: bool = False,
 ) -> "Message | None":
+    """Send a message and report it. In a dry run, print its cost and return None.
+
+    `quietly` puts the report on stderr, for a command whose result is the answer.
+    """
     if dry_run:
         cost = estimate(**options)
-        call.result(cost.to_json(), render.estimate(cost))
+        invocation.result(cost.to_json(), render.estimate(cost))
         return None
     sent = send(**options)
     if quietly:
-        call.note(_sent_line(sent))
+        invocation.note(_sent_line(sent))
     else:
-        call.result(sent.to_json(), _sent_line(sent))
+        invocation.result(sent.to_json(), _sent_line(sent))
     return sent
 
 
 def _sent_line(sent: "Message") -> str:
-    parts = [
-        f"{'encrypted' if sent.encrypted else 'public'}, {render.count(len(sent.transactions), 'transaction')}",
-        f"fees {sol(sent.fee_lamports)}",
-        sent.paid_lamports and f"paid {sol(sent.paid_lamports)}",
-        sent.escrow and f"escrow {render.escrow_line(sent.escrow, {})}",
-    ]
-    return f"Sent {sent.id}: {'; '.join(str(part) for part in parts if part)}."
+    privacy = "encrypted" if sent.encrypted else "public"
+    transactions = render.count(len(sent.transactions), "transaction")
+    parts = [f"{privacy}, {transactions}", f"fees {sol(sent.fee_lamports)}"]
+    if sent.paid_lamports:
+        parts.append(f"paid {sol(sent.paid_lamports)}")
+    if sent.escrow:
+        parts.append(f"escrow {render.escrow_line(sent.escrow, {})}")
+    return f"Sent {sent.id}: {'; '.join(parts)}."
 
 
 outbox = App(
@@ -333,46 +354,45 @@ outbox = App(
 
 
 @outbox.action("list", example="outbox list")
-def list_outbox(call: Invocation) -> None:
+def list_outbox(invocation: Invocation) -> None:
     """Ask the chain about each unfinished send, and list those that remain. Nothing is sent."""
-    with call.client() as client:
+    with invocation.client() as client:
         entries = client.outbox()
-    rows = (
-        (
-            entry.id,
-            render.when(entry.created_at),
-            entry.state,
-            f"{entry.confirmed}/{entry.transactions}",
-            f"{entry.summary}. {entry.error['description'] if entry.error and entry.state != 'pending' else ''}",
-        )
-        for entry in entries
-    )
+    rows = []
+    for entry in entries:
+        what = f"{entry.summary}. "
+        if entry.error and entry.state != "pending":
+            what += entry.error["description"]
+        confirmed = f"{entry.confirmed}/{entry.transactions}"
+        rows.append((entry.id, render.when(entry.created_at), entry.state, confirmed, what))
     text = render.table(("ID", "TIME", "STATE", "CONFIRMED", "WHAT"), rows, "Nothing is waiting.")
-    call.result([entry.to_json() for entry in entries], text)
+    invocation.result([entry.to_json() for entry in entries], text)
     if entries:
-        call.note("Next: amessage outbox resume ID, or amessage outbox cancel ID")
+        invocation.note("Next: amessage outbox resume ID, or amessage outbox cancel ID")
 
 
 @outbox.action(example="outbox resume ID")
 def resume(
-    call: Invocation,
+    invocation: Invocation,
     order: Annotated[
         str | None, Argument(metavar="ID", help="All but the failed, if left out.")
     ] = None,
 ) -> None:
     """Finish a send where it stopped. Nothing is paid twice."""
-    with call.client() as client:
-        ids = (
-            [order] if order else [entry.id for entry in client.outbox() if entry.state != "failed"]
-        )
+    with invocation.client() as client:
+        if order:
+            ids = [order]
+        else:
+            ids = [entry.id for entry in client.outbox() if entry.state != "failed"]
         entries = [client.resume(each) for each in ids]
     lines = [f"Sent {entry.id} in {entry.signature}." for entry in entries]
-    call.result([entry.to_json() for entry in entries], "\n".join(lines) or "Nothing is waiting.")
+    text = "\n".join(lines) or "Nothing is waiting."
+    invocation.result([entry.to_json() for entry in entries], text)
 
 
 @outbox.action(example="outbox cancel ID")
-def cancel(call: Invocation, order: OrderId) -> None:
+def cancel(invocation: Invocation, order: OrderId) -> None:
     """Give a send up, if its money has not gone out."""
-    with call.client() as client:
+    with invocation.client() as client:
         entry = client.cancel(order)
-    call.result(entry.to_json(), f"Cancelled {entry.id}. Nothing but fees was paid.")
+    invocation.result(entry.to_json(), f"Cancelled {entry.id}. Nothing but fees was paid.")

@@ -1,4 +1,4 @@
-"""Spaces, the agents in them, and the shell library."""
+"""`amessage space` and `amessage agent`, and `shell-lib`, which prints the bash library."""
 
 import shlex
 import sys
@@ -45,112 +45,112 @@ agent = App("Register the agents of a space, and pass messages between them.", e
 
 
 @contextmanager
-def opened(call: Invocation, which: str | None) -> Iterator["Space"]:
-    with call.client() as client:
+def opened(invocation: Invocation, which: str | None) -> Iterator["Space"]:
+    """The space that --space names, or else the one in use, for the length of a `with` block."""
+    with invocation.client() as client:
         yield client.space(which)
 
 
-def _show(call: Invocation, info: "SpaceInfo") -> None:
-    names = call.home().names()
+def _show(invocation: Invocation, info: "SpaceInfo") -> None:
+    names = invocation.home().names()
     lines = [
         ("Space", f"{one_line(info.name, 40)} ({info.address})"),
         ("Owner", render.full(info.owner, names)),
-        *(
-            ("Member", render.full(member, names))
-            for member in info.members
-            if member != info.owner
-        ),
-        ("Privacy", "public" if info.public else "encrypted to its members"),
-        ("Holds", f"{render.count(info.cells, 'cell')}, at revision {info.revision}"),
     ]
-    call.result(info.to_json(), render.facts(lines))
+    for member in info.members:
+        if member != info.owner:
+            lines.append(("Member", render.full(member, names)))
+    lines.append(("Privacy", "public" if info.public else "encrypted to its members"))
+    lines.append(("Holds", f"{render.count(info.cells, 'cell')}, at revision {info.revision}"))
+    invocation.result(info.to_json(), render.facts(lines))
 
 
 @space.action(example="space new team")
 def new(
-    call: Invocation,
+    invocation: Invocation,
     name: Annotated[str, Argument(metavar="NAME")],
     public: Annotated[bool, Option("--public", help="Let anyone read it.")] = False,
 ) -> None:
     """Make a space that this key owns, and use it."""
-    with call.client() as client:
-        _show(call, client.new_space(name, public=public).info())
-    call.note("Next: amessage space admit ADDRESS")
+    with invocation.client() as client:
+        _show(invocation, client.new_space(name, public=public).info())
+    invocation.note("Next: amessage space admit ADDRESS")
 
 
 @space.action(example="space use alice/team")
 def use(
-    call: Invocation,
+    invocation: Invocation,
     which: Annotated[str, Argument(metavar="SPACE", help="OWNER/NAME, or an address.")],
 ) -> None:
     """Choose the space that commands and the shell library work in."""
-    with call.client() as client:
-        _show(call, client.use_space(which).info())
+    with invocation.client() as client:
+        _show(invocation, client.use_space(which).info())
 
 
 @space.action(example="space show")
-def show(call: Invocation, which: InSpace = None) -> None:
+def show(invocation: Invocation, which: InSpace = None) -> None:
     """Show a space's owner, members and size."""
-    with opened(call, which) as here:
-        _show(call, here.info())
+    with opened(invocation, which) as here:
+        _show(invocation, here.info())
 
 
 @space.action("list", example="space list")
-def list_spaces(call: Invocation) -> None:
+def list_spaces(invocation: Invocation) -> None:
     """List the spaces that this key owns or this home has used."""
-    with call.client() as client:
-        listed, names = client.spaces(), client.home.names()
-    rows = (
-        (one_line(s.name, 40), s.address, render.brief(s.owner, names), len(s.members), s.cells)
-        for s in listed
-    )
-    call.result(
-        [s.to_json() for s in listed],
-        render.table(("NAME", "ADDRESS", "OWNER", "MEMBERS", "CELLS"), rows, "No spaces."),
-    )
+    with invocation.client() as client:
+        listed = client.spaces()
+        names = client.home.names()
+    rows = []
+    for info in listed:
+        owner = render.brief(info.owner, names)
+        rows.append((one_line(info.name, 40), info.address, owner, len(info.members), info.cells))
+    text = render.table(("NAME", "ADDRESS", "OWNER", "MEMBERS", "CELLS"), rows, "No spaces.")
+    invocation.result([info.to_json() for info in listed], text)
 
 
 @space.action(example="space admit bob carol")
 def admit(
-    call: Invocation, who: Annotated[list[str], Argument(metavar="WHO")], which: InSpace = None
+    invocation: Invocation,
+    who: Annotated[list[str], Argument(metavar="WHO")],
+    which: InSpace = None,
 ) -> None:
     """As the owner, let others read and change everything in the space."""
-    with opened(call, which) as here:
-        _show(call, here.admit(*who))
-    call.note(f"They join with: amessage space use {here.address}")
+    with opened(invocation, which) as here:
+        _show(invocation, here.admit(*who))
+    invocation.note(f"They join with: amessage space use {here.address}")
 
 
 @space.action(example="space remove carol")
 def remove(
-    call: Invocation, who: Annotated[str, Argument(metavar="WHO")], which: InSpace = None
+    invocation: Invocation, who: Annotated[str, Argument(metavar="WHO")], which: InSpace = None
 ) -> None:
     """As the owner, remove a member and change the space's key."""
-    with opened(call, which) as here:
-        _show(call, here.remove(who))
+    with opened(invocation, which) as here:
+        _show(invocation, here.remove(who))
 
 
 @space.action(example="space gc")
-def gc(call: Invocation, which: InSpace = None) -> None:
+def gc(invocation: Invocation, which: InSpace = None) -> None:
     """Delete what has expired. The rent goes back to who paid it."""
-    with opened(call, which) as here:
+    with opened(invocation, which) as here:
         count = here.gc()
-    call.result({"deleted": count}, f"Deleted {render.count(count, 'expired cell')}.")
+    invocation.result({"deleted": count}, f"Deleted {render.count(count, 'expired cell')}.")
 
 
 @space.action(example="space delete team")
 def delete(
-    call: Invocation,
+    invocation: Invocation,
     which: Annotated[str, Argument(metavar="SPACE")],
     force: Annotated[bool, Option("--force", help="Delete whatever it still holds too.")] = False,
 ) -> None:
     """As the owner, delete a space and take its rent back."""
-    with opened(call, which) as here:
+    with opened(invocation, which) as here:
         here.delete(force=force)
-    call.result({"deleted": here.address}, f"Deleted {here.address}.")
+    invocation.result({"deleted": here.address}, f"Deleted {here.address}.")
 
 
-def _agents(listed: "list[Presence]", call: Invocation) -> str:
-    names = call.home().names()
+def _agents_table(listed: "list[Presence]", invocation: Invocation) -> str:
+    names = invocation.home().names()
     rows = (
         (each.id, each.status, render.when(each.last_seen), render.brief(each.address, names))
         for each in listed
@@ -158,50 +158,55 @@ def _agents(listed: "list[Presence]", call: Invocation) -> str:
     return render.table(("ID", "STATUS", "LAST SEEN", "KEY"), rows, "No agents.")
 
 
-def _show_agent(call: Invocation, presence: "Presence") -> None:
-    call.result(presence.to_json(), lambda: _agents([presence], call))
+def _show_agent(invocation: Invocation, presence: "Presence") -> None:
+    invocation.result(presence.to_json(), lambda: _agents_table([presence], invocation))
 
 
 @agent.action(example="agent register worker-1")
-def register(call: Invocation, agent_id: AgentId = None, which: InSpace = None) -> None:
+def register(invocation: Invocation, agent_id: AgentId = None, which: InSpace = None) -> None:
     """Add an agent to the registry. Several may share one key."""
-    with opened(call, which) as here:
-        _show_agent(call, here.agents.register(agent_id))
+    with opened(invocation, which) as here:
+        _show_agent(invocation, here.agents.register(agent_id))
 
 
 @agent.action(example="agent heartbeat worker-1")
-def heartbeat(call: Invocation, agent_id: AgentId = None, which: InSpace = None) -> None:
-    """Say that an agent is alive. It is active for a minute, and at most one beat in 15 s costs a fee."""
-    with opened(call, which) as here:
-        _show_agent(call, here.agents.heartbeat(agent_id))
+def heartbeat(invocation: Invocation, agent_id: AgentId = None, which: InSpace = None) -> None:
+    """Say that an agent is alive.
+
+    It is active for a minute, and at most one beat in 15 s costs a fee.
+    """
+    with opened(invocation, which) as here:
+        _show_agent(invocation, here.agents.heartbeat(agent_id))
 
 
 @agent.action(example="agent status worker-1")
-def status(call: Invocation, agent_id: AgentId = None, which: InSpace = None) -> None:
+def status(invocation: Invocation, agent_id: AgentId = None, which: InSpace = None) -> None:
     """Show whether an agent is active or stale."""
-    with opened(call, which) as here:
-        _show_agent(call, here.agents.status(agent_id))
+    with opened(invocation, which) as here:
+        _show_agent(invocation, here.agents.status(agent_id))
 
 
 @agent.action(example="agent unregister worker-1")
-def unregister(call: Invocation, agent_id: AgentId = None, which: InSpace = None) -> None:
+def unregister(invocation: Invocation, agent_id: AgentId = None, which: InSpace = None) -> None:
     """Take an agent out of the registry."""
-    with opened(call, which) as here:
+    with opened(invocation, which) as here:
         existed = here.agents.unregister(agent_id)
-    call.result({"deleted": existed}, "Unregistered." if existed else "It was not registered.")
+    text = "Unregistered." if existed else "It was not registered."
+    invocation.result({"deleted": existed}, text)
 
 
 @agent.action("list", example="agent list")
-def list_agents(call: Invocation, which: InSpace = None) -> None:
+def list_agents(invocation: Invocation, which: InSpace = None) -> None:
     """List the registered agents."""
-    with opened(call, which) as here:
+    with opened(invocation, which) as here:
         listed = here.agents.list()
-    call.result([each.to_json() for each in listed], lambda: _agents(listed, call))
+    values = [each.to_json() for each in listed]
+    invocation.result(values, lambda: _agents_table(listed, invocation))
 
 
 @agent.action(example="""agent send worker-1 config '{"threads": 4}'""")
 def send(
-    call: Invocation,
+    invocation: Invocation,
     to: Annotated[str, Argument(metavar="TO", help="An agent's id.")],
     kind: Kind,
     payload: Payload = "null",
@@ -210,16 +215,15 @@ def send(
     which: InSpace = None,
 ) -> None:
     """Send an agent a typed message, and print its id."""
-    with opened(call, which) as here:
-        note_id = here.messages.send(
-            to, kind, json_option(payload, "The payload"), agent=sender, ttl=ttl
-        )
-    call.result({"id": note_id}, note_id)
+    with opened(invocation, which) as here:
+        value = json_option(payload, "The payload")
+        message_id = here.messages.send(to, kind, value, agent=sender, ttl=ttl)
+    invocation.result({"id": message_id}, message_id)
 
 
 @agent.action(example="agent broadcast shutdown")
 def broadcast(
-    call: Invocation,
+    invocation: Invocation,
     kind: Kind,
     payload: Payload = "null",
     ttl: Ttl = "1h",
@@ -227,16 +231,16 @@ def broadcast(
     which: InSpace = None,
 ) -> None:
     """Send a typed message to every registered agent but the sender."""
-    with opened(call, which) as here:
-        ids = here.messages.broadcast(
-            kind, json_option(payload, "The payload"), agent=sender, ttl=ttl
-        )
-    call.result([{"id": each} for each in ids], f"Sent to {render.count(len(ids), 'agent')}.")
+    with opened(invocation, which) as here:
+        value = json_option(payload, "The payload")
+        ids = here.messages.broadcast(kind, value, agent=sender, ttl=ttl)
+    text = f"Sent to {render.count(len(ids), 'agent')}."
+    invocation.result([{"id": each} for each in ids], text)
 
 
 @agent.action(example="agent receive worker-1 --wait 30s")
 def receive(
-    call: Invocation,
+    invocation: Invocation,
     agent_id: AgentId = None,
     kind: OfKind = None,
     limit: Annotated[
@@ -246,50 +250,48 @@ def receive(
     which: InSpace = None,
 ) -> None:
     """List an agent's messages, oldest first. They stay until they are acknowledged or expire."""
-    with opened(call, which) as here:
-        notes = here.messages.receive(agent_id, type=kind, limit=limit, wait=wait)
+    with opened(invocation, which) as here:
+        messages = here.messages.receive(agent_id, type=kind, limit=limit, wait=wait)
+    header = "ID", "TIME", "FROM", "TYPE", "PAYLOAD"
     rows = (
         (
-            n.id,
-            render.when(n.timestamp),
-            one_line(n.sender, 64),
-            one_line(n.type, 64),
-            render.glimpse(n.payload),
+            message.id,
+            render.when(message.timestamp),
+            one_line(message.sender, 64),
+            one_line(message.type, 64),
+            render.glimpse(message.payload),
         )
-        for n in notes
+        for message in messages
     )
-    call.result(
-        [n.to_json() for n in notes],
-        lambda: render.table(("ID", "TIME", "FROM", "TYPE", "PAYLOAD"), rows, "No messages."),
-    )
+    values = [message.to_json() for message in messages]
+    invocation.result(values, lambda: render.table(header, rows, "No messages."))
 
 
 @agent.action(example="agent ack ID")
 def ack(
-    call: Invocation, message: Annotated[str, Argument(metavar="ID")], which: InSpace = None
+    invocation: Invocation, message: Annotated[str, Argument(metavar="ID")], which: InSpace = None
 ) -> None:
     """Delete a message that was handled."""
-    with opened(call, which) as here:
+    with opened(invocation, which) as here:
         existed = here.messages.ack(message)
-    call.result({"deleted": existed}, "Acknowledged." if existed else "It was gone already.")
+    invocation.result({"deleted": existed}, "Acknowledged." if existed else "It was gone already.")
 
 
 @command(example="shell-lib > agent_comm.sh")
-def shell_lib(call: Invocation) -> None:
+def shell_lib(invocation: Invocation) -> None:
     """Print the bash library of agent_* functions. Load it with: source <(amessage shell-lib)"""
     presets = {
-        "AMESSAGE_URL": call.url,
-        "AMESSAGE_AS": call.identity,
-        "AGENT_KEYPAIR": call.keypair and call.keypair.absolute(),
+        "AMESSAGE_URL": invocation.url,
+        "AMESSAGE_AS": invocation.identity,
+        "AGENT_KEYPAIR": invocation.keypair and invocation.keypair.absolute(),
     }
+    assignments = [f"{name}={shlex.quote(str(value))} " for name, value in presets.items() if value]
     fillings = {
-        "@PRESETS@": "".join(
-            f"{name}={shlex.quote(str(value))} " for name, value in presets.items() if value
-        ),
-        "@HOME@": shlex.quote(str(call.home().path)),
+        "@PRESETS@": "".join(assignments),
+        "@HOME@": shlex.quote(str(invocation.home().path)),
         "@PYTHON@": shlex.quote(sys.executable),
     }
     script = Path(__file__).with_name("agent_comm.sh").read_text()
     for mark, text in fillings.items():
         script = script.replace(mark, text)
-    call.result(script, script.rstrip())
+    invocation.result(script, script.rstrip())

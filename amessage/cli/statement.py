@@ -1,6 +1,6 @@
-"""`amessage statement`."""
+"""`amessage statement`: where every lamport of an address came from and went."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
@@ -33,11 +33,12 @@ COLUMNS = {
     "escrowed": "INTO ESCROW",
     "refunded": "REFUNDED",
 }
+PEER_COLUMNS = COLUMNS | {"owes": "YOU OWE", "owed": "OWES YOU"}
 
 
 @command(example="statement --since 2027-01-01 --until 2027-02-01")
 def statement(
-    call: Invocation,
+    invocation: Invocation,
     since: Annotated[
         str | None, Option(metavar="TIME", help="Such as 7d or 2027-01-01. By default, the start.")
     ] = None,
@@ -54,32 +55,34 @@ def statement(
     """Account for every lamport from an opening to a closing balance, by peer and by day."""
     if by not in (None, "day", "peer"):
         raise UsageError("usage", "--by takes day or peer.", "Choose one, or leave it out.")
-    with call.client() as client:
+    with invocation.client() as client:
         shown = client.statement(since=since, until=until, of=of)
-    rows = shown.to_json()[f"by_{by or 'day'}"]
-    match formats.chosen(call, form):
+    breakdown = by or "day"
+    rows = shown.to_json()[f"by_{breakdown}"]
+    match formats.chosen(invocation, form):
         case Format.TABLE:
-            call.say(_text(shown, by, call.home().names()))
+            invocation.say(_as_text(shown, by, invocation.home().names()))
         case Format.CSV:
-            header = [
-                by or "day",
-                *shown.total.to_json(),
-                *(["owes_lamports", "owed_lamports"] if by == "peer" else []),
-            ]
+            header = [breakdown, *shown.total.to_json()]
+            if breakdown == "peer":
+                header += ["owes_lamports", "owed_lamports"]
             formats.print_csv(header, ([row[name] for name in header] for row in rows))
-        case chosen:
-            formats.print_json(rows if chosen is Format.JSONL else [shown.to_json()], as_lines=True)
+        case Format.JSONL:
+            formats.print_json(rows, as_lines=True)
+        case Format.JSON:
+            formats.print_json([shown.to_json()], as_lines=True)
     if shown.total.sealed_in_lamports or shown.total.sealed_out_lamports:
-        call.note(
+        invocation.note(
             "This home cannot read some of its mail, so those payments may be prices or refunds."
         )
     if not shown.complete:
-        call.note(
-            "The node lacks part of this history, or a reward was paid, so the flows are not the whole story."
+        invocation.note(
+            "The node lacks part of this history, or a reward was paid, "
+            "so the flows are not the whole story."
         )
 
 
-def _text(shown: "Statement", by: str | None, names: render.Names) -> str:
+def _as_text(shown: "Statement", by: str | None, names: render.Names) -> str:
     from amessage.store.index.accounts import SIGNS
 
     whole = shown.to_json()
@@ -93,31 +96,45 @@ def _text(shown: "Statement", by: str | None, names: render.Names) -> str:
     }
     start = render.when(shown.since) if shown.since else "the start"
     end = render.when(shown.until) if shown.until else "now"
-    lines = [
-        f"{render.full(shown.address, names)}, from {start} to {end}, in SOL\n",
-        _line("Opening balance", shown.opening_lamports),
-        *(_line(f"  {label}", lamports, "+") for label, lamports in moves.items() if lamports),
-        _line("Closing balance", shown.closing_lamports)
-        + "  agrees with the chain" * shown.complete
-        + "\n",
-        *(_line(label, lamports) for label, lamports in aside.items()),
-    ]
-    for breakdown, more in ("peer", {"owes": "YOU OWE", "owed": "OWES YOU"}), ("day", {}):
-        if by in (None, breakdown) and (rows := whole[f"by_{breakdown}"]):
-            columns = COLUMNS | more
-            cells = (
-                [
-                    row.get("day")
-                    or (render.brief(row["peer"], names) if row["peer"] else "(no peer)")
-                ]
-                + [Sol.from_lamports(row[f"{name}_lamports"]) for name in columns]
-                for row in rows
-                if any(row[f"{name}_lamports"] for name in columns)
-            )
-            lines.append("\n" + render.table((breakdown.upper(), *columns.values()), cells, ""))
+    lines = [f"{render.full(shown.address, names)}, from {start} to {end}, in SOL", ""]
+    lines.append(_line("Opening balance", shown.opening_lamports))
+    for label, lamports in moves.items():
+        if lamports:
+            lines.append(_line(f"  {label}", lamports, plus="+"))
+    closing = _line("Closing balance", shown.closing_lamports)
+    if shown.complete:
+        closing += "  agrees with the chain"
+    lines += [closing, ""]
+    for label, lamports in aside.items():
+        lines.append(_line(label, lamports))
+    if by != "day" and whole["by_peer"]:
+        lines += ["", _breakdown("PEER", PEER_COLUMNS, whole["by_peer"], names)]
+    if by != "peer" and whole["by_day"]:
+        lines += ["", _breakdown("DAY", COLUMNS, whole["by_day"], names)]
     return "\n".join(lines)
 
 
+def _breakdown(
+    title: str, columns: dict[str, str], rows: list[dict[str, Any]], names: render.Names
+) -> str:
+    """A table by day or by peer. A row whose figures are all zero is left out."""
+    cells = []
+    for row in rows:
+        figures = [row[f"{name}_lamports"] for name in columns]
+        if not any(figures):
+            continue
+        if row.get("day"):
+            label = row["day"]
+        elif row["peer"]:
+            label = render.brief(row["peer"], names)
+        else:
+            label = "(no peer)"
+        cells.append([label, *map(Sol.from_lamports, figures)])
+    return render.table((title, *columns.values()), cells, "")
+
+
 def _line(label: str, lamports: int, plus: str = "") -> str:
+    """A labelled amount in SOL, with the decimal point at a fixed column."""
     whole, fraction = divmod(abs(lamports), 10**9)
-    return f"{label:<20}{('-' if lamports < 0 else plus) + str(whole):>8}.{fraction:09}"
+    sign = "-" if lamports < 0 else plus
+    return f"{label:<20}{sign + str(whole):>8}.{fraction:09}"

@@ -1,4 +1,4 @@
-"""A space's pool of tasks."""
+"""`amessage task`: the pool of tasks that the agents of a space post, claim and finish."""
 
 import json
 from typing import TYPE_CHECKING, Annotated, Any
@@ -27,36 +27,32 @@ Timeout = Annotated[
 task = App("Post tasks to a space, claim them and finish them.", example="task list pending")
 
 
-def _show(call: Invocation, shown: "TaskSummary") -> None:
+def _show(invocation: Invocation, shown: "TaskSummary") -> None:
     values = shown.to_json()
+    invocation.result(values, lambda: _as_text(shown, values))
+
+
+def _as_text(shown: "TaskSummary", values: dict[str, Any]) -> str:
     lines = [
         ("Id", shown.id),
         ("Type", one_line(shown.type, 64)),
         ("Status", shown.status),
         ("Posted", f"{render.when(shown.created_at)} by {one_line(shown.posted_by, 64)}"),
-        (
-            "Claimed by",
-            shown.claimed_by and f"{one_line(shown.claimed_by, 64)}, attempt {shown.attempts}",
-        ),
-        ("Lease ends", shown.lease_ends_at and render.when(shown.lease_ends_at)),
-        ("Expires", render.when(shown.expires_at)),
     ]
-    data = (
-        (name, values[name])
-        for name in ("payload", "result", "error")
-        if values.get(name) is not None
-    )
-    call.result(
-        values,
-        lambda: render.facts(
-            [*lines, *((n.title(), json.dumps(v, ensure_ascii=False)) for n, v in data)]
-        ),
-    )
+    if shown.claimed_by:
+        lines.append(("Claimed by", f"{one_line(shown.claimed_by, 64)}, attempt {shown.attempts}"))
+    if shown.lease_ends_at:
+        lines.append(("Lease ends", render.when(shown.lease_ends_at)))
+    lines.append(("Expires", render.when(shown.expires_at)))
+    for name in ("payload", "result", "error"):
+        if values.get(name) is not None:
+            lines.append((name.title(), json.dumps(values[name], ensure_ascii=False)))
+    return render.facts(lines)
 
 
 @task.action(example="""task post resize '{"file": "a.png"}'""")
 def post(
-    call: Invocation,
+    invocation: Invocation,
     kind: Kind,
     payload: Payload = "null",
     ttl: Ttl = "1d",
@@ -67,16 +63,15 @@ def post(
     which: InSpace = None,
 ) -> None:
     """Add a task to the pool, and print its id."""
-    with opened(call, which) as here:
-        task_id = here.tasks.post(
-            kind, json_option(payload, "The payload"), agent=agent, ttl=ttl, id=key
-        )
-    call.result({"id": task_id}, task_id)
+    with opened(invocation, which) as here:
+        value = json_option(payload, "The payload")
+        task_id = here.tasks.post(kind, value, agent=agent, ttl=ttl, id=key)
+    invocation.result({"id": task_id}, task_id)
 
 
 @task.action("list", example="task list pending")
 def list_tasks(
-    call: Invocation,
+    invocation: Invocation,
     status: Annotated[
         str | None, Argument(metavar="STATUS", help="pending, active, completed or failed.")
     ] = None,
@@ -84,47 +79,46 @@ def list_tasks(
     which: InSpace = None,
 ) -> None:
     """List tasks, oldest first."""
-    with opened(call, which) as here:
+    with opened(invocation, which) as here:
         listed = here.tasks.list(status, type=kind)  # type: ignore[arg-type]
+    header = "ID", "TYPE", "STATUS", "CLAIMED BY", "POSTED"
     rows = (
         (
-            t.id,
-            one_line(t.type, 64),
-            t.status,
-            one_line(t.claimed_by or "", 64),
-            render.when(t.created_at),
+            each.id,
+            one_line(each.type, 64),
+            each.status,
+            one_line(each.claimed_by or "", 64),
+            render.when(each.created_at),
         )
-        for t in listed
+        for each in listed
     )
-    call.result(
-        [t.to_json() for t in listed],
-        lambda: render.table(("ID", "TYPE", "STATUS", "CLAIMED BY", "POSTED"), rows, "No tasks."),
-    )
+    values = [each.to_json() for each in listed]
+    invocation.result(values, lambda: render.table(header, rows, "No tasks."))
 
 
 @task.action(example="task get ID")
-def get(call: Invocation, task_id: TaskId, which: InSpace = None) -> None:
+def get(invocation: Invocation, task_id: TaskId, which: InSpace = None) -> None:
     """Show a task with its payload and its result."""
-    with opened(call, which) as here:
-        _show(call, here.tasks.get(task_id))
+    with opened(invocation, which) as here:
+        _show(invocation, here.tasks.get(task_id))
 
 
 @task.action(example="task claim ID --agent worker-1")
 def claim(
-    call: Invocation,
+    invocation: Invocation,
     task_id: TaskId,
     lease: Lease = "5m",
     agent: AsAgent = None,
     which: InSpace = None,
 ) -> None:
     """Claim one task. Exactly one claimant succeeds."""
-    with opened(call, which) as here:
-        _show(call, here.tasks.claim(task_id, agent=agent, lease=lease))
+    with opened(invocation, which) as here:
+        _show(invocation, here.tasks.claim(task_id, agent=agent, lease=lease))
 
 
 @task.action("next", example="task next --wait 1m --json")
 def claim_next(
-    call: Invocation,
+    invocation: Invocation,
     kind: OfKind = None,
     lease: Lease = "5m",
     wait: Wait = "0",
@@ -132,28 +126,29 @@ def claim_next(
     which: InSpace = None,
 ) -> None:
     """Claim some pending task, one of the oldest. With none, the exit code is 1."""
-    with opened(call, which) as here:
-        if (claimed := here.tasks.next(type=kind, agent=agent, lease=lease, wait=wait)) is None:
+    with opened(invocation, which) as here:
+        claimed = here.tasks.next(type=kind, agent=agent, lease=lease, wait=wait)
+        if claimed is None:
             raise AMessageError("no_task", "No task is pending.", "Try again, or use --wait.")
-    _show(call, claimed)
+    _show(invocation, claimed)
 
 
 @task.action(example="task renew ID --lease 10m")
 def renew(
-    call: Invocation,
+    invocation: Invocation,
     task_id: TaskId,
     lease: Lease = "5m",
     agent: AsAgent = None,
     which: InSpace = None,
 ) -> None:
     """Extend your claim."""
-    with opened(call, which) as here:
-        _show(call, here.tasks.renew(task_id, agent=agent, lease=lease))
+    with opened(invocation, which) as here:
+        _show(invocation, here.tasks.renew(task_id, agent=agent, lease=lease))
 
 
 @task.action(example='task complete ID "3 files written"')
 def complete(
-    call: Invocation,
+    invocation: Invocation,
     task_id: TaskId,
     text: Text = None,
     result: Annotated[
@@ -166,27 +161,29 @@ def complete(
     if text is not None and result is not None:
         raise UsageError("usage", "Both a text and --result were given.", "Give one of them.")
     value: Any = text_or_stdin(text) if result is None else json_option(result, "--result")
-    with opened(call, which) as here:
+    with opened(invocation, which) as here:
         here.tasks.complete(task_id, value, agent=agent)
-    call.result({"id": task_id, "status": "completed"}, "Completed.")
+    invocation.result({"id": task_id, "status": "completed"}, "Completed.")
 
 
 @task.action(example='task fail ID "The file is missing"')
 def fail(
-    call: Invocation,
+    invocation: Invocation,
     task_id: TaskId,
     text: Text = None,
     agent: AsAgent = None,
     which: InSpace = None,
 ) -> None:
     """As its claimant, end a task as failed. It is not tried again."""
-    with opened(call, which) as here:
+    with opened(invocation, which) as here:
         here.tasks.fail(task_id, text_or_stdin(text), agent=agent)
-    call.result({"id": task_id, "status": "failed"}, "Marked as failed.")
+    invocation.result({"id": task_id, "status": "failed"}, "Marked as failed.")
 
 
 @task.action(example="task wait ID --timeout 10m")
-def wait(call: Invocation, task_id: TaskId, timeout: Timeout = None, which: InSpace = None) -> None:
+def wait(
+    invocation: Invocation, task_id: TaskId, timeout: Timeout = None, which: InSpace = None
+) -> None:
     """Wait until a task has completed or failed, and show it."""
-    with opened(call, which) as here:
-        _show(call, here.tasks.wait(task_id, timeout=timeout))
+    with opened(invocation, which) as here:
+        _show(invocation, here.tasks.wait(task_id, timeout=timeout))

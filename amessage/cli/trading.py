@@ -1,4 +1,4 @@
-"""Selling services, finding them, and work among several agents."""
+"""`amessage serve` and `services`, to sell and find sellers, and `auction` and `vote`."""
 
 import resource
 import sys
@@ -17,16 +17,15 @@ from amessage.protocol.amounts import sol
 from amessage.protocol.text import one_line
 
 if TYPE_CHECKING:
-    from amessage.market.directory import Service
     from amessage.provider.agent import Agent
 
 FORWARD_CONCURRENCY = 100
-MANY_FILES = 10_000
+WANTED_OPEN_FILES = 10_000
 
 
 @command(example='serve --exec "tr a-z A-Z" --price 0.001')
 def serve(
-    call: Invocation,
+    invocation: Invocation,
     target: Annotated[
         str | None, Argument(metavar="MODULE:AGENT", help="An Agent in a Python module or file.")
     ] = None,
@@ -90,29 +89,25 @@ def serve(
     from amessage.protocol.talk import ANY_ACTION
     from amessage.provider.agent import Agent
 
-    if [target, program, forward].count(None) != 2:
-        raise UsageError(
-            "usage",
-            "Give one of MODULE:AGENT, --exec and --forward.",
-            "See `amessage serve --help`.",
-        )
-    terms = price, max_price, free, action, description, timeout
-    if (target and any(terms)) or (not program and (env or stdin)) or (not forward and header):
-        raise UsageError(
-            "usage",
-            "An option does not go with what is being sold.",
-            "See `amessage serve --help`.",
-        )
+    see_help = "See `amessage serve --help`."
+    sold = [each for each in (target, program, forward) if each is not None]
+    if len(sold) != 1:
+        raise UsageError("usage", "Give one of MODULE:AGENT, --exec and --forward.", see_help)
+    stray_terms = target and any((price, max_price, free, action, description, timeout))
+    stray_exec_options = not program and (env or stdin)
+    stray_forward_options = not forward and header
+    if stray_terms or stray_exec_options or stray_forward_options:
+        raise UsageError("usage", "An option does not go with what is being sold.", see_help)
+
     if target is not None:
-        agent = _load(target)
-    elif [price is not None, max_price is not None, free].count(True) != 1:
-        resolution = "Name a price, or add --free to serve anyone for nothing."
-        raise UsageError(
-            "usage", "Give exactly one of --price, --max-price and --free.", resolution
-        )
+        agent = _load_agent(target)
     else:
+        _require_one_price(price, max_price, free)
         agent = Agent(concurrency=FORWARD_CONCURRENCY) if forward else Agent()
-        handler = _forwarding(forward, header) if program is None else _running(program, stdin, env)
+        if program is None:
+            handler = _forward_handler(forward, header)
+        else:
+            handler = _exec_handler(program, stdin, env)
         sell = agent.service(
             action or ANY_ACTION,
             price=price,
@@ -121,19 +116,31 @@ def serve(
             description=description,
         )
         sell(handler)
-    if call.identity or call.keypair:
-        agent.settings |= {"name": call.identity, "keypair": call.keypair}
-    agent.settings |= {"url": call.url} if call.url else {}
+
+    if invocation.identity or invocation.keypair:
+        agent.settings |= {"name": invocation.identity, "keypair": invocation.keypair}
+    if invocation.url:
+        agent.settings |= {"url": invocation.url}
     agent.backlog = backlog or agent.backlog
     agent.concurrency = concurrency or agent.concurrency
     agent.arbiters = [*agent.arbiters, *(arbiter or ())]
     agent.auctions = [*agent.auctions, *(auctions or ())]
     _allow_many_files()
     agent.run()
-    call.result({"stopped": True}, "")
+    invocation.result({"stopped": True}, "")
 
 
-def _running(
+def _require_one_price(price: str | None, max_price: str | None, free: bool) -> None:
+    given = [price is not None, max_price is not None, free]
+    if given.count(True) != 1:
+        raise UsageError(
+            "usage",
+            "Give exactly one of --price, --max-price and --free.",
+            "Name a price, or add --free to serve anyone for nothing.",
+        )
+
+
+def _exec_handler(
     program: str, stdin: Literal["text", "envelope"] | None, env: list[str] | None
 ) -> Callable[..., Any]:
     from amessage.provider.exec import handler
@@ -141,34 +148,39 @@ def _running(
     return handler(program, stdin or "text", env or ())
 
 
-def _forwarding(url: str | None, headers: list[str] | None) -> Callable[..., Any]:
+def _forward_handler(url: str | None, headers: list[str] | None) -> Callable[..., Any]:
     from amessage.provider.forward import handler
 
     return handler(url or "", headers or ())
 
 
 def _allow_many_files() -> None:
-    """Each job in flight may hold a connection, and the usual limit is 1,024 files, or 256 on macOS."""
+    """Raise this process's limit on open files.
+
+    Each job in flight may hold a connection, and the usual limit is 1,024 files, or 256 on macOS.
+    """
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = MANY_FILES if hard == resource.RLIM_INFINITY else min(MANY_FILES, hard)
+    wanted = WANTED_OPEN_FILES if hard == resource.RLIM_INFINITY else min(WANTED_OPEN_FILES, hard)
     if 0 <= soft < wanted:
         resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
-def _load(target: str) -> "Agent":
+def _load_agent(target: str) -> "Agent":
+    """Import the Agent that MODULE:AGENT or FILE.py:AGENT names. AGENT is `agent` if left out."""
     from amessage.provider.agent import Agent
 
     name, _, attribute = target.partition(":")
     path = Path(name)
-    folder, name = (path.parent, path.stem) if path.suffix == ".py" else (Path(), name)
+    folder = Path()
+    if path.suffix == ".py":
+        folder = path.parent
+        name = path.stem
     sys.path.insert(0, str(folder.absolute()))
+    agent = None
     Agent.being_imported = True
     try:
-        agent = (
-            getattr(import_module(name), attribute or "agent", None)
-            if name[:1].isidentifier()
-            else None
-        )
+        if name[:1].isidentifier():
+            agent = getattr(import_module(name), attribute or "agent", None)
     except ModuleNotFoundError as error:
         description = f"Cannot load {target}: there is no module {error.name}."
         raise UsageError(
@@ -185,21 +197,23 @@ def _load(target: str) -> "Agent":
 
 @command(example="services TRANSLATE")
 def services(
-    call: Invocation,
+    invocation: Invocation,
     action: Annotated[str | None, Argument(metavar="ACTION", help="Only this action.")] = None,
     everyone: Annotated[
         bool, Option("--all", help="Also those that have left or gone quiet.")
     ] = False,
 ) -> None:
     """List who is selling what. The record is your own: in time, late, refunded, missed."""
+    from amessage.mail.offers import price_of
     from amessage.protocol import schemas
 
-    with call.client() as client:
-        found, names = client.services(action, all=everyone), client.home.names()
+    with invocation.client() as client:
+        found = client.services(action, all=everyone)
+        names = client.home.names()
     rows = (
         (
             one_line(each.action, 24),
-            _price(each),
+            price_of(each),  # type: ignore[arg-type]  # A Service has its Listing's fields.
             f"{each.response_seconds} s" if each.alive else "gone",
             "/".join(map(str, vars(each.record).values())),
             names.get(each.address) or each.address,
@@ -209,26 +223,18 @@ def services(
         for each in found
     )
     header = "ACTION", "PRICE", "ANSWERS IN", "OK/LATE/REFUNDED/MISSED", "PROVIDER", "TAKES", "SAYS"
-    call.result(
-        [each.to_json() for each in found], render.table(header, rows, "Nobody is serving.")
-    )
-    if found and not call.json:
-        call.note("Next: amessage call ACTION NAME=VALUE --from PROVIDER")
-
-
-def _price(service: "Service") -> str:
-    prices = {
-        "fixed": sol(service.price_lamports),
-        "dynamic": f"up to {sol(service.price_lamports)}",
-    }
-    return prices.get(service.terms, service.terms)
+    text = render.table(header, rows, "Nobody is serving.")
+    invocation.result([each.to_json() for each in found], text)
+    if found and not invocation.json:
+        invocation.note("Next: amessage call ACTION NAME=VALUE --from PROVIDER")
 
 
 @command(
-    example="""auction "Add up" --subtasks '[{"action": "SUM", "parameters": {"numbers": [1, 2]}}]' --max 0.01"""
+    example='auction "Add up" --subtasks '
+    """'[{"action": "SUM", "parameters": {"numbers": [1, 2]}}]' --max 0.01"""
 )
 def auction(
-    call: Invocation,
+    invocation: Invocation,
     task: Annotated[str, Argument(metavar="TASK", help="What the whole job is.")],
     subtasks: Annotated[
         str,
@@ -246,39 +252,34 @@ def auction(
     key: Once = None,
 ) -> None:
     """Auction subtasks. Each goes to its lowest bidder, in escrow, and the results are gathered."""
-    options: dict[str, Any] = {
-        "bidding": bidding,
-        "deadline": deadline,
-        "topic": topic,
-        "bidders": bidder or (),
-    }
     wanted = json_option(subtasks, "--subtasks")
-    with call.client(auto_settle=True) as client:
-        awards, names = (
-            client.auction(task, wanted, max_price=max_price, id=key, **options),
-            client.home.names(),
+    with invocation.client(auto_settle=True) as client:
+        awards = client.auction(
+            task,
+            wanted,
+            max_price=max_price,
+            id=key,
+            bidding=bidding,
+            deadline=deadline,
+            topic=topic,
+            bidders=bidder or (),
         )
-    rows = (
-        (
-            award.subtask,
-            len(award.bids),
-            render.brief(award.winner, names) if award.winner else "nobody",
-            sol(award.charged_lamports) if award.answer or award.charged_lamports else "",
-            one_line(award.answer.response.gist if award.answer else " ".join(award.failures), 100),
-        )
-        for award in awards
-    )
-    call.result(
-        [award.to_json() for award in awards],
-        render.table(("SUBTASK", "BIDS", "WINNER", "CHARGED", "RESULT"), rows, ""),
-    )
+        names = client.home.names()
+    rows = []
+    for award in awards:
+        winner = render.brief(award.winner, names) if award.winner else "nobody"
+        charged = sol(award.charged_lamports) if award.answer or award.charged_lamports else ""
+        outcome = award.answer.response.gist if award.answer else " ".join(award.failures)
+        rows.append((award.subtask, len(award.bids), winner, charged, one_line(outcome, 100)))
+    text = render.table(("SUBTASK", "BIDS", "WINNER", "CHARGED", "RESULT"), rows, "")
+    invocation.result([award.to_json() for award in awards], text)
     if not all(award.answer for award in awards):
         raise Exit(1)
 
 
 @command(example='vote "Ship it?" --voter bob --voter carol --voter dave')
 def vote(
-    call: Invocation,
+    invocation: Invocation,
     question: Annotated[str, Argument(metavar="QUESTION")],
     voter: Annotated[list[str], optional("WHO", "Who is asked. Repeat it for each.")],
     choice: Annotated[
@@ -294,7 +295,7 @@ def vote(
     force: Force = False,
 ) -> None:
     """Put a question to named agents. Each votes by replying with a choice."""
-    with call.client() as client:
+    with invocation.client() as client:
         tally = client.vote(
             voter,
             question,
@@ -306,14 +307,15 @@ def vote(
             again=again,
             force=force,
         )
-    verdict = (
-        f"{tally.winner} wins" if tally.winner else "a tie" if tally.quorum_met else "no quorum"
-    )
-    call.result(
-        tally.to_json(),
-        f"{', '.join(f'{name}: {count}' for name, count in tally.counts.items())}; {verdict}.",
-    )
+    if tally.winner:
+        verdict = f"{tally.winner} wins"
+    elif tally.quorum_met:
+        verdict = "a tie"
+    else:
+        verdict = "no quorum"
+    counts = ", ".join(f"{name}: {count}" for name, count in tally.counts.items())
+    invocation.result(tally.to_json(), f"{counts}; {verdict}.")
     for address, failure in tally.failures.items():
-        call.note(f"For {render.brief(address, call.home().names())} alone: {failure}")
+        invocation.note(f"For {render.brief(address, invocation.home().names())} alone: {failure}")
     if tally.winner is None:
         raise Exit(1)
