@@ -1,7 +1,6 @@
-"""`amessage localnet`."""
+"""`amessage localnet`: runs a local chain until it is interrupted."""
 
 import secrets
-import signal
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal
@@ -9,6 +8,7 @@ from typing import Annotated, Literal
 import typer
 
 from amessage.cli.base import App, Invocation
+from amessage.cli.terminal import interrupt_on_signals
 from amessage.errors import UsageError
 from amessage_localnet.faults.profiles import NAMES
 
@@ -50,14 +50,13 @@ def localnet(
     """Run a local Solana chain with a faucet and aMessage's programs, until interrupted."""
     from amessage_localnet.launch import running
 
-    # SIGINT too: a shell starts its background jobs with that signal ignored.
-    for stop in signal.SIGINT, signal.SIGTERM:
-        signal.signal(stop, signal.default_int_handler)
+    interrupt_on_signals()
     if seed is not None and not faults:
         raise UsageError(
             "bad_faults", "A seed decides only when faults strike.", "Add --faults PROFILE."
         )
-    seed = secrets.randbelow(10**6) if seed is None else seed
+    if seed is None:
+        seed = secrets.randbelow(10**6)
     starting = running(
         backend, port=port, slot_ms=slot_ms, ledger=ledger, v1=v1, faults=faults, seed=seed
     )
@@ -66,9 +65,15 @@ def localnet(
             "solana-test-validator listens on every network interface, and keeps one core busy."
         )
     with suppress(KeyboardInterrupt), starting as node:
-        value = {"url": node.url, "websocket_url": node.websocket_url, "backend": backend}
-        rehearsal = {"faults": faults, "seed": seed} if faults else {}
-        invocation.result({**value, "ledger": ledger and str(ledger), **rehearsal}, node.url)
+        value: dict[str, object] = {
+            "url": node.url,
+            "websocket_url": node.websocket_url,
+            "backend": backend,
+            "ledger": str(ledger) if ledger else None,
+        }
+        if faults:
+            value |= {"faults": faults, "seed": seed}
+        invocation.result(value, node.url)
         if faults:
             invocation.note(
                 f"Faults are on. To draw them alike again: --faults {faults} --seed {seed}"

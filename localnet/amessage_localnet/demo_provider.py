@@ -1,6 +1,10 @@
-"""The provider that `amessage demo --web` keeps running, so that the explorer lists services that really answer."""
+"""The provider that `amessage demo --web` keeps running.
+
+With it, the explorer lists services that really answer.
+"""
 
 from amessage import Agent, Result, Sol
+from amessage.cli import render
 
 agent = Agent("counter")
 
@@ -9,7 +13,7 @@ agent = Agent("counter")
 async def count(text: str) -> Result:
     """Counts the words in a text, at 0.0001 SOL a word."""
     words = len(text.split())
-    return Result(f"{words} words.", charge=Sol("0.0001") * words)
+    return Result(f"{render.count(words, 'word')}.", charge=Sol("0.0001") * words)
 
 
 @agent.service("SORT", price="0.0005", response_time="10s")

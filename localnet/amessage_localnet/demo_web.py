@@ -15,16 +15,20 @@ from typing import IO, NoReturn
 
 from amessage import AMessageError, Client
 from amessage_localnet.demo import Demo
+from amessage_localnet.supervisor import supervised
 
 ANSWER_SECONDS = 60
 
 
 @dataclass(frozen=True)
-class Child:
+class ChildProcess:
+    """A program that the demo keeps running: its standard output, and the file of its errors."""
+
     output: IO[bytes]
     log: Path
 
     def failure(self) -> AMessageError:
+        """The error to raise when it has stopped, which quotes the last line of its log."""
         last_words = "".join(self.log.read_text(errors="replace").splitlines()[-1:])
         return AMessageError(
             "demo_failed", f"The {self.log.stem} stopped: {last_words}", "Run the demo again."
@@ -33,20 +37,24 @@ class Child:
 
 @dataclass(frozen=True)
 class Explorer:
+    """The running explorer: its URL, each agent's home, and the indexer that serves it."""
+
     url: str
     homes: dict[str, str]
-    indexer: Child
+    indexer: ChildProcess
 
     def wait(self) -> NoReturn:
-        """Until interrupted, or the indexer stops by itself."""
+        """Block until interrupted. Raises `AMessageError` if the indexer stops by itself."""
         self.indexer.output.read()
         raise self.indexer.failure()
 
 
 @contextmanager
 def exploring(demo: Demo) -> Iterator[Explorer]:
+    """Add a provider and some more deals, and serve the explorer until the block ends."""
     demo.step("More for the explorer to show")
-    alice, bob = demo.alice, demo.bob
+    alice = demo.alice
+    bob = demo.bob
     homes = {
         "alice": alice.home.path,
         "bob": bob.home.path,
@@ -59,35 +67,31 @@ def exploring(demo: Demo) -> Iterator[Explorer]:
         client.contacts.add("counter", address)
     alice.home.watch(add=["counter"])
 
-    def settings(name: str) -> dict[str, str]:
-        return {"AMESSAGE_HOME": str(homes[name]), "AMESSAGE_URL": demo.url, "AMESSAGE_AS": name}
-
+    settings = {name: demo.settings(name, home) for name, home in homes.items()}
+    run_indexer = "amessage", "indexer", "run", "--http", "0", "--json"
     with (
-        _child("provider", settings("counter"), "amessage_localnet.demo_provider"),
-        _child(
-            "indexer", settings("alice"), "amessage", "indexer", "run", "--http", "0", "--json"
-        ) as indexer,
+        _child("provider", settings["counter"], "amessage_localnet.demo_provider"),
+        _child("indexer", settings["alice"], *run_indexer) as indexer,
     ):
         _trade(demo)
-        if not (announcement := indexer.output.readline()):
+        announcement = indexer.output.readline()
+        if not announcement:
             raise indexer.failure()
-        as_bob = " ".join(f"{name}={shlex.quote(value)}" for name, value in settings("bob").items())
+        as_bob = " ".join(f"{name}={shlex.quote(value)}" for name, value in settings["bob"].items())
         demo.tell(
-            f'To see mail arrive, run this in another terminal:\n{as_bob} amessage send alice "Hi" --pay 0.002'
+            "To see mail arrive, run this in another terminal:\n"
+            f'{as_bob} amessage send alice "Hi" --pay 0.002'
         )
-        yield Explorer(
-            json.loads(announcement)["url"],
-            {name: str(path) for name, path in homes.items()},
-            indexer,
-        )
+        url = json.loads(announcement)["url"]
+        yield Explorer(url, {name: str(path) for name, path in homes.items()}, indexer)
 
 
 def _trade(demo: Demo) -> None:
-    alice, bob = demo.alice, demo.bob
-    alice.reply(
-        bob.send("alice", "Which sensor drifted most this week?", pay="0.003").id,
-        "Sensor 7, by 0.4 degrees.",
-    )
+    """Make the deals that the explorer is to show: some answered, and some still open."""
+    alice = demo.alice
+    bob = demo.bob
+    question = bob.send("alice", "Which sensor drifted most this week?", pay="0.003")
+    alice.reply(question.id, "Sensor 7, by 0.4 degrees.")
     demo.tell("bob pays alice for an answer.")
 
     alice.send(
@@ -113,14 +117,16 @@ def _trade(demo: Demo) -> None:
 
 
 @contextmanager
-def _child(name: str, settings: dict[str, str], *module: str) -> Iterator[Child]:
-    """It ends with the block, or with this process however that dies. Its home is thrown away, so it may be killed."""
-    supervisor = [sys.executable, "-I", str(Path(__file__).with_name("supervisor.py"))]
+def _child(name: str, settings: dict[str, str], *module: str) -> Iterator[ChildProcess]:
+    """Run a Python module until the block ends, or until this process dies in any way.
+
+    Its home is thrown away, so it may be killed.
+    """
     log = Path(settings["AMESSAGE_HOME"]).with_name(f"{name}.log")
     with (
         log.open("wb") as errors,
         subprocess.Popen(
-            [*supervisor, sys.executable, "-m", *module],
+            supervised([sys.executable, "-m", *module]),
             env=os.environ | settings,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -129,15 +135,17 @@ def _child(name: str, settings: dict[str, str], *module: str) -> Iterator[Child]
         ) as process,
     ):
         assert process.stdout is not None
-        yield Child(process.stdout, log)
+        yield ChildProcess(process.stdout, log)
 
 
 def open_browser(url: str) -> None:
-    """Without a display, `webbrowser` would start a text browser in this terminal."""
+    """Open a page in the user's browser, if a person is at a terminal that has a display.
+
+    Without a display, `webbrowser` would start a text browser in this terminal.
+    """
     has_display = (
         sys.platform == "darwin" or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
     )
     if has_display and sys.stdout.isatty():
-        Thread(
-            target=webbrowser.open, args=[url], daemon=True
-        ).start()  # Some browsers return only when closed.
+        # Some browsers return only when closed.
+        Thread(target=webbrowser.open, args=[url], daemon=True).start()

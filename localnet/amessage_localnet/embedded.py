@@ -31,10 +31,11 @@ def running(
     programs: Mapping[Pubkey, bytes],
     plan: Plan,
 ) -> Iterator[LocalNode]:
+    """Serve the embedded chain for the length of a `with` block. See `launch.running`."""
     with ExitStack() as stack:
         # The sockets queue connections from here on, so nobody has to wait for the thread to start.
         http, websockets = map(stack.enter_context, listen(port))
-        path = ledger and ledger / LEDGER_FILE
+        path = ledger / LEDGER_FILE if ledger else None
         with _ledger_errors(path):
             gateway = Gateway(
                 plan,
@@ -71,6 +72,7 @@ def running(
 
 @contextmanager
 def _ledger_errors(path: Path | None) -> Iterator[None]:
+    """Turn a failure of SQLite into an error that tells the user what to do."""
     try:
         yield
     except sqlite3.Error as error:

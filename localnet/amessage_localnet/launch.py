@@ -1,4 +1,4 @@
-"""Start a local chain from Python."""
+"""Starts a local chain from Python, as tests, the demo and `amessage localnet` do."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -31,11 +31,14 @@ def running(
     faults: str = "",
     seed: int = 0,
 ) -> Iterator[LocalNode]:
-    """Run a chain for the length of a `with` block. It is ready for airdrops and program calls on entry.
+    """Run a chain for the length of a `with` block.
 
-    Port 0 picks free ports. With a `ledger` folder the chain resumes where it stopped; without one it leaves nothing
-    behind. `v1=False` is a cluster without transaction v1, and `programs=False` one without aMessage's programs.
-    `faults` names the profiles of a bad node, as in "lag,prune", and `seed` decides when they strike.
+    It is ready for airdrops and program calls on entry.
+
+    Port 0 picks free ports. With a `ledger` folder the chain resumes where it stopped; without one
+    it leaves nothing behind. `v1=False` is a cluster without transaction v1, and `programs=False`
+    one without aMessage's programs. `faults` names the profiles of a bad node, as in "lag,prune",
+    and `seed` decides when they strike.
     """
     if slot_ms <= 0:
         raise UsageError(
@@ -67,6 +70,7 @@ def running(
 
 
 def _lock(ledger: Path) -> FileLock:
+    """Take a ledger's folder for this chain alone, and make it if it is missing."""
     lock = FileLock(ledger / "lock", blocking=False, thread_local=False)
     try:
         ledger.mkdir(parents=True, exist_ok=True)

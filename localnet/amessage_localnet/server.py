@@ -1,4 +1,7 @@
-"""The embedded chain on the network: JSON-RPC on one port, subscriptions on the next, and a timer for slots."""
+"""The embedded chain on the network, and the timer that makes its slots.
+
+JSON-RPC is served on one port, and subscriptions on the next.
+"""
 
 import asyncio
 import socket
@@ -15,7 +18,8 @@ MAX_BACKLOG_BYTES = 32 << 20
 MAX_WEBSOCKETS = 1_000
 SHUTDOWN_SECONDS = 1
 
-# Any page may call a test validator too, which is how explorers and wallets reach one. No method touches a file.
+# Any page may call a test validator too, which is how explorers and wallets reach one. No method
+# touches a file.
 CORS = {
     "Access-Control-Allow-Origin": "*",
     "Access-Control-Allow-Methods": "OPTIONS, POST",
@@ -24,8 +28,11 @@ CORS = {
 }
 
 
-class Subscriber:
-    """A websocket and what is waiting to be written to it. One that stops reading is cut off, and delays nobody."""
+class OpenWebsocket:
+    """A websocket and what is waiting to be written to it.
+
+    One that stops reading is cut off, and delays nobody.
+    """
 
     def __init__(
         self, session: FlakySession, transport: asyncio.Transport, delay_seconds: float
@@ -46,6 +53,7 @@ class Subscriber:
         return not self.transport.is_closing()
 
     async def write_to(self, websocket: web.WebSocketResponse) -> None:
+        """Write the queued frames, each when it is due, until the connection is lost."""
         with suppress(ConnectionError):
             while True:
                 due_at, frame = await self._backlog.get()
@@ -55,24 +63,27 @@ class Subscriber:
 
 
 class Server:
+    """Serves a gateway on real sockets, and tells subscribers of each block that it produces."""
+
     def __init__(self, gateway: Gateway, *, slot_seconds: float) -> None:
         self._gateway = gateway
         self._slot_seconds = slot_seconds
-        self._one_way_seconds = gateway.plan.host.round_trip_seconds / 2 if gateway.plan.host else 0
-        self._subscribers: set[Subscriber] = set()
+        host = gateway.plan.host
+        self._one_way_seconds = host.round_trip_seconds / 2 if host else 0
+        self._subscribers: set[OpenWebsocket] = set()
 
     async def run(self, http: socket.socket, websockets: socket.socket) -> None:
         """Serve on two listening sockets until cancelled, or until the ledger cannot be written."""
         rpc = web.Application(client_max_size=MAX_BODY_BYTES + 1)
         rpc.add_routes(
             [
-                web.post("/{path:.*}", self._call),
-                web.options("/{path:.*}", _allow),
-                web.get("/health", _ok),
+                web.post("/{path:.*}", self._answer_post),
+                web.options("/{path:.*}", _answer_preflight),
+                web.get("/health", _answer_health_check),
             ]
         )
         pubsub = web.Application()
-        pubsub.add_routes([web.get("/{path:.*}", self._subscribe)])
+        pubsub.add_routes([web.get("/{path:.*}", self._serve_websocket)])
         async with AsyncExitStack() as stack:
             for app, listener in (rpc, http), (pubsub, websockets):
                 runner = web.AppRunner(app, access_log=None, shutdown_timeout=SHUTDOWN_SECONDS)
@@ -86,7 +97,8 @@ class Server:
         loop = asyncio.get_running_loop()
         due = loop.time()
         while True:
-            # After a slow block or a suspend, missed slots are not made up for: that would expire blockhashes early.
+            # After a slow block or a suspend, missed slots are not made up for: that would expire
+            # blockhashes early.
             due = max(due + self._slot_seconds, loop.time() + self._slot_seconds / 2)
             await asyncio.sleep(due - loop.time())
             block = self._gateway.produce_slot()
@@ -97,7 +109,7 @@ class Server:
                     if not subscriber.push(frame):
                         break
 
-    async def _call(self, request: web.Request) -> web.Response:
+    async def _answer_post(self, request: web.Request) -> web.Response:
         if request.content_type != "application/json":
             raise web.HTTPUnsupportedMediaType(text="Content-Type: application/json is required\n")
         body = await request.read()
@@ -110,15 +122,19 @@ class Server:
             if request.transport:
                 request.transport.abort()
             return web.Response()  # It goes nowhere.
-        headers = CORS | ({"Retry-After": reply.retry_after} if reply.retry_after else {})
+        headers = dict(CORS)
+        if reply.retry_after:
+            headers["Retry-After"] = reply.retry_after
         return web.Response(
             body=reply.body, status=reply.status, content_type=reply.content_type, headers=headers
         )
 
-    async def _subscribe(self, request: web.Request) -> web.WebSocketResponse:
+    async def _serve_websocket(self, request: web.Request) -> web.WebSocketResponse:
         if request.transport is None or len(self._subscribers) >= MAX_WEBSOCKETS:
             raise web.HTTPServiceUnavailable
-        subscriber = Subscriber(self._gateway.session(), request.transport, self._one_way_seconds)
+        subscriber = OpenWebsocket(
+            self._gateway.session(), request.transport, self._one_way_seconds
+        )
         websocket = web.WebSocketResponse(max_msg_size=MAX_BODY_BYTES, compress=False)
         try:
             await websocket.prepare(request)
@@ -147,9 +163,9 @@ async def _pause(seconds: float) -> None:
         await asyncio.sleep(seconds)
 
 
-async def _allow(request: web.Request) -> web.Response:
+async def _answer_preflight(request: web.Request) -> web.Response:
     return web.Response(headers=CORS)
 
 
-async def _ok(request: web.Request) -> web.Response:
+async def _answer_health_check(request: web.Request) -> web.Response:
     return web.Response(text="ok")

@@ -5,7 +5,6 @@ import os
 import shutil
 import socket
 import subprocess
-import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
@@ -19,6 +18,7 @@ from solders.pubkey import Pubkey
 from amessage.errors import AMessageError
 from amessage_localnet.core.genesis import AIRDROP_CAP_SOL, FAUCET_SOL, V1_GATE
 from amessage_localnet.node import HOST, LocalNode, listen
+from amessage_localnet.supervisor import supervised
 
 BINARY = "solana-test-validator"
 RELEASE = "4.2.2"
@@ -33,9 +33,8 @@ POLL_SECONDS = 0.1
 def find_validator() -> Path | None:
     """The validator on PATH, or else the one that scripts/install-validator built."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    found = shutil.which(BINARY) or shutil.which(
-        BINARY, path=cache / "amessage" / f"validator-{RELEASE}" / "bin"
-    )
+    built = cache / "amessage" / f"validator-{RELEASE}" / "bin"
+    found = shutil.which(BINARY) or shutil.which(BINARY, path=built)
     return Path(found) if found else None
 
 
@@ -43,24 +42,25 @@ def find_validator() -> Path | None:
 def running(
     *, port: int, slot_ms: int, ledger: Path | None, v1: bool, programs: Mapping[Pubkey, Path]
 ) -> Iterator[LocalNode]:
+    """Run a validator for the length of a `with` block, which begins once it is ready.
+
+    Raises `AMessageError` if none is installed, or if it stops or is not ready in time.
+    """
     binary = find_validator()
     if binary is None:
         raise AMessageError(
             "no_validator",
             f"There is no {BINARY} on PATH or in aMessage's cache.",
-            "Install Solana's command-line tools or run scripts/install-validator, or use --backend embedded.",
+            "Install Solana's command-line tools or run scripts/install-validator, "
+            "or use --backend embedded.",
         )
     with TemporaryDirectory(prefix="amessage-validator-") as scratch:
         port, port_options = _choose_ports(port)
-        command = [
-            str(binary),
-            "--ledger",
-            str((ledger or Path(scratch)) / "validator"),
-            *port_options,
-        ]
+        folder = (ledger or Path(scratch)) / "validator"
+        command = [str(binary), "--ledger", str(folder), *port_options]
         command += _options(slot_ms, v1, programs)
         output = Path(scratch) / "output"
-        with _supervised(command, output) as process:
+        with _started(command, output) as process:
 
             def wait() -> NoReturn:
                 process.wait()
@@ -82,7 +82,8 @@ def _options(slot_ms: int, v1: bool, programs: Mapping[Pubkey, Path]) -> list[st
     ticks = max(round(slot_ms / TICK_MS), MIN_TICKS_PER_SLOT)
     options = ["--quiet", f"--ticks-per-slot={ticks}", f"--limit-ledger-size={LEDGER_SHREDS}"]
     options += [f"--faucet-sol={FAUCET_SOL}", f"--faucet-per-request-sol-cap={AIRDROP_CAP_SOL}"]
-    # Without these two it reads the user's Solana settings, and gives the genesis funds to the user's own key.
+    # Without these two it reads the user's Solana settings, and gives the genesis funds to the
+    # user's own key.
     options += [f"--config={os.devnull}", f"--mint={Pubkey.new_unique()}"]
     if not v1:
         options.append(f"--deactivate-feature={V1_GATE}")
@@ -92,51 +93,57 @@ def _options(slot_ms: int, v1: bool, programs: Mapping[Pubkey, Path]) -> list[st
 
 
 def _choose_ports(port: int) -> tuple[int, list[str]]:
-    """Find free ports for everything the validator listens on, so that several can run side by side."""
+    """Find free ports for all that the validator listens on, so that several can run at once."""
     with ExitStack() as stack:
         rpc, _ = map(stack.enter_context, listen(port))
-        faucet, gossip = (
-            stack.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for _ in range(2)
-        )
+        faucet = stack.enter_context(socket.create_server((HOST, 0)))
+        gossip = stack.enter_context(socket.create_server((HOST, 0)))
         port = rpc.getsockname()[1]
+        faucet_port = faucet.getsockname()[1]
+        gossip_port = gossip.getsockname()[1]
     return port, [
         f"--bind-address={HOST}",
         f"--rpc-port={port}",
-        f"--faucet-port={faucet}",
-        f"--gossip-port={gossip}",
+        f"--faucet-port={faucet_port}",
+        f"--gossip-port={gossip_port}",
     ]
 
 
 @contextmanager
-def _supervised(command: list[str], output: Path) -> Iterator["subprocess.Popen[bytes]"]:
+def _started(command: list[str], output: Path) -> Iterator["subprocess.Popen[bytes]"]:
     """Run a command that ends with this block, or with this process however it dies."""
-    supervisor = [sys.executable, "-I", str(Path(__file__).with_name("supervisor.py")), *command]
     with (
         output.open("wb") as log,
         subprocess.Popen(
-            supervisor, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True
+            supervised(command),
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
         ) as process,
     ):
         yield process
 
 
 def _readiness(port: int) -> Iterator[bool]:
-    """Say, each time it is asked, whether the validator has been seen to finalize a slot and confirm its tip.
+    """Say, each time it is asked, whether the validator is ready.
 
-    Before that, a new ledger's programs cannot be called at the default commitment, and a resumed ledger
-    shows an old snapshot.
+    It is ready once it has been seen to finalize a slot and confirm its tip. Before that, a new
+    ledger's programs cannot be called at the default commitment, and a resumed ledger shows an
+    old snapshot.
     """
-    first = None
+    first_finalized = None
     while True:
         try:
-            finalized, tip, confirmed = (
-                _slot(port, level) for level in ("finalized", "processed", "confirmed")
-            )
+            finalized = _slot(port, "finalized")
+            tip = _slot(port, "processed")
+            confirmed = _slot(port, "confirmed")
         except (OSError, HTTPException, KeyError):
             yield False
         else:
-            first = finalized if first is None else first
-            yield finalized > first and tip - confirmed <= MAX_UNCONFIRMED_SLOTS
+            if first_finalized is None:
+                first_finalized = finalized
+            yield finalized > first_finalized and tip - confirmed <= MAX_UNCONFIRMED_SLOTS
 
 
 def _slot(port: int, commitment: str) -> int:
@@ -155,5 +162,6 @@ def _failure(what: str) -> AMessageError:
     return AMessageError(
         "validator_failed",
         f"{BINARY} {what.rstrip('.: ')}.",
-        f"Check that it is release {RELEASE} or later. With --ledger DIR, its log is DIR/validator/validator.log.",
+        f"Check that it is release {RELEASE} or later. "
+        "With --ledger DIR, its log is DIR/validator/validator.log.",
     )

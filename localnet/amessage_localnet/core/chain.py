@@ -1,4 +1,4 @@
-"""Slots, blockhashes, the queue of transactions and the faucet."""
+"""The chain as its RPC methods see it: slots, blockhashes, waiting transactions and the faucet."""
 
 import logging
 from collections import deque
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 BLOCKHASH_LIFETIME_SLOTS = 150
 FORWARDING_SLOTS = 6
-"""A node simulates as if this many slots had passed, to leave a transaction time to reach the leader."""
+"""A node simulates as if so many slots had passed, to leave time to reach the leader."""
 MAX_QUEUED = 10_000
 MAX_BLOCK_TRANSACTIONS = 2_000
 MAX_BLOCK_UNITS = 60_000_000
@@ -49,18 +49,17 @@ class Prices:
     overall: int
     by_writable: dict[Pubkey, int]
 
-    def to_write(self, addresses: Iterable[Pubkey]) -> int:
-        return max(
-            (self.by_writable.get(address, self.overall) for address in addresses),
-            default=self.overall,
-        )
+    def price_to_write(self, addresses: Iterable[Pubkey]) -> int:
+        """The least that a transaction which writes all these addresses would have had to pay."""
+        prices = [self.by_writable.get(address, self.overall) for address in addresses]
+        return max(prices, default=self.overall)
 
 
 class Chain:
     """A one-node cluster on which no slot is skipped and every block is final at once.
 
-    Nothing happens until `produce_slot` is called. The same seed, clock readings and calls give the same chain.
-    A `ledger` file that already holds a chain is resumed, and keeps its own seed.
+    Nothing happens until `produce_slot` is called. The same seed, clock readings and calls give the
+    same chain. A `ledger` file that already holds a chain is resumed, and keeps its own seed.
     """
 
     def __init__(
@@ -81,8 +80,8 @@ class Chain:
         self.genesis_hash = self.blockhash_of(0)
         self.recent_prices: deque[Prices] = deque(maxlen=BLOCKHASH_LIFETIME_SLOTS)
         self._queue: dict[bytes, Received] = {}
-        self._runtime = Bank(genesis_svm(self.faucet.pubkey(), programs, v1=v1))
-        self._runtime.store(self.ledger.accounts())
+        self._bank = Bank(genesis_svm(self.faucet.pubkey(), programs, v1=v1))
+        self._bank.store(self.ledger.accounts())
 
         if self.ledger.last_slot() is None:
             self.ledger.append(Block(0, int(clock()), [], {}))
@@ -93,49 +92,62 @@ class Chain:
         self.produce_slot()  # A program cannot be called in the slot it was installed in.
 
     def close(self) -> None:
+        """Close the ledger. Transactions that are still queued are lost."""
         self.ledger.close()
 
     def _derive(self, purpose: str) -> bytes:
         return sha256(self._seed + purpose.encode()).digest()
 
     def blockhash_of(self, slot: int) -> Hash:
+        """The blockhash of any slot, past or future. It follows from the seed alone."""
         return Hash(self._derive(f"block {slot}"))
 
     def is_recent(self, blockhash: Hash, *, margin_slots: int = 0) -> bool:
+        """Whether a blockhash is still valid, and will be for `margin_slots` more."""
         slot = self._slot_of.get(blockhash)
         return slot is not None and self.slot - slot <= BLOCKHASH_LIFETIME_SLOTS - margin_slots
 
     def account(self, address: Pubkey) -> Account | None:
-        return self._runtime.svm.get_account(address)
+        """An account as of the latest block. None if there is none at this address."""
+        return self._bank.svm.get_account(address)
 
     def accounts_owned_by(self, program: Pubkey) -> list[tuple[Pubkey, Account]]:
-        return sorted(
-            self._runtime.svm.get_program_accounts(program), key=lambda item: bytes(item[0])
-        )
+        """A program's accounts, in order of address."""
+        accounts = self._bank.svm.get_program_accounts(program)
+        return sorted(accounts, key=lambda item: bytes(item[0]))
 
     def simulate(self, received: Received) -> Execution:
-        """What a transaction would do on top of the latest block. Signatures are not checked. Raises `NotIncluded`."""
+        """What a transaction would do on top of the latest block.
+
+        Signatures are not checked. Raises `NotIncluded`.
+        """
         self.sanitize(received)
         return self._execute(received, margin_slots=FORWARDING_SLOTS)
 
     def sanitize(self, received: Received) -> None:
-        self._runtime.sanitize(received)
+        """Raise `NotIncluded` if a transaction's lookup tables or compute budget are malformed."""
+        self._bank.sanitize(received)
 
     def refusal(self, received: Received, error: TransactionError) -> ExecutionMeta:
-        return self._runtime.refusal(received, error)
+        """What a simulation reports of a transaction that no block can include."""
+        return self._bank.refusal(received, error)
 
     def _execute(self, received: Received, *, margin_slots: int = 0) -> Execution:
         if not self._v1 and isinstance(received.message, MessageV1):
             raise NotIncluded("UnsupportedVersion")
-        # A block checks against its parent's blockhashes, so one can land a block after `lastValidBlockHeight`.
+        # A block checks against its parent's blockhashes, so one can land a block after
+        # `lastValidBlockHeight`.
         if not self.is_recent(received.message.recent_blockhash, margin_slots=margin_slots):
             raise NotIncluded("BlockhashNotFound")
         if self.ledger.has_message(received.message_hash):
             raise NotIncluded("AlreadyProcessed")
-        return self._runtime.execute(received)
+        return self._bank.execute(received)
 
     def submit(self, received: Received) -> None:
-        """Queue a transaction for the next slot. Raises `NotIncluded` for a bad signature, or `QueueFull`."""
+        """Queue a transaction for the next slot.
+
+        Raises `NotIncluded` for a bad signature, or `QueueFull`.
+        """
         if not received.is_signed():
             raise NotIncluded("SignatureFailure")
         if len(self._queue) >= MAX_QUEUED:
@@ -143,21 +155,22 @@ class Chain:
         self._queue.setdefault(received.message_hash, received)
 
     def airdrop(self, address: Pubkey, lamports: int) -> Signature:
-        """Queue a transfer from the faucet. Over the cap it is a memo instead, which succeeds and pays nothing."""
+        """Queue a transfer from the faucet.
+
+        Over the cap it is a memo instead, which succeeds and pays nothing.
+        """
         faucet = self.faucet.pubkey()
         if lamports > AIRDROP_CAP_SOL * LAMPORTS_PER_SOL:
-            action = Instruction(
-                MEMO_V4, f"request too large; cap: {AIRDROP_CAP_SOL} SOL".encode(), []
-            )
+            complaint = f"request too large; cap: {AIRDROP_CAP_SOL} SOL"
+            action = Instruction(MEMO_V4, complaint.encode(), [])
         else:
-            action = transfer(
-                TransferParams(from_pubkey=faucet, to_pubkey=address, lamports=lamports)
-            )
-        # Equal transactions are one transaction. The queue only grows within a slot, so its length tells them apart.
+            payment = TransferParams(from_pubkey=faucet, to_pubkey=address, lamports=lamports)
+            action = transfer(payment)
+        # Equal transactions are one transaction. The queue only grows within a slot, so its length
+        # tells them apart.
         distinct = set_compute_unit_limit(1_000 + len(self._queue))
-        message = Message.new_with_blockhash(
-            [action, distinct], faucet, self.blockhash_of(self.slot)
-        )
+        blockhash = self.blockhash_of(self.slot)
+        message = Message.new_with_blockhash([action, distinct], faucet, blockhash)
         received = Received(VersionedTransaction(message, [self.faucet]))
         self.submit(received)
         return received.signature
@@ -165,25 +178,27 @@ class Chain:
     def produce_slot(self) -> Block:
         """Execute what is queued, in order of arrival, and record the block.
 
-        If the ledger cannot be written, this raises and the chain must be closed: its accounts are ahead of the file.
+        If the ledger cannot be written, this raises and the chain must be closed: its accounts are
+        ahead of the file.
         """
         slot = self.slot + 1
         unix_time = max(int(self._clock()), self.ledger.block_time(self.slot) or 0)
-        epoch_start = self.ledger.block_time(EPOCHS.get_first_slot_in_epoch(EPOCHS.get_epoch(slot)))
-        self._runtime.enter_slot(slot, unix_time, unix_time if epoch_start is None else epoch_start)
-        recent = reversed(self._slot_of.items())
-        self._runtime.svm.set_slot_hashes(
-            [(each, blockhash) for blockhash, each in recent if each >= 0]
-        )
+        first_slot_of_epoch = EPOCHS.get_first_slot_in_epoch(EPOCHS.get_epoch(slot))
+        epoch_start = self.ledger.block_time(first_slot_of_epoch)
+        self._bank.enter_slot(slot, unix_time, unix_time if epoch_start is None else epoch_start)
+        newest_first = reversed(self._slot_of.items())
+        slot_hashes = [(each, blockhash) for blockhash, each in newest_first if each >= 0]
+        self._bank.svm.set_slot_hashes(slot_hashes)
 
         executions = self._execute_queue()
         changes = {key: account for each in executions for key, account in each.changes.items()}
         block = Block(slot, unix_time, executions, changes)
         self.ledger.append(block)
         self.recent_prices.append(_prices(block))
-        self.slot = self._slot_of[self.blockhash_of(slot)] = slot
+        self.slot = slot
+        self._slot_of[self.blockhash_of(slot)] = slot
         del self._slot_of[self.blockhash_of(slot - SLOT_HASHES)]
-        self._runtime.list_blockhashes(islice(reversed(self._slot_of), BLOCKHASH_LIFETIME_SLOTS))
+        self._bank.list_blockhashes(islice(reversed(self._slot_of), BLOCKHASH_LIFETIME_SLOTS))
         return block
 
     def _execute_queue(self) -> list[Execution]:
@@ -199,12 +214,11 @@ class Chain:
                 continue
             except (KeyboardInterrupt, SystemExit):
                 raise
-            except (
-                BaseException
-            ):  # A panic in solders is not an Exception. Nothing has been written yet.
+            except BaseException:
+                # A panic in solders is not an Exception. Nothing has been written yet.
                 log.exception("Dropped transaction %s", received.signature)
                 continue
-            self._runtime.store(execution.changes)
+            self._bank.store(execution.changes)
             executions.append(execution)
             units += execution.meta.units
         return executions
@@ -213,7 +227,7 @@ class Chain:
 def _prices(block: Block) -> Prices:
     dearest_first = sorted(block.executions, key=lambda each: -each.micro_lamports_per_unit)
     overall = dearest_first[-1].micro_lamports_per_unit if dearest_first else 0
+    # A later price replaces an earlier one, so each address ends with its lowest.
     lowest = {key: each.micro_lamports_per_unit for each in dearest_first for key in each.writable}
-    return Prices(
-        block.slot, overall, {key: price for key, price in lowest.items() if price > overall}
-    )
+    above_overall = {key: price for key, price in lowest.items() if price > overall}
+    return Prices(block.slot, overall, above_overall)

@@ -4,16 +4,22 @@ import re
 from typing import Any, TypeAlias
 
 TransactionError: TypeAlias = str | dict[str, Any]
-"""A name such as "BlockhashNotFound", or a name with details, such as {"InstructionError": [0, {"Custom": 1}]}."""
+"""A name, such as "BlockhashNotFound", or a name with details.
 
-# Clients match on these texts. For the rest, the name split into words is the node's text or close to it.
+An example of the second is {"InstructionError": [0, {"Custom": 1}]}.
+"""
+
+# Clients match on these texts. For the rest, the name split into words is the node's text or close
+# to it.
 _TEXTS = {
     "AccountNotFound": "Attempt to debit an account but found no record of a prior credit.",
     "AddressLookupTableNotFound": "Transaction loads an address table account that doesn't exist",
     "AlreadyProcessed": "This transaction has already been processed",
     "InvalidAccountForFee": "This account may not be used to pay transaction fees",
     "InvalidAddressLookupTableIndex": "Transaction address table lookup uses an invalid index",
-    "InvalidLoadedAccountsDataSizeLimit": "LoadedAccountsDataSizeLimit set for transaction must be greater than 0.",
+    "InvalidLoadedAccountsDataSizeLimit": (
+        "LoadedAccountsDataSizeLimit set for transaction must be greater than 0."
+    ),
     "InvalidProgramForExecution": "This program may not be used for executing instructions",
     "MaxLoadedAccountsDataSizeExceeded": "Transaction exceeded max loaded accounts data size cap",
     "ProgramAccountNotFound": "Attempt to load a program that does not exist",
@@ -31,6 +37,7 @@ _TEXTS = {
 
 
 def describe(error: TransactionError) -> str:
+    """The sentence that a node gives for an error."""
     match error:
         case str(name):
             return _TEXTS.get(name) or re.sub(r"(?<=.)(?=[A-Z])", " ", name).capitalize()
@@ -46,6 +53,7 @@ def describe(error: TransactionError) -> str:
 
 
 def instruction_error(index: int, cause: str) -> TransactionError:
+    """An error that blames the instruction at `index`."""
     return {"InstructionError": [index, cause]}
 
 

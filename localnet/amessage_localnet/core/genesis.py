@@ -24,43 +24,43 @@ AIRDROP_CAP_SOL = 10_000
 RENT = Rent.with_lamports_per_byte(5_080)
 EPOCHS = EpochSchedule.without_warmup()
 
-# The upgradeable loader's two kinds of account: a tag and the code's address; a tag, a slot and an optional authority.
+# The upgradeable loader's two kinds of account: a tag and the code's address; a tag, a slot and an
+# optional authority.
 PROGRAM = struct.Struct("<I32s")
 PROGRAM_DATA = struct.Struct("<IQ?32s")
 PROGRAM_TAG, PROGRAM_DATA_TAG = 2, 3
 
 
 def genesis_svm(faucet: Pubkey, programs: Mapping[Pubkey, bytes], *, v1: bool) -> LiteSVM:
-    # The chain checks signatures, blockhashes and repeats itself, since LiteSVM knows only its latest blockhash.
+    """A LiteSVM that holds a funded faucet, the Memo programs and the code of `programs`."""
+    # The chain checks signatures, blockhashes and repeats itself, since LiteSVM knows only its
+    # latest blockhash.
     svm = LiteSVM().with_sigverify(False).with_blockhash_check(False).with_transaction_history(0)
     svm.set_rent(RENT)
     svm.set_epoch_schedule(EPOCHS)
-    svm.set_account(
-        svm.airdrop_pubkey(), Account.default()
-    )  # Its address is random; ours follows from the seed.
-    svm.set_account(
-        faucet, Account(FAUCET_SOL * LAMPORTS_PER_SOL, b"", system_program.ID, rent_epoch=U64_MAX)
-    )
-    # A builtin's account holds its name, which counts as loaded data. LiteSVM's name for this one is shorter.
-    svm.set_account(
-        system_program.ID, Account(1, b"solana_system_program", NATIVE_LOADER, executable=True)
-    )
+    # LiteSVM's own faucet is emptied. Its address is random, where ours follows from the seed.
+    svm.set_account(svm.airdrop_pubkey(), Account.default())
+    funds = Account(FAUCET_SOL * LAMPORTS_PER_SOL, b"", system_program.ID, rent_epoch=U64_MAX)
+    svm.set_account(faucet, funds)
+    # A builtin's account holds its name, which counts as loaded data. LiteSVM's name for this one
+    # is shorter.
+    system = Account(1, b"solana_system_program", NATIVE_LOADER, executable=True)
+    svm.set_account(system_program.ID, system)
     if v1:
         svm.set_account(V1_GATE, _rent_exempt(struct.pack("<?Q", True, 0), FEATURE_PROGRAM))
 
     memo = svm.get_account(MEMO_V3)
     assert memo is not None, "LiteSVM keeps the Memo v4 binary at the v3 address"
     # Padded, so that it counts toward the loaded-data limit as the real v3 does.
-    svm.set_account(
-        MEMO_V3, _rent_exempt(memo.data.ljust(V3_CODE_BYTES, b"\0"), memo.owner, executable=True)
-    )
+    padded = memo.data.ljust(V3_CODE_BYTES, b"\0")
+    svm.set_account(MEMO_V3, _rent_exempt(padded, memo.owner, executable=True))
     for address, code in {MEMO_V4: memo.data, **programs}.items():
         _preload(svm, address, code)
     return svm
 
 
 def _preload(svm: LiteSVM, address: Pubkey, code: bytes) -> None:
-    """Install a program as solana-test-validator does: at slot 0, with the all-zero address as its authority."""
+    """Install a program as solana-test-validator does: at slot 0, with an all-zero authority."""
     code_address, _ = Pubkey.find_program_address([bytes(address)], UPGRADEABLE_LOADER)
     header = PROGRAM_DATA.pack(PROGRAM_DATA_TAG, 0, True, bytes(32))
     pointer = PROGRAM.pack(PROGRAM_TAG, bytes(code_address))

@@ -1,8 +1,9 @@
 """The Memo programs: their addresses, the `memo` field of a listing, and what v3 costs.
 
-LiteSVM ships no v3 binary, so the v4 binary runs at v3's address and the difference in compute units is charged
-from a model. v3 is expensive because it logs its text through Rust's debug formatter, which finds out whether a
-character is printable by a linear search: the further into its Unicode plane, the more a character costs.
+LiteSVM ships no v3 binary, so the v4 binary runs at v3's address and the difference in compute
+units is charged from a model. v3 is expensive because it logs its text through Rust's debug
+formatter, which finds out whether a character is printable by a linear search: the further into its
+Unicode plane, the more a character costs.
 """
 
 from bisect import bisect_right
@@ -21,7 +22,8 @@ V3_CODE_BYTES = 74_800
 # The measured cost of v3 less that of v4, rounded up.
 _BASE_UNITS = 1_500
 _SIGNER_UNITS = 13_700
-_CHARACTER_UNITS = {  # From each code point up to the next one listed: the dearest character measured there.
+# From each code point up to the next one listed: the dearest character measured there.
+_CHARACTER_UNITS = {
     0x00: 950,
     0x09: 350,
     0x0B: 950,
@@ -65,10 +67,12 @@ def v3_surcharge_units(call: Call) -> int:
 
 
 def _character_units(character: str) -> int:
-    return _CHARACTER_UNITS[_STARTS[bisect_right(_STARTS, ord(character)) - 1]]
+    range_start = _STARTS[bisect_right(_STARTS, ord(character)) - 1]
+    return _CHARACTER_UNITS[range_start]
 
 
 def text_of(data: bytes) -> str | None:
+    """A memo's text. None if its bytes are not UTF-8."""
     try:
         return data.decode()
     except UnicodeDecodeError:
@@ -76,9 +80,11 @@ def text_of(data: bytes) -> str | None:
 
 
 def memo_field(calls: list[Call]) -> str | None:
-    """A transaction's memos as `getSignaturesForAddress` lists them."""
-    memos = [(len(data), text_of(data)) for program, _, data in calls if program in MEMO_PROGRAMS]
-    return (
-        "; ".join(f"[{size}] {'(unparseable)' if text is None else text}" for size, text in memos)
-        or None
-    )
+    """A transaction's memos as `getSignaturesForAddress` lists them. None if it has none."""
+    memos = []
+    for program, _, data in calls:
+        if program in MEMO_PROGRAMS:
+            text = text_of(data)
+            shown = "(unparseable)" if text is None else text
+            memos.append(f"[{len(data)}] {shown}")
+    return "; ".join(memos) or None

@@ -1,8 +1,8 @@
 """Executes one transaction under a cluster's rules.
 
-LiteSVM runs the programs. It is only ever asked to simulate, and its result is written back afterwards. That leaves
-room for the rules it lacks: the v1 config, the loaded-data limit, the fee of a transaction that fails to load, the
-slot that a new program must wait, and the cost of Memo v3.
+LiteSVM runs the programs. It is only ever asked to simulate, and its result is written back
+afterwards. That leaves room for the rules it lacks: the v1 config, the loaded-data limit, the fee
+of a transaction that fails to load, the slot that a new program must wait, and the cost of Memo v3.
 """
 
 import struct
@@ -70,36 +70,43 @@ _SYSVAR_OWNER = Pubkey.from_string("Sysvar1111111111111111111111111111111111111"
 
 
 class _Failure(msgspec.Struct):
+    """The one field that is read from the JSON of LiteSVM's report of a failure."""
+
     err: TransactionError
 
 
 class Bank:
+    """The accounts as of the latest block, and the rules by which a transaction changes them."""
+
     def __init__(self, svm: LiteSVM) -> None:
         self.svm = svm
         self._slot = 0
         self._compute = ComputeBudget(False)
 
     def enter_slot(self, slot: int, unix_time: int, epoch_start_unix_time: int) -> None:
+        """Set the slot and the time that programs read from the Clock sysvar."""
         self._slot = slot
-        epoch, schedule_epoch = EPOCHS.get_epoch(slot), EPOCHS.get_leader_schedule_epoch(slot)
+        epoch = EPOCHS.get_epoch(slot)
+        schedule_epoch = EPOCHS.get_leader_schedule_epoch(slot)
         self.svm.set_clock(Clock(slot, epoch_start_unix_time, epoch, schedule_epoch, unix_time))
 
     def list_blockhashes(self, newest_first: Iterable[Hash]) -> None:
         """Keep the RecentBlockhashes sysvar, in which LiteSVM has only its own latest."""
         entries = [bytes(blockhash) + _SIGNATURE_FEE for blockhash in newest_first]
         data = len(entries).to_bytes(8, "little") + b"".join(entries)
-        self.svm.set_account(
-            RECENT_BLOCKHASHES, Account(RENT.minimum_balance(len(data)), data, _SYSVAR_OWNER)
-        )
+        sysvar = Account(RENT.minimum_balance(len(data)), data, _SYSVAR_OWNER)
+        self.svm.set_account(RECENT_BLOCKHASHES, sysvar)
 
     def store(self, accounts: Mapping[Pubkey, Account]) -> None:
+        """Write accounts, so that later transactions see them."""
         # Storing a program compiles it, so the account that holds its code must be in place first.
         for address, account in sorted(accounts.items(), key=lambda item: item[1].executable):
             self.svm.set_account(address, account)
 
     def execute(self, received: Received) -> Execution:
         """Work out what a transaction would do now, and change nothing. Raises `NotIncluded`."""
-        message, lookups = received.message, _lookups(received)
+        message = received.message
+        lookups = _lookups(received)
         writable, readonly = self._look_up(lookups)
         keys = message.account_keys + writable + readonly
         if len(keys) > MAX_ACCOUNTS:
@@ -122,29 +129,26 @@ class Bank:
             loaded_writable=[str(key) for key in writable],
             loaded_readonly=[str(key) for key in readonly],
         )
-        meta.error = self._load_error(
-            received, before, code, over_limit=loaded_bytes > budget.loaded_bytes
-        )
+        over_limit = loaded_bytes > budget.loaded_bytes
+        meta.error = self._load_error(received, before, code, over_limit=over_limit)
         after = {} if meta.error else self._run(received, budget, payer, meta)
-        if meta.error:
+        if meta.error:  # Whether it failed to load or to run, only the fee is taken.
             after = {keys[0]: _with_lamports(payer, payer.lamports - fee)}
         changes = _changes(before, after)
         meta.post_balances = _balances(before | changes)
-        writable = [*compress(keys, writable_flags(message)), *writable]
-        return Execution(received, keys, writable, budget.micro_lamports_per_unit, meta, changes)
+        locked = [*compress(keys, writable_flags(message)), *writable]
+        return Execution(received, keys, locked, budget.micro_lamports_per_unit, meta, changes)
 
     def sanitize(self, received: Received) -> None:
-        """Raise `NotIncluded` for a bad lookup or budget, which a node looks for before anything else."""
+        """Raise `NotIncluded` for a bad lookup or budget, which a node checks before all else."""
         self._look_up(_lookups(received))
         budget_of(received.message, received.calls)
 
     def refusal(self, received: Received, error: TransactionError) -> ExecutionMeta:
         """What a simulation reports of a transaction that no block can include."""
         writable, readonly = self._look_up(_lookups(received))
-        balances = [
-            self.svm.get_balance(key) or 0
-            for key in received.message.account_keys + writable + readonly
-        ]
+        keys = received.message.account_keys + writable + readonly
+        balances = [self.svm.get_balance(key) or 0 for key in keys]
         return ExecutionMeta(
             error=error,
             pre_balances=balances,
@@ -156,6 +160,7 @@ class Bank:
     def _look_up(
         self, lookups: list[MessageAddressTableLookup]
     ) -> tuple[list[Pubkey], list[Pubkey]]:
+        """The writable and the read-only addresses that a message takes from lookup tables."""
         writable: list[Pubkey] = []
         readonly: list[Pubkey] = []
         for lookup in lookups:
@@ -184,17 +189,18 @@ class Bank:
     def _code_of(
         self, accounts: Mapping[Pubkey, Account | None]
     ) -> dict[Pubkey, tuple[Pubkey, Account]]:
-        """For each upgradeable program among these accounts, the address and the account of its code."""
+        """For each upgradeable program among these, the address and the account of its code."""
         found = {}
         for key, account in accounts.items():
-            if (
-                account
-                and account.owner == UPGRADEABLE_LOADER
-                and len(account.data) >= PROGRAM.size
-            ):
-                tag, address = PROGRAM.unpack_from(account.data)
-                if tag == PROGRAM_TAG and (code := self.svm.get_account(Pubkey(address))):
-                    found[key] = Pubkey(address), code
+            if not account or account.owner != UPGRADEABLE_LOADER:
+                continue
+            if len(account.data) < PROGRAM.size:
+                continue
+            tag, address = PROGRAM.unpack_from(account.data)
+            if tag != PROGRAM_TAG:
+                continue
+            if code := self.svm.get_account(Pubkey(address)):
+                found[key] = Pubkey(address), code
         return found
 
     def _load_error(
@@ -205,6 +211,7 @@ class Bank:
         *,
         over_limit: bool,
     ) -> TransactionError | None:
+        """Why a transaction pays its fee without running. None if it can run."""
         if over_limit:
             return "MaxLoadedAccountsDataSizeExceeded"
         for index, (program, _, _) in enumerate(received.calls):
@@ -213,16 +220,17 @@ class Bank:
                 return "ProgramAccountNotFound"
             if not account.executable:
                 return "InvalidProgramForExecution"
-            if program in code and PROGRAM_DATA.unpack_from(code[program][1].data)[1] == self._slot:
-                return instruction_error(
-                    index, "UnsupportedProgramId"
-                )  # Deployed in this very slot.
+            if program in code:
+                _, code_account = code[program]
+                _, deployed_slot, _, _ = PROGRAM_DATA.unpack_from(code_account.data)
+                if deployed_slot == self._slot:  # A new program must wait for the next slot.
+                    return instruction_error(index, "UnsupportedProgramId")
         return None
 
     def _run(
         self, received: Received, budget: RequestedBudget, payer: Account, meta: ExecutionMeta
     ) -> dict[Pubkey, Account]:
-        """Run the instructions, fill in `meta`, and return the writable accounts as they would be afterwards."""
+        """Run the instructions, fill in `meta`, and return the writable accounts' new states."""
         try:
             asked = budget_from_instructions(received.calls)
         except NotIncluded:  # Only a v1 transaction gets this far with such instructions.
@@ -232,32 +240,36 @@ class Bank:
         self._compute.compute_unit_limit = budget.units
         self._compute.heap_size = budget.heap_bytes
         self.svm.with_compute_budget(self._compute)
-        # LiteSVM takes only the priority fee that instructions ask for. Programs must see the payer without the rest.
-        uncharged = budget.priority_lamports - asked.priority_lamports
+        # LiteSVM takes only the priority fee that instructions ask for. Programs must see the payer
+        # without the rest.
+        uncharged_lamports = budget.priority_lamports - asked.priority_lamports
         payer_address = received.message.account_keys[0]
         try:
-            if uncharged:
-                self.svm.set_account(
-                    payer_address, _with_lamports(payer, payer.lamports - uncharged)
-                )
+            if uncharged_lamports:
+                charged_payer = _with_lamports(payer, payer.lamports - uncharged_lamports)
+                self.svm.set_account(payer_address, charged_payer)
             result = self.svm.simulate_transaction(received.transaction)
-            _record(result, meta)
+            _copy_result(result, meta)
             self._imitate_memo_v3(received, budget, meta)
         finally:
-            if uncharged:
+            if uncharged_lamports:
                 self.svm.set_account(payer_address, payer)
-        return {} if isinstance(result, FailedTransactionMetadata) else dict(result.post_accounts())
+        if isinstance(result, FailedTransactionMetadata):
+            return {}
+        return dict(result.post_accounts())
 
     def _imitate_memo_v3(
         self, received: Received, budget: RequestedBudget, meta: ExecutionMeta
     ) -> None:
+        """Correct `meta` to what the real Memo v3 would have cost, and how it would have failed."""
+        ran = received.calls
         failed = failed_instruction(meta.error)
-        ran = received.calls if failed is None else received.calls[: failed + 1]
-        if failed is not None and meta.error == instruction_error(
-            failed, "ProgramFailedToComplete"
-        ):
+        if failed is not None:
+            ran = received.calls[: failed + 1]
             program, _, data = ran[failed]
-            if program == MEMO_V3 and text_of(data) is None:  # v4 crashes on what v3 turns down.
+            crashed = meta.error == instruction_error(failed, "ProgramFailedToComplete")
+            # v4 crashes on what v3 turns down.
+            if crashed and program == MEMO_V3 and text_of(data) is None:
                 meta.error = instruction_error(failed, "InvalidInstructionData")
         surcharges = [v3_surcharge_units(call) for call in ran]
         meta.units += sum(surcharges)
@@ -266,16 +278,14 @@ class Bank:
         # The budget ran out on the way. Running ever longer prefixes shows at which instruction.
         for index, (program, _, data) in enumerate(ran):
             result = self.svm.simulate_transaction(_first_instructions(received, index + 1))
-            short_units = (
-                result.meta().compute_units_consumed() + sum(surcharges[: index + 1]) - budget.units
-            )
+            used_units = result.meta().compute_units_consumed() + sum(surcharges[: index + 1])
+            short_units = used_units - budget.units
             if short_units > 0:
-                _record(result, meta)
-                # Native code has an error of its own. A memo ends in native code: the log, at a unit a byte.
-                native = program in (
-                    system_program.ID,
-                    COMPUTE_BUDGET_PROGRAM,
-                ) or short_units <= len(data)
+                _copy_result(result, meta)
+                # Native code has an error of its own. A memo ends in native code: the log, at a
+                # unit a byte.
+                is_builtin = program in (system_program.ID, COMPUTE_BUDGET_PROGRAM)
+                native = is_builtin or short_units <= len(data)
                 cause = "ComputationalBudgetExceeded" if native else "ProgramFailedToComplete"
                 meta.error = instruction_error(index, cause)
                 meta.logs[-1:] = [f"Program {program} failed: {describe(cause)}"]
@@ -284,10 +294,13 @@ class Bank:
 
 
 def _lookups(received: Received) -> list[MessageAddressTableLookup]:
-    return received.message.address_table_lookups if isinstance(received.message, MessageV0) else []
+    if isinstance(received.message, MessageV0):
+        return received.message.address_table_lookups
+    return []
 
 
 def _fee_payer(account: Account | None, fee: int) -> Account:
+    """The payer's account, if it may pay this fee. Otherwise raises `NotIncluded`."""
     if account is None:
         raise NotIncluded("AccountNotFound")
     if account.owner != system_program.ID or account.data:
@@ -317,15 +330,14 @@ def _changes(
             if old:
                 changes[key] = Account.default()
         elif old is None:
-            changes[key] = _with_lamports(
-                account, account.lamports
-            )  # Marks it as exempt from rent.
+            # The copy is marked as exempt from rent.
+            changes[key] = _with_lamports(account, account.lamports)
         elif account != old:
             changes[key] = account
     return changes
 
 
-def _record(result: SimulateResult, meta: ExecutionMeta) -> None:
+def _copy_result(result: SimulateResult, meta: ExecutionMeta) -> None:
     if isinstance(result, FailedTransactionMetadata):
         meta.error = msgspec.json.decode(result.to_json(), type=_Failure).err
     report = result.meta()
@@ -342,13 +354,13 @@ def _record(result: SimulateResult, meta: ExecutionMeta) -> None:
 
 
 def _first_instructions(received: Received, count: int) -> VersionedTransaction:
-    message, lookups = received.message, _lookups(received)
+    message = received.message
     # LiteSVM treats all versions alike, so v0 can carry the instructions of any.
     cut = MessageV0(
         message.header,
         message.account_keys,
         message.recent_blockhash,
         message.instructions[:count],
-        lookups,
+        _lookups(received),
     )
     return VersionedTransaction.populate(cut, received.transaction.signatures)

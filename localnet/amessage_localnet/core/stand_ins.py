@@ -1,7 +1,8 @@
 """Compute Budget instructions in a v1 transaction.
 
-A cluster runs them without reading them. LiteSVM reads them in every version, and refuses a malformed or repeated
-one. It is then given a transfer of nothing in the place of each, which has the same cost and the same lack of effect.
+A cluster runs them without reading them. LiteSVM reads them in every version, and refuses a
+malformed or repeated one. It is then given a transfer of nothing in the place of each, which has
+the same cost and the same lack of effect.
 """
 
 from solders import compute_budget, system_program
@@ -17,12 +18,17 @@ _PAYER_TO_PAYER = bytes(2)
 
 
 def with_stand_ins(received: Received) -> Received:
+    """A copy of a transaction with a transfer of nothing for each Compute Budget instruction."""
     message = received.message
-    keys, header = message.account_keys, message.header
+    keys = message.account_keys
+    header = message.header
     if system_program.ID not in keys:
         keys.append(system_program.ID)
-        signers = header.num_required_signatures, header.num_readonly_signed_accounts
-        header = MessageHeader(*signers, header.num_readonly_unsigned_accounts + 1)
+        header = MessageHeader(
+            header.num_required_signatures,
+            header.num_readonly_signed_accounts,
+            header.num_readonly_unsigned_accounts + 1,
+        )
     stand_in = CompiledInstruction(
         keys.index(system_program.ID), _TRANSFER_NOTHING, _PAYER_TO_PAYER
     )
@@ -36,9 +42,8 @@ def with_stand_ins(received: Received) -> Received:
 
 def restore_logs(logs: list[str], calls: list[Call]) -> None:
     """Put the Compute Budget program's name back on the two lines that each stand-in logged."""
-    starts = [
-        at for at, line in enumerate(logs) if line == f"Program {system_program.ID} invoke [1]"
-    ]
+    invoked = f"Program {system_program.ID} invoke [1]"
+    starts = [at for at, line in enumerate(logs) if line == invoked]
     programs = [
         program for program, _, _ in calls if program in (system_program.ID, compute_budget.ID)
     ]

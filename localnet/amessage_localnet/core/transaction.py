@@ -12,7 +12,10 @@ from amessage_localnet.core.failures import BadTransaction, TransactionError
 
 
 class Received:
-    """A well-formed transaction. Its parts are read once, because solders copies them on every access."""
+    """A well-formed transaction.
+
+    Its parts are read once, because solders copies them on every access.
+    """
 
     __slots__ = ("calls", "message", "message_hash", "signature", "transaction")
 
@@ -28,6 +31,7 @@ class Received:
         self.calls = calls_of(self.message)
 
     def is_signed(self) -> bool:
+        """Whether every signature that the transaction needs is valid."""
         return all(self.transaction.verify_with_results())
 
 
@@ -41,7 +45,10 @@ class InnerCall(Struct, array_like=True, frozen=True):
 
 
 class ExecutionMeta(Struct, array_like=True):
-    """What a node reports about an execution. The ledger stores this, so a change needs a new ledger format."""
+    """What a node reports about an execution.
+
+    The ledger stores this, so a change needs a new ledger format.
+    """
 
     error: TransactionError | None = None
     fee_lamports: int = 0
@@ -71,6 +78,8 @@ class Execution:
 
 @dataclass(frozen=True, slots=True)
 class Block:
+    """The transactions that ran in one slot, and what they changed."""
+
     slot: int
     unix_time: int
     executions: list[Execution]
@@ -80,10 +89,13 @@ class Block:
 
 def writable_flags(message: AnyMessage) -> list[bool]:
     """Which of a message's own keys it asks to write."""
-    header, count = message.header, len(message.account_keys)
+    header = message.header
+    count = len(message.account_keys)
+    # The signers come first, and in each of the two groups the read-only keys come last.
     signers = header.num_required_signatures
+    writable_signers_end = signers - header.num_readonly_signed_accounts
+    writable_others_end = count - header.num_readonly_unsigned_accounts
     return [
-        index < signers - header.num_readonly_signed_accounts
-        or signers <= index < count - header.num_readonly_unsigned_accounts
+        index < writable_signers_end or signers <= index < writable_others_end
         for index in range(count)
     ]

@@ -1,4 +1,4 @@
-"""Hosted nodes, as their own documentation describes them: how far away they are, and what they refuse."""
+"""Hosted nodes, as their own documentation describes them: how far away, and what they refuse."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -20,7 +20,7 @@ class Host:
     """The terms on which someone else's node serves a caller."""
 
     rates: Mapping[str, Rate] = field(default_factory=dict)
-    """By method, with `EACH_METHOD` for those that are not named and `EVERY_METHOD` for all together."""
+    """By method. `EACH_METHOD` is for each one not named, and `EVERY_METHOD` for all together."""
     round_trip_seconds: float = 0
     gives_retry_after: bool = False
     accounts_per_call: int | None = None

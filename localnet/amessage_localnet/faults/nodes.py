@@ -25,7 +25,7 @@ CATCH_UP_SLOTS = 8
 
 
 class Leader(Chain):
-    """The chain, at the far end of a road on which accepted transactions get lost or held up."""
+    """The chain that makes the blocks. With `drop-sends`, transactions get lost or held up."""
 
     def __init__(
         self,
@@ -42,6 +42,7 @@ class Leader(Chain):
         super().__init__(seed=seed, clock=clock, ledger=ledger, programs=programs, v1=v1)
 
     def submit(self, received: Received) -> None:
+        """Queue a transaction, or with `drop-sends` perhaps lose or delay it without a word."""
         if Fault.DROP_SENDS not in self._plan.active or not self._may_go_astray(received):
             super().submit(received)
         elif self._plan.draw(Fault.DROP_SENDS, str(received.signature)) < BLACKOUT_CHANCE:
@@ -53,11 +54,16 @@ class Leader(Chain):
             super().submit(received)
 
     def _may_go_astray(self, received: Received) -> bool:
-        """A bad signature is refused before the road begins. The faucet is spared, so that a rehearsal can start."""
+        """Whether a transaction may be lost or delayed.
+
+        A bad signature is refused at once. The faucet is spared, so that a rehearsal can start.
+        """
         return received.is_signed() and received.message.account_keys[0] != self.faucet.pubkey()
 
     def produce_slot(self) -> Block:
-        held, self._held = self._held, []
+        """Queue the delayed transactions that are now due, and then make the block."""
+        held = self._held
+        self._held = []
         for due_slot, received in held:
             if due_slot > self.slot and Fault.DROP_SENDS in self._plan.active:
                 self._held.append((due_slot, received))
@@ -68,12 +74,16 @@ class Leader(Chain):
 
 
 class Laggard(Chain):
-    """A second chain that replays the leader's blocks late, so all that it says was true at one earlier slot."""
+    """A second chain that replays the leader's blocks late.
+
+    All that it says was therefore true at one earlier slot.
+    """
 
     def __init__(
         self, plan: Plan, leader: Leader, *, programs: Mapping[Pubkey, bytes], v1: bool
     ) -> None:
-        self._plan, self._leader = plan, leader
+        self._plan = plan
+        self._leader = leader
         self._stalled_until_slot = 0
         super().__init__(
             seed=leader.ledger.adopt_seed(b""),
@@ -84,13 +94,18 @@ class Laggard(Chain):
         self._replay(leader.slot - LEAST_LAG_SLOTS)
 
     def submit(self, received: Received) -> None:
+        """Pass a transaction on to the leader, which alone makes new blocks."""
         self._leader.submit(received)
 
     def airdrop(self, address: Pubkey, lamports: int) -> Signature:
+        """Pass the request on to the leader's faucet."""
         return self._leader.airdrop(address, lamports)
 
     def follow(self) -> None:
-        """Call it after each of the leader's slots. It stalls now and then, and catches up in between."""
+        """Replay some more of the leader's blocks. Call it after each of the leader's slots.
+
+        It stalls now and then, and catches up in between.
+        """
         tip_slot = self._leader.slot
         if tip_slot < self._stalled_until_slot:
             return
@@ -102,9 +117,11 @@ class Laggard(Chain):
         ledger = self._leader.ledger
         while self.slot < last_slot:
             for entry in ledger.entries_in(self.slot + 1):
-                super().submit(Received(VersionedTransaction.from_bytes(ledger.record(entry).wire)))
+                wire = ledger.record(entry).wire
+                super().submit(Received(VersionedTransaction.from_bytes(wire)))
             self.produce_slot()
 
     def _next_block_time(self) -> int:
         last_slot = self.ledger.last_slot()
-        return self._leader.ledger.block_time(0 if last_slot is None else last_slot + 1) or 0
+        next_slot = 0 if last_slot is None else last_slot + 1
+        return self._leader.ledger.block_time(next_slot) or 0

@@ -12,6 +12,8 @@ EVERYTHING = "all"
 
 
 class Fault(StrEnum):
+    """A way in which a node misbehaves. docs/faults.md describes each."""
+
     DROP_SENDS = "drop-sends"
     DROP_REPLIES = "drop-replies"
     LAG = "lag"
@@ -26,7 +28,11 @@ NAMES = (*Fault, EVERYTHING, *HOSTS)
 
 def parse(profiles: str, seed: int) -> "Plan":
     """The plan that a list like "devnet,lag,prune" names."""
-    names = list(dict.fromkeys(filter(None, map(str.strip, profiles.split(",")))))
+    names: list[str] = []
+    for given in profiles.split(","):
+        name = given.strip()
+        if name and name not in names:
+            names.append(name)
     for name in names:
         if name not in NAMES:
             resolution = f"Choose from {', '.join(NAMES)}, with commas between them."
@@ -52,10 +58,10 @@ class Plan:
         self.dice = {fault: Random(f"{seed} {fault}") for fault in Fault}
 
     def strikes(self, fault: Fault, chance: float) -> bool:
+        """Roll a fault's dice: True with this chance if the fault is on, and never if it is off."""
         return fault in self.active and self.dice[fault].random() < chance
 
     def draw(self, fault: Fault, subject: str) -> float:
         """A number from 0 to 1 that is the same whenever it is drawn for this subject."""
-        return (
-            int.from_bytes(sha256(f"{self.seed} {fault} {subject}".encode()).digest()[:4]) / 2**32
-        )
+        digest = sha256(f"{self.seed} {fault} {subject}".encode()).digest()
+        return int.from_bytes(digest[:4]) / 2**32

@@ -17,16 +17,19 @@ JUNK_CHANCE = 0.3
 
 
 class FlakySession(Subscriber):
+    """The subscriptions of one websocket, which misbehaves while the `sockets` fault is on."""
+
     def __init__(self, chain: Chain, plan: Plan) -> None:
         super().__init__(chain)
         self._plan = plan
         self._silent = False
 
     def breaks(self) -> bool:
-        """Ask once a slot. If so, the connection must be cut with no goodbye."""
+        """Whether the connection must now be cut, with no goodbye. Ask once a slot."""
         return self._plan.strikes(Fault.SOCKETS, BREAK_CHANCE)
 
     def notifications(self, block: Block) -> Iterator[bytes]:
+        """A block's notifications, with junk among them, or none once the socket is silent."""
         self._silent = self._silent or self._plan.strikes(Fault.SOCKETS, SILENCE_CHANCE)
         if self._silent and Fault.SOCKETS in self._plan.active:
             return
@@ -37,7 +40,10 @@ class FlakySession(Subscriber):
 
 
 def _junk(frame: bytes) -> Iterator[bytes]:
-    """Nodes announce the logs of simulations too, under the signature that base58 writes as all ones."""
+    """A false copy of a notification of logs, and nothing for any other.
+
+    Nodes announce the logs of simulations too, under the signature that base58 writes as all ones.
+    """
     notification = msgspec.json.decode(frame)
     if notification["method"] == "logsNotification":
         notification["params"]["result"]["value"]["signature"] = str(Signature.default())

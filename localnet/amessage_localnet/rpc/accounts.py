@@ -21,17 +21,23 @@ AccountEncoding = Literal["binary", "base58", "base64", "base64+zstd", "jsonPars
 
 
 class DataSlice(Struct, frozen=True):
+    """The part of an account's data that a caller wants, in bytes."""
+
     offset: Unsigned
     length: Unsigned
 
 
 class Memcmp(Struct, frozen=True):
+    """Bytes that an account's data must have at an offset."""
+
     offset: Unsigned
     bytes: str
     encoding: Literal["binary", "base58", "base64"] | None = None
 
 
 class Filter(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
+    """One test of an account's data: either its size, or some of its bytes."""
+
     data_size: Unsigned | None = None
     memcmp: Memcmp | None = None
 
@@ -41,11 +47,15 @@ class Filter(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
 
 
 class AccountOptions(Options, frozen=True):
+    """How a caller wants an account's data: in which encoding, and which part."""
+
     encoding: AccountEncoding | None = None
     data_slice: DataSlice | None = None
 
 
 class ProgramOptions(AccountOptions, frozen=True):
+    """Which of a program's accounts a caller wants, and in what form."""
+
     filters: tuple[Filter, ...] | None = None
     with_context: bool | None = None
 
@@ -57,6 +67,7 @@ PROGRAM_DEFAULTS = ProgramOptions()
 def render_account(
     account: Account, encoding: AccountEncoding | None, part: DataSlice | None = None
 ) -> Json:
+    """An account as a node shows it. Raises `MethodError` if its data is too long for base58."""
     whole = account.data
     data = whole[part.offset : part.offset + part.length] if part else whole
     shown: str | list[str]
@@ -84,21 +95,22 @@ def matcher(options: ProgramOptions) -> Callable[[bytes], bool]:
     at_most(MAX_FILTERS, len(filters), "filters")
     sizes = [each.data_size for each in filters if each.data_size is not None]
     patterns = [(each.memcmp.offset, _pattern(each.memcmp)) for each in filters if each.memcmp]
-    return lambda data: (
-        all(len(data) == size for size in sizes)
-        and all(data.startswith(pattern, at) for at, pattern in patterns)
-    )
+
+    def matches(data: bytes) -> bool:
+        has_sizes = all(len(data) == size for size in sizes)
+        return has_sizes and all(data.startswith(pattern, at) for at, pattern in patterns)
+
+    return matches
 
 
 def _pattern(memcmp: Memcmp) -> bytes:
     if len(memcmp.bytes) > MAX_PATTERN_CHARACTERS:
         raise InvalidParams("Invalid param: DataTooLarge")
     try:
-        pattern = (
-            b64decode(memcmp.bytes, validate=True)
-            if memcmp.encoding == "base64"
-            else b58decode(memcmp.bytes)
-        )
+        if memcmp.encoding == "base64":
+            pattern = b64decode(memcmp.bytes, validate=True)
+        else:
+            pattern = b58decode(memcmp.bytes)
     except ValueError as error:
         raise InvalidParams(f"Invalid param: {error}") from None
     if len(pattern) > MAX_BASE58_BYTES:
@@ -107,30 +119,35 @@ def _pattern(memcmp: Memcmp) -> bytes:
 
 
 class AccountMethods(Methods):
+    """The RPC methods that read accounts, as of the latest block."""
+
     def get_balance(self, address: Pubkey, options: Options = DEFAULTS) -> Json:
+        """The lamports at an address, which are 0 if it has no account."""
         account = self._chain.account(address)
         return self._in_context(account.lamports if account else 0, options)
 
     def get_account_info(self, address: Pubkey, options: AccountOptions = ACCOUNT_DEFAULTS) -> Json:
+        """One account, or null if there is none. Its data is in base58 unless asked otherwise."""
         account = self._chain.account(address)
-        return self._in_context(
-            account and render_account(account, options.encoding, options.data_slice), options
-        )
+        shown = render_account(account, options.encoding, options.data_slice) if account else None
+        return self._in_context(shown, options)
 
     def get_multiple_accounts(
         self, addresses: list[Pubkey], options: AccountOptions = ACCOUNT_DEFAULTS
     ) -> Json:
+        """Several accounts, with null for a missing one. Data is base64 unless asked otherwise."""
         at_most(MAX_ADDRESSES, len(addresses))
-        accounts = map(self._chain.account, addresses)
+        encoding = options.encoding or "base64"
         shown = [
-            each and render_account(each, options.encoding or "base64", options.data_slice)
-            for each in accounts
+            render_account(account, encoding, options.data_slice) if account else None
+            for account in map(self._chain.account, addresses)
         ]
         return self._in_context(shown, options)
 
     def get_program_accounts(
         self, program: Pubkey, options: ProgramOptions = PROGRAM_DEFAULTS
     ) -> object:
+        """The accounts that a program owns and that pass the filters, in order of address."""
         matches = matcher(options)
         shown = [
             {
@@ -140,5 +157,5 @@ class AccountMethods(Methods):
             for address, account in self._chain.accounts_owned_by(program)
             if matches(account.data)
         ]
-        reply = self._in_context(shown, options)
+        reply = self._in_context(shown, options)  # Either way, this checks `minContextSlot`.
         return reply if options.with_context else shown

@@ -22,6 +22,8 @@ Commitment = Literal["processed", "confirmed", "finalized"]
 
 
 class Options(Struct, frozen=True, rename="camel"):
+    """The options that nearly every method takes."""
+
     commitment: str | None = None
     """A node reads a level that it does not know, such as the retired "max", as no level."""
     min_context_slot: Unsigned | None = None
@@ -31,12 +33,16 @@ DEFAULTS = Options()
 
 
 class Methods:
-    """A group of RPC methods. Every commitment level sees the latest block, since that block is final."""
+    """A group of RPC methods.
+
+    Every commitment level sees the latest block, since that block is final.
+    """
 
     def __init__(self, chain: Chain) -> None:
         self._chain = chain
 
     def _slot(self, options: Options) -> int:
+        """The latest slot. Raises `MethodError` if the caller asked for a later one."""
         slot = self._chain.slot
         if (options.min_context_slot or 0) > slot:
             raise MethodError(
@@ -45,6 +51,7 @@ class Methods:
         return slot
 
     def _in_context(self, value: object, options: Options = DEFAULTS) -> Json:
+        """Wrap a value in a reply that says at which slot it was read."""
         return {
             "context": {"slot": self._slot(options), "apiVersion": AGAVE_VERSION},
             "value": value,
@@ -52,5 +59,6 @@ class Methods:
 
 
 def at_most(limit: int, count: int, what: str = "inputs") -> None:
+    """Raise `InvalidParams`, in a node's words, if a caller gave more than `limit` of something."""
     if count > limit:
         raise InvalidParams(f"Too many {what} provided; max {limit}")

@@ -1,4 +1,4 @@
-"""JSON-RPC 2.0: framing, batches, errors, and parameters checked against each method's annotations."""
+"""JSON-RPC 2.0: framing, batches, errors, and parameters checked by each method's annotations."""
 
 import inspect
 import logging
@@ -23,25 +23,34 @@ MAX_BATCH_REPLY_BYTES = 64 << 20
 
 
 class MethodError(Exception):
+    """What a method raises to answer with a JSON-RPC error. `body` is that error's JSON."""
+
     def __init__(self, code: int, message: str, data: object = None) -> None:
         super().__init__(message)
-        self.body: Json = {"code": code, "message": message} | (
-            {} if data is None else {"data": data}
-        )
+        self.body: Json = {"code": code, "message": message}
+        if data is not None:
+            self.body["data"] = data
 
 
 class InvalidParams(MethodError):
+    """The error for parameters that are missing, malformed or out of range."""
+
     def __init__(self, message: str) -> None:
         super().__init__(INVALID_PARAMS, message)
 
 
 class _Frame(msgspec.Struct):
-    """The least that a node asks of a request. Anything less is a parse error, for the whole of a batch."""
+    """The least that a node asks of a request.
+
+    Anything less is a parse error, for the whole of a batch.
+    """
 
     id: Annotated[int, msgspec.Meta(ge=0)] | str | msgspec.UnsetType | None = msgspec.UNSET
 
 
 class _Request(_Frame, kw_only=True, forbid_unknown_fields=True):
+    """A well-formed request. One that has no id is a notification, and gets no reply."""
+
     jsonrpc: Literal["2.0"]
     method: str
     params: list[Any] | dict[str, Any] | None = None
@@ -66,6 +75,8 @@ encode = msgspec.json.Encoder(enc_hook=_to_base58).encode
 
 
 class _Method:
+    """A function that is called with a request's `params`, converted to its annotated types."""
+
     def __init__(self, function: Callable[..., object]) -> None:
         self._function = function
         self._parameters = list(inspect.signature(function).parameters.values())
@@ -78,9 +89,8 @@ class _Method:
             value = params[index] if index < len(params) else None
             if value is None and parameter.default is not parameter.empty:
                 continue
-            if (
-                isinstance(value, int) and value >= 1 << 64
-            ):  # msgspec cannot state a bound this high.
+            # msgspec cannot state a bound this high.
+            if isinstance(value, int) and value >= 1 << 64:
                 raise InvalidParams(f"Invalid params: {parameter.name}: expected u64.")
             try:
                 arguments[parameter.name] = msgspec.convert(
@@ -111,11 +121,13 @@ class Dispatcher:
             return _failure(None, MethodError(PARSE_ERROR, "Parse error"))
         if not isinstance(requests, list):
             return self._answer(requests)
-        replies, size = [], 0
+        replies = []
+        size_bytes = 0
         for request in requests:
-            if reply := self._answer(request, overflowing=size > MAX_BATCH_REPLY_BYTES):
+            reply = self._answer(request, overflowing=size_bytes > MAX_BATCH_REPLY_BYTES)
+            if reply:
                 replies.append(reply)
-                size += len(reply)
+                size_bytes += len(reply)
         return b"[%b]" % b",".join(replies) if replies else b""
 
     def _answer(self, raw: Json, *, overflowing: bool = False) -> bytes:
@@ -123,7 +135,7 @@ class Dispatcher:
             request = msgspec.convert(raw, _Request)
         except msgspec.ValidationError:
             return _failure(raw.get("id"), MethodError(INVALID_REQUEST, "Invalid request"))
-        if request.id is msgspec.UNSET:
+        if request.id is msgspec.UNSET:  # A notification is carried out, and its reply dropped.
             self._answer(msgspec.structs.asdict(request) | {"id": None}, overflowing=overflowing)
             return b""
         try:

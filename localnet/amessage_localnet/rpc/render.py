@@ -27,14 +27,20 @@ _CREATE_ACCOUNT = struct.Struct("<IQQ32s")
 def render_record(
     record: StoredTransaction, encoding: TransactionEncoding, max_version: int | None
 ) -> Json:
+    """A stored transaction as `getTransaction` shows it.
+
+    Raises `MethodError` if its version is newer than `max_version`, where None allows only legacy.
+    """
     transaction = VersionedTransaction.from_bytes(record.wire)
-    message, meta = transaction.message, record.meta
-    version = 1 if isinstance(message, MessageV1) else 0 if isinstance(message, MessageV0) else None
+    message = transaction.message
+    meta = record.meta
+    version = _version_of(message)
     if version is not None and (max_version is None or version > max_version):
         raise MethodError(
             UNSUPPORTED_VERSION,
-            f"Transaction version ({version}) is not supported by the requesting client. Please try the request "
-            f'again with the following configuration parameter: "maxSupportedTransactionVersion": {version}',
+            f"Transaction version ({version}) is not supported by the requesting client. "
+            "Please try the request again with the following configuration parameter: "
+            f'"maxSupportedTransactionVersion": {version}',
         )
     keys = all_keys(message, meta) if encoding == "jsonParsed" else None
     shown: object
@@ -47,25 +53,34 @@ def render_record(
             shown = _base58(record.wire)
         case _:
             shown = {"signatures": transaction.signatures, "message": _message(message, meta, keys)}
-    reply = {"transaction": shown, "meta": _meta(message, meta, keys)}
-    return (
-        reply
-        if max_version is None
-        else reply | {"version": "legacy" if version is None else version}
-    )
+    reply: Json = {"transaction": shown, "meta": _meta(message, meta, keys)}
+    if max_version is not None:
+        reply["version"] = "legacy" if version is None else version
+    return reply
+
+
+def _version_of(message: AnyMessage) -> int | None:
+    """A message's version number, or None for a legacy message."""
+    if isinstance(message, MessageV1):
+        return 1
+    if isinstance(message, MessageV0):
+        return 0
+    return None
 
 
 def all_keys(message: AnyMessage, meta: ExecutionMeta) -> list[Pubkey]:
-    return message.account_keys + [
-        Pubkey.from_string(key) for key in meta.loaded_writable + meta.loaded_readonly
-    ]
+    """Every address that a transaction names: its own, and then those from lookup tables."""
+    loaded = meta.loaded_writable + meta.loaded_readonly
+    return message.account_keys + [Pubkey.from_string(key) for key in loaded]
 
 
 def render_outcome(error: TransactionError | None) -> Json:
+    """Success or failure, in both of the fields in which a node gives it."""
     return {"err": error, "status": {"Err": error} if error else {"Ok": None}}
 
 
 def render_return_data(meta: ExecutionMeta) -> Json | None:
+    """What a program returned, and which program that was. None if nothing was returned."""
     if meta.return_data is None:
         return None
     program, data = meta.return_data
@@ -73,11 +88,12 @@ def render_return_data(meta: ExecutionMeta) -> Json | None:
 
 
 def render_loaded_addresses(meta: ExecutionMeta) -> Json:
+    """The addresses that a transaction took from lookup tables."""
     return {"writable": meta.loaded_writable, "readonly": meta.loaded_readonly}
 
 
 def render_inner_calls(meta: ExecutionMeta, keys: list[Pubkey] | None) -> list[Json]:
-    """With `keys`, instructions are parsed; without, they keep their indexes."""
+    """The instructions that programs issued. With `keys` they are parsed, and else keep indexes."""
     return [
         {"index": index, "instructions": [_instruction(call, keys) for call in calls]}
         for index, calls in meta.inner_calls.items()
@@ -86,9 +102,9 @@ def render_inner_calls(meta: ExecutionMeta, keys: list[Pubkey] | None) -> list[J
 
 def _meta(message: AnyMessage, meta: ExecutionMeta, keys: list[Pubkey] | None) -> Json:
     write_locks = sum(writable_flags(message)) + len(meta.loaded_writable)
-    ran = (
-        meta.logs or not meta.error
-    )  # A transaction that fails to load has null logs and inner instructions.
+    overhead = overhead_units(message, write_locks=write_locks, loaded_bytes=meta.loaded_bytes)
+    # A transaction that fails to load has null logs and inner instructions.
+    ran = meta.logs or not meta.error
     shown = render_outcome(meta.error) | {
         "fee": meta.fee_lamports,
         "preBalances": meta.pre_balances,
@@ -99,8 +115,7 @@ def _meta(message: AnyMessage, meta: ExecutionMeta, keys: list[Pubkey] | None) -
         "postTokenBalances": [],
         "rewards": [],
         "computeUnitsConsumed": meta.units,
-        "costUnits": meta.units
-        + overhead_units(message, write_locks=write_locks, loaded_bytes=meta.loaded_bytes),
+        "costUnits": meta.units + overhead,
     }
     if keys is None:
         shown["loadedAddresses"] = render_loaded_addresses(meta)
@@ -166,18 +181,20 @@ def _instruction(call: InnerCall, keys: list[Pubkey] | None) -> Json:
             "data": _base58(call.data),
         }
     else:
-        program, accounts = keys[call.program_index], [keys[index] for index in call.accounts]
-        details = _parse(program, accounts, call.data) or {
-            "accounts": accounts,
-            "data": _base58(call.data),
-        }
+        program = keys[call.program_index]
+        accounts = [keys[index] for index in call.accounts]
+        details = _parse(program, accounts, call.data)
+        if details is None:
+            details = {"accounts": accounts, "data": _base58(call.data)}
         shown = {"programId": program} | details
     return shown | {"stackHeight": call.stack_height}
 
 
 def _parse(program: Pubkey, accounts: list[Pubkey], data: bytes) -> Json | None:
-    if program in MEMO_PROGRAMS and (text := text_of(data)) is not None:
-        return {"program": "spl-memo", "parsed": text}
+    """A memo, a transfer or a new account in the `jsonParsed` form. None for anything else."""
+    if program in MEMO_PROGRAMS:
+        text = text_of(data)
+        return None if text is None else {"program": "spl-memo", "parsed": text}
     if program != system_program.ID or len(accounts) < 2:
         return None
     if data.startswith(b"\2\0\0\0") and len(data) >= _TRANSFER.size:

@@ -46,17 +46,23 @@ MAX_BASE58_CHARACTERS = 1_683
 
 
 class SendOptions(Options, frozen=True):
+    """The options of `sendTransaction`."""
+
     encoding: WireEncoding | None = None
     skip_preflight: bool = False
     preflight_commitment: Commitment | None = None
 
 
 class WantedAccounts(Struct, frozen=True):
+    """The accounts that a caller wants to see as a simulation would leave them."""
+
     addresses: list[Pubkey]
     encoding: Literal["base64", "base64+zstd", "jsonParsed"] | None = None
 
 
 class SimulateOptions(Options, frozen=True):
+    """The options of `simulateTransaction`."""
+
     encoding: WireEncoding | None = None
     sig_verify: bool = False
     replace_recent_blockhash: bool = False
@@ -69,7 +75,13 @@ SIMULATE_DEFAULTS = SimulateOptions()
 
 
 class SendingMethods(Methods):
+    """The RPC methods that take a transaction or a message, and the faucet."""
+
     def send_transaction(self, data: str, options: SendOptions = SEND_DEFAULTS) -> Signature:
+        """Queue a transaction for the next slot, and return its signature.
+
+        Unless preflight is skipped, it is simulated first, and one that would fail is an error.
+        """
         transaction = _decode(data, options.encoding, VersionedTransaction.from_bytes)
         self._slot(options)
         with _rpc_errors():
@@ -77,8 +89,10 @@ class SendingMethods(Methods):
             try:
                 if options.skip_preflight:
                     self._chain.sanitize(received)  # What is malformed is reported even so.
-                elif (meta := self._chain.simulate(received).meta).error:
-                    raise _preflight_failure(received, meta)
+                else:
+                    meta = self._chain.simulate(received).meta
+                    if meta.error:
+                        raise _preflight_failure(received, meta)
                 self._chain.submit(received)
             except BadTransaction:
                 raise
@@ -89,20 +103,22 @@ class SendingMethods(Methods):
         return received.signature
 
     def simulate_transaction(self, data: str, options: SimulateOptions = SIMULATE_DEFAULTS) -> Json:
+        """What a transaction would do now. Nothing is changed, and no fee is paid."""
         transaction = _decode(data, options.encoding, VersionedTransaction.from_bytes)
         extras: Json = {}
         if options.replace_recent_blockhash:
             if options.sig_verify:
                 raise InvalidParams("sigVerify may not be used with replaceRecentBlockhash")
-            latest = extras["replacementBlockhash"] = latest_blockhash(self._chain)
+            latest = latest_blockhash(self._chain)
+            extras["replacementBlockhash"] = latest
             message = _with_blockhash(transaction.message, latest["blockhash"])
             transaction = VersionedTransaction.populate(message, transaction.signatures)
         with _rpc_errors():
-            return self._in_context(
-                self._simulate(Received(transaction), options) | extras, options
-            )
+            simulation = self._simulate(Received(transaction), options)
+            return self._in_context(simulation | extras, options)
 
     def get_fee_for_message(self, data: str, options: Options = DEFAULTS) -> Json:
+        """A message's fee in lamports. Null if its blockhash has expired or its budget is bad."""
         message = _decode(data, "base64", from_bytes_versioned)
         blanks = [Signature.default()] * message.header.num_required_signatures
         with _rpc_errors():
@@ -116,6 +132,7 @@ class SendingMethods(Methods):
     def request_airdrop(
         self, address: Pubkey, lamports: Unsigned, options: Options = DEFAULTS
     ) -> Signature:
+        """Queue a payment from the faucet, and return its signature."""
         with _rpc_errors():
             return self._chain.airdrop(address, lamports)
 
@@ -137,7 +154,8 @@ class SendingMethods(Methods):
         if options.inner_instructions and execution:
             shown["innerInstructions"] = render_inner_calls(meta, execution.keys)
         if options.accounts:
-            addresses, changes = options.accounts.addresses, execution.changes if execution else {}
+            addresses = options.accounts.addresses
+            changes = execution.changes if execution else {}
             at_most(len(meta.pre_balances), len(addresses), "accounts")
             after = (changes.get(key) or self._chain.account(key) for key in addresses)
             shown["accounts"] = [
@@ -149,6 +167,7 @@ class SendingMethods(Methods):
 
 @contextmanager
 def _rpc_errors() -> Iterator[None]:
+    """Turn the chain's refusals into the JSON-RPC errors that a node gives for them."""
     try:
         yield
     except BadTransaction as error:
@@ -193,7 +212,9 @@ def _decode(text: str, encoding: WireEncoding | None, parse: Callable[[bytes], T
 
 
 def _with_blockhash(message: AnyMessage, blockhash: Hash) -> AnyMessage:
-    header, keys, instructions = message.header, message.account_keys, message.instructions
+    header = message.header
+    keys = message.account_keys
+    instructions = message.instructions
     if isinstance(message, MessageV1):
         return MessageV1(header, message.config, blockhash, keys, instructions)
     if isinstance(message, MessageV0):
@@ -207,6 +228,7 @@ def _with_blockhash(message: AnyMessage, blockhash: Hash) -> AnyMessage:
 
 
 def _simulation(meta: ExecutionMeta) -> Json:
+    """The fields of a simulation's report. Those that `meta` does not settle are null."""
     extras = "accounts", "innerInstructions", "replacementBlockhash", "loadedAddresses"
     balances = "preBalances", "postBalances", "preTokenBalances", "postTokenBalances"
     return dict.fromkeys(extras + balances) | {

@@ -11,7 +11,7 @@ from solders.pubkey import Pubkey
 from solders.signature import Signature
 
 from amessage_localnet.core.chain import Chain
-from amessage_localnet.core.transaction import Block
+from amessage_localnet.core.transaction import Block, Execution
 from amessage_localnet.rpc.accounts import (
     ACCOUNT_DEFAULTS,
     MAX_BASE58_BYTES,
@@ -35,11 +35,15 @@ MAX_SUBSCRIPTIONS = 10_000
 
 
 class Mentions(Struct):
+    """The filter of `logsSubscribe` that asks for the transactions which name an address."""
+
     mentions: list[Pubkey]
 
 
 @dataclass(frozen=True, slots=True)
 class Subscription:
+    """One thing that a connection watches. `results` gives what to announce for a block."""
+
     kind: str
     results: Callable[[Block], list[object]]
 
@@ -52,59 +56,55 @@ class Subscriber:
         self.answer = Dispatcher(SubscriptionMethods(chain, self._active))
 
     def notifications(self, block: Block) -> Iterator[bytes]:
+        """The frames that announce a new block's events to this connection."""
         for number, subscription in list(self._active.items()):
             for result in subscription.results(block):
                 if subscription.kind == "signature":
                     del self._active[number]  # It fires once.
+                method = f"{subscription.kind}Notification"
                 params = {"result": result, "subscription": number}
-                yield encode(
-                    {
-                        "jsonrpc": "2.0",
-                        "method": f"{subscription.kind}Notification",
-                        "params": params,
-                    }
-                )
+                yield encode({"jsonrpc": "2.0", "method": method, "params": params})
 
 
 class SubscriptionMethods:
+    """The websocket's methods. Each subscription is answered with the number that ends it."""
+
     def __init__(self, chain: Chain, active: dict[int, Subscription]) -> None:
         self._chain = chain
         self._active = active
 
     def slot_subscribe(self) -> int:
-        return self._add(
-            "slot",
-            lambda block: [{"slot": block.slot, "parent": block.slot - 1, "root": block.slot}],
-        )
+        """Announce each new slot."""
+
+        def results(block: Block) -> list[object]:
+            return [{"slot": block.slot, "parent": block.slot - 1, "root": block.slot}]
+
+        return self._add("slot", results)
 
     def root_subscribe(self) -> int:
+        """Announce each slot that becomes final, which every slot does at once."""
         return self._add("root", lambda block: [block.slot])
 
     def signature_subscribe(self, signature: Signature, options: Options = DEFAULTS) -> int:
+        """Announce, once, that a transaction has landed."""
+
         def results(block: Block) -> list[object]:
-            entry = self._chain.ledger.entry(
-                signature
-            )  # It may have landed before the subscription began.
-            return [_at(block, {"err": entry.error})] if entry else []
+            # It may have landed before the subscription began.
+            entry = self._chain.ledger.entry(signature)
+            return [_in_context(block, {"err": entry.error})] if entry else []
 
         return self._add("signature", results, signature, options)
 
     def logs_subscribe(
         self, wanted: Mentions | Literal["all", "allWithVotes"], options: Options = DEFAULTS
     ) -> int:
+        """Announce the logs of every transaction, or of those that name one address."""
         if isinstance(wanted, Mentions) and len(wanted.mentions) != 1:
             raise InvalidParams("Invalid Request: Only 1 address supported")
 
         def results(block: Block) -> list[object]:
             return [
-                _at(
-                    block,
-                    {
-                        "signature": each.received.signature,
-                        "err": each.meta.error,
-                        "logs": each.meta.logs,
-                    },
-                )
+                _in_context(block, _logs(each))
                 for each in block.executions
                 if isinstance(wanted, str) or wanted.mentions[0] in each.keys
             ]
@@ -112,21 +112,22 @@ class SubscriptionMethods:
         return self._add("logs", results, wanted, options)
 
     def account_subscribe(self, address: Pubkey, options: AccountOptions = ACCOUNT_DEFAULTS) -> int:
+        """Announce an account's new state after each block that changes it."""
+
         def results(block: Block) -> list[object]:
-            return (
-                [_at(block, _account(block.changes[address], options))]
-                if address in block.changes
-                else []
-            )
+            if address not in block.changes:
+                return []
+            return [_in_context(block, _account(block.changes[address], options))]
 
         return self._add("account", results, address, options)
 
     def program_subscribe(self, program: Pubkey, options: ProgramOptions = PROGRAM_DEFAULTS) -> int:
+        """Announce each change to those accounts of a program that pass the filters."""
         matches = matcher(options)
 
         def results(block: Block) -> list[object]:
             return [
-                _at(block, {"pubkey": address, "account": _account(account, options)})
+                _in_context(block, {"pubkey": address, "account": _account(account, options)})
                 for address, account in block.changes.items()
                 if account.owner == program and matches(account.data)
             ]
@@ -153,8 +154,13 @@ class SubscriptionMethods:
     logs_unsubscribe = account_unsubscribe = program_unsubscribe = _remove
 
 
-def _at(block: Block, value: object) -> Json:
+def _in_context(block: Block, value: object) -> Json:
     return {"context": {"slot": block.slot}, "value": value}
+
+
+def _logs(execution: Execution) -> Json:
+    meta = execution.meta
+    return {"signature": execution.received.signature, "err": meta.error, "logs": meta.logs}
 
 
 def _account(account: Account, options: AccountOptions) -> Json:
