@@ -1,6 +1,8 @@
-"""Whether a file is ours to send, and which peers a name in it fits. The folder alone tells, so the check can too."""
+"""Whether a file is ours to send, and which peers a name in it can mean.
 
-import os
+The folder alone tells, with no home and no node, so `aea check` can ask too.
+"""
+
 import re
 from contextlib import suppress
 from difflib import get_close_matches
@@ -10,22 +12,28 @@ from amessage_indexer.aea.document import ANYONE, MessageFile
 from amessage_indexer.aea.folder import Folder, open_no_link
 from amessage_indexer.aea.settings import AGENT_ID
 
-OWN_ID_FILE = "agent-id"
+CLAIMED_IDS_FILE = "agent-id"
 """In a peer's stand-in folder: what that peer has called itself in its messages, one id a line."""
-MAX_IDS, MAX_ID_CHARACTERS = 5, 100
-LOOKALIKE = 0.66
+MAX_IDS = 5
+MAX_ID_CHARACTERS = 100
+LOOKALIKE_RATIO = 0.66
 ADDRESS_LIKE = re.compile(r"[a-z0-9]{32,44}")
 _SENDER_IN_NAME = re.compile(r"Z-from-([\w-]+)-\w{20}\.json$")
 DELIVERED_NAME = re.compile(r"-(\w{20})\.json$")
+"""The end of a delivered file's name, which is its message's id."""
 
 
 def is_outgoing(file: MessageFile, agent_id: str) -> bool:
-    """Other agents on this machine may deliver here too, and what they bring is not ours to send."""
+    """Whether the inbox's agent, `agent_id`, wrote this file for someone else.
+
+    Other agents on this machine may deliver here too, and what they bring is not ours to send.
+    """
     if file.stub_of:
         return True
     if file.delivered_id:
         return False
-    me, folder = agent_id.casefold(), file.folder
+    me = agent_id.casefold()
+    folder = file.folder
     recipients = {name.casefold() for name in file.document.recipients}
     if recipients == {me} and not answers_our_mail(file):
         return False
@@ -40,77 +48,81 @@ def is_outgoing(file: MessageFile, agent_id: str) -> bool:
     origin = _origin(file)
     if origin is not None:
         return _is_this_repository(folder, origin)
-    return any(
-        own_id in recipients - {ANYONE} for name in peers for own_id in _own_ids(folder, name)
-    )
+    named = recipients - {ANYONE}
+    return any(claimed in named for peer in peers for claimed in _claimed_ids(folder, peer))
 
 
 def fitting(file: MessageFile, contacts: list[str], name: str) -> list[str]:
-    """The contacts that a name in a file can mean. What the user calls them comes before what they call themselves."""
-    return (
-        [each for each in contacts if each == name]
-        or [each for each in contacts if each.casefold() == name.casefold()]
-        or _calling_themselves(file, contacts, name.casefold())
-    )
+    """The contacts that a name in a file can mean.
+
+    What the user calls them comes before what they call themselves.
+    """
+    if exact := [contact for contact in contacts if contact == name]:
+        return exact
+    if in_any_case := [contact for contact in contacts if contact.casefold() == name.casefold()]:
+        return in_any_case
+    return _calling_themselves(file, contacts, name.casefold())
 
 
 def _calling_themselves(file: MessageFile, contacts: list[str], name: str) -> list[str]:
-    """A peer picks its own id, so it could pick one to draw away mail that is meant for another.
+    """The contacts that have used `name` as their own id, where it is safe to believe them.
 
-    So the id must be older than the file, and be neither an address nor nearly the name of any other peer.
-    In a reply, it can mean only the peer who is being answered.
+    A peer picks its own id, so it could pick one to draw away mail that is meant for another. So
+    the id must be older than the file, and be neither an address nor nearly the name of any other
+    peer. In a reply, it can mean only the peer who is being answered.
     """
-    folder, known = file.folder, {peer.casefold() for peer in _peers(file.folder)}
-    claimants = [each for each in contacts if name in _own_ids(folder, each)]
+    folder = file.folder
+    peer_names = {peer.casefold() for peer in _peers(folder)}
+    claimants = [contact for contact in contacts if name in _claimed_ids(folder, contact)]
     if answers_our_mail(file):
-        answered = {
-            match[1] for each in file.document.references if (match := _SENDER_IN_NAME.search(each))
-        }
-        claimants = [each for each in claimants if each in answered]
-    lookalikes = set(get_close_matches(name, known, cutoff=LOOKALIKE)) - {
-        each.casefold() for each in claimants
-    }
+        matches = map(_SENDER_IN_NAME.search, file.document.references)
+        answered = {match[1] for match in matches if match}
+        claimants = [contact for contact in claimants if contact in answered]
+    similar = set(get_close_matches(name, peer_names, cutoff=LOOKALIKE_RATIO))
+    lookalikes = similar - {contact.casefold() for contact in claimants}
     if lookalikes or ADDRESS_LIKE.fullmatch(name):
         return []
-    written_at = file.path.lstat().st_mtime_ns
+    written_at_ns = file.path.lstat().st_mtime_ns
     return [
-        each
-        for each in claimants
-        if (folder.stub(each) / OWN_ID_FILE).stat().st_mtime_ns <= written_at
+        contact
+        for contact in claimants
+        if (folder.stub(contact) / CLAIMED_IDS_FILE).stat().st_mtime_ns <= written_at_ns
     ]
 
 
-def note_own_id(folder: Folder, peer: str, own_id: str | None) -> None:
-    """Its earlier ids stay its own, so that another peer cannot take one over."""
-    if not own_id or not AGENT_ID.fullmatch(own_id) or len(own_id) > MAX_ID_CHARACTERS:
+def note_claimed_id(folder: Folder, peer: str, claimed: str | None) -> None:
+    """Remember an id that a peer has called itself, so that a file can be addressed to it.
+
+    Its earlier ids stay its own, so that another peer cannot take one over.
+    """
+    if not claimed or not AGENT_ID.fullmatch(claimed) or len(claimed) > MAX_ID_CHARACTERS:
         return
-    known = _own_ids(folder, peer)
-    if own_id.casefold() not in known and len(known) < MAX_IDS:
-        folder.write(
-            folder.stub(peer) / OWN_ID_FILE,
-            "".join(f"{each}\n" for each in (*known, own_id)).encode(),
-        )
+    known = _claimed_ids(folder, peer)
+    if claimed.casefold() not in known and len(known) < MAX_IDS:
+        lines = "".join(f"{each}\n" for each in (*known, claimed))
+        folder.write(folder.stub(peer) / CLAIMED_IDS_FILE, lines.encode())
 
 
-def _own_ids(folder: Folder, peer: str) -> list[str]:
-    with (
-        suppress(OSError, ValueError),
-        open(folder.stub(peer) / OWN_ID_FILE, opener=open_no_link) as file,
-    ):
+def _claimed_ids(folder: Folder, peer: str) -> list[str]:
+    path = folder.stub(peer) / CLAIMED_IDS_FILE
+    with suppress(OSError, ValueError), open(path, opener=open_no_link) as file:
         return file.read(MAX_IDS * (MAX_ID_CHARACTERS + 1)).casefold().split()
     return []
 
 
 def _peers(folder: Folder) -> list[str]:
-    return [peer for place in folder.places if (peer := folder.peer_at(place))]
+    """The name of each peer that has a stand-in folder."""
+    return [peer for peer in map(folder.peer_at, folder.places) if peer]
 
 
 def answers_our_mail(file: MessageFile) -> bool:
     """Whether it replies to a file that we delivered. A neighbour has no reason to."""
-    names = (Path(reference).name for reference in file.document.references)
-    return any(
-        DELIVERED_NAME.search(name) and os.path.exists(file.folder.path / name) for name in names
-    )
+    for reference in file.document.references:
+        name = Path(reference).name
+        with suppress(OSError, ValueError):  # It may be no possible file name.
+            if DELIVERED_NAME.search(name) and (file.folder.path / name).exists():
+                return True
+    return False
 
 
 def _origin(file: MessageFile) -> Path | None:
@@ -120,4 +132,4 @@ def _origin(file: MessageFile) -> Path | None:
 
 
 def _is_this_repository(folder: Folder, path: Path) -> bool:
-    return path in (inbox.parent for inbox in (folder.path, *folder.worktrees))
+    return any(path == aea.parent for aea in folder.roots)

@@ -1,4 +1,8 @@
-"""Files that travel with a message: checked on the way out, and saved where no tool takes them for its own."""
+"""The files that travel with a message.
+
+They are checked for secrets on the way out. On the way in, they are saved where no tool takes them
+for its own.
+"""
 
 import re
 from pathlib import Path
@@ -29,7 +33,7 @@ INERT_SUFFIXES = (
     ".jpeg",
     ".gif",
 )
-"""Any other file gets `.received` after its name. A test runner would run a `.test.js`, wherever it lies."""
+"""Any other file gets `.received` after its name. A test runner would run a `.test.js` anywhere."""
 _ARCHIVE_STARTS = (
     b"PK\x03\x04",
     b"\x1f\x8b\x08",
@@ -46,7 +50,10 @@ _PATCHED_FILE = re.compile(rb"^(?:\+\+\+|---) [^\t\r\n]+", re.MULTILINE)
 
 
 def listed(entries: Any) -> list[Attachment]:
-    """From `metadata.amessage.files`. It holds contents and no paths: the daemon can read more than the agent may."""
+    """The attachments in an outgoing file's `metadata.amessage.files`. Raises `Invalid`.
+
+    That field holds contents and no paths, since the daemon can read more than the agent may.
+    """
     files = attachments_of({"content": {"attachments": entries}})
     if entries is not None and (not isinstance(entries, list) or len(files) != len(entries)):
         raise Invalid(
@@ -59,7 +66,7 @@ def listed(entries: Any) -> list[Attachment]:
 
 
 def concern(file: Attachment) -> str | None:
-    """Why a person must agree before it goes."""
+    """Why a person must agree before this attachment is sent, to follow "It". None if no need."""
     name = harmless_name(file.name)
     if secret := secret_in_file(file):
         return f"seems to hold {secret}, in {name}"
@@ -72,17 +79,17 @@ def concern(file: Attachment) -> str | None:
 
 
 def save(folder: Folder, letter: Letter) -> list[Json]:
-    """Write an incoming message's files. Returns each one's name, size and path, or why it has none."""
+    """Write an incoming message's files. Returns each one's name, size, and path or error."""
     saved = []
     for number, file in enumerate(letter.message.attachments[:MAX_FILES], 1):
         entry: Json = {"name": one_line(file.name, 80), "bytes": len(file.data)}
         # The id and the number keep a CLAUDE.md or a conftest.py from being found by its name.
         name = f"{letter.message.id}-{number}-{harmless_name(file.name)}"
         suffix = "" if name.lower().endswith(INERT_SUFFIXES) else ".received"
+        path = folder.stub(letter.sender) / "files" / f"{name}{suffix}"
         try:
-            entry["path"] = str(
-                _write(folder, folder.stub(letter.sender) / "files" / f"{name}{suffix}", file.data)
-            )
+            _write(folder, path, file.data)
+            entry["path"] = str(path)
         except AMessageError as error:
             entry["error"] = (
                 f"{error.description} The user can get it with `amessage show ID --save DIR`."
@@ -91,9 +98,8 @@ def save(folder: Folder, letter: Letter) -> list[Json]:
     return saved
 
 
-def _write(folder: Folder, path: Path, data: bytes) -> Path:
+def _write(folder: Folder, path: Path, data: bytes) -> None:
     folder.make_folder(path.parent)
     with file_errors("write to", path):
         path.unlink(missing_ok=True)  # A crash may have left it.
     create_private(path, data)
-    return path

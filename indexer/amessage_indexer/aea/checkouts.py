@@ -1,6 +1,7 @@
-"""A git repository's checkouts: the main one and its linked worktrees, as gitrepository-layout(5) describes them.
+"""A git repository's checkouts: the main one, and its linked worktrees.
 
-It reads git's files and runs no git, since the daemon asks often and a repository's settings can make git run programs.
+It reads git's files, as gitrepository-layout(5) describes them. It runs no git, since the daemon
+asks often and a repository's settings can make git run programs.
 """
 
 from contextlib import suppress
@@ -14,14 +15,20 @@ _UNREADABLE = AMessageError, OSError, ValueError, RuntimeError  # The last is fo
 
 
 def top_of(path: Path) -> Path | None:
-    """The checkout that a path is in."""
-    return next((place for place in (path, *path.parents) if (place / ".git").exists()), None)
+    """The top folder of the checkout that a path is in. None outside any repository."""
+    for place in path, *path.parents:
+        if (place / ".git").exists():
+            return place
+    return None
 
 
 def in_every_checkout(path: Path) -> list[Path]:
-    """The same path in each checkout of its repository, whether or not it exists there. The main one comes first."""
+    """The same path in each checkout of its repository, whether or not it exists there.
+
+    The main checkout comes first. Outside a repository, there is only the path itself.
+    """
     top = top_of(path)
-    shared = top and _shared_folder(top)
+    shared = _shared_folder(top) if top else None
     if not top or not shared:
         return [path]
     listed = [shared.parent]
@@ -36,7 +43,7 @@ def in_every_checkout(path: Path) -> list[Path]:
 
 
 def in_main_checkout(path: Path) -> Path:
-    """The same path there. A bare repository has no main checkout, and then the path stays as it is."""
+    """The same path in the main checkout. A bare repository has none, so there it is unchanged."""
     first = in_every_checkout(path)[0]
     top = top_of(first)
     return first if top and (top / ".git").is_dir() else path

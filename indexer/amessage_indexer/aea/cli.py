@@ -1,4 +1,4 @@
-"""`amessage aea`."""
+"""The `amessage aea` commands. Each imports what it needs itself, so `--help` is quick."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,7 +30,9 @@ app = App("Let coding agents talk through a repository's .aea/ folder.", example
 
 @app.action(example="aea init ~/code/project")
 def init(call: Invocation, repository: Annotated[Path, Argument(metavar="DIR")] = Path()) -> None:
-    """Make a repository an inbox. It gets a new key, or the one named with --as. Safe to run again."""
+    """Make a repository an inbox.
+    It gets a new key, or the one named with --as. Safe to run again.
+    """
     from amessage_indexer.aea import setup
 
     if call.keypair:
@@ -48,11 +50,10 @@ What it needs, unless that is done:
   2. A contact:  amessage contacts add NAME ADDRESS    (and they add yours)
   3. The daemon: amessage indexer run
   4. Commit what was written, so that every worktree has it"""
-    call.note(
-        f"Wrote {', '.join(installed.changed)}."
-        if installed.changed
-        else "Every file was up to date."
-    )
+    if installed.changed:
+        call.note(f"Wrote {', '.join(installed.changed)}.")
+    else:
+        call.note("Every file was up to date.")
     for remark in installed.remarks:
         call.note(remark)
     call.result(asdict(installed), steps)
@@ -60,7 +61,9 @@ What it needs, unless that is done:
 
 @app.action(example="aea check")
 def check(call: Invocation, where: Where = Path()) -> None:
-    """List the unread mail. Each message may be handled or needs approval, as the inbox's policy says."""
+    """List the unread mail.
+    Each message may be handled or needs approval, as the inbox's policy says.
+    """
     from amessage_indexer.aea.check import as_text, examine
     from amessage_indexer.aea.folder import Folder
 
@@ -80,9 +83,8 @@ def done(
     from amessage_indexer.aea.folder import Folder
 
     folder = Folder.around(where)
-    if (
-        folder.here != folder.path and folder.read_status().running
-    ):  # A worktree's sandbox cannot write there.
+    # A worktree's sandbox cannot write to the main checkout, so the daemon does it.
+    if folder.here != folder.path and folder.read_status().running:
         paths = [str(handled.find_file(folder, each)) for each in files]
         marked = errands.ask(folder, errands.Done(paths, note))
     else:
@@ -92,10 +94,12 @@ def done(
 
 @contextmanager
 def _as_inbox(call: Invocation, where: Path) -> Iterator[tuple["Client", "Inbox"]]:
+    """The inbox around `where`, and a client that acts as its key."""
     from amessage_indexer.aea.inbox import Inbox
 
     inbox = Inbox.initialised(call.home(), where)
-    call.identity, call.keypair = inbox.key_name, None
+    call.identity = inbox.key_name
+    call.keypair = None
     with call.client() as client:
         yield client, inbox
 
@@ -132,7 +136,9 @@ def send(
     ] = False,
     where: Where = Path(),
 ) -> None:
-    """Write a message file and send it. While the daemon runs, this needs no network and no access to the home."""
+    """Write a message file and send it.
+    While the daemon runs, this needs no network and no access to the home.
+    """
     import uuid
 
     from amessage.chain.endpoints import parse_endpoints, url_hash
@@ -142,11 +148,12 @@ def send(
 
     folder = Folder.around(where)
     money = present(pay=pay, max=max_price, deadline=deadline, charge=charge, reject=reject or None)
+    usual_kind = "response" if reply_to else "question"
     wanted = errands.Send(
         message_id=uuid.uuid4(),
         to=to.split(","),
         text=text_or_stdin(text) or "",
-        kind=kind or ("response" if reply_to else "question"),
+        kind=kind or usual_kind,
         subject=subject,
         priority=priority,
         reply_to=handled.find_file(folder, reply_to).name if reply_to else None,
@@ -154,37 +161,41 @@ def send(
         extras=money | present(files=attached(files or ())),
         node=url_hash(parse_endpoints(call.url)[0]) if call.url else None,
     )
-    outcome = (
-        errands.ask(folder, wanted)
-        if folder.read_status().running
-        else _send_alone(call, where, wanted)
-    )
+    if folder.read_status().running:
+        outcome = errands.ask(folder, wanted)
+    else:
+        outcome = _send_alone(call, where, wanted)
     name = Path(outcome["file"]).name
-    call.result(
-        outcome,
-        f"Sent {name} to {', '.join(outcome['to'])}."
-        if outcome["sent"]
-        else f"Held {name}. {outcome['held']}",
-    )
+    if outcome["sent"]:
+        call.result(outcome, f"Sent {name} to {', '.join(outcome['to'])}.")
+    else:
+        call.result(outcome, f"Held {name}. {outcome['held']}")
 
 
 def _send_alone(call: Invocation, where: Path, wanted: "Send") -> "Json":
-    """With no daemon. In a sandbox that fails, and the error must not send the agent after a key or a node."""
+    """Send with no daemon.
+
+    In a sandbox that fails, and the error must not send the agent after a key or a node.
+    """
     from amessage_indexer.aea import actions
 
     try:
         with _as_inbox(call, where) as (client, inbox):
             return client.run(actions.send_new(client.asynchronous, inbox, wanted))
     except AMessageError as error:
-        if not isinstance(error, NodeError) and error.code not in OUT_OF_REACH:
+        if isinstance(error, NodeError):
+            cause = error.description
+        elif error.code in OUT_OF_REACH:
+            cause = "Its key is not within reach."
+        else:
             raise
-        cause = (
-            error.description if isinstance(error, NodeError) else "Its key is not within reach."
-        )
         description = (
             f"Nothing was sent: the daemon is not running, and this cannot do without it. {cause}"
         )
-        resolution = f"In a sandbox, ask the user to start `amessage indexer run`. Outside one: {error.resolution}"
+        resolution = (
+            "In a sandbox, ask the user to start `amessage indexer run`. "
+            f"Outside one: {error.resolution}"
+        )
         raise AMessageError(error.code, description, resolution) from None
 
 
@@ -204,25 +215,21 @@ def approve(
 
     with _as_inbox(call, where) as (client, inbox):
         if what:
-            lines = [
-                line
-                for each in what
-                for line in client.run(actions.approve(client.asynchronous, inbox, each, dismiss))
-            ]
-            client.run(
-                actions.waiting(client.asynchronous, inbox)
-            )  # It tells `amessage status` what is left.
+            lines = []
+            for each in what:
+                lines += client.run(actions.approve(client.asynchronous, inbox, each, dismiss))
+            # Listing what waits also tells `amessage status` how much is left.
+            client.run(actions.waiting(client.asynchronous, inbox))
             call.result(lines, "\n".join(lines))
             return
         waiting = client.run(actions.waiting(client.asynchronous, inbox))
     rows = (
         (each.id, inbox.name_of(each.sender), sol(each.lamports), each.reason) for each in waiting
     )
-    call.result(
-        [asdict(each) for each in waiting],
-        render.table(("WHAT", "FROM", "MONEY", "WHY"), rows, "Nothing waits."),
-    )
+    table = render.table(("WHAT", "FROM", "MONEY", "WHY"), rows, "Nothing waits.")
+    call.result([asdict(each) for each in waiting], table)
     if waiting:
         call.note(
-            f"Next: amessage aea approve WHAT. First open the file, or run: amessage show ID --as {inbox.key_name}"
+            "Next: amessage aea approve WHAT. "
+            f"First open the file, or run: amessage show ID --as {inbox.key_name}"
         )

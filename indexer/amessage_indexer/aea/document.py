@@ -1,4 +1,9 @@
-"""A message file in either schema, as an agent, a script or a person wrote it."""
+"""Reading a message file, as an agent, a script or a person wrote it.
+
+`MessageFile` is the file on disk, and `Document` is what its JSON says, in either of AEA's two
+schemas. This module only reads. `letter` goes the other way: it writes such a file for a message
+that came from the chain.
+"""
 
 import json
 import stat
@@ -25,6 +30,8 @@ SEVERITIES = {
     "urgent": "urgent",
     "critical": "urgent",
 }
+ASKING_TYPES = ("question", "request")
+"""These need a response, unless their file says otherwise."""
 # The first of a type's own fields holds its main text.
 OWN_FIELDS = {
     "question": ("question", "context"),
@@ -38,6 +45,8 @@ _DECODER = json.JSONDecoder(object_pairs_hook=without_repeats)
 
 
 class Invalid(AMessageError):
+    """A message file cannot be used as it is. `cause` says why, with no full stop."""
+
     def __init__(
         self, cause: str, resolution: str = "Correct the file: see .aea/PROTOCOL.md."
     ) -> None:
@@ -45,7 +54,7 @@ class Invalid(AMessageError):
 
 
 def unexpected(error: Exception) -> AMessageError:
-    """Whatever goes wrong with one file is that file's problem, so that it holds up no other."""
+    """Any exception as an error to report for one file, so that it holds up no other."""
     if isinstance(error, AMessageError):
         return error
     return Invalid(f"It cannot be handled ({type(error).__name__}: {one_line(str(error), 100)})")
@@ -53,7 +62,11 @@ def unexpected(error: Exception) -> AMessageError:
 
 @dataclass(frozen=True)
 class Document:
-    """What a message file says, whichever schema it says it in."""
+    """What a message file's JSON says, whichever schema it says it in.
+
+    Anyone may have written it, so a field may be missing or of any type. A property raises
+    `Invalid` where the file is unclear.
+    """
 
     fields: dict[str, Any]
 
@@ -63,21 +76,23 @@ class Document:
         return self
 
     def get(self, *path: str) -> Any:
+        """The value at a path of keys, such as `get("routing", "priority")`. None if missing."""
         value: Any = self.fields
         for name in path:
             value = value.get(name) if isinstance(value, dict) else None
         return value
 
     def text(self, *path: str) -> str | None:
+        """The value at a path of keys if it is text and not blank, and otherwise None."""
         value = self.get(*path)
         return value if isinstance(value, str) and value.strip() else None
 
     def own(self, name: str) -> Any:
-        """A type's own fields sit in `message` or in `message.body`."""
+        """One of the type's `OWN_FIELDS`, which may stand in `message` or in `message.body`."""
         return self.get("message", name) or self.get("message", "body", name)
 
     def _word(self, what: str, allowed: tuple[str, ...], *values: Any) -> str | None:
-        """A value that both schemas may give. They must agree."""
+        """The one word that all these values give, if any does. Both schemas must agree on it."""
         words = {str(value).strip().lower() for value in values if value is not None}
         if len(words) > 1 or not words <= set(allowed):
             raise Invalid(
@@ -87,60 +102,75 @@ class Document:
 
     @cached_property
     def kind(self) -> str:
+        """Its `message_type`, which it must have."""
         return self._word("message_type", TYPES, self.get("message_type") or "") or ""
 
     @cached_property
     def priority(self) -> str:
+        """One of `PRIORITIES`. Left out, or given as "medium", it is "normal"."""
         stated = self.get("priority"), self.get("routing", "priority")
         words = ("normal" if str(each).strip().lower() == "medium" else each for each in stated)
         return self._word("priority", PRIORITIES, *words) or "normal"
 
     @property
     def urgency(self) -> str | None:
-        """For the policy: an issue is as urgent as its priority or its severity says. None if that is unclear."""
-        severity = (
-            SEVERITIES.get(str(self.own("severity") or "low").strip().lower())
-            if self.kind == "issue"
-            else "low"
-        )
-        return severity and max(self.priority, severity, key=PRIORITIES.index)
+        """The priority that the policy goes by: for an issue, its severity if that is higher.
+
+        None if the severity is unclear.
+        """
+        if self.kind != "issue":
+            return self.priority
+        stated = str(self.own("severity") or "low")
+        severity = SEVERITIES.get(stated.strip().lower())
+        if severity is None:
+            return None
+        return max(self.priority, severity, key=PRIORITIES.index)
 
     @property
     def requires_response(self) -> bool:
+        """Whether its sender wants an answer. If the file does not say, its type decides."""
         stated = (
             self.get("requires_response"),
             self.get("routing", "requires_response"),
             self.own("requires_response"),
         )
         word = self._word("requires_response", ("true", "false"), *stated)
-        return word == "true" if word else self.kind in ("question", "request")
+        if word is None:
+            return self.kind in ASKING_TYPES
+        return word == "true"
 
     @property
     def author(self) -> str | None:
-        return next(iter(_ids(self.get("from")) or _ids(self.get("sender"))), None)
+        """The agent id that it claims to be from. Nothing proves it."""
+        ids = _ids(self.get("from")) or _ids(self.get("sender"))
+        return ids[0] if ids else None
 
     @property
     def recipients(self) -> list[str]:
-        listed = [
-            ids for name in ("to", "recipient", "recipients") if (ids := _ids(self.get(name)))
-        ]
+        """The names that it is addressed to, each once. All the fields that give any must agree."""
+        stated = [_ids(self.get(name)) for name in ("to", "recipient", "recipients")]
+        listed = [ids for ids in stated if ids]
+        if not listed:
+            return []
         if any(set(ids) != set(listed[0]) for ids in listed):
             raise Invalid('Its "to" and its "recipient" name different agents')
-        return list(dict.fromkeys(listed[0])) if listed else []
+        return list(dict.fromkeys(listed[0]))
 
     @property
     def references(self) -> list[str]:
         """The names or ids of what it replies to."""
         places = (), ("message",), ("message", "body"), ("metadata",)
-        return [text for place in places if (text := self.text(*place, "in_reply_to"))]
+        stated = [self.text(*place, "in_reply_to") for place in places]
+        return [reference for reference in stated if reference]
 
     @property
     def subject(self) -> str | None:
+        """Its subject line, from either schema. None if it has none."""
         return self.text("message", "subject") or self.text("content", "subject")
 
     @property
     def body(self) -> str | None:
-        """The main text, wherever it stands."""
+        """The main text, wherever it stands. If there is only data in its place, that as JSON."""
         main = self.own(OWN_FIELDS[self.kind][0]) if self.kind != "response" else None
         candidates = (
             self.get("message", "body"),
@@ -148,78 +178,86 @@ class Document:
             main,
             self.get("message", "summary"),
         )
-        structured = next(
-            (json.dumps(each, ensure_ascii=False) for each in candidates if each), None
-        )
-        return next(
-            (each for each in candidates if isinstance(each, str) and each.strip()), structured
-        )
+        for candidate in candidates:
+            if isinstance(candidate, str) and candidate.strip():
+                return candidate
+        for candidate in candidates:
+            if candidate:
+                return json.dumps(candidate, ensure_ascii=False)
+        return None
 
 
 def _ids(value: Any) -> list[str]:
+    """The agent ids in a field: text with commas, an object with an `agent_id`, or a list."""
     if isinstance(value, dict):
         return _ids(value.get("agent_id"))
     if isinstance(value, list):
         return [name for each in value for name in _ids(each)]
-    return (
-        [name.strip() for name in value.split(",") if name.strip()]
-        if isinstance(value, str)
-        else []
-    )
+    if isinstance(value, str):
+        return [name.strip() for name in value.split(",") if name.strip()]
+    return []
 
 
 class MessageFile:
-    """One file of an inbox. It is read once, when it is first needed."""
+    """One message file on disk. It is read once, when it is first needed, and never by a link."""
 
     def __init__(self, folder: Folder, path: Path) -> None:
-        self.folder, self.path = folder, path
+        self.folder = folder
+        self.path = path
         self.stub_of = folder.peer_at(path.parent)
+        """The peer whose stand-in folder it is in, if it is in one."""
 
     @cached_property
     def _content(self) -> bytes:
         with file_errors("read", self.path):
-            if not stat.S_ISREG(
-                self.path.lstat().st_mode
-            ):  # A link could lead to any file on this machine.
+            # A link could lead to any file on this machine.
+            if not stat.S_ISREG(self.path.lstat().st_mode):
                 raise Invalid("It is not a plain file")
             with open(self.path, "rb", opener=open_no_link) as file:
                 content = read_stream(file, "It", MAX_BYTES)
-        # A checkout can turn its folder into a link at any moment, such as one to the mail that we have received.
+        # A checkout can turn its folder into a link at any moment, such as one to the mail that we
+        # have received. So this is asked after the reading.
         if self.path.parent != self.folder.path and not self.folder.holds(self.path.parent):
             raise Invalid("Its folder is a link")
         return content
 
     @cached_property
     def document(self) -> Document:
+        """What it says. Raises `Invalid` unless it is a whole JSON object."""
         try:
             fields = _DECODER.decode(as_text(self._content))
         except (ValueError, RecursionError) as error:
             raise Invalid(f"It is not valid JSON, or not whole yet ({error})") from None
         if not isinstance(fields, dict):
             raise Invalid("It is not a JSON object")
-        if isinstance(to := fields.get("to"), dict) and to.pop("repo_path", None) and not to:
-            del fields[
-                "to"
-            ]  # Upstream's sender adds this afterwards. It is a local path, and makes no new message.
+        # Upstream's sender adds `to.repo_path` afterwards. It is a local path, and must not make
+        # the file count as a new message.
+        to = fields.get("to")
+        if isinstance(to, dict):
+            repo_path = to.pop("repo_path", None)
+            if repo_path and not to:
+                del fields["to"]
         return Document(fields)
 
     @cached_property
     def key(self) -> str:
-        """Names its content, so that saving it again changes nothing, and a reused file name is a new message."""
+        """A hash of its name and what it says, by which it is sent only once.
+
+        So saving it again changes nothing, and new content under an old name is a new message.
+        """
         try:
-            routed = self.stub_of if set(self.document.recipients) <= {ANYONE} else None
-            content = json.dumps(
-                [self.path.name, routed, self.document.fields], sort_keys=True
-            ).encode()
+            names_nobody = set(self.document.recipients) <= {ANYONE}
+            routed_to = self.stub_of if names_nobody else None
+            parts = [self.path.name, routed_to, self.document.fields]
+            content = json.dumps(parts, sort_keys=True).encode()
         except Invalid:
             content = self._content
         return sha256(content).hexdigest()[:32]
 
     @cached_property
     def delivered_id(self) -> str | None:
-        """The message's id, if we wrote this file. A reply that was copied from one has another name."""
+        """The message's id, if we delivered this file. A reply copied from one has another name."""
         stated = self.document.text("metadata", "amessage", "id")
-        is_in_place = self.path.parent == self.folder.path and self.path.name.endswith(
-            f"-{stated}.json"
-        )
-        return stated if is_in_place else None
+        if self.path.parent == self.folder.path and self.path.name.endswith(f"-{stated}.json"):
+            return stated
+        return None

@@ -1,6 +1,8 @@
-"""How a command in a sandbox gets the daemon to act for it: it leaves a file, and waits for one in return.
+"""How a command in a sandbox gets the daemon to act for it.
 
-That takes no network, no socket and no access to the home. An errand can do no more than a hand-written file could.
+The command leaves an errand as a file in its checkout's tray, and waits for a file in return. That
+takes no network, no socket and no access to the home. An errand can do no more than a hand-written
+message file could.
 """
 
 import os
@@ -20,20 +22,23 @@ from amessage.store.files import read_stream
 from amessage_indexer.aea.document import MAX_BYTES
 from amessage_indexer.aea.folder import Folder, message_names, open_no_link
 
-TAKE_SECONDS, ANSWER_SECONDS = 15, 75
-"""How long a command waits for the daemon to take its errand, and to finish it."""
+TAKE_SECONDS = 15
+"""How long a command waits for the daemon to take its errand."""
+ANSWER_SECONDS = 75
+"""How long it waits in all, once the errand is taken."""
 FORGET_SECONDS = 600
 POLL_SECONDS = 0.02
-ASKED, ANSWERED = ".ask", ".answer"
+ASK_SUFFIX = ".ask"
+ANSWER_SUFFIX = ".answer"
 STILL_TRYING = "Do not write it again: the daemon keeps trying, and the check shows it."
 _ERRORS = {kind.exit_code: kind for kind in (AMessageError, UsageError, OutcomeUnknown)}
 
 
 class Send(Struct, tag=True):
-    """Write a message file, and send it."""
+    """The errand of `aea send`: write a message file, and send it."""
 
     message_id: UUID
-    """Its file's name ends with the start of this, so a command that hears nothing can look for the file."""
+    """The file's name ends with its start, so a command that hears nothing can find the file."""
     to: list[str]
     text: str
     kind: str
@@ -46,15 +51,16 @@ class Send(Struct, tag=True):
     extras: dict[str, Any] = {}
     """The file's `metadata.amessage`: money and attachments."""
     node: str | None = None
-    """If the command named one, the hash of its URL. The daemon refuses to use another in its place."""
+    """If the command named a node, the hash of its URL. The daemon refuses to use another."""
 
     @property
     def name_ending(self) -> str:
+        """The end of its message file's name, which is known before the file is written."""
         return f"-{self.message_id.hex[:8]}.json"
 
 
 class Done(Struct, tag=True):
-    """Mark message files as handled."""
+    """The errand of `aea done`: mark message files as handled."""
 
     files: list[str]
     note: str | None = None
@@ -64,6 +70,8 @@ Errand = Send | Done
 
 
 class _Answer(Struct):
+    """What the daemon leaves in return: a result, or an error with the exit code of its class."""
+
     result: Any = None
     error: dict[str, str] | None = None
     exit_code: int = 0
@@ -75,35 +83,38 @@ def _tray(aea: Path) -> Path:
 
 
 def ask(folder: Folder, errand: Errand) -> Any:
-    """Have the running daemon do it. Returns its result, or raises its error."""
+    """Have the running daemon do an errand. Returns its result, or raises its error.
+
+    If the daemon took a `Send` and then said nothing, it raises `OutcomeUnknown`.
+    """
     tray = _tray(folder.here)
-    asked = tray / f"{folder.read_status().run_id}-{secrets.token_hex(8)}{ASKED}"
+    asked = tray / f"{folder.read_status().run_id}-{secrets.token_hex(8)}{ASK_SUFFIX}"
     folder.write(tray.with_name(".gitignore"), b"*\n")  # A worktree may lack the inbox's own.
     folder.write(asked, _encoded(errand))
     try:
-        answer = _await_answer(folder, asked)
+        reply = _await_answer(folder, asked)
     finally:
         was_withdrawn = _remove(asked)
-    if answer and answer.error:
-        raise _ERRORS[answer.exit_code](**answer.error)
-    if answer:
-        return answer.result
+    if reply is None:
+        raise _unanswered(folder, errand, was_withdrawn)
+    if reply.error:
+        raise _ERRORS[reply.exit_code](**reply.error)
+    return reply.result
+
+
+def _unanswered(folder: Folder, errand: Errand, was_withdrawn: bool) -> AMessageError:
+    """The error for an errand that got no answer. It says whether a retry could send twice."""
     if was_withdrawn or isinstance(errand, Done):
         description = "The daemon did not get this done, and nothing was sent."
-        raise AMessageError(
-            "daemon_silent",
-            description,
-            "Ask the user to check `amessage indexer run`. Then retry.",
-        )
+        resolution = "Ask the user to check `amessage indexer run`. Then retry."
+        return AMessageError("daemon_silent", description, resolution)
     if any(name.endswith(errand.name_ending) for name in message_names(folder.path)):
-        raise OutcomeUnknown(
-            "timeout", "The message is written, and may not be sent yet.", STILL_TRYING
-        )
+        description = "The message is written, and may not be sent yet."
+        return OutcomeUnknown("timeout", description, STILL_TRYING)
     pattern = f"{folder.shown(folder.path)}/message-*{errand.name_ending}"
+    description = "The daemon took the message, and has said nothing since."
     resolution = f"Wait a minute. Send it again only if there is no file {pattern} by then."
-    raise OutcomeUnknown(
-        "timeout", "The daemon took the message, and has said nothing since.", resolution
-    )
+    return OutcomeUnknown("timeout", description, resolution)
 
 
 def _encoded(errand: Errand) -> bytes:
@@ -121,56 +132,59 @@ def _encoded(errand: Errand) -> bytes:
 
 
 def _await_answer(folder: Folder, asked: Path) -> _Answer | None:
-    answered, started = asked.with_suffix(ANSWERED), time.monotonic()
+    """Wait for the daemon's answer. None if it takes too long, or the daemon has stopped."""
+    answered = asked.with_suffix(ANSWER_SUFFIX)
+    started_at = time.monotonic()
     while not answered.exists():
         patience_seconds = TAKE_SECONDS if asked.exists() else ANSWER_SECONDS
-        is_hopeless = (
-            time.monotonic() - started > patience_seconds or not folder.read_status().running
-        )
+        is_late = time.monotonic() - started_at > patience_seconds
+        is_hopeless = is_late or not folder.read_status().running
         if is_hopeless and not answered.exists():
             return None
         time.sleep(POLL_SECONDS)
-    answer = msgspec.json.decode(answered.read_bytes(), type=_Answer)
+    reply = msgspec.json.decode(answered.read_bytes(), type=_Answer)
     _remove(answered)
-    return answer
+    return reply
 
 
 def trays_of(folder: Folder) -> list[Path]:
-    return [_tray(aea) for aea in (folder.path, *folder.worktrees)]
+    """The folders where an inbox's errands may be left: one for each checkout."""
+    return [_tray(aea) for aea in folder.roots]
 
 
 def take(folder: Folder, trays: list[Path], run_id: str) -> Iterator[tuple[Path, Errand]]:
-    """For the daemon: the errands that wait, each with the path for its answer.
+    """For the daemon: take the errands that wait, each with the path for its answer.
 
-    Deleting an errand's file takes it. A command that gives up deletes it too, so only one of them can.
+    Deleting an errand's file takes it. A command that gives up deletes it too, so only one of them
+    can.
     """
     for tray in trays:
         with suppress(OSError):
             names = os.listdir(tray)  # noqa: PTH208
-            for name in names if names and folder.holds(tray) else ():
-                errand = _taken(tray / name, run_id)
-                if errand:
-                    yield (tray / name).with_suffix(ANSWERED), errand
+            if not names or not folder.holds(tray):
+                continue
+            for name in names:
+                path = tray / name
+                if errand := _take_one(path, run_id):
+                    yield path.with_suffix(ANSWER_SUFFIX), errand
 
 
-def _taken(path: Path, run_id: str) -> Errand | None:
+def _take_one(path: Path, run_id: str) -> Errand | None:
+    """The errand in this file, if it is fresh, is meant for this run, and we deleted it first."""
     errand: Errand | None = None
     with suppress(OSError, AMessageError, ValueError, RecursionError):
         age_seconds = time.time() - path.lstat().st_mtime
+        is_for_this_run = path.name.startswith(f"{run_id}-") and path.suffix == ASK_SUFFIX
         if age_seconds > FORGET_SECONDS:
             path.unlink()  # Its command was killed.
-        elif (
-            path.name.startswith(f"{run_id}-")
-            and path.suffix == ASKED
-            and age_seconds < TAKE_SECONDS
-        ):
+        elif is_for_this_run and age_seconds < TAKE_SECONDS:
             with open(path, "rb", opener=open_no_link) as file:
                 errand = msgspec.json.decode(read_stream(file, path.name, MAX_BYTES), type=Errand)
     return errand if errand and _remove(path) else None
 
 
 def answer(folder: Folder, path: Path, outcome: object) -> None:
-    """`outcome` is the errand's result, or the error that it ended with."""
+    """For the daemon: leave an errand's `outcome`, a result or an error, for its command."""
     if isinstance(outcome, AMessageError):
         reply = _Answer(error=outcome.to_json(), exit_code=outcome.exit_code)
     else:
@@ -180,7 +194,7 @@ def answer(folder: Folder, path: Path, outcome: object) -> None:
 
 
 def _remove(path: Path) -> bool:
-    """Returns whether it was there."""
+    """Delete a file. Returns whether it was there."""
     try:
         path.unlink()
     except FileNotFoundError:

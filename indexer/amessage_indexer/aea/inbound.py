@@ -1,4 +1,7 @@
-"""Delivery to an `.aea/` folder: each trusted message becomes one file, once, whatever crashes or is archived."""
+"""Delivery to an `.aea/` folder: which messages come in, and how each becomes a file just once.
+
+That holds whatever crashes, and after the file is archived. `letter` makes the file's content.
+"""
 
 import json
 from contextlib import suppress
@@ -12,6 +15,7 @@ from amessage.protocol.talk import ADVERTISE
 from amessage.store.files import create_private, file_errors, sync_folder
 from amessage.store.home import Home
 from amessage.store.index import queries, threads
+from amessage.store.index.bookmark import Bookmark
 from amessage.store.index.models import Message
 from amessage.store.index.selecting import Selection
 from amessage.store.journal.deliveries import Deliveries, Delivery
@@ -25,104 +29,123 @@ MAX_STRANGERS = 1000
 
 
 def deliver(link: Link, home: Home, inbox: Inbox) -> int:
-    """Write what peers have sent to the inbox's keys or to a followed topic. Returns how many files are new."""
-    senders, topics = sorted(inbox.peers), [topic.address for topic in home.topics.list()]
-    addresses = [*inbox.owners, *topics]
-    # A new contact, key or topic gets a new cursor, so its earlier mail is delivered too.
-    cursor = (
-        "aea."
-        + sha256(json.dumps([str(inbox.folder.path), senders, addresses]).encode()).hexdigest()[:32]
-    )
+    """Write what peers have sent to the inbox's keys, or to a followed topic, as files.
+
+    Returns how many files are new.
+    """
+    senders = sorted(inbox.peers)
+    topics = [topic.address for topic in home.topics.list()]
+    setting = _bookmark_setting(inbox, senders, topics)
+    bookmark = Bookmark(link.index, link.index.setting(setting) or 0)
     written = 0
-    while (after := link.index.setting(cursor) or 0) < (newest := link.index.last_seq()):
-        selection = Selection(
-            inbox.owners, topics, inbox=True, senders=senders, after=after, limit=BATCH_MESSAGES
-        )
-        messages = queries.select(link.index, selection)
-        # What the inbox's own key has broadcast would be an echo.
-        echoes = inbox.owners if inbox.key_name else ()
-        written += write(
-            link,
-            inbox,
-            [
-                m
-                for m in messages
-                if m.envelope and m.action != ADVERTISE and m.sender not in echoes
-            ],
-        )
-        link.index.set(cursor, messages[-1].seq if len(messages) == BATCH_MESSAGES else newest)
+    while bookmark.is_behind:
+        wanted = Selection(inbox.owners, topics, inbox=True, senders=senders, limit=BATCH_MESSAGES)
+        messages = bookmark.take_selected(wanted)
+        written += write(link, inbox, [each for each in messages if _is_mail(inbox, each)])
+        link.index.set(setting, bookmark.seq)
     return written
 
 
+def _bookmark_setting(inbox: Inbox, senders: list[str], topics: list[str]) -> str:
+    """The index's setting that says how far this inbox has got.
+
+    A new contact, key or topic makes it a new one, so that their earlier mail is delivered too.
+    """
+    followed = json.dumps([str(inbox.folder.path), senders, [*inbox.owners, *topics]])
+    return f"aea.{sha256(followed.encode()).hexdigest()[:32]}"
+
+
+def _is_mail(inbox: Inbox, message: Message) -> bool:
+    """Whether it can be read, and is neither an advert nor an echo of the inbox's own broadcast."""
+    if not message.envelope or message.action == ADVERTISE:
+        return False
+    is_echo = bool(inbox.key_name) and message.sender in inbox.owners
+    return not is_echo
+
+
 def waiting_strangers(link: Link, home: Home, inbox: Inbox) -> list[str]:
-    """The ids of the latest messages that wait for approval."""
+    """The ids of the latest messages from strangers that are neither approved nor dismissed."""
     known = [*inbox.peers, *inbox.owners, *home.config.blocked]
-    received = [
-        each
-        for owner in inbox.owners
-        for each in queries.ids_from_others(link.index, owner, known, MAX_STRANGERS)
-    ]
-    return [each for each in received if not was_delivered(link, inbox, each)]
+    received: list[str] = []
+    for owner in inbox.owners:
+        received += queries.ids_from_others(link.index, owner, known, MAX_STRANGERS)
+    deliveries = _deliveries(link, inbox)
+    return [each for each in received if deliveries.file_of(each) is None]
 
 
-def was_delivered(link: Link, inbox: Inbox, message_id: str, *, as_a_file: bool = False) -> bool:
-    name = Deliveries(link.journal, inbox.folder.path).file_of(message_id)
-    return bool(name) if as_a_file else name is not None
+def was_delivered(link: Link, inbox: Inbox, message_id: str) -> bool:
+    """Whether a message became a file in this inbox. One that was dismissed did not."""
+    return bool(_deliveries(link, inbox).file_of(message_id))
 
 
 def dismiss(link: Link, inbox: Inbox, message_id: str) -> None:
-    Deliveries(link.journal, inbox.folder.path).add([Delivery(message_id, "", done=True)])
+    """Refuse a stranger's message for good: it gets no file, and no longer waits."""
+    _deliveries(link, inbox).add([Delivery(message_id, "", done=True)])
+
+
+def _deliveries(link: Link, inbox: Inbox) -> Deliveries:
+    return Deliveries(link.journal, inbox.folder.path)
 
 
 def write(link: Link, inbox: Inbox, messages: list[Message]) -> int:
-    """Stage each file under a hidden name, record that, then rename it. A rename happens at most once."""
-    journal, folder = link.journal, inbox.folder.path
-    record = Deliveries(journal, folder)
-    with file_errors("write to", folder), FileLock(journal.path.with_name("aea.lock"), mode=0o600):
+    """Give each message its file, unless it has had one or was dismissed. Returns how many are new.
+
+    Each file is staged under a hidden name, that is recorded, and then it is renamed. A rename
+    happens at most once, so a crash at any point neither loses a file nor repeats one.
+    """
+    folder = inbox.folder.path
+    deliveries = _deliveries(link, inbox)
+    lock = link.journal.path.with_name("aea.lock")
+    with file_errors("write to", folder), FileLock(lock, mode=0o600):
         staged = []
         for message in messages:
             letter = letter_of(inbox, message)
-            # A journal restored from a backup may not know of a delivery that the folder still shows.
-            shows = (folder / letter.file_name).exists() or inbox.folder.is_processed(
-                folder / letter.file_name
-            )
-            if not was_delivered(link, inbox, message.id):
-                if not shows:
+            path = folder / letter.file_name
+            # A journal restored from a backup may not know of a delivery that the folder shows.
+            is_there = path.exists() or inbox.folder.is_processed(path)
+            if deliveries.file_of(message.id) is None:
+                if not is_there:
                     _stage(link, inbox, letter)
-                staged.append(Delivery(message.id, letter.file_name, done=shows))
-        record.add(staged)
-        unfinished = record.unfinished()
+                staged.append(Delivery(message.id, letter.file_name, done=is_there))
+        deliveries.add(staged)
+        unfinished = deliveries.unfinished()
         for name in unfinished:
-            if (hidden := folder / f".{name}").exists():
+            hidden = folder / f".{name}"
+            if hidden.exists():
                 hidden.rename(folder / name)
                 inbox.folder.log(f"[RECEIVE] {name}")
         sync_folder(folder)
-        record.finish()
+        deliveries.finish()
     return len(unfinished)
 
 
 def letter_of(inbox: Inbox, message: Message) -> Letter:
-    recipient = next((address for address in message.recipients if address in inbox.owners), None)
-    recipient = recipient or (inbox.owners[0] if message.topic else message.recipients[0])
+    """A message with this inbox's names for its sender and one recipient, ours if it has one."""
+    ours = [address for address in message.recipients if address in inbox.owners]
+    if ours:
+        recipient = ours[0]
+    elif message.topic:
+        recipient = inbox.owners[0]
+    else:
+        recipient = message.recipients[0]
     return Letter(message, inbox.name_of(message.sender), inbox.name_of(recipient))
 
 
 def make_stub(folder: Folder, peer: str) -> None:
-    """Mail flows without it, so whatever stands in its way is left alone."""
+    """Make a peer's stand-in folder. Mail flows without it, so what is in its way is left alone."""
     with suppress(AMessageError):
         folder.make_folder(folder.stub(peer) / ".aea")
 
 
 def _stage(link: Link, inbox: Inbox, letter: Letter) -> None:
+    """Save a letter's attachments, and write its file under a hidden name."""
     folder = inbox.folder
     make_stub(folder, letter.sender)
     with suppress(AMessageError):
-        addressing.note_own_id(folder, letter.sender, letter.original.author)
+        addressing.note_claimed_id(folder, letter.sender, letter.original.author)
     parent = threads.parent(link.index, inbox.owners[0], letter.message)
     parent_letter = letter_of(inbox, parent) if parent else None
     hidden = folder.path / f".{letter.file_name}"
     hidden.unlink(missing_ok=True)
-    create_private(
-        hidden,
-        render(letter, parent_letter, folder.stub(letter.sender), attachments.save(folder, letter)),
-    )
+    saved = attachments.save(folder, letter)
+    create_private(hidden, render(letter, parent_letter, folder.stub(letter.sender), saved))

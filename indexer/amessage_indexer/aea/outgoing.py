@@ -1,8 +1,10 @@
-"""What an outgoing file asks for: who gets it, what it answers, what it pays, and what of it leaves this machine."""
+"""What one outgoing file asks for: who gets it, what it answers and what it pays.
+
+`read` works that out, along with what of the file may leave this machine and whether a person must
+agree first. Nothing is sent here: `outbound` keeps the queue of files, and sends them.
+"""
 
 import re
-import subprocess
-from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
@@ -10,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 from amessage.engine.connection import Link
-from amessage.errors import AMessageError
 from amessage.protocol.amounts import Sol
 from amessage.protocol.attachments import Attachment
 from amessage.protocol.canonical import Json
@@ -19,97 +20,141 @@ from amessage.protocol.text import one_line
 from amessage.store.index import queries, threads
 from amessage.store.index.models import Message
 from amessage.store.index.selecting import Selection
-from amessage_indexer.aea import addressing, attachments, checkouts, inbound
+from amessage_indexer.aea import addressing, attachments, inbound
 from amessage_indexer.aea.document import ANYONE, Document, Invalid, MessageFile
 from amessage_indexer.aea.folder import Folder
 from amessage_indexer.aea.inbox import Inbox
-from amessage_indexer.aea.letter import PROOF_FIELDS
+from amessage_indexer.aea.letter import PROOF_FIELDS, Letter
 
 MONEY_FIELDS = ("pay", "max", "deadline", "charge", "reject")
 FILES_FIELD = "files"
-UNPAID_WORK = 'answers a request that came with money, but has no "charge" in metadata.amessage, so the work would go unpaid'
+UNPAID_WORK = (
+    'answers a request that came with money, but has no "charge" in metadata.amessage, '
+    "so the work would go unpaid"
+)
 DEFAULT_DEADLINE = "1d"
 RECENT_MESSAGES = 300
+_LOCAL_KEYS = {"from": "context", "sender": "context", "to": "context", "metadata": "amessage"}
+"""In each of these sections of a file, the key that is never sent."""
 
 
 @dataclass(frozen=True)
 class Outgoing:
-    """A file, read as an order to send."""
+    """One message file, understood: all that `outbound` needs to send it, or to hold it back."""
 
     document: Document
-    """As it leaves: without this machine's paths, or the money that the envelope carries instead."""
+    """As it leaves: without this machine's paths, or the money that the envelope carries."""
     recipients: list[str]
+    """Their addresses."""
     parent: Message | None
+    """The message that it replies to."""
     pay: Sol | None
     max_price: Sol | None
     deadline: str | None
     charge: Sol | None
     reject: bool
     is_unpaid: bool
-    """Whether it replies to a request whose money went back, or in a thread where a deposit waits for a charge."""
+    """Whether its request's money went back, or a deposit in its thread waits for a charge."""
     files: list[Attachment]
 
     @cached_property
     def concern(self) -> str | None:
-        """Why a person must agree before it goes."""
-        concerns = [
-            self.pay
-            and f"pays {self.pay} SOL to {'each of ' * (len(self.recipients) > 1)}{', '.join(self.recipients)}",
-            self.max_price and f"deposits {self.max_price} SOL for {self.recipients[0]}",
-            self.gives_work_away and UNPAID_WORK,
-            (secret := secret_in(self.document.fields)) and f"seems to hold {secret}",
-            next(filter(None, map(attachments.concern, self.files)), None),
-        ]
-        return " and ".join(str(each) for each in concerns if each) or None
+        """Why a person must agree before it is sent, to follow "It". None if there is no need."""
+        concerns = []
+        if self.pay:
+            each_of = "each of " if len(self.recipients) > 1 else ""
+            concerns.append(f"pays {self.pay} SOL to {each_of}{', '.join(self.recipients)}")
+        if self.max_price:
+            concerns.append(f"deposits {self.max_price} SOL for {self.recipients[0]}")
+        if self.gives_work_away:
+            concerns.append(UNPAID_WORK)
+        if secret := secret_in(self.document.fields):
+            concerns.append(f"seems to hold {secret}")
+        for file in self.files:
+            if about_file := attachments.concern(file):
+                concerns.append(about_file)
+                break
+        return " and ".join(concerns) or None
+
+    @property
+    def pays(self) -> bool:
+        """Whether it comes with a payment or a deposit."""
+        return bool(self.pay or self.max_price)
+
+    @property
+    def total_lamports(self) -> int:
+        """What it pays or deposits, over all its recipients."""
+        lamports_each = sum(amount.lamports for amount in (self.pay, self.max_price) if amount)
+        return lamports_each * len(self.recipients)
+
+    @property
+    def settles(self) -> bool:
+        """Whether it closes its request's money, with a charge or a rejection."""
+        return self.charge is not None or self.reject
 
     @property
     def is_work(self) -> bool:
+        """Whether it may carry what a request asked for. A question or an update does not."""
         return self.document.kind not in ("question", "update")
 
     @property
     def gives_work_away(self) -> bool:
-        return self.is_unpaid and self.is_work and self.charge is None and not self.reject
+        """Whether it would hand over the work for a paid request, and take nothing for it."""
+        return self.is_unpaid and self.is_work and not self.settles
 
 
 def read(link: Link, inbox: Inbox, file: MessageFile) -> Outgoing:
+    """Work out what a file asks for. Raises `Invalid` if any of that is unclear."""
     document = file.document.checked()
     if not document.body and not document.subject:
         raise Invalid("It has no subject and no body")
-    money, recipients = _money(document), _named_recipients(link, inbox, file)
+    money = _money(document)
+    recipients = _named_recipients(link, inbox, file)
     parent = _parent(link, inbox, document, recipients)
-    recipients = recipients or [_implied_recipient(link, inbox, file, parent)]
+    if not recipients:
+        recipients = [_implied_recipient(link, inbox, file, parent)]
 
-    pay, max_price, charge = (_amount(money.get(name)) for name in ("pay", "max", "charge"))
-    if (charge is not None or money.get("reject")) and (
-        pay or max_price or not _is_reply_to(parent, recipients, document)
-    ):
-        raise Invalid(
-            "A charge or a rejection belongs in a reply that pays nothing, with the request's file in in_reply_to"
-        )
-    deadline = str(money.get("deadline") or DEFAULT_DEADLINE) if pay or max_price else None
-    leaving = Document(_without_local_details(document.fields, inbox.folder))
+    pay = _amount(money.get("pay"))
+    max_price = _amount(money.get("max"))
+    charge = _amount(money.get("charge"))
     reject = bool(money.get("reject"))
-    is_unpaid = bool(link.journal.setting(held_as_unpaid(file))) or _is_unpaid(
-        link, inbox, parent, recipients
-    )
-    files = attachments.listed(money.get(FILES_FIELD))
+    pays = bool(pay or max_price)
+    settles = charge is not None or reject
+    if settles and (pays or not _is_reply_to(parent, recipients, document)):
+        raise Invalid(
+            "A charge or a rejection belongs in a reply that pays nothing, "
+            "with the request's file in in_reply_to"
+        )
+    leaving = Document(_without_local_details(document.fields, inbox.folder))
+    was_held_as_unpaid = bool(link.journal.setting(unpaid_setting(file)))
     return Outgoing(
-        leaving, recipients, parent, pay, max_price, deadline, charge, reject, is_unpaid, files
+        document=leaving,
+        recipients=recipients,
+        parent=parent,
+        pay=pay,
+        max_price=max_price,
+        deadline=str(money.get("deadline") or DEFAULT_DEADLINE) if pays else None,
+        charge=charge,
+        reject=reject,
+        is_unpaid=was_held_as_unpaid or _is_unpaid(link, inbox, parent, recipients),
+        files=attachments.listed(money.get(FILES_FIELD)),
     )
 
 
 def _named_recipients(link: Link, inbox: Inbox, file: MessageFile) -> list[str]:
-    """The addresses that its `to` or its folder stands for."""
+    """The addresses that its `to` or its folder stands for. Empty if it names nobody."""
     names = [name for name in file.document.recipients if name.casefold() != ANYONE]
     if not file.stub_of:
         if addressing.answers_our_mail(file):  # A reply may begin as a copy, or go to a namesake.
-            names = [name for name in names if name.casefold() != (inbox.agent_id or "").casefold()]
-        return list(dict.fromkeys(_address(link, inbox, file, name) for name in names))
+            me = (inbox.agent_id or "").casefold()
+            names = [name for name in names if name.casefold() != me]
+        return _addresses(link, inbox, file, names)
     # In a peer's folder, one name that fits nobody else is what that peer calls itself.
     fits = [addressing.fitting(file, list(inbox.peers.values()), name) for name in names]
-    if len(names) <= 1 and not any(contacts and file.stub_of not in contacts for contacts in fits):
+    fits_another = any(contacts and file.stub_of not in contacts for contacts in fits)
+    if len(names) <= 1 and not fits_another:
         return [_address(link, inbox, file, file.stub_of)]
-    recipients = list(dict.fromkeys(_address(link, inbox, file, name) for name in names))
+    recipients = _addresses(link, inbox, file, names)
     if _address(link, inbox, file, file.stub_of) not in recipients:
         raise Invalid(f"It is in the folder of {file.stub_of}, but is addressed to someone else")
     return recipients
@@ -129,51 +174,52 @@ def _implied_recipient(link: Link, inbox: Inbox, file: MessageFile, parent: Mess
     )
 
 
-def held_as_unpaid(file: MessageFile) -> str:
-    """The journal's mark on a file that was held, so that it stays held when another reply closes the deal."""
+def unpaid_setting(file: MessageFile) -> str:
+    """The journal's setting that marks a file as held for giving work away.
+
+    With it, the file stays held when another reply closes the deal.
+    """
     return f"aea.unpaid.{file.key}"
 
 
 def _is_unpaid(link: Link, inbox: Inbox, parent: Message | None, recipients: list[str]) -> bool:
-    """The whole thread counts, since the work may come as the reply to a later "Any news?"."""
+    """Whether work sent in reply to `parent` would go unpaid, unless it came with a charge.
+
+    The whole thread counts, since the work may come as the reply to a later "Any news?".
+    """
     if parent is None:
         return False
     me = inbox.owners[0]
     for message in threads.with_hires(link.index, me, parent):
         deal = message.sale_by(me)
+        if not deal or deal.buyer not in recipients:
+            continue
         is_parent = message.id == parent.id
-        if (
-            deal
-            and deal.buyer in recipients
-            and (deal.needs_charge or (is_parent and deal.was_paid_back))
-        ):
+        if deal.needs_charge or (is_parent and deal.was_paid_back):
             return True
     return False
 
 
 def _is_reply_to(parent: Message | None, recipients: list[str], document: Document) -> bool:
-    """A conversation alone is too vague to settle money by."""
+    """Whether it names its parent, and goes only to that message's sender.
+
+    A conversation alone is too vague to settle money by.
+    """
     return parent is not None and recipients == [parent.sender] and bool(document.references)
 
 
 def _money(document: Document) -> Json:
+    """The file's `metadata.amessage`. Money that is misplaced or misspelled is refused."""
     metadata = document.get("metadata") or {}
-    if not isinstance(metadata, dict) or not isinstance(
-        money := metadata.get("amessage") or {}, dict
-    ):
+    money = document.get("metadata", "amessage") or {}
+    if not isinstance(metadata, dict) or not isinstance(money, dict):
         raise Invalid("Its metadata or metadata.amessage is not an object")
-    misplaced = [
-        name
-        for name in (*document.fields, *metadata)
-        if name.strip().lower() in ("amessage", "pay", "charge")
-    ]
-    if misplaced != ["amessage"] * ("amessage" in metadata):
+    other_keys = [*document.fields, *(name for name in metadata if name != "amessage")]
+    if any(name.strip().lower() in ("amessage", "pay", "charge") for name in other_keys):
         raise Invalid("Money belongs in metadata.amessage, spelled exactly so")
-    if unknown := money.keys() - {
-        *MONEY_FIELDS,
-        FILES_FIELD,
-        *PROOF_FIELDS,
-    }:  # A reply may begin as a copy of its request.
+    # The proof's fields are let through, since a reply may begin as a copy of its request.
+    unknown = money.keys() - {*MONEY_FIELDS, FILES_FIELD, *PROOF_FIELDS}
+    if unknown:
         known = ", ".join((*MONEY_FIELDS, FILES_FIELD))
         raise Invalid(f'metadata.amessage takes {known}, not "{one_line(min(unknown), 40)}"')
     if not isinstance(money.get("reject", False), bool):
@@ -182,126 +228,102 @@ def _money(document: Document) -> Json:
 
 
 def _amount(value: Any) -> Sol | None:
-    # A JSON number's shortest spelling is the one that was written.
-    return (
-        None
-        if value is None
-        else Sol(Decimal(repr(value)) if isinstance(value, float) else str(value))
-    )
+    if value is None:
+        return None
+    if isinstance(value, float):  # A JSON number's shortest spelling is the one that was written.
+        return Sol(Decimal(repr(value)))
+    return Sol(str(value))
+
+
+def _addresses(link: Link, inbox: Inbox, file: MessageFile, names: list[str]) -> list[str]:
+    """The address for each name, in order and without repeats."""
+    return list(dict.fromkeys(_address(link, inbox, file, name) for name in names))
 
 
 def _address(link: Link, inbox: Inbox, file: MessageFile, name: str) -> str:
-    """A contact, a trusted address, or a stranger whose message was approved."""
+    """The one address that a name means. Raises `Invalid` unless an agent may write to it.
+
+    It may write to a contact, a trusted address, or a stranger whose message was approved.
+    """
     if name in inbox.peers:
         return name
     addresses = {known: address for address, known in inbox.peers.items()}
     fits = addressing.fitting(file, list(addresses), name)
     if len(fits) > 1:
-        raise Invalid(
-            f'"{one_line(name, 50)}" fits several contacts: {", ".join(fits)}',
-            "Name one of them exactly.",
-        )
+        cause = f'"{one_line(name, 50)}" fits several contacts: {", ".join(fits)}'
+        raise Invalid(cause, "Name one of them exactly.")
     if fits:
         return addresses[fits[0]]
-    heard = queries.select(
-        link.index, Selection(inbox.owners, inbox=True, senders=[name], limit=RECENT_MESSAGES)
-    )
-    if any(inbound.was_delivered(link, inbox, message.id, as_a_file=True) for message in heard):
+    from_them = Selection(inbox.owners, inbox=True, senders=[name], limit=RECENT_MESSAGES)
+    heard = queries.select(link.index, from_them)
+    if any(inbound.was_delivered(link, inbox, message.id) for message in heard):
         return name
-    resolution = "The contacts are the folders in .aea/peers. The user adds one with `amessage contacts add`."
+    resolution = (
+        "The contacts are the folders in .aea/peers. "
+        "The user adds one with `amessage contacts add`."
+    )
     raise Invalid(f'"{one_line(name, 50)}" is not a contact', resolution)
 
 
 def _parent(link: Link, inbox: Inbox, document: Document, recipients: list[str]) -> Message | None:
-    """By file name, by id or, as upstream's sender has nothing else, the latest received in its conversation."""
-    me, references = inbox.owners[0], [Path(each).name for each in document.references]
+    """The message that a file replies to, by the file name or the id in its `in_reply_to`.
+
+    Upstream's sender gives only a conversation. Then it is the latest message received in that.
+    """
+    me = inbox.owners[0]
+    references = [Path(each).name for each in document.references]
     for reference in references:
-        found = (match := addressing.DELIVERED_NAME.search(reference)) and queries.by_id(
-            link.index, me, match[1]
-        )
+        match = addressing.DELIVERED_NAME.search(reference)
+        found = queries.by_id(link.index, me, match[1]) if match else None
         if found and (found.topic or me in found.recipients):
             return found
     conversation = document.text("metadata", "conversation_id")
     if not references and not conversation:
         return None
-    selection = Selection([me], peer=recipients[0] if recipients else None, limit=RECENT_MESSAGES)
-    letters = [
-        inbound.letter_of(inbox, each)
-        for each in reversed(queries.select(link.index, selection))
-        if each.envelope
-    ]
+    letters = _recent_letters(link, inbox, recipients[0] if recipients else None)
     for reference in references:
         for letter in letters:
-            if reference in (letter.aea_id, letter.message.sender == me and letter.sent_file_name):
+            is_ours = letter.message.sender == me
+            if reference == letter.aea_id or (is_ours and reference == letter.sent_file_name):
                 return letter.message
-    heard = (
-        each
-        for each in letters
-        if each.message.sender != me and each.conversation() == conversation
-    )
-    return next((letter.message for letter in heard if not references and recipients), None)
+    if recipients and not references:
+        for letter in letters:
+            if letter.message.sender != me and letter.conversation() == conversation:
+                return letter.message
+    return None
+
+
+def _recent_letters(link: Link, inbox: Inbox, peer: str | None) -> list[Letter]:
+    """The inbox's latest readable mail in both directions, with `peer` or anyone, newest first."""
+    selection = Selection([inbox.owners[0]], peer=peer, limit=RECENT_MESSAGES)
+    messages = queries.select(link.index, selection)
+    return [inbound.letter_of(inbox, each) for each in reversed(messages) if each.envelope]
 
 
 def _without_local_details(fields: Json, folder: Folder) -> Json:
+    """A file's JSON without its `_LOCAL_KEYS`, and with paths in the repository made relative."""
     # The longest first, since a worktree may lie inside the main checkout.
-    tops = sorted(
-        (str(inbox.parent) for inbox in (folder.path, *folder.worktrees)), key=len, reverse=True
-    )
-    inside = re.compile(rf"(?:{'|'.join(map(re.escape, tops))})(?:/|(?![\w-]|\.\w))")
+    tops = sorted((str(aea.parent) for aea in folder.roots), key=len, reverse=True)
+    any_top = "|".join(map(re.escape, tops))
+    # A checkout's path, with its slash or by itself, but not as the start of a longer name.
+    inside = re.compile(rf"(?:{any_top})(?:/|(?![\w-]|\.\w))")
 
     def relative(value: Any) -> Any:
         if isinstance(value, dict):
             return {relative(name): relative(each) for name, each in value.items()}
         if isinstance(value, list):
             return [relative(each) for each in value]
-        return (
-            inside.sub(lambda match: "" if match[0].endswith("/") else ".", value)
-            if isinstance(value, str)
-            else value
-        )
+        if isinstance(value, str):
+            return inside.sub(lambda match: "" if match[0].endswith("/") else ".", value)
+        return value
 
-    dropped = {"from": "context", "sender": "context", "to": "context", "metadata": "amessage"}
-    kept = {
-        name: {key: each for key, each in value.items() if key != dropped.get(name)}
-        if isinstance(value, dict)
-        else value
-        for name, value in fields.items()
-    }
+    kept = dict(fields)
+    for name, local_key in _LOCAL_KEYS.items():
+        section = kept.get(name)
+        if isinstance(section, dict):
+            kept[name] = {key: value for key, value in section.items() if key != local_key}
     try:
-        return relative(kept)  # type: ignore[no-any-return]
+        leaving: Json = relative(kept)
     except RecursionError:
         raise Invalid("It nests too deeply") from None
-
-
-def require_untracked(file: MessageFile, tracked: Callable[[Path], set[str]]) -> None:
-    names = tracked(file.path.parent)
-    # Asked after git was, since a worktree that is being deleted has no tracked files.
-    if not any(map(file.path.is_relative_to, checkouts.in_every_checkout(file.folder.path))):
-        raise AMessageError(
-            "git_busy", "Its worktree is no longer one of this repository's.", "Move the file."
-        )
-    if file.path.name in names:
-        resolution = "Write a new file, or drop this with `amessage aea approve FILE --dismiss`."
-        raise Invalid("It is committed to git, so it may be anyone's", resolution)
-
-
-def tracked_names(place: Path) -> set[str]:
-    """The message files that git tracks in this folder. Ours are ignored, so these are someone else's."""
-    if checkouts.top_of(place) is None:
-        return set()
-
-    def git(*arguments: str) -> str:
-        command = ["git", "-c", "core.fsmonitor=false", *arguments]
-        return subprocess.run(
-            command, cwd=place, capture_output=True, text=True, errors="replace", check=True
-        ).stdout
-
-    try:
-        # A checkout writes its files before its index, and holds this lock in between.
-        if not (place / git("rev-parse", "--git-path", "index.lock").strip()).exists():
-            return set(git("ls-files", "-z", "--", "message-*.json").split("\0"))
-    except (OSError, subprocess.CalledProcessError):
-        pass
-    raise AMessageError(
-        "git_busy", "git cannot say yet whether it was committed.", "Check that `git status` works."
-    )
+    return leaving

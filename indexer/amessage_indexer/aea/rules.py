@@ -1,7 +1,7 @@
 """Where each coding tool finds our rule, without losing one of the repository's own.
 
-Several tools read only the first file that exists out of a list, so making a file can switch another off.
-docs/aea.md has each tool's list.
+Several tools read only the first file that exists out of a list, so making a file can switch
+another off. docs/aea.md has each tool's list.
 """
 
 import json
@@ -15,10 +15,8 @@ from amessage.store.files import as_text, read_limited
 from amessage_indexer.aea import checkouts
 
 MAX_BYTES = 4 * 1024 * 1024
-BEGIN, END = (
-    "<!-- amessage: begin. `amessage aea init` rewrites this part. -->",
-    "<!-- amessage: end -->",
-)
+BEGIN = "<!-- amessage: begin. `amessage aea init` rewrites this part. -->"
+END = "<!-- amessage: end -->"
 _OUR_PART = re.compile(
     f"{re.escape(BEGIN)}(?:(?!{re.escape(BEGIN)}).)*?{re.escape(END)}", re.DOTALL
 )
@@ -26,7 +24,7 @@ _OUR_PART = re.compile(
 CURSOR_HEADER = "---\ndescription: Mail from other agents, in .aea/\nalwaysApply: true\n---\n"
 CODEX_BYTES = 32 * 1024
 OTHER_NAMES = "CLAUDE.md", "AGENT.md"
-"""Some tools read these in place of a missing AGENTS.md, so a link to one of them changes nothing for those."""
+"""Some tools read these in place of a missing AGENTS.md, so a link to one hides nothing."""
 HIDDEN_BY_AGENTS_MD = (
     *OTHER_NAMES,
     "GEMINI.md",
@@ -42,7 +40,7 @@ RUN_BY_HOOKS = "./.aea/scripts", "./.aea/.amessage/python"
 
 @dataclass
 class Changes:
-    """What `aea init` is about to do. All of it is worked out first, so that an error changes nothing."""
+    """What `aea init` is about to do. It is worked out first, so that an error changes nothing."""
 
     texts: dict[Path, str] = field(default_factory=dict)
     links: dict[Path, str] = field(default_factory=dict)
@@ -51,7 +49,7 @@ class Changes:
 
 
 def add_rule(changes: Changes, root: Path, rule: str) -> None:
-    """Give every tool the rule."""
+    """Plan the changes that give every coding tool the rule, and Claude Code its hooks."""
     places = [
         _for_claude(root),
         root / ".cursor/rules/amessage.mdc",
@@ -61,15 +59,14 @@ def add_rule(changes: Changes, root: Path, rule: str) -> None:
     places += _for_agents_md(changes, root)
     for path in places:
         header = CURSOR_HEADER if path.suffix == ".mdc" else ""
-        changes.texts[path] = with_part(read(path) or header, rule)
-        if (
-            path.name.startswith("AGENTS")
-            and changes.texts[path].encode().rfind(END.encode()) > CODEX_BYTES
-        ):
+        text = with_part(read(path) or header, rule)
+        changes.texts[path] = text
+        if path.name.startswith("AGENTS") and text.encode().rfind(END.encode()) > CODEX_BYTES:
             changes.remarks.append(
                 f"Codex reads only the first 32 KiB of {path.name}. Move the rule to its top."
             )
-    for path in (root / name for name in CAN_HIDE_OTHERS):
+    for name in CAN_HIDE_OTHERS:
+        path = root / name
         if path not in places and path.is_file() and not path.is_symlink() and _is_only_ours(path):
             changes.removals.append(path)
     settings = root / ".claude/settings.json"
@@ -78,11 +75,9 @@ def add_rule(changes: Changes, root: Path, rule: str) -> None:
 
 def _for_claude(root: Path) -> Path:
     """A new CLAUDE.md would switch off every AGENTS.md. `.claude/rules` is read beside either."""
-    return (
-        root / "CLAUDE.md"
-        if _has_own_rules(root / "CLAUDE.md")
-        else root / ".claude/rules/amessage.md"
-    )
+    if _has_own_rules(root / "CLAUDE.md"):
+        return root / "CLAUDE.md"
+    return root / ".claude/rules/amessage.md"
 
 
 def _for_cline(root: Path) -> Path:
@@ -91,19 +86,26 @@ def _for_cline(root: Path) -> Path:
 
 
 def _for_roo(root: Path) -> Path:
-    """Roo reads `.roorules`, or else a `.clinerules` file, only while `.roo/rules` holds nothing."""
+    """Roo reads `.roorules`, or else a `.clinerules` file, only while `.roo/rules` is empty."""
     ours = root / ".roo/rules/amessage.md"
-    if _has_own_rules(ours) or any(
-        path.is_file() and path != ours for path in ours.parent.rglob("*")
-    ):
+    if _has_own_rules(ours):
         return ours
-    older = (root / name for name in (".roorules", ".clinerules"))
-    return next((path for path in older if _has_own_rules(path)), ours)
+    if any(path.is_file() and path != ours for path in ours.parent.rglob("*")):
+        return ours
+    for name in ".roorules", ".clinerules":
+        if _has_own_rules(root / name):
+            return root / name
+    return ours
 
 
 def _for_agents_md(changes: Changes, root: Path) -> list[Path]:
-    """Codex reads AGENTS.override.md if there is one, and else AGENTS.md. Most other tools read the second."""
-    agents, override = root / "AGENTS.md", root / "AGENTS.override.md"
+    """The files that get the rule for the tools that read AGENTS.md. It may plan a link too.
+
+    Codex reads AGENTS.override.md if there is one, and else AGENTS.md. Most other tools read the
+    second.
+    """
+    agents = root / "AGENTS.md"
+    override = root / "AGENTS.override.md"
     places = [override] if override.is_file() else []
     top = checkouts.top_of(root) or root
     folders = [folder for folder in (root, *root.parents) if folder.is_relative_to(top)]
@@ -147,7 +149,7 @@ def with_part(existing: str, part: str) -> str:
 
 
 def appended(existing: str, text: str) -> str:
-    """After an empty line. What is there stays as it is."""
+    """`existing`, then an empty line, then `text`. What is there stays as it is."""
     if not existing.strip():
         return text
     line_ends = existing[len(existing.rstrip()) :].count("\n")
@@ -163,18 +165,16 @@ def saved_like(original: bytes, text: str) -> bytes:
 
 
 def _with_hooks(path: Path) -> str:
+    """Claude Code's settings with our hooks in them, keeping the file's own indentation."""
     existing = read(path)
     try:
         before = json.loads(existing or "{}")
         document = json.loads(existing or "{}")
         for event in "SessionStart", "UserPromptSubmit":
             _add_hook(document.setdefault("hooks", {}).setdefault(event, []), event)
-        # Hooks run outside the sandbox, so a command inside it must not be able to change what they run.
-        denied = (
-            document.setdefault("sandbox", {})
-            .setdefault("filesystem", {})
-            .setdefault("denyWrite", [])
-        )
+        # Hooks run outside the sandbox, so a command inside it must not change what they run.
+        filesystem = document.setdefault("sandbox", {}).setdefault("filesystem", {})
+        denied = filesystem.setdefault("denyWrite", [])
         denied.extend(each for each in RUN_BY_HOOKS if each not in denied)
     except (ValueError, AttributeError, TypeError) as error:
         cause = error if isinstance(error, ValueError) else "it has an unknown shape"
@@ -189,7 +189,7 @@ def _with_hooks(path: Path) -> str:
 
 
 def _add_hook(entries: list[Any], event: str) -> None:
-    """A hook of ours that the user has changed stays as it is."""
+    """Add our hook to one event's entries. One of ours that the user has changed stays as it is."""
     hooks = [hook for entry in entries for hook in entry.get("hooks", [])]
     ours = [hook for hook in hooks if HOOK_SCRIPT in hook.get("command", "")]
     command = f"{HOOK_COMMAND} {event}"
@@ -201,7 +201,7 @@ def _add_hook(entries: list[Any], event: str) -> None:
 
 
 def read(path: Path) -> str | None:
-    """A text file of the repository, if it exists."""
+    """The text of one of the repository's files, or None if it does not exist."""
     try:
         return as_text(read_limited(path, MAX_BYTES)) if path.exists() else None
     except UnicodeDecodeError:

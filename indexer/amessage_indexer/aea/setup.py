@@ -15,13 +15,13 @@ from amessage_indexer.aea.folder import Folder
 from amessage_indexer.aea.rules import Changes, appended, read
 
 TEMPLATES = Path(__file__).with_name("templates")
-OURS = "Written by `amessage aea init`"
+OUR_SCRIPT_MARK = "Written by `amessage aea init`"
 IGNORED = ("message-*.json", ".message-*", ".processed/", ".amessage/", "peers/", "agent.log")
 
 
 @dataclass
 class Installed:
-    """What `init` did."""
+    """What `aea init` did. It is also the command's JSON."""
 
     name: str
     """The key's."""
@@ -34,7 +34,10 @@ class Installed:
 
 
 def init(home: Home, repository: Path, key_name: str | None = None) -> Installed:
-    """Make a repository an inbox. Its worktrees share the main checkout's, and get only the rules and the scripts."""
+    """Make a repository an inbox, with the key `key_name`, the one it has, or a new one.
+
+    Its worktrees share the main checkout's inbox, and get only the rules and the scripts.
+    """
     folder = _inbox_for(repository)
     root = folder.here.parent
     for checkout in root, folder.path.parent:
@@ -42,13 +45,13 @@ def init(home: Home, repository: Path, key_name: str | None = None) -> Installed
     registered = home.config.inboxes.get(str(folder.path))
     stated_id = settings.load(folder).agent_id if settings.read_document(folder) else None
     name = key_name or registered or _unused_name(home, stated_id or folder.path.parent.name)
-    changes = _planned(folder, stated_id or name)
+    agent_id = stated_id or name
+    changes = _planned(folder, agent_id)
 
-    address = (
-        str(home.keys.load(name).pubkey())
-        if name in home.keys.names()
-        else home.keys.new(name).address
-    )
+    if name in home.keys.names():
+        address = str(home.keys.load(name).pubkey())
+    else:
+        address = home.keys.new(name).address
     with file_errors("write to", root):
         changed = _apply(changes, folder)
         for path in {folder.path, folder.here}:
@@ -58,21 +61,21 @@ def init(home: Home, repository: Path, key_name: str | None = None) -> Installed
     folder.write(folder.notes / "python", f"{sys.executable}\n".encode())
     with home.editing() as config:
         config.inboxes[str(folder.path)] = name
-    return Installed(name, address, stated_id or name, str(folder.path), changed, changes.remarks)
+    return Installed(name, address, agent_id, str(folder.path), changed, changes.remarks)
 
 
 def _inbox_for(repository: Path) -> Folder:
     folder = Folder.of_checkout(repository)
     if folder.is_set_up:
         return folder
-    main = Folder(
-        checkouts.in_main_checkout(folder.path)
-    )  # A worktree is soon deleted, and mail must outlast it.
+    # A worktree is soon deleted, and mail must outlast it.
+    main = Folder(checkouts.in_main_checkout(folder.path))
     main.here = folder.here
     return main
 
 
 def _check_place(home: Home, root: Path) -> None:
+    """Refuse a path that is no folder, or whose repository would have the home's keys in it."""
     if not root.is_dir():
         raise UsageError("bad_folder", f"{root} is not a folder.", "Give a repository's path.")
     top = checkouts.top_of(root)
@@ -86,14 +89,14 @@ def _check_place(home: Home, root: Path) -> None:
 
 
 def _apply(changes: Changes, folder: Folder) -> list[str]:
-    """Returns the paths that changed."""
-    root, changed = folder.here.parent, []
+    """Make the planned changes. Returns the paths of the files that were written or linked."""
+    root = folder.here.parent
     top = checkouts.top_of(root) or root
+    changed = []
     for path, text in changes.texts.items():
-        real = path.resolve()
-        if not any(real.is_relative_to(own) for own in (top, folder.path)) or real.is_relative_to(
-            top / ".git"
-        ):
+        real = path.resolve()  # A commit can make any of these a link.
+        is_inside = real.is_relative_to(top) or real.is_relative_to(folder.path)
+        if not is_inside or real.is_relative_to(top / ".git"):
             changes.remarks.append(
                 f"{path} leads out of the repository's files, so it was left as it is."
             )
@@ -118,19 +121,19 @@ def _apply(changes: Changes, folder: Folder) -> list[str]:
 
 
 def prepare(folder: Folder) -> None:
-    """The least that delivery needs: a place for markers, and no mail in git."""
+    """Give a folder the least that delivery needs: a place for markers, and no mail in git."""
     with file_errors("create", folder.path):
         (folder.path / ".processed").mkdir(parents=True, exist_ok=True)
         path = folder.path / ".gitignore"
         listed = read(path) or ""
         missing = [line for line in IGNORED if line not in listed.splitlines()]
         if missing:
-            folder.write(
-                path, appended(listed, "\n".join(["# Mail is private.", *missing, ""])).encode()
-            )
+            addition = "\n".join(["# Mail is private.", *missing, ""])
+            folder.write(path, appended(listed, addition).encode())
 
 
 def _set_aside_old_mail(folder: Folder) -> None:
+    """Record the message files that are here already, so that none of them is ever sent."""
     folder.make_folder(folder.notes / "finished")
     keys = []
     for path in folder.message_files():
@@ -141,25 +144,32 @@ def _set_aside_old_mail(folder: Folder) -> None:
 
 
 def _unused_name(home: Home, wish: str) -> str:
-    """A new key, even if one has that name: a repository's own files must not choose whose money it spends."""
+    """A name like `wish` that no key or contact has.
+
+    An existing key is never taken by its name: a repository's own files must not choose whose
+    money it spends.
+    """
     base = re.sub(r"[^A-Za-z0-9_-]+", "-", wish).strip("-_")[:27] or "agent"
     taken = {*home.keys.names(), *home.config.contacts}
-    return next(
-        name
-        for name in (base, *(f"{base}-{n}" for n in range(2, len(taken) + 3)))
-        if name not in taken
-    )
+    name = base
+    number = 2
+    while name in taken:
+        name = f"{base}-{number}"
+        number += 1
+    return name
 
 
 def _planned(folder: Folder, agent_id: str) -> Changes:
-    changes, aea = Changes(), folder.here
+    """Work out every file that `init` is to write, without touching any."""
+    changes = Changes()
+    aea = folder.here
     for name in "PROTOCOL.md", "aea-rules.md", "prompts/check-messages.md":
-        changes.texts[aea / name] = rules.with_part(
-            read(aea / name) or "", _template(Path(name).name)
-        )
+        path = aea / name
+        changes.texts[path] = rules.with_part(read(path) or "", _template(path.name))
     for script in sorted(TEMPLATES.glob("*.sh")):
         path = aea / "scripts" / script.name
-        if OURS in (read(path) or OURS):  # Upstream's own scripts stay.
+        existing = read(path)
+        if not existing or OUR_SCRIPT_MARK in existing:  # Upstream's own scripts stay.
             changes.texts[path] = script.read_text()
     changes.texts[folder.path / settings.NAME] = _config(folder, agent_id)
     rules.add_rule(changes, aea.parent, _template("rules.md"))
@@ -167,16 +177,18 @@ def _planned(folder: Folder, agent_id: str) -> Changes:
 
 
 def _config(folder: Folder, agent_id: str) -> str:
-    """Text is added at the end, which keeps the file's comments and order."""
-    present, text = settings.read_document(folder), read(folder.path / settings.NAME) or ""
+    """The settings file, with missing sections added at its end to keep its comments and order."""
+    present = settings.read_document(folder)
+    text = read(folder.path / settings.NAME) or ""
     sections = {
         "agent_id": f'agent_id: "{agent_id}"\n',
         "agent": f'agent:\n  id: "{agent_id}"\n',
         "amessage": _template("policy.yaml"),
     }
     for name, section in sections.items():
-        text = text if name in present else appended(text, section)
-    settings.parse(folder, text.encode())
+        if name not in present:
+            text = appended(text, section)
+    settings.parse(folder, text.encode())  # It raises if the additions have broken the YAML.
     return text
 
 
