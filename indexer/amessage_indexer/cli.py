@@ -1,4 +1,4 @@
-"""`amessage indexer`."""
+"""The `amessage indexer` commands. Each imports what it needs itself, so `--help` is quick."""
 
 import json
 import sys
@@ -57,7 +57,9 @@ def run(
         Option(metavar="text|json", help="By default JSON, except on a terminal or with --once."),
     ] = None,
 ) -> None:
-    """Follow the local keys and the followed topics. It also carries mail to and from the .aea inboxes."""
+    """Follow the local keys and the followed topics.
+    It also carries mail to and from the .aea inboxes.
+    """
     import asyncio
 
     from amessage.engine.session import Session
@@ -66,26 +68,23 @@ def run(
     from amessage_indexer.log import Log
 
     config = config or next(call.home().path.glob(settings.FILE_NAME), None)
-    folders = list(map(str, aea or ()))
-    load = partial(
+    load_settings = partial(
         settings.load,
         config,
         url=call.url,
         watch=watch,
-        aea=folders,
+        aea=[str(folder) for folder in aea or ()],
         http=http,
         rpc_budget=rpc_budget,
         log=log,
+        on_mail=on_mail,
+        on_mail_strangers=on_mail_strangers or None,  # Left out, it does not override the file.
     )
-    load = partial(load, on_mail=on_mail, on_mail_strangers=on_mail_strangers or None)
-    chosen = load()
-    logger = Log(chosen.log == "json" if chosen.log else not once and not sys.stderr.isatty())
-    daemon = Daemon(
-        Session(call.identity, url=chosen.url, keypair=call.keypair, on_notice=logger.notice),
-        chosen,
-        logger,
-    )
-    serving = service.serve(daemon, chosen.http, partial(_show_link, call), config, load)
+    chosen = load_settings()
+    logger = Log(structured=_logs_json(chosen.log, once))
+    session = Session(call.identity, url=chosen.url, keypair=call.keypair, on_notice=logger.notice)
+    daemon = Daemon(session, chosen, logger)
+    serving = service.serve(daemon, chosen.http, partial(_show_link, call), config, load_settings)
     try:
         asyncio.run(service.until_stopped(daemon, daemon.once() if once else serving))
     except AMessageError as error:
@@ -96,8 +95,18 @@ def run(
         serving.close()
     if once or chosen.http is None:
         tally = daemon.tally
-        words = f"Stored {tally.messages} new messages, delivered {tally.delivered} files and sent {tally.sent}."
+        words = (
+            f"Stored {tally.messages} new messages, "
+            f"delivered {tally.delivered} files and sent {tally.sent}."
+        )
         call.result(asdict(tally), words)
+
+
+def _logs_json(chosen_format: str | None, once: bool) -> bool:
+    """Whether the log is JSON. Unless the user chose, it is when no person seems to be reading."""
+    if chosen_format:
+        return chosen_format == "json"
+    return not once and not sys.stderr.isatty()
 
 
 def _show_link(call: Invocation, link: str) -> None:
@@ -135,12 +144,13 @@ def unit(call: Invocation) -> None:
         resolution = "Set it with `amessage config set url URL`, and run this without --url."
         raise UsageError("usage", "The unit takes its node from the home's settings.", resolution)
     text = Path(__file__).with_name("amessage-indexer.service").read_text()
-    for mark, words in (
-        ("@PYTHON@", sys.executable),
-        ("@HOME@", f"AMESSAGE_HOME={call.home().path}"),
-    ):
-        text = text.replace(mark, json.dumps(words, ensure_ascii=False).replace("%", "%%"))
+    text = text.replace("@PYTHON@", _quoted_for_systemd(sys.executable))
+    text = text.replace("@HOME@", _quoted_for_systemd(f"AMESSAGE_HOME={call.home().path}"))
     call.result(text, text.rstrip())
+
+
+def _quoted_for_systemd(value: str) -> str:
+    return json.dumps(value, ensure_ascii=False).replace("%", "%%")
 
 
 @app.action(example="indexer status")
@@ -148,7 +158,7 @@ def status(call: Invocation, offline: Offline = False) -> None:
     """Show the lag, and what the store holds and lacks. It needs no node."""
     from amessage_indexer import maintenance
 
-    _show(call, call.run(partial(maintenance.status, offline=offline)))
+    _show_status(call, call.run(partial(maintenance.status, offline=offline)))
 
 
 @app.action(example="indexer rescan --since 2h")
@@ -162,7 +172,7 @@ def rescan(
     """Recover dropped mail. With --url, also fill a gap from another node."""
     from amessage_indexer import maintenance
 
-    _show(call, call.run(partial(maintenance.rescan, since=since)))
+    _show_status(call, call.run(partial(maintenance.rescan, since=since)))
 
 
 @app.action(example="indexer rebuild")
@@ -170,35 +180,40 @@ def rebuild(call: Invocation, watch: Watch = None) -> None:
     """Make a new index from the chain. The keys and the journal are not touched."""
     from amessage_indexer import maintenance
 
-    _show(call, call.run(partial(maintenance.rebuild, watch=watch or ())))
+    _show_status(call, call.run(partial(maintenance.rebuild, watch=watch or ())))
 
 
-def _show(call: Invocation, state: dict[str, Any]) -> None:
-    def ago(seconds: float | None) -> str:
-        return "not all read yet" if seconds is None else f"read {seconds:,.0f} s ago"
-
-    behind = "" if state["lag_slots"] is None else f", {state['lag_slots']:,} slots behind the node"
+def _show_status(call: Invocation, state: dict[str, Any]) -> None:
+    lag = _last_read(state["lag_seconds"])
+    if state["lag_slots"] is not None:
+        lag += f", {state['lag_slots']:,} slots behind the node"
     lines = [
         ("Index", state["index"]),
         ("Old index", state.get("old_index")),
         ("Daemon", "running" if state["running"] else "not running"),
-        ("Lag", ago(state["lag_seconds"]) + behind),
-        (
-            "Watched",
-            state["watched"]
-            and f"{state['watched']:,} addresses, {ago(state['watched_lag_seconds'])}",
-        ),
-        ("Recovered", "recovered" in state and f"{state['recovered']} messages"),
-        ("Messages", str(state["messages"])),
-        (
-            "Pending",
-            f"{state['pending_transactions']} transactions, {state['incomplete_messages']} incomplete messages",
-        ),
-        ("Dropped", f"{state['dropped_transactions']} transactions"),
-        *(
-            ("Gap", f"slots {gap['first_slot']} to {gap['last_slot']} of {gap['address']}")
-            for gap in state["gaps"]
-        ),
-        ("Gaps", not state["gaps"] and "none"),
+        ("Lag", lag),
     ]
+    if state["watched"]:
+        watched_lag = _last_read(state["watched_lag_seconds"])
+        lines.append(("Watched", f"{state['watched']:,} addresses, {watched_lag}"))
+    if "recovered" in state:
+        lines.append(("Recovered", f"{state['recovered']} messages"))
+    pending = (
+        f"{state['pending_transactions']} transactions, "
+        f"{state['incomplete_messages']} incomplete messages"
+    )
+    lines += [
+        ("Messages", str(state["messages"])),
+        ("Pending", pending),
+        ("Dropped", f"{state['dropped_transactions']} transactions"),
+    ]
+    for gap in state["gaps"]:
+        slots = f"slots {gap['first_slot']} to {gap['last_slot']}"
+        lines.append(("Gap", f"{slots} of {gap['address']}"))
+    if not state["gaps"]:
+        lines.append(("Gaps", "none"))
     call.result(state, facts(lines))
+
+
+def _last_read(seconds_ago: float | None) -> str:
+    return "not all read yet" if seconds_ago is None else f"read {seconds_ago:,.0f} s ago"

@@ -9,15 +9,19 @@ from amessage.cli.terminal import note
 
 @dataclass(frozen=True)
 class Log:
+    """Writes the daemon's log to stderr: as JSON if it is `structured`, and else as sentences."""
+
     structured: bool
 
     def __call__(self, event: str, message: str, *, level: str = "info", **fields: object) -> None:
-        head = {
-            "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
-            "level": level,
-            "event": event,
-        }
-        note(json.dumps({**head, "message": message, **fields}) if self.structured else message)
+        """Write one line. A person sees only the `message`, so it must say all that matters."""
+        if not self.structured:
+            note(message)
+            return
+        now = datetime.now(UTC).isoformat(timespec="milliseconds")
+        record = {"time": now, "level": level, "event": event, "message": message, **fields}
+        note(json.dumps(record))
 
     def notice(self, message: str) -> None:
+        """Write a warning that has no event of its own, such as one from the library."""
         self("notice", message, level="warning")

@@ -1,4 +1,4 @@
-"""Looking after the index."""
+"""Looking after the index: the work behind `indexer status`, `link`, `rescan` and `rebuild`."""
 
 import asyncio
 import json
@@ -21,35 +21,57 @@ from amessage_indexer.web import access
 NODE_SECONDS = 2
 
 
-def progress(index: Index, own: Sequence[str], others: Sequence[str], tip_slot: int | None) -> Json:
-    """How far the store is from being the whole truth. The lag is that of the keys or, with none, of the others."""
-    read, others_read = index.least_read(own or others), index.least_read(others)
+def progress(
+    index: Index, own: Sequence[str], watched: Sequence[str], tip_slot: int | None
+) -> Json:
+    """How far the store is behind the chain, and what it still lacks.
+
+    The lag is that of our `own` keys or, with none, of the `watched` addresses. It is None until
+    all of them have been read once.
+    """
+    lag_seconds = lag_slots = watched_lag_seconds = None
+    if read := index.least_read(own or watched):
+        read_at, read_slot = read
+        lag_seconds = _seconds_since(read_at)
+        if tip_slot:
+            lag_slots = max(tip_slot - read_slot, 0)
+    if watched_read := index.least_read(watched):
+        watched_read_at, _ = watched_read
+        watched_lag_seconds = _seconds_since(watched_read_at)
     return {
-        "lag_seconds": read and round(max(time.time() - read[0], 0), 1),
-        "lag_slots": max(tip_slot - read[1], 0) if read and tip_slot else None,
-        "watched": len(others),
-        "watched_unread": index.count_unread(others),
-        "watched_lag_seconds": others_read and round(max(time.time() - others_read[0], 0), 1),
+        "lag_seconds": lag_seconds,
+        "lag_slots": lag_slots,
+        "watched": len(watched),
+        "watched_unread": index.count_unread(watched),
+        "watched_lag_seconds": watched_lag_seconds,
         **asdict(index.backlog()),
     }
 
 
+def _seconds_since(unix_seconds: float) -> float:
+    return round(max(time.time() - unix_seconds, 0), 1)
+
+
 async def status(session: Session, offline: bool = False) -> Json:
-    """The node is asked only for its slot, and may be down."""
-    tip_slot = None
+    """What `indexer status` shows. The node is asked only for its slot, and may be down."""
+    tip_slot = None if offline else await _tip_slot(session)
+    index = session.index_of(session.last_store())
+    own = [named.address for named in session.keys.list()]
+    if session.outside_key:
+        own.append(session.address)
+    watched_by_daemon = json.loads(index.setting(WATCHED_SETTING) or "[]")
+    watched = {*session.home.config.watched, *watched_by_daemon} - set(own)
+    shown = {"index": str(index.path), "running": _is_running(index), "messages": index.count()}
+    return shown | progress(index, own, list(watched), tip_slot)
+
+
+async def _tip_slot(session: Session) -> int | None:
+    """The node's newest slot, or None if it does not tell in time."""
     with suppress(NodeError, TimeoutError):
         async with asyncio.timeout(NODE_SECONDS):
-            tip_slot = None if offline else await (await session.link()).node.slot()
-    index = session.index_of(session.last_store())
-    own = [named.address for named in session.keys.list()] + (
-        [session.address] if session.outside_key else []
-    )
-    others = {
-        *session.home.config.watched,
-        *json.loads(index.setting(WATCHED_SETTING) or "[]"),
-    } - set(own)
-    shown = {"index": str(index.path), "running": _is_running(index), "messages": index.count()}
-    return shown | progress(index, own, list(others), tip_slot)
+            node = (await session.link()).node
+            return await node.slot()
+    return None
 
 
 def _is_running(index: Index) -> bool:
@@ -58,8 +80,10 @@ def _is_running(index: Index) -> bool:
 
 
 async def link(session: Session) -> str:
+    """The running explorer's URL, with its token. Raises `not_serving` if none is running."""
     index = session.index_of(session.last_store())
-    if not _is_running(index) or not (port := index.setting(access.PORT_SETTING)):
+    port = index.setting(access.PORT_SETTING) if _is_running(index) else None
+    if not port:
         raise AMessageError(
             "not_serving",
             "No indexer is serving this home.",
@@ -69,28 +93,32 @@ async def link(session: Session) -> str:
 
 
 async def rescan(session: Session, since: str | None) -> Json:
-    """List history again, and take what a rate or a minimum had dropped or another node had pruned."""
+    """List history again, to recover mail that a rate or a minimum dropped, or another node pruned.
+
+    Returns the status, with the number of messages `recovered`.
+    """
     since_time = moment(since, time.time()) if since else 0
     link = await session.link()
-    if not (followed := link.index.followed()):
+    followed = link.index.followed()
+    if not followed:
         description = f"This home has read nothing on the cluster of {link.node.endpoint}."
         raise AMessageError(
             "unknown_cluster", description, "Choose a node of your own cluster with --url."
         )
     seen_seq = link.index.last_seq()
     await link.reader.rescan(followed, since_time)
-    return {
-        **await status(session),
-        "recovered": link.index.count_between(seen_seq, link.index.last_seq()),
-    }
+    shown = await status(session)
+    return {**shown, "recovered": link.index.count_between(seen_seq, link.index.last_seq())}
 
 
 async def rebuild(session: Session, watch: Sequence[str]) -> Json:
-    """Read the chain into a new index. The old one is kept, since it may hold mail that the node has pruned."""
-    daemon, link = (
-        Daemon(session, Settings(watch=tuple(watch)), Log(structured=False)),
-        await session.link(),
-    )
-    old = Index.replace_file(session.home.cluster_folder(link.store_name), None)
+    """Read the chain into a new index. Returns the status, with the path of the `old_index`.
+
+    The old one is kept, since it may hold mail that the node has pruned.
+    """
+    daemon = Daemon(session, Settings(watch=tuple(watch)), Log(structured=False))
+    link = await session.link()
+    old_path = Index.replace_file(session.home.cluster_folder(link.store_name), None)
     await daemon.catch_up()
-    return {**await status(session), "old_index": old and str(old)}
+    shown = await status(session)
+    return {**shown, "old_index": str(old_path) if old_path else None}

@@ -17,7 +17,10 @@ RELOAD_SECONDS = 1
 
 
 async def until_stopped(daemon: Daemon, work: Coroutine[Any, Any, None]) -> None:
-    """Stopping cancels the work. Every write is one database transaction, so none is cut short."""
+    """Do the work until it ends, or SIGINT or SIGTERM comes. Then close the daemon's session.
+
+    A signal cancels the work. Every write is one database transaction, so none is cut short.
+    """
     task = asyncio.create_task(work)
     for number in signal.SIGINT, signal.SIGTERM:
         asyncio.get_running_loop().add_signal_handler(number, task.cancel)
@@ -33,17 +36,21 @@ async def serve(
     port: int | None,
     announce: Callable[[str], None],
     config: Path | None,
-    load: Callable[[], Settings],
+    load_settings: Callable[[], Settings],
 ) -> None:
-    """Until it is cancelled."""
+    """Run the daemon until it is cancelled, with an HTTP server if there is a `port`.
+
+    `announce` is given the explorer's link once the server listens. `load_settings` is called
+    whenever the file `config` changes.
+    """
     async with AsyncExitStack() as stack:
         with daemon.alone_on_last_cluster():
             await stack.enter_async_context(alongside(daemon.bridges.attend(daemon.trouble)))
             await patiently(daemon.start, daemon.session.notice)
         if config:
-            await stack.enter_async_context(alongside(_reload(daemon, config, load)))
+            await stack.enter_async_context(alongside(_reload(daemon, config, load_settings)))
         bound_port = 0
-        while True:
+        while True:  # `follow` returns when the ledger is reset. The new store has its own lock.
             with daemon.alone():
                 link = None
                 if port is not None and not bound_port:
@@ -57,19 +64,20 @@ async def serve(
                 await daemon.follow()
 
 
-async def _reload(daemon: Daemon, config: Path, load: Callable[[], Settings]) -> NoReturn:
-    """Only `watch` can change while it runs."""
-    seen = config.stat().st_mtime_ns
+async def _reload(daemon: Daemon, config: Path, load_settings: Callable[[], Settings]) -> NoReturn:
+    """Take up changes to the settings file. Only `watch` can change while the daemon runs."""
+    seen_mtime_ns = config.stat().st_mtime_ns
     while True:
         await asyncio.sleep(RELOAD_SECONDS)
         with suppress(OSError):  # An editor may be just replacing it.
-            if (changed := config.stat().st_mtime_ns) != seen:
-                seen = changed
-                try:
-                    daemon.watch(load().watch)
-                except AMessageError as error:
-                    daemon.log.notice(f"The addresses stay as they were. {error}")
-                else:
-                    daemon.log(
-                        "reloaded", f"Read {config} again.", watched=len(daemon.watched_addresses())
-                    )
+            mtime_ns = config.stat().st_mtime_ns
+            if mtime_ns == seen_mtime_ns:
+                continue
+            seen_mtime_ns = mtime_ns
+            try:
+                daemon.watch(load_settings().watch)
+            except AMessageError as error:
+                daemon.log.notice(f"The addresses stay as they were. {error}")
+            else:
+                watched = len(daemon.watched_addresses())
+                daemon.log("reloaded", f"Read {config} again.", watched=watched)

@@ -1,6 +1,6 @@
 """The JSON API for mail, deals, escrows and services. It reads only the store."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import groupby, islice
 from typing import Any
@@ -9,7 +9,6 @@ from urllib.parse import quote
 import msgspec
 from aiohttp import web
 
-from amessage.engine.adverts import LOOKBACK_SLOTS
 from amessage.engine.filters import DEFAULT_LIMIT, selection_for
 from amessage.engine.sync import topic_addresses
 from amessage.errors import AMessageError, UsageError
@@ -31,10 +30,16 @@ from amessage.store.index import (
 from amessage.store.index.filing import ANSWERED
 from amessage.store.index.models import Message
 from amessage.store.index.selecting import Selection
-from amessage.store.index.threads import Thread
+from amessage.store.index.threads import Thread, ThreadMember
 from amessage_indexer.daemon import Daemon
-from amessage_indexer.web.monitoring import Monitor
-from amessage_indexer.web.replies import is_set, json_response, option_for, viewer_of, whole_number
+from amessage_indexer.web.monitoring import Monitor, first_advert_slot
+from amessage_indexer.web.replies import (
+    command_options,
+    is_set,
+    json_response,
+    viewer_of,
+    whole_number,
+)
 from amessage_indexer.web.showing import Showing
 from amessage_indexer.web.todos import Todos
 
@@ -51,24 +56,29 @@ TEXT_FILTERS = (
     "until",
 )
 SAME_FOR_ANY_MESSAGE = "peer", "since", "until"
-"""For conversations, these filters take any message. The others take only its requests, payments and first message."""
+"""A conversation fits these filters by any of its messages.
+
+It fits the others only by its requests, its payments and its first message.
+"""
 PARAMETERS = {*TEXT_FILTERS, "of", "q", "limit", "cursor", "after", "brief", "token"}
 PAGE_SIZES = range(1, 501)
 PAGE_BYTES = 4 * 1024 * 1024
 """A page ends early once its envelopes pass this."""
 UNFOLDED_UPDATES = 3
+"""With `fold`, a run of more than twice this many updates shows only this many, the last."""
 
 
 class Api:
+    """Answers the requests for what is in the store, as the address in `of` sees it."""
+
     def __init__(self, daemon: Daemon, monitor: Monitor, todos: Todos) -> None:
-        self._daemon, self._session, self._monitor, self._todos = (
-            daemon,
-            daemon.session,
-            monitor,
-            todos,
-        )
+        self._daemon = daemon
+        self._session = daemon.session
+        self._monitor = monitor
+        self._todos = todos
 
     def routes(self) -> list[web.RouteDef]:
+        """The paths that it answers, for the server to add."""
         handlers = {
             "addresses": self._addresses,
             "messages": self._messages,
@@ -91,41 +101,60 @@ class Api:
         return viewer_of(self._daemon, request)
 
     def showing(self, request: web.Request) -> Showing:
+        """What turns messages into JSON for this request's viewer, at the chain's present time."""
         return Showing(self._daemon, self._viewer(request), int(self._monitor.chain_time))
 
     def selection(self, request: web.Request) -> Selection:
-        if unknown := set(request.query) - PARAMETERS:
+        """The messages that a request's filters ask for. Raises `UsageError` for a bad one."""
+        query = request.query
+        unknown = set(query) - PARAMETERS
+        if unknown:
             description = f"'{one_line(min(unknown), 40)}' is not a parameter."
-            raise UsageError(
-                "bad_parameter", description, f"Use any of {', '.join(sorted(PARAMETERS))}."
-            )
-        filters: Any = {
-            name: request.query[name] for name in TEXT_FILTERS if request.query.get(name)
-        }
+            resolution = f"Use any of {', '.join(sorted(PARAMETERS))}."
+            raise UsageError("bad_parameter", description, resolution)
         viewer = self._viewer(request)
+        filters: Any = {name: query[name] for name in TEXT_FILTERS if query.get(name)}
+        filters["of"] = viewer
         return replace(
-            selection_for(self._session, {**filters, "of": viewer}, words=request.query.get("q")),  # type: ignore[typeddict-item]
+            selection_for(self._session, filters, words=query.get("q")),
             topics=topic_addresses(self._session) if viewer in self._daemon.own_addresses() else (),
-            limit=whole_number(request.query, "limit", DEFAULT_LIMIT, PAGE_SIZES),
-            before=whole_number(request.query, "cursor", 0) or None,
-            after=whole_number(request.query, "after", 0) if "after" in request.query else None,
+            limit=whole_number(query, "limit", DEFAULT_LIMIT, PAGE_SIZES),
+            before=whole_number(query, "cursor", 0) or None,
+            after=whole_number(query, "after", 0) if "after" in query else None,
         )
 
     def _page(self, selection: Selection) -> tuple[list[Message], str | None]:
-        """Newest first, or with `after` in order of arrival."""
-        wanted = selecting.seqs(self._index, replace(selection, limit=selection.limit + 1))
-        wanted = wanted if selection.after is not None else wanted[::-1]
-        page = _filled(queries.load(self._index, selection.owners, wanted[: selection.limit]))
-        return page, str(page[-1].seq) if page and len(page) < len(wanted) else None
+        """One page of messages, and the cursor of the next if there is one.
+
+        They come newest first or, with `after`, in order of arrival.
+        """
+        seqs = selecting.seqs(self._index, replace(selection, limit=selection.limit + 1))
+        if selection.after is None:
+            seqs = seqs[::-1]
+        page = self._load_page(selection.owners, seqs[: selection.limit])
+        cursor = str(page[-1].seq) if page and len(page) < len(seqs) else None
+        return page, cursor
+
+    def _load_page(self, viewers: Sequence[str], seqs: Sequence[int]) -> list[Message]:
+        """Load these messages in order, and stop early once their envelopes pass `PAGE_BYTES`."""
+        page = []
+        size_bytes = 0
+        for message in queries.load(self._index, viewers, seqs):
+            page.append(message)
+            size_bytes += len(msgspec.json.encode(message.envelope))
+            if size_bytes > PAGE_BYTES:
+                break
+        return page
 
     async def _messages(self, request: web.Request) -> web.Response:
-        selection, showing = self.selection(request), self.showing(request)
+        selection = self.selection(request)
+        showing = self.showing(request)
         page, cursor = self._page(selection)
         shown = [showing.message(message) for message in page]
         if selection.words:
             for each, message in zip(shown, page, strict=True):
                 found = words.passage(self._index, message.seq, message.text or "", selection.words)
-                each["passage"] = found and found._asdict()
+                each["passage"] = found._asdict() if found else None
         return _listing(request, shown, next_cursor=cursor)
 
     async def _search(self, request: web.Request) -> web.Response:
@@ -137,25 +166,27 @@ class Api:
         is_narrowed = any(
             request.query.get(name) for name in TEXT_FILTERS if name not in SAME_FOR_ANY_MESSAGE
         )
-        selection, showing = (
-            replace(self.selection(request), opens=is_narrowed, acks=False),
-            self.showing(request),
-        )
+        selection = replace(self.selection(request), opens=is_narrowed, acks=False)
+        showing = self.showing(request)
         listed = threads.select(self._index, selection)
-        if (
-            selection.status == ANSWERED
-        ):  # One answered request does not make a thread so, while money is open in it.
+        if selection.status == ANSWERED:
+            # One answered request does not make a thread so, while money is open in it.
             listed = (
-                each for each in listed if all(deal.is_closed for deal in showing.deals_in(each[1]))
+                (seq, thread)
+                for seq, thread in listed
+                if all(deal.is_closed for deal in showing.deals_in(thread))
             )
         found = list(islice(listed, selection.limit + 1))
-        wanted = [thread.first.seq for _, thread in found[: selection.limit]]
-        firsts = _filled(queries.load(self._index, selection.owners, wanted))
+        first_seqs = [thread.first.seq for _, thread in found[: selection.limit]]
+        firsts = self._load_page(selection.owners, first_seqs)
         shown = (
             showing.conversation(first, thread)
             for first, (_, thread) in zip(firsts, found, strict=False)
         )
-        cursor = str(found[len(firsts) - 1][0]) if len(firsts) < len(found) else None
+        cursor = None
+        if len(firsts) < len(found):
+            last_shown_seq, _ = found[len(firsts) - 1]
+            cursor = str(last_shown_seq)
         return _listing(request, shown, next_cursor=cursor, of=selection.owners[0])
 
     async def _deals(self, request: web.Request) -> web.Response:
@@ -168,13 +199,14 @@ class Api:
         cursor = str(page[-1].seq) if is_full else None
         return json_response({"deals": [deal.to_json() for deal in page], "next_cursor": cursor})
 
-    def _named(self, request: web.Request) -> Message:
+    def _named_message(self, request: web.Request) -> Message:
+        """The message whose id is in the request's path. Raises `not_found`."""
         if found := queries.find(self._index, self._viewer(request), request.match_info["id"]):
             return found
         raise queries.not_found(request.match_info["id"])
 
     async def _message(self, request: web.Request) -> web.Response:
-        message = self._named(request)
+        message = self._named_message(request)
         proof = queries.proof(self._index, message)
         for each in proof["transactions"]:
             each["explorer_url"] = self._session.explorer_url(each["signature"])
@@ -182,104 +214,102 @@ class Api:
         return json_response({**shown, "owed_lamports": message.owed_lamports, "proof": proof})
 
     async def _thread(self, request: web.Request) -> web.Response:
-        viewer, limit = (
-            self._viewer(request),
-            whole_number(request.query, "limit", PAGE_SIZES[-1], PAGE_SIZES),
-        )
-        thread, start = (
-            threads.of_message(self._index, self._named(request)),
-            whole_number(request.query, "cursor", 0),
-        )
+        viewer = self._viewer(request)
+        limit = whole_number(request.query, "limit", PAGE_SIZES[-1], PAGE_SIZES)
+        thread = threads.of_message(self._index, self._named_message(request))
+        start = whole_number(request.query, "cursor", 0)
         showing = self.showing(request)
-        with_deals = {deal.seq for deal in showing.deals_in(thread)}
-        left_out = (
-            _folded(thread, with_deals)
-            if is_set(request, "fold")
-            else dict.fromkeys(thread.seqs, 0)
-        )
-        whole = list(left_out)
-        page = _filled(queries.load(self._index, [viewer], whole[start : start + limit]))
-        cursor = str(start + len(page)) if start + len(page) < len(whole) else None
-        shown = ({**showing.in_full(message), "folded": left_out[message.seq]} for message in page)
+        if is_set(request, "fold"):
+            deal_seqs = {deal.seq for deal in showing.deals_in(thread)}
+            hidden_before = _folded(thread, deal_seqs)
+        else:
+            hidden_before = dict.fromkeys(thread.seqs, 0)
+        seqs = list(hidden_before)
+        page = self._load_page([viewer], seqs[start : start + limit])
+        end = start + len(page)
+        cursor = str(end) if end < len(seqs) else None
+        shown = ({**showing.in_full(each), "folded": hidden_before[each.seq]} for each in page)
         return _listing(request, shown, next_cursor=cursor)
 
     async def _attachment(self, request: web.Request) -> web.Response:
-        if not (files := self._named(request).attachments[int(request.match_info["number"]) :]):
+        files = self._named_message(request).attachments
+        number = int(request.match_info["number"])
+        if number >= len(files):
             raise AMessageError(
                 "not_found", "The message has no such attachment.", "They are numbered from 0."
             )
-        disposition = f"attachment; filename*=UTF-8''{quote(harmless_name(files[0].name))}"
+        file = files[number]
+        disposition = f"attachment; filename*=UTF-8''{quote(harmless_name(file.name))}"
         return web.Response(
-            body=files[0].data,
+            body=file.data,
             content_type="application/octet-stream",
             headers={"Content-Disposition": disposition},
         )
 
     async def _addresses(self, request: web.Request) -> web.Response:
-        own, watched, names = (
-            self._daemon.own_addresses(),
-            self._daemon.watched_addresses(),
-            self._session.home.names(),
-        )
+        own = self._daemon.own_addresses()
+        watched = self._daemon.watched_addresses()
+        names = self._session.home.names()
         return json_response(
             {"default": self._viewer(request), "own": own, "watched": watched, "names": names}
         )
 
     async def _escrows(self, request: web.Request) -> web.Response:
         limit = whole_number(request.query, "limit", DEFAULT_LIMIT, PAGE_SIZES)
-        live, cursor = is_set(request, "live"), request.query.get("cursor")
-        found = escrows.of_party(
-            self._index, self._viewer(request), live, limit + 1, before=cursor
-        )[::-1]
+        viewer = self._viewer(request)
+        only_live = is_set(request, "live")
+        before = request.query.get("cursor")
+        found = escrows.of_party(self._index, viewer, only_live, limit + 1, before=before)[::-1]
         cursor = found[limit - 1].transactions[0] if len(found) > limit else None
-        viewer, showing = self._viewer(request), self.showing(request)
-        current = self._todos.current() if any(each.live for each in found) else []
+        showing = self.showing(request)
+        current = self._todos.current() if any(escrow.live for escrow in found) else []
+        # Reversed, so that of several for one escrow the most pressing is kept.
         todos = {todo.id: todo.to_json() for todo in reversed(current) if todo.address == viewer}
-        option = option_for(self._daemon, viewer)
-        shown = [
-            {
-                **showing.escrow(each),
-                "todo": todos.get(each.id),
-                "command": todos[each.id]["command"]
-                if each.id in todos
-                else f"amessage escrow show {each.id}{option}",
-            }
-            for each in found[:limit]
-        ]
+        options = command_options(self._daemon, viewer)
+        shown = []
+        for escrow in found[:limit]:
+            todo = todos.get(escrow.id)
+            command = todo["command"] if todo else f"amessage escrow show {escrow.id}{options}"
+            shown.append({**showing.escrow(escrow), "todo": todo, "command": command})
         return json_response({"escrows": shown, "next_cursor": cursor})
 
     async def _services(self, request: web.Request) -> web.Response:
-        adverts = conversations.adverts(
-            self._index, max(self._daemon.link.node.seen_slot - LOOKBACK_SLOTS, 0)
-        )
-        listed = directory.listed(
-            self._index, adverts, self._viewer(request), int(self._monitor.chain_time)
-        )
-        option = option_for(self._daemon, self._viewer(request))
+        adverts = conversations.adverts(self._index, first_advert_slot(self._daemon.link))
+        viewer = self._viewer(request)
+        listed = directory.listed(self._index, adverts, viewer, int(self._monitor.chain_time))
+        options = command_options(self._daemon, viewer)
         shown = [
-            {**each.to_json(), "command": directory.command_for(each) + option} for each in listed
+            {**service.to_json(), "command": directory.command_for(service) + options}
+            for service in listed
         ]
         return json_response({"services": shown})
 
 
-def _folded(thread: Thread, with_deals: set[int]) -> dict[int, int]:
-    """Its messages but acknowledgements and the earlier updates of each long run. One that opens a deal always stays.
+def _folded(thread: Thread, deal_seqs: set[int]) -> dict[int, int]:
+    """The `seq` of each message to show, with how many updates were left out just before it.
 
-    Each comes with how many updates were left out just before it.
+    Acknowledgements are left out, and so are the earlier updates of each long run. A message that
+    opens a deal always stays.
     """
-    kept: dict[int, int] = {}
+
+    def can_fold(member: ThreadMember) -> bool:
+        return member.type == "update" and member.seq not in deal_seqs
+
     spoken = [
-        each
-        for each in thread.members
-        if each.type != ACK or each.seq in with_deals or each == thread.first
+        member
+        for member in thread.members
+        if member.type != ACK or member.seq in deal_seqs or member == thread.first
     ]
-    for is_update, members in groupby(
-        spoken, key=lambda each: each.type == "update" and each.seq not in with_deals
-    ):
+    hidden_before: dict[int, int] = {}
+    for are_updates, members in groupby(spoken, key=can_fold):
         run = [member.seq for member in members]
-        hidden = len(run) - UNFOLDED_UPDATES if is_update and len(run) > 2 * UNFOLDED_UPDATES else 0
-        kept |= dict.fromkeys(run[hidden:], 0) | {run[hidden]: hidden}
-    return kept
+        hidden = 0
+        if are_updates and len(run) > 2 * UNFOLDED_UPDATES:
+            hidden = len(run) - UNFOLDED_UPDATES
+        kept = run[hidden:]
+        hidden_before |= dict.fromkeys(kept, 0)
+        hidden_before[kept[0]] = hidden
+    return hidden_before
 
 
 def _listing(request: web.Request, messages: Iterable[Json], **rest: object) -> web.Response:
@@ -287,15 +317,10 @@ def _listing(request: web.Request, messages: Iterable[Json], **rest: object) -> 
 
 
 def as_asked(request: web.Request, shown: Json) -> Json:
-    """A page that reads a list again at every change has no use for megabytes of envelopes."""
-    is_brief = is_set(request, "brief")
-    return {name: value for name, value in shown.items() if name != "envelope" or not is_brief}
+    """A message's JSON, without its envelope if the request says `brief`.
 
-
-def _filled(messages: Iterable[Message]) -> list[Message]:
-    page, size = [], 0
-    for message in messages:
-        page.append(message)
-        if (size := size + len(msgspec.json.encode(message.envelope))) > PAGE_BYTES:
-            break
-    return page
+    A page that reads a list again at every change has no use for megabytes of envelopes.
+    """
+    if not is_set(request, "brief"):
+        return shown
+    return {name: value for name, value in shown.items() if name != "envelope"}

@@ -20,6 +20,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from amessage.chain.endpoints import cluster_name
 from amessage.engine.adverts import LOOKBACK_SLOTS
+from amessage.engine.connection import Link
 from amessage.errors import AMessageError
 from amessage.protocol.canonical import Json
 from amessage.protocol.envelope import topic_address
@@ -29,7 +30,10 @@ from amessage_indexer.daemon import Daemon
 from amessage_indexer.web.replies import json_response
 
 CLOCK_SECONDS = 600
-"""Following reads the chain's clock too, so this is only for a daemon that has nothing to sweep."""
+"""How old a reading of the chain's clock may get.
+
+Following reads the clock too, so this matters only to a daemon that has nothing to sweep.
+"""
 HEALTHY_LAG_SECONDS = 60
 GAUGES = {
     "lag_seconds": "Time since the keys' histories were last known to be current.",
@@ -43,9 +47,13 @@ GAUGES = {
     "healthy": "1 if the node answers and the lag is under a minute.",
     "messages": "Messages in the store.",
 }
+COUNTERS = {"messages": "stored_messages", "delivered": "delivered_files", "sent": "sent_files"}
+"""The metric's name for each of the daemon's `Counts`."""
 
 
 class Monitor:
+    """Serves the daemon's status, health and metrics, and knows the chain's time for the API."""
+
     def __init__(self, daemon: Daemon) -> None:
         self._daemon = daemon
         self._clock_ahead_seconds = 0.0
@@ -54,6 +62,7 @@ class Monitor:
         ProcessCollector(registry=self._registry)
 
     def routes(self) -> list[web.RouteDef]:
+        """The paths that it answers, for the server to add."""
         paths = {
             "/api/status": self._status,
             "/health": self._health,
@@ -63,52 +72,54 @@ class Monitor:
         return [web.get(path, handler) for path, handler in paths.items()]
 
     async def follow_the_clock(self) -> NoReturn:
-        """Requests never reach the node: countdowns and the list of services go by what this has learnt."""
-        daemon, known = self._daemon, None
+        """Keep `chain_time` right, and have the daemon follow the adverts of services.
+
+        Requests never reach the node, so countdowns and the list of services go by this.
+        """
+        daemon = self._daemon
+        timed_link = None  # The last link whose clock was learnt.
         while True:
             if not daemon.is_restarting:
                 link = daemon.link
-                with suppress(AMessageError):
-                    if (
-                        link.node.last_clock is None
-                        or abs(time.time() - link.node.last_clock.read_at) > CLOCK_SECONDS
-                    ):
-                        await link.node.now()
+                await _read_clock_if_stale(link)
                 if chain_time := link.cluster.known_time():
                     self._clock_ahead_seconds = chain_time + 0.5 - time.time()
-                    if known is not link:
-                        from_slot = max(link.node.seen_slot - LOOKBACK_SLOTS, 0)
-                        known, daemon.also_follow = (
-                            link,
-                            {str(topic_address(SERVICES_TOPIC)): from_slot},
-                        )
-            await asyncio.sleep(1 if known and not daemon.link.follower.trouble else 5)
+                    if timed_link is not link:
+                        timed_link = link
+                        services = str(topic_address(SERVICES_TOPIC))
+                        daemon.also_follow = {services: first_advert_slot(link)}
+            is_well = timed_link is not None and not daemon.link.follower.trouble
+            await asyncio.sleep(1 if is_well else 5)
 
     @property
     def chain_time(self) -> float:
+        """The Unix time by the chain's clock, worked out without asking the node."""
         return time.time() + self._clock_ahead_seconds
 
     def status(self) -> Json:
-        daemon, link = self._daemon, self._daemon.link
-        own, watched = daemon.own_addresses(), daemon.watched_addresses()
-        shown = maintenance.progress(link.index, own, watched, link.node.seen_slot)
-        if own and shown["lag_seconds"] is not None and all(map(link.follower.is_covered, own)):
-            shown |= {"lag_seconds": 0.0, "lag_slots": 0}
+        """What `/api/status` says. Its `version` changes whenever a page may have more to show."""
+        daemon = self._daemon
+        link = daemon.link
+        own = daemon.own_addresses()
+        watched = daemon.watched_addresses()
+        progress = maintenance.progress(link.index, own, watched, link.node.seen_slot)
+        was_read = progress["lag_seconds"] is not None
+        if own and was_read and all(map(link.follower.is_covered, own)):
+            progress |= {"lag_seconds": 0.0, "lag_slots": 0}
         listed = link.index.last_transaction_seq()
         trouble = link.follower.trouble
-        lag_seconds = shown["lag_seconds"] if own else 0
+        lag_seconds = progress["lag_seconds"] if own else 0
+        keeps_up = lag_seconds is not None and lag_seconds < HEALTHY_LAG_SECONDS
         return {
             "cluster": cluster_name(str(link.genesis)) or str(link.genesis),
             "node": str(link.node.endpoint),
             "trouble": trouble,
-            "healthy": not trouble
-            and lag_seconds is not None
-            and lag_seconds < HEALTHY_LAG_SECONDS,
+            "healthy": keeps_up and not trouble,
             "chain_time": round(self.chain_time, 1),
             "messages": link.index.count(),
             "last_seq": link.index.last_seq(),
-            "version": f"{link.index.last_seq()}.{listed}.{shown['pending_transactions']}",
-            **shown,
+            "version": f"{link.index.last_seq()}.{listed}.{progress['pending_transactions']}",
+            **progress,
         }
 
     async def _status(self, _: web.Request) -> web.Response:
@@ -116,10 +127,8 @@ class Monitor:
 
     async def _health(self, _: web.Request) -> web.Response:
         status = self.status()
-        return json_response(
-            {name: status[name] for name in ("healthy", "trouble", "lag_seconds")},
-            200 if status["healthy"] else 503,
-        )
+        shown = {name: status[name] for name in ("healthy", "trouble", "lag_seconds")}
+        return json_response(shown, 200 if status["healthy"] else 503)
 
     async def _metrics(self, _: web.Request) -> web.Response:
         return web.Response(
@@ -127,28 +136,38 @@ class Monitor:
         )
 
     def collect(self) -> Iterator[Metric]:
-        status, daemon = self.status(), self._daemon
+        """Every metric as it stands. Prometheus's registry calls this for each scrape."""
+        status = self.status()
         for name, words in GAUGES.items():
             if status[name] is not None:
                 yield GaugeMetricFamily(f"amessage_{name}", words, status[name])
-        yield GaugeMetricFamily(
-            "amessage_gaps",
-            "Stretches that the node pruned before they were read.",
-            len(status["gaps"]),
-        )
-        for name, count in asdict(daemon.tally).items():
-            noun = {
-                "messages": "stored_messages",
-                "delivered": "delivered_files",
-                "sent": "sent_files",
-            }[name]
-            yield CounterMetricFamily(f"amessage_{noun}", "Since the daemon started.", count)
-        calls = CounterMetricFamily(
+        words = "Stretches that the node pruned before they were read."
+        yield GaugeMetricFamily("amessage_gaps", words, len(status["gaps"]))
+        words = "Since the daemon started."
+        for name, count in asdict(self._daemon.tally).items():
+            yield CounterMetricFamily(f"amessage_{COUNTERS[name]}", words, count)
+        yield self._rpc_calls()
+
+    def _rpc_calls(self) -> Metric:
+        metric = CounterMetricFamily(
             "amessage_rpc_calls", "Calls to the node.", labels=["method", "purpose"]
         )
-        node = daemon.link.node
+        node = self._daemon.link.node
         watched = Counter(getSignaturesForAddress=node.watched.calls)
-        for purpose, counts in ("own", node.calls - watched), ("watched", watched):
+        by_purpose = {"own": node.calls - watched, "watched": watched}
+        for purpose, counts in by_purpose.items():
             for method, count in counts.items():
-                calls.add_metric([method, purpose], count)
-        yield calls
+                metric.add_metric([method, purpose], count)
+        return metric
+
+
+def first_advert_slot(link: Link) -> int:
+    """The oldest slot in which an advert still counts towards the list of services."""
+    return max(link.node.seen_slot - LOOKBACK_SLOTS, 0)
+
+
+async def _read_clock_if_stale(link: Link) -> None:
+    last = link.node.last_clock
+    if last is None or abs(time.time() - last.read_at) > CLOCK_SECONDS:
+        with suppress(AMessageError):
+            await link.node.now()

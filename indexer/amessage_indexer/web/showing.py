@@ -1,4 +1,7 @@
-"""Messages, threads and escrows as the API gives them: their JSON, and what a page would otherwise have to work out."""
+"""Messages, conversations and escrows as the API gives them.
+
+Each is its usual JSON, with what a page would otherwise have to work out.
+"""
 
 from collections.abc import Iterable
 
@@ -12,7 +15,7 @@ from amessage.store.index import deals, escrows, queries
 from amessage.store.index.models import Escrow, Message
 from amessage.store.index.threads import Thread
 from amessage_indexer.daemon import Daemon
-from amessage_indexer.web.replies import option_for
+from amessage_indexer.web.replies import command_options
 
 GIST_CHARACTERS = 200
 SHOWN_ELSEWHERE = "action", "status", "compensation", "attachments", "feed", "stream", "quote"
@@ -21,24 +24,28 @@ FIGURES = "offered", "charged", "returned", "held"
 
 
 class Showing:
-    """For one index, as one address sees it."""
+    """Makes the API's JSON from one index, as one address sees it at one moment."""
 
     def __init__(self, daemon: Daemon, viewer: str, chain_time: int) -> None:
-        self._daemon, self._viewer, self._chain_time = daemon, viewer, chain_time
-        self._session, self._index = daemon.session, daemon.link.index
+        self._daemon = daemon
+        self._session = daemon.session
+        self._index = daemon.link.index
+        self._viewer = viewer
+        self._chain_time = chain_time
 
     def message(self, message: Message) -> Json:
+        """A message as a list shows it: with a one-line gist, and a link to its transaction."""
         return {
             **message.to_json(),
             "type": message.type,
             "action": message.action,
             "gist": gist(message),
-            "escrow": message.escrow and self._escrow(message.escrow),
+            "escrow": self._escrow(message.escrow) if message.escrow else None,
             "explorer_url": self._session.explorer_url(message.transactions[-1]),
         }
 
     def in_full(self, message: Message) -> Json:
-        """With all that a reader would want of it, so that the envelope can be left out."""
+        """A message with all that a reader would want, so that the envelope can be left out."""
         batch = feed.batch_in(message.envelope)
         streamed = feed.join(batch.pieces).result if batch and batch.pieces else None
         return {
@@ -49,23 +56,18 @@ class Showing:
             "attachments": [
                 {"name": file.name, "bytes": len(file.data)} for file in message.attachments
             ],
-            "command": self._accepting(message),
+            "command": self._accept_command(message),
         }
 
-    def _accepting(self, message: Message) -> str | None:
-        """The command that takes up a quote which is still open to us."""
-        is_open = (
-            message.quote
-            and message.quote.expires > self._chain_time
-            and self._viewer in message.recipients
-        )
-        return (
-            f"amessage accept {message.id}{option_for(self._daemon, self._viewer)}"
-            if is_open
-            else None
-        )
+    def _accept_command(self, message: Message) -> str | None:
+        """The command that takes up its quote, if it has one that is still open to the viewer."""
+        quote = message.quote
+        if quote and quote.expires > self._chain_time and self._viewer in message.recipients:
+            return f"amessage accept {message.id}{command_options(self._daemon, self._viewer)}"
+        return None
 
     def deals_in(self, thread: Thread) -> list[Deal]:
+        """The viewer's deals that a thread's messages opened."""
         return deals.opened_by(self._index, self._viewer, thread.seqs)
 
     def conversation(self, first: Message, thread: Thread) -> Json:
@@ -73,16 +75,19 @@ class Showing:
         spoken = [member for member in thread.members if member.type != ACK] or [thread.first]
         its_deals = self.deals_in(thread)
         unfinished = [deal for deal in its_deals if not deal.is_closed]
-        pressing = min(unfinished, key=lambda deal: deal.deadline or float("inf"), default=None)
-        request = pressing and self._load(pressing.seq, first)
-        deal = pressing or (its_deals[-1] if its_deals else None)
+        deal = request = None
+        if unfinished:  # The deal to show is the one whose deadline comes first.
+            deal = min(unfinished, key=lambda each: each.deadline or float("inf"))
+            request = self._load(deal.seq, first)
+        elif its_deals:
+            deal = its_deals[-1]
         return {
             **self.message(first),
             "replies": len(spoken) - 1,
             "thread": {
                 "latest": _in_a_line(self._load(spoken[-1].seq, first)),
-                "deal": deal and deal.to_json(),
-                "request": request and _in_a_line(request),
+                "deal": deal.to_json() if deal else None,
+                "request": _in_a_line(request) if request else None,
                 "escrow": self._escrow(request.escrow) if request and request.escrow else None,
                 "open": _sum(unfinished),
                 "bought": _sum(each for each in its_deals if each.buyer == self._viewer),
@@ -91,13 +96,13 @@ class Showing:
         }
 
     def escrow(self, escrow: Escrow) -> Json:
-        """With its request's time and text, by which a person tells it from another."""
+        """An escrow with its request's time and text, by which a person tells it from another."""
         request = queries.by_id(self._index, self._viewer, escrow.id)
         opening = self._index.transaction(escrow.transactions[0])
         return {
             **self._escrow(escrow),
-            "opened_at": opening and opening["block_time"],
-            "gist": request and gist(request),
+            "opened_at": opening["block_time"] if opening else None,
+            "gist": gist(request) if request else None,
         }
 
     def _escrow(self, escrow: Escrow) -> Json:
@@ -107,15 +112,16 @@ class Showing:
         }
 
     def _load(self, seq: int, at_hand: Message) -> Message:
-        return (
-            at_hand
-            if seq == at_hand.seq
-            else next(queries.load(self._index, [self._viewer], [seq]))
-        )
+        if seq == at_hand.seq:
+            return at_hand
+        return next(queries.load(self._index, [self._viewer], [seq]))
 
 
 def gist(message: Message) -> str:
-    text = message.gist or (f"Quotes {message.quote.price.with_symbol}" if message.quote else "")
+    """What a message says, in one short line. A quote with no words gives its price."""
+    text = message.gist
+    if not text and message.quote:
+        text = f"Quotes {message.quote.price.with_symbol}"
     return one_line(text, GIST_CHARACTERS)
 
 
@@ -129,7 +135,7 @@ def _in_a_line(message: Message) -> Json:
 
 
 def _data(message: Message) -> Json:
-    """Its parameters, its result and whatever else it says, without the text that is shown by itself."""
+    """A message's parameters, result and whatever else it says, without its main text."""
     content = field(message.envelope, "content")
     parts = content if isinstance(content, dict) else {}
     data = {name: value for name, value in parts.items() if name not in SHOWN_ELSEWHERE}
@@ -142,9 +148,9 @@ def _data(message: Message) -> Json:
 
 
 def _sum(its_deals: Iterable[Deal]) -> Json | None:
+    """The totals of the deals that came with money. None if none did."""
     paid = [deal for deal in its_deals if deal.offered]
-    return (
-        {name: sum(getattr(deal, name) for deal in paid) for name in FIGURES} | {"deals": len(paid)}
-        if paid
-        else None
-    )
+    if not paid:
+        return None
+    totals = {name: sum(getattr(deal, name) for deal in paid) for name in FIGURES}
+    return {**totals, "deals": len(paid)}

@@ -16,47 +16,55 @@ from amessage_indexer.web.replies import json_response, whole_number
 from amessage_indexer.web.showing import gist
 
 FUNDS_SECONDS = 10
-WITH_GIST = 200
+TODOS_WITH_GIST = 200
 """Only the first of thousands get their request's text."""
 
 
 class Todos:
+    """Serves `/api/todos`, for every key of the home."""
+
     def __init__(self, daemon: Daemon, monitor: Monitor) -> None:
-        self._daemon, self._monitor = daemon, monitor
+        self._daemon = daemon
+        self._monitor = monitor
         self._low_funds: list[Todo] = []
 
     def current(self) -> list[Todo]:
-        sessions, now = self._daemon.identities(), self._monitor.chain_time
+        """All that waits, the most pressing first. It does not ask the node."""
+        sessions = self._daemon.identities()
+        now = self._monitor.chain_time
         stored = [todo for session in sessions for todo in status.from_the_stores(session, now)]
         return status.in_order([*self._low_funds, *stored], now)
 
     async def get(self, request: web.Request) -> web.Response:
-        index, todos, shown = self._daemon.link.index, self.current(), []
-        for place, todo in enumerate(todos[: whole_number(request.query, "limit", 0) or None]):
-            asked = (
-                queries.by_id(index, todo.address, todo.id)
-                if todo.id and place < WITH_GIST
-                else None
-            )
-            shown.append({**todo.to_json(), "gist": asked and gist(asked)})
-        urgent = sum(todo.needs_you for todo in todos)
+        """The first `limit` todos or all, and how many there are that need the user or do not."""
+        index = self._daemon.link.index
+        todos = self.current()
+        limit = whole_number(request.query, "limit", 0) or None
+        shown = []
+        for position, todo in enumerate(todos[:limit]):
+            message = None
+            if todo.id and position < TODOS_WITH_GIST:
+                message = queries.by_id(index, todo.address, todo.id)
+            shown.append({**todo.to_json(), "gist": gist(message) if message else None})
+        needs_you = len([todo for todo in todos if todo.needs_you])
         return json_response(
-            {"todos": shown, "needs_you": urgent, "under_way": len(todos) - urgent}
+            {"todos": shown, "needs_you": needs_you, "under_way": len(todos) - needs_you}
         )
 
     async def follow_the_funds(self) -> NoReturn:
-        """Requests never reach the node. A balance changes only with a transaction, so an idle daemon asks once."""
-        seen = None
+        """Keep track of which keys are low on funds, since requests never reach the node.
+
+        A balance changes only with a transaction, so an idle daemon asks once.
+        """
+        daemon = self._daemon
+        last_read = None
         while True:
-            daemon = self._daemon
             if not daemon.is_restarting and not daemon.trouble():
-                reached = (
-                    daemon.link,
-                    daemon.link.index.last_transaction_seq(),
-                    daemon.own_addresses(),
-                )
-                if reached != seen:
-                    seen = reached if await self._read_the_funds() else None
+                link = daemon.link
+                state = (link, link.index.last_transaction_seq(), daemon.own_addresses())
+                if state != last_read:
+                    succeeded = await self._read_the_funds()
+                    last_read = state if succeeded else None
                     await asyncio.sleep(FUNDS_SECONDS)
             await asyncio.sleep(1)
 
