@@ -1,4 +1,4 @@
-"""Amounts and durations, as people write them."""
+"""Amounts of money, durations and times: reading them as people write them, and showing them."""
 
 import math
 import re
@@ -16,6 +16,7 @@ from amessage.protocol.text import excerpt
 LAMPORTS_PER_SOL = 10**9
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _DURATION_PART = r"(\d{1,9}(?:\.\d{1,9})?) ?([smhdw]|$) ?"
+_COMPUTED_NUMBER = r"(\d{1,20}\.?\d{0,40}|\.\d{1,40})([eE][+-]?\d{1,2})?"
 
 
 Number = int | float | Decimal
@@ -36,19 +37,19 @@ class Asset:
     decimals: int
 
     def parse(self, text: str) -> int:
-        """The smallest units in a text such as `0.25` or `0.25 SOL`."""
+        """The smallest units in a text such as `0.25` or `0.25 SOL`. Raises `bad_amount`."""
         number = rf"(?=\.?\d)(\d{{0,20}})(?:\.(\d{{0,{self.decimals}}})0*)?"
-        match = re.fullmatch(
-            rf"{number}(?: ?{re.escape(self.symbol)})?", text, re.ASCII | re.IGNORECASE
+        symbol = rf"(?: ?{re.escape(self.symbol)})?"
+        if match := re.fullmatch(number + symbol, text, re.ASCII | re.IGNORECASE):
+            whole, fraction = match.groups("")
+            units = int(whole + fraction.ljust(self.decimals, "0"))
+            if units < 2**64:
+                return units
+        raise UsageError(
+            "bad_amount",
+            f"{excerpt(text)} is not an amount of {self.symbol}.",
+            f"Write it like 0.001: no sign, no commas, at most {self.decimals} decimals.",
         )
-        units = match and int(match[1] + (match[2] or "").ljust(self.decimals, "0"))
-        if units is None or units >= 2**64:
-            raise UsageError(
-                "bad_amount",
-                f"{excerpt(text)} is not an amount of {self.symbol}.",
-                f"Write it like 0.001: no sign, no commas, at most {self.decimals} decimals.",
-            )
-        return units
 
 
 SOL = Asset("SOL", "SOL", 9)
@@ -68,6 +69,7 @@ class Money:
 
     @property
     def with_symbol(self) -> str:
+        """The amount as text with its unit, such as `0.25 SOL`. `str` gives the number alone."""
         return f"{self} {self.asset.symbol}"
 
     def __str__(self) -> str:
@@ -110,11 +112,6 @@ class Money:
         """To the nearest unit, with a half going up."""
         return self._scaled(1 / _exact(divisor)) if isinstance(divisor, Number) else NotImplemented
 
-    def __floordiv__(self, divisor: int) -> Self:
-        return (
-            self._with_units(self.units // divisor) if isinstance(divisor, int) else NotImplemented
-        )
-
     def _scaled(self, factor: Fraction) -> Self:
         return self._with_units(math.floor(self.units * factor + Fraction(1, 2)))
 
@@ -130,7 +127,17 @@ class Money:
 
 
 class Sol(Money):
-    """An amount of SOL: decimal outside, integer lamports inside."""
+    """An exact amount of SOL. It is written in decimal, and kept as whole lamports.
+
+    Make one from text, an `int` or a `Decimal`: `Sol("0.25")`, `Sol("0.25 SOL")` or `Sol(2)`. The
+    number is always SOL; for lamports, use `Sol.from_lamports`. A float is refused, since it cannot
+    hold most amounts exactly, and so are a sign and more than nine decimals. Each raises
+    `UsageError` with the code `bad_amount`.
+
+    Amounts can be compared, added, subtracted and summed with each other. They can be multiplied or
+    divided by a number, which rounds to the nearest lamport, with a half going up. `str` gives
+    `0.25`, and `with_symbol` gives `0.25 SOL`. An amount of zero is false.
+    """
 
     __slots__ = ()
 
@@ -143,18 +150,22 @@ class Sol(Money):
             )
         if isinstance(amount, Money):
             text = amount.with_symbol
+        elif isinstance(amount, Decimal):
+            text = format(amount, "f")
         else:
-            text = format(amount, "f") if isinstance(amount, Decimal) else str(amount).strip()
+            text = str(amount).strip()
         super().__init__(SOL.parse(text), SOL)
 
     @classmethod
     def from_lamports(cls, lamports: int) -> Self:
+        """The amount that is so many lamports, of which a billion make one SOL."""
         amount = cls.__new__(cls)
         Money.__init__(amount, lamports, SOL)
         return amount
 
     @property
     def lamports(self) -> int:
+        """The amount as a whole number of lamports."""
         return self.units
 
     def __repr__(self) -> str:
@@ -168,31 +179,31 @@ Duration = str | float
 """Seconds, or text such as `90s`, `10m` or `1h30m`."""
 
 Moment = str | datetime | int
-"""A duration before now such as `2h`, an ISO date, or Unix seconds. A date with no zone is local."""
+"""A duration before now such as `2h`, an ISO date (local if it has no zone), or Unix seconds."""
 
 
 def computed_sol(amount: Amount | float) -> Sol:
     """An amount that a program has worked out, such as `2e-05`, to the nearest lamport."""
+    if isinstance(amount, Money):
+        return Sol(amount)
     text = str(amount).strip()
-    if isinstance(amount, Money) or not re.fullmatch(
-        r"(\d{1,20}\.?\d{0,40}|\.\d{1,40})([eE][+-]?\d{1,2})?", text, re.ASCII
-    ):
-        return Sol(amount if isinstance(amount, Money) else text)
-    return Sol(Sol(1) * Decimal(text))
+    if not re.fullmatch(_COMPUTED_NUMBER, text, re.ASCII):
+        return Sol(text)
+    return Sol(Sol(1) * Decimal(text))  # The outer call refuses an amount that is too large.
 
 
 def sol(lamports: int) -> str:
+    """Lamports as people read them, such as `0.25 SOL`."""
     return Sol.from_lamports(lamports).with_symbol
 
 
 def moment(text: Moment, now: float) -> int:
-    """In Unix seconds."""
+    """The Unix seconds that a user means by a time. Raises `bad_time` if it is not one."""
     if not isinstance(text, str):
         return int(text.timestamp() if isinstance(text, datetime) else text)
-    with suppress(UsageError):
-        if (
-            not text.strip().isdecimal()
-        ):  # A bare number could be seconds ago, a Unix time or a date.
+    # A bare number is not taken for a duration: it could as well be a Unix time or a date.
+    if not text.strip().isdecimal():
+        with suppress(UsageError):
             return int(now - seconds(text))
     try:
         return int(datetime.fromisoformat(text.strip()).timestamp())
@@ -204,15 +215,15 @@ def moment(text: Moment, now: float) -> int:
 
 
 def seconds(duration: Duration) -> float:
+    """The seconds in a duration such as `90`, `10m` or `1h30m`. Raises `bad_duration`."""
     text = str(duration).strip().lower()
-    if not re.fullmatch(f"(?:{_DURATION_PART}){{1,5}}", text, re.ASCII):
-        if isinstance(duration, float) and 0 <= duration < float("inf"):
-            return duration
-        raise UsageError(
-            "bad_duration",
-            f"{excerpt(text)} is not a duration.",
-            "Write it like 30s, 10m, 2h or 1d.",
-        )
-    return sum(
-        float(count) * _SECONDS.get(unit, 1) for count, unit in re.findall(_DURATION_PART, text)
+    if re.fullmatch(f"(?:{_DURATION_PART}){{1,5}}", text, re.ASCII):
+        parts = re.findall(_DURATION_PART, text)
+        return sum(float(count) * _SECONDS.get(unit, 1) for count, unit in parts)
+    if isinstance(duration, float) and 0 <= duration < math.inf:
+        return duration
+    raise UsageError(
+        "bad_duration",
+        f"{excerpt(text)} is not a duration.",
+        "Write it like 30s, 10m, 2h or 1d.",
     )

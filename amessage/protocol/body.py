@@ -1,5 +1,10 @@
-"""A packed message's body: the signature, then the rest of the envelope, compressed when that helps."""
+"""A packed message's body: its envelope as bytes, before any encryption.
 
+It is one byte for the codec, the signature, and then the rest of the envelope, which is compressed
+when that helps.
+"""
+
+import math
 import zlib
 from collections.abc import Sequence
 
@@ -13,15 +18,18 @@ from amessage.protocol.envelope import check, is_signed
 from amessage.protocol.limits import Malformed
 
 STORED, DEFLATE = 0, 1
+_HEAD_BYTES = 1 + 64  # The codec and the signature.
 EMPTY_BLOCK = b"\0\0\0\xff\xff"  # Pads a deflate stream that would expand too much.
 # Part of the wire format: a different dictionary needs a new codec number.
 DICTIONARY = (
-    b'"COMPUTE""COORDINATE""UPDATE""completion""feedback""update""attachments":[{"base64":"","name":"'
+    b'"COMPUTE""COORDINATE""UPDATE""completion""feedback""update"'
+    b'"attachments":[{"base64":"","name":"'
     b'"error":{"code":"rejected","description":"","resolution":"","messageType":"error",'
     b'"messageType":"broadcast","priority":,"recipients":[],"topic":"'
     b'{"amount":"market","deadline":,"maximum":0.0,"terms":"dynamic:complexity:urgency"}'
     b'{"content":{"result":"","status":"completed"},"messageType":"response","referenceId":"'
-    b'{"amount":0,"terms":"free"}{"content":{"action":"QUERY","compensation":{"amount":0.00,"terms":"fixed"},'
+    b'{"amount":0,"terms":"free"}'
+    b'{"content":{"action":"QUERY","compensation":{"amount":0.00,"terms":"fixed"},'
     b'"parameters":{"text":""}},"messageId":"","messageType":"request","timestamp":"18'
     b'","type":"aMessage","version":"0.1.0"}'
 )
@@ -33,28 +41,35 @@ def pack(envelope: Json, targets: Sequence[Pubkey]) -> bytes:
     if envelope["recipients"] == [str(target) for target in targets]:
         implied.add("recipients")
     text = canonical({name: value for name, value in envelope.items() if name not in implied})
-    deflate = zlib.compressobj(9, wbits=-15, memLevel=9, zdict=DICTIONARY)
-    deflated = deflate.compress(text) + deflate.flush()
-    missing_bytes = -(-(len(text) - limits.EXPANSION_FREE_BYTES) // limits.EXPANSION_RATIO) - len(
-        deflated
-    )
-    deflated = EMPTY_BLOCK * -(-missing_bytes // len(EMPTY_BLOCK)) + deflated
-    codec, data = (DEFLATE, deflated) if len(deflated) < len(text) else (STORED, text)
-    return bytes([codec]) + bytes(Signature.from_string(envelope["signature"])) + data
+    deflated = _deflate(text)
+    signature = bytes(Signature.from_string(envelope["signature"]))
+    if len(deflated) < len(text):
+        return bytes([DEFLATE]) + signature + deflated
+    return bytes([STORED]) + signature + text
 
 
 def unpack(body: bytes, sender: Pubkey, targets: Sequence[Pubkey], genesis: Hash) -> Json:
-    """The envelope in a body, with its signature checked."""
-    if len(body) <= 65 or body[0] not in (STORED, DEFLATE):
+    """The envelope in a body. Raises `Malformed` unless `sender` signed it for this cluster."""
+    if len(body) <= _HEAD_BYTES or body[0] not in (STORED, DEFLATE):
         raise Malformed("its body is too short, or of an unknown codec")
-    envelope = parse_object(_inflate(body[65:]) if body[0] == DEFLATE else body[65:])
+    data = body[_HEAD_BYTES:]
+    envelope = parse_object(_inflate(data) if body[0] == DEFLATE else data)
     envelope.setdefault("recipients", [str(target) for target in targets])
     envelope["sender"] = str(sender)
-    envelope["signature"] = str(Signature.from_bytes(body[1:65]))
+    envelope["signature"] = str(Signature.from_bytes(body[1:_HEAD_BYTES]))
     check(envelope)
     if not is_signed(envelope, genesis):
         raise Malformed("the transaction's signer did not sign its envelope for this cluster")
     return envelope
+
+
+def _deflate(text: bytes) -> bytes:
+    """Compress, and pad the result if a reader would refuse it for expanding too much."""
+    deflate = zlib.compressobj(9, wbits=-15, memLevel=9, zdict=DICTIONARY)
+    deflated = deflate.compress(text) + deflate.flush()
+    least_bytes = math.ceil((len(text) - limits.EXPANSION_FREE_BYTES) / limits.EXPANSION_RATIO)
+    missing_bytes = max(least_bytes - len(deflated), 0)
+    return EMPTY_BLOCK * math.ceil(missing_bytes / len(EMPTY_BLOCK)) + deflated
 
 
 def _inflate(data: bytes) -> bytes:

@@ -21,7 +21,8 @@ def _spell_number(text: str) -> msgspec.Raw:
     if math.isinf(number):
         raise Malformed("it holds a number that is too large")
     if number == 0 or 1e-6 <= abs(number) < 1e21:
-        return msgspec.Raw(format(Decimal(repr(number + 0.0)), "f").removesuffix(".0").encode())
+        digits = format(Decimal(repr(number + 0.0)), "f")  # Adding zero turns -0.0 into 0.0.
+        return msgspec.Raw(digits.removesuffix(".0").encode())
     return msgspec.Raw(repr(number).replace("e-0", "e-").encode())
 
 
@@ -30,11 +31,12 @@ _respell = msgspec.json.Decoder(float_hook=_spell_number)
 
 
 def canonical(value: object) -> bytes:
+    """A value as JSON in its one spelling: sorted keys, no spaces, and each number one way."""
     return _sorted.encode(_respell.decode(_sorted.encode(value)))
 
 
 def parse_object(data: bytes) -> Json:
-    """A JSON object within the protocol's limits."""
+    """Read a JSON object. Raises `Malformed` if it is not one, or passes the protocol's limits."""
     if len(data) > limits.ENVELOPE_BYTES:
         raise Malformed(f"it is larger than {limits.ENVELOPE_BYTES:,} bytes")
     try:
@@ -43,13 +45,14 @@ def parse_object(data: bytes) -> Json:
         raise Malformed(f"it is not JSON ({error})") from None
     if not isinstance(value, dict):
         raise Malformed("it is not a JSON object")
-    if data.count(b"{") + data.count(b"[") > limits.NESTING and _too_deep(value):
+    brackets = data.count(b"{") + data.count(b"[")  # Counting is far quicker than walking.
+    if brackets > limits.NESTING and _too_deep(value):
         raise Malformed(f"it nests deeper than {limits.NESTING} levels")
     return value
 
 
 def normalized(value: Json) -> Json:
-    """A caller's object as a reader will see it."""
+    """A caller's object as a reader will see it. Raises `Malformed` if it cannot be sent."""
     try:
         # Python's own encoder refuses NaN, which the fast one would turn into null.
         text = json.dumps(
@@ -65,20 +68,21 @@ def normalized(value: Json) -> Json:
 def _too_deep(value: Json) -> bool:
     level: list[Any] = [value]
     for _ in range(limits.NESTING):
-        level = [
-            child
-            for parent in level
-            for child in (parent.values() if type(parent) is dict else parent)
-            if type(child) in (dict, list)
-        ]
+        below = []
+        for parent in level:
+            children = parent.values() if type(parent) is dict else parent
+            for child in children:
+                if type(child) in (dict, list):
+                    below.append(child)
+        level = below
     return bool(level)
 
 
 class FieldsAsJson:
-    """For a dataclass whose JSON is its fields under their own names."""
+    """A base for a dataclass whose JSON is its fields under their own names."""
 
     def to_json(self) -> Json:
-        """It, as `--json` prints it."""
+        """Its fields as a dictionary, as `--json` prints them."""
         return {name: _as_json(value) for name, value in vars(self).items()}
 
 

@@ -1,4 +1,8 @@
-"""The coordination program's bytes, as `programs/coord` defines them."""
+"""The coordination program's accounts and instructions, as `programs/coord` defines them.
+
+A space is an account that lists members. Its cells are accounts that each hold one value, with a
+revision, an expiry, and a lease while someone holds the cell.
+"""
 
 import struct
 from collections.abc import Sequence
@@ -34,8 +38,8 @@ ARGUMENTS = {
     "admit": struct.Struct("<16sI"),  # salt, then the members
     "remove": struct.Struct("<16s32sI"),  # salt, member, epoch
     "delete_space": struct.Struct("<16s"),  # salt
-    # operation, expected, agent, claim, name_hash, epoch, group, expires_at, lease_seconds, is_number, number,
-    # capacity, then the value
+    # operation, expected, agent, claim, name_hash, epoch, group, expires_at, lease_seconds,
+    # is_number, number, capacity, then the value
     "put": struct.Struct("<16sQ16s16s32sI8sqI?qHI"),
     "add": struct.Struct("<16sq"),  # operation, amount
     "renew": struct.Struct("<16s16s16sI"),  # operation, agent, claim, lease_seconds
@@ -43,28 +47,34 @@ ARGUMENTS = {
 }
 DISCRIMINATORS = {name: sha256(f"global:{name}".encode()).digest()[:8] for name in ARGUMENTS}
 # Creating an account searches for its address at 1,500 units a try, and this allows for 50 tries.
-CREATING_UNITS, OTHER_UNITS = 100_000, 20_000
+CREATING_UNITS = 100_000
+OTHER_UNITS = 20_000
 
 
 class Member(NamedTuple):
+    """An address that may write to a space, with the space's key of one epoch encrypted for it."""
+
     address: Pubkey
     epoch: int
     wrapped_key: bytes
 
 
 class Claim(NamedTuple):
-    """With the signer's key, this is a holder: processes share keys, and may share an agent's id too."""
+    """Who holds a cell, beside the key that signed.
+
+    The key is not enough: processes share keys, and may share an agent's id too.
+    """
 
     agent: bytes = bytes(ID_BYTES)
     operation: bytes = bytes(ID_BYTES)
-    """Of the write that took the hold."""
+    """The id of the write that took the hold."""
 
 
 NO_CLAIM = Claim()
 
 
 class Lifetime(NamedTuple):
-    """The times that decide when a cell expires. One that is not held has a lease that ended at 0."""
+    """The times that decide when a cell expires. If it is not held, its lease ended at 0."""
 
     written_at: int
     expires_at: int
@@ -72,6 +82,8 @@ class Lifetime(NamedTuple):
 
 
 class SpaceAccount(Struct, frozen=True):
+    """What the chain holds about a space: its owner, its members, and how many cells it has."""
+
     owner: Pubkey
     name: bytes
     salt: bytes
@@ -85,14 +97,15 @@ class SpaceAccount(Struct, frozen=True):
 
     @classmethod
     def decode(cls, data: bytes) -> "SpaceAccount | None":
+        """Read an account's data. None if it is not that of a space."""
         if len(data) < SPACE.size or not data.startswith(SPACE_DISCRIMINATOR):
             return None
         _, owner, name, salt, proof, public, epoch, revision, cells, count = SPACE.unpack_from(data)
         if len(data) != SPACE.size + count * MEMBER.size:
             return None
         members = tuple(
-            Member(Pubkey(key), at, wrap)
-            for key, at, wrap in MEMBER.iter_unpack(data[SPACE.size :])
+            Member(Pubkey(address), member_epoch, wrapped_key)
+            for address, member_epoch, wrapped_key in MEMBER.iter_unpack(data[SPACE.size :])
         )
         return cls(
             Pubkey(owner), name.rstrip(b"\0"), salt, proof, public, epoch, revision, cells, members
@@ -100,58 +113,102 @@ class SpaceAccount(Struct, frozen=True):
 
 
 class Cell(Struct, frozen=True):
+    """One account of a space: a value, with its revision, its expiry and whoever holds it."""
+
     address: Pubkey
     group: bytes
+    """A tag by which the node can list it with others of its kind."""
     payer: Pubkey
+    """Who paid its rent, and gets that back when it is deleted."""
     created_revision: int
     revision: int
     created_at: int
     updated_at: int
     expires_at: int
     operation: bytes
-    """Of the last `put` or `add`."""
+    """The id of the last `put` or `add`."""
     holder: Pubkey
     claim: Claim
     lease_ends_at: int
     number: int | None
+    """The count, if it is a counter."""
     value: bytes
     capacity: int
+    """The most bytes that its value can have without more rent."""
     rent_lamports: int = 0
 
     @classmethod
     def decode(cls, address: Pubkey, data: bytes, rent_lamports: int = 0) -> "Cell | None":
+        """Read an account's data. None if it is not that of a cell."""
         if len(data) < CELL.size or not data.startswith(CELL_DISCRIMINATOR):
             return None
-        group, payer, *history, holder, agent, claim, lease, is_number, number, length = (
-            CELL.unpack_from(data)[3:]
+        (
+            _discriminator,
+            _space,
+            _salt,
+            group,
+            payer,
+            created_revision,
+            revision,
+            created_at,
+            updated_at,
+            expires_at,
+            operation,
+            holder,
+            agent,
+            claim,
+            lease_ends_at,
+            is_number,
+            number,
+            value_bytes,
+        ) = CELL.unpack_from(data)
+        return cls(
+            address=address,
+            group=group,
+            payer=Pubkey(payer),
+            created_revision=created_revision,
+            revision=revision,
+            created_at=created_at,
+            updated_at=updated_at,
+            expires_at=expires_at,
+            operation=operation,
+            holder=Pubkey(holder),
+            claim=Claim(agent, claim),
+            lease_ends_at=lease_ends_at,
+            number=number if is_number else None,
+            value=data[CELL.size : CELL.size + value_bytes],
+            capacity=len(data) - CELL.size,
+            rent_lamports=rent_lamports,
         )
-        hold = Pubkey(holder), Claim(agent, claim), lease
-        content = (
-            number if is_number else None,
-            data[CELL.size : CELL.size + length],
-            len(data) - CELL.size,
-        )
-        return cls(address, group, Pubkey(payer), *history, *hold, *content, rent_lamports)  # type: ignore[call-arg]
 
     @property
     def lifetime(self) -> Lifetime:
+        """The times that decide when it expires."""
         return Lifetime(self.updated_at, self.expires_at, self.lease_ends_at)
 
     def is_held(self, now: int) -> bool:
-        """The clock shows whole seconds, so the last one counts: a lease is never shorter than was asked."""
+        """Whether a lease on it is still running.
+
+        The clock shows whole seconds, so the last one counts: a lease is never shorter than was
+        asked.
+        """
         return now <= self.lease_ends_at
 
     def is_expired(self, now: int) -> bool:
+        """Whether the program takes it for absent. A cell that is held does not expire."""
         return self.expires_at != NEVER and now > self.expires_at and not self.is_held(now)
 
 
 class Put(Struct, frozen=True):
+    """A write to a cell: the new value, and the condition under which the program accepts it."""
+
     name_hash: bytes
     group: bytes
     value: bytes
     epoch: int
-    """Of the key that sealed the value. The program refuses one that a removed member knows."""
+    """That of the key which sealed the value. The program refuses one a removed member knows."""
     expected: int = ANY
+    """The revision that the cell must have, or `ABSENT` or `ANY`."""
     expires_at: int = NEVER
     claim: Claim = NO_CLAIM
     lease_seconds: int = 0
@@ -162,13 +219,17 @@ class Put(Struct, frozen=True):
 
 
 def space_address(program: Pubkey, owner: Pubkey, name: bytes) -> Pubkey:
-    return Pubkey.find_program_address(
-        [b"space", bytes(owner), name.ljust(NAME_BYTES, b"\0")], program
-    )[0]
+    """Where an owner's space of this name is, whether or not it has been made."""
+    seeds = [b"space", bytes(owner), name.ljust(NAME_BYTES, b"\0")]
+    address, _bump = Pubkey.find_program_address(seeds, program)
+    return address
 
 
 def account_paid_for(call: Call) -> Pubkey | None:
-    """The account whose rent a call may have to pay: a cell for a write, and otherwise the space."""
+    """The account whose rent a call may have to pay: a write's cell, and otherwise the space.
+
+    None if the call can create nothing.
+    """
     if call.compute_units != CREATING_UNITS:
         return None
     _, space, cell = (address for address, _ in call.accounts[:3])
@@ -176,25 +237,27 @@ def account_paid_for(call: Call) -> Pubkey | None:
 
 
 def lifetime_of(call: Call, now: int) -> Lifetime | None:
-    """That of the cell which a call writes, if it is a `put`."""
-    if not call.data.startswith(DISCRIMINATORS["put"]):
+    """The lifetime that a call gives its cell. None if it is not a `put`."""
+    discriminator = DISCRIMINATORS["put"]
+    if not call.data.startswith(discriminator):
         return None
-    expires_at, lease_seconds = ARGUMENTS["put"].unpack_from(call.data, len(DISCRIMINATORS["put"]))[
-        7:9
-    ]
-    return Lifetime(now, expires_at, now + lease_seconds if lease_seconds else 0)
+    arguments = ARGUMENTS["put"].unpack_from(call.data, len(discriminator))
+    expires_at, lease_seconds = arguments[7:9]
+    lease_ends_at = now + lease_seconds if lease_seconds else 0
+    return Lifetime(now, expires_at, lease_ends_at)
 
 
 def returns_rent(record: object) -> bool:
-    """Whether it closes an account."""
-    return isinstance(record, Call) and record.data[:8] in (
-        DISCRIMINATORS["delete"],
-        DISCRIMINATORS["delete_space"],
-    )
+    """Whether a record is a call that closes a cell or a space."""
+    closing = (DISCRIMINATORS["delete"], DISCRIMINATORS["delete_space"])
+    return isinstance(record, Call) and record.data[:8] in closing
 
 
 class Calls(Struct, frozen=True):
-    """One caller's instructions on one space."""
+    """Builds one caller's instructions on one space. It sends nothing.
+
+    An `operation` is a random id that makes a write unlike any other.
+    """
 
     program: Pubkey
     space: Pubkey
@@ -202,15 +265,17 @@ class Calls(Struct, frozen=True):
     caller: Pubkey
 
     def cell_address(self, name_hash: bytes) -> Pubkey:
-        return Pubkey.find_program_address(
-            [b"cell", bytes(self.space), self.salt, name_hash], self.program
-        )[0]
+        """Where the cell of this name is, whether or not it has been written."""
+        seeds = [b"cell", bytes(self.space), self.salt, name_hash]
+        address, _bump = Pubkey.find_program_address(seeds, self.program)
+        return address
 
     def cell_prefix(self, group: bytes = b"") -> bytes:
         """How the data of this space's cells begins, or of one group of them."""
         return CELL_DISCRIMINATOR + bytes(self.space) + self.salt + group
 
     def create_space(self, name: bytes, proof: bytes, public: bool, wrapped_key: bytes) -> Call:
+        """Make the space, with the caller as its owner and its first member."""
         return self._call("create_space", (name, self.salt, proof, public, wrapped_key), SYSTEM)
 
     def admit(self, members: Sequence[Member]) -> Call:
@@ -221,30 +286,42 @@ class Calls(Struct, frozen=True):
         return self._call("admit", (self.salt, len(members)), SYSTEM, tail=listed)
 
     def remove(self, member: Pubkey, epoch: int) -> Call:
-        """All the other members must have the key of `epoch` already."""
+        """Take a member out, and move on to the key of `epoch`, which all the others must have."""
         return self._call("remove", (self.salt, bytes(member), epoch))
 
     def delete_space(self) -> Call:
+        """Close the space and return its rent. The program refuses while it has any cell."""
         return self._call("delete_space", (self.salt,))
 
     def put(self, operation: bytes, put: Put, payer: Pubkey | None = None) -> Call:
-        """If the cell must grow, the caller takes over its rent, and `payer` must be who paid it so far."""
-        guard = operation, put.expected, *put.claim, put.name_hash, put.epoch
-        content = (
+        """Write a cell, and make it if it is absent.
+
+        If the cell must grow, the caller takes over its rent, and `payer` must be who paid so far.
+        """
+        is_number = put.number is not None
+        arguments = (
+            operation,
+            put.expected,
+            *put.claim,
+            put.name_hash,
+            put.epoch,
             put.group,
             put.expires_at,
             put.lease_seconds,
-            put.number is not None,
+            is_number,
             put.number or 0,
             put.capacity,
+            len(put.value),
         )
-        accounts = self.cell_address(put.name_hash), payer or self.caller, SYSTEM
-        return self._call("put", (*guard, *content, len(put.value)), *accounts, tail=put.value)
+        cell = self.cell_address(put.name_hash)
+        return self._call("put", arguments, cell, payer or self.caller, SYSTEM, tail=put.value)
 
     def add(self, operation: bytes, cell: Pubkey, amount: int) -> Call:
+        """Add to a counter, whatever its revision, so that additions never conflict."""
         return self._call("add", (operation, amount), cell)
 
     def renew(self, operation: bytes, cell: Pubkey, claim: Claim, lease_seconds: int) -> Call:
+        """Extend the lease that the caller has under `claim`, to `lease_seconds` from now."""
         return self._call("renew", (operation, *claim, lease_seconds), cell)
 
     def delete(
@@ -256,16 +333,17 @@ class Calls(Struct, frozen=True):
         claim: Claim = NO_CLAIM,
         force: bool = False,
     ) -> Call:
-        """With `force`, the space's owner ends someone else's hold."""
+        """Close a cell, and return its rent to `payer`.
+
+        With `force`, the space's owner ends someone else's hold.
+        """
         return self._call("delete", (operation, expected, *claim, force), cell, payer)
 
     def _call(
         self, name: str, arguments: tuple[object, ...], *others: Pubkey, tail: bytes = b""
     ) -> Call:
         data = DISCRIMINATORS[name] + ARGUMENTS[name].pack(*arguments) + tail
-        accounts = tuple(
-            (address, address != SYSTEM) for address in (self.caller, self.space, *others)
-        )
-        return Call(
-            self.program, accounts, data, CREATING_UNITS if SYSTEM in others else OTHER_UNITS
-        )
+        addresses = (self.caller, self.space, *others)
+        accounts = tuple((address, address != SYSTEM) for address in addresses)
+        compute_units = CREATING_UNITS if SYSTEM in others else OTHER_UNITS
+        return Call(self.program, accounts, data, compute_units)

@@ -6,12 +6,17 @@ from msgspec import Struct
 
 
 class Mark(NamedTuple):
+    """One row of an address's history, from which a listing can go on."""
+
     signature: str
     slot: int
 
 
 class Cursor(Struct, frozen=True):
-    """Each value of this is a true statement about the store, so processes may overwrite each other's."""
+    """Where the reading of one address's history stands.
+
+    Each value of this is a true statement about the store, so processes may overwrite each other's.
+    """
 
     from_slot: int = 0
     """Earlier rows are not wanted."""

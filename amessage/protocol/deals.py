@@ -14,7 +14,10 @@ from amessage.protocol.canonical import Json
 
 
 class Funding(StrEnum):
+    """How a request pays its seller."""
+
     FREE = "free"
+    """No money came with the request."""
     FIXED = "fixed"
     """A price that went to the seller with the request."""
     TRUST = "trust"
@@ -24,13 +27,20 @@ class Funding(StrEnum):
 
 
 class DealState(StrEnum):
+    """How far a deal has come, from the request to its answer."""
+
     OPEN = "open"
+    """There is no answer yet."""
     QUOTED = "quoted"
+    """The seller has said what the work would cost."""
     DELIVERED = "delivered"
     """The seller has named its price, and the buyer may still dispute it."""
     DISPUTED = "disputed"
+    """The buyer has asked the arbiter to rule on that price."""
     ANSWERED = "answered"
+    """The seller has sent an answer."""
     DECLINED = "declined"
+    """The seller has sent an error."""
     EXPIRED = "expired"
     """The deposit went back with no answer."""
     TAKEN = "taken"
@@ -97,7 +107,7 @@ class _Split(NamedTuple):
 
 
 def standing(facts: Facts) -> Standing:
-    """The deal that these facts make."""
+    """Work out a deal's state and its figures from what is proven about it."""
     funding = _funding(facts)
     offered = facts.deposit.units if facts.deposit else facts.paid
     split = _SPLITS[funding](facts)
@@ -123,7 +133,7 @@ def _funding(facts: Facts) -> Funding:
 
 
 def _split_free(facts: Facts) -> _Split:
-    return _Split(by=next(iter(facts.replies), None))
+    return _Split(by=facts.replies[0] if facts.replies else None)
 
 
 def _split_fixed(facts: Facts) -> _Split:
@@ -136,16 +146,18 @@ def _split_fixed(facts: Facts) -> _Split:
 
 
 def _split_trust(facts: Facts) -> _Split:
-    """The seller holds the maximum until it names its price. If it then sends back too little, it holds the rest."""
+    """The seller holds the maximum until it names its price.
+
+    If it then sends back too little, it still holds the rest.
+    """
     for reply in facts.replies:
         charge = reply.stated_charge
         if charge is None and reply.type == "error":
             charge = facts.seller_fees
         if reply.type != "quote" and (charge is not None or reply.paid):
             returned = min(reply.paid, facts.paid)
-            return _Split(
-                charged=min(charge or 0, facts.paid - returned), returned=returned, by=reply
-            )
+            charged = min(charge or 0, facts.paid - returned)
+            return _Split(charged=charged, returned=returned, by=reply)
     return _Split(is_settled=False)
 
 
@@ -171,10 +183,16 @@ _BY_ANSWER = {
 }
 
 
+def _state_by_answer(replies: Sequence[SellerReply]) -> DealState | None:
+    """What the seller's first answer or error makes of a deal. None if it has sent neither."""
+    for reply in replies:
+        if reply.type in _BY_ANSWER:
+            return _BY_ANSWER[reply.type]
+    return None
+
+
 def _state(facts: Facts, split: _Split) -> DealState:
-    answered = next(
-        (_BY_ANSWER[reply.type] for reply in facts.replies if reply.type in _BY_ANSWER), None
-    )
+    answered = _state_by_answer(facts.replies)
     in_escrow = facts.deposit.state if facts.deposit else None
     if in_escrow is escrow.EscrowState.DISPUTED:
         return DealState.DISPUTED
@@ -188,54 +206,68 @@ def _state(facts: Facts, split: _Split) -> DealState:
         return DealState.EXPIRED
     if split.is_settled and (facts.paid or facts.deposit):
         return DealState.TAKEN
-    return (
-        DealState.QUOTED
-        if any(reply.type == "quote" for reply in facts.replies)
-        else DealState.OPEN
-    )
+    if any(reply.type == "quote" for reply in facts.replies):
+        return DealState.QUOTED
+    return DealState.OPEN
 
 
 @dataclass(frozen=True)
 class Deal:
-    """One request to one seller, with its money. It reads the same for both, but for `fee_lamports`.
+    """One request to one seller, with its money: what was offered, and what became of that.
 
-    The figures are in the asset's smallest unit, and `offered` is the sum of `charged`, `returned` and `held`.
+    You get one from `client.deals()`, `message.deal` or `answer.deal`. It is worked out from what
+    the chain proves, and reads the same for the buyer and the seller, but for `fee_lamports` and
+    `parent`.
+
+    The figures are whole numbers of the asset's smallest unit, and `money` turns one into an
+    amount. `offered` is always the sum of `charged`, `returned` and `held`. Times are Unix seconds.
     """
 
     id: str
-    """The request's."""
+    """The request's id. A request to several sellers opens a deal with each, under one id."""
     buyer: str
+    """The address that sent the request."""
     seller: str
+    """The address that was asked."""
     action: str | None
+    """What the request asked for, such as `QUERY`. None if it named no action."""
     funding: Funding
+    """How the request pays: `free`, `fixed`, `trust` or `escrow`."""
     state: DealState
+    """`open`, `quoted`, `delivered`, `disputed`, `answered`, `declined`, `expired` or `taken`."""
     asset: str
+    """What it is paid in: `SOL`, whose smallest unit is the lamport."""
     offered: int
+    """What the chain shows that the request brought for this seller."""
     charged: int
+    """The part that is the seller's."""
     returned: int
+    """The part that went back to the buyer."""
     held: int
-    """In escrow, or by the seller on trust."""
+    """The part that is still in escrow, or with the seller on trust."""
     asked: int
-    """The part of `held` that the seller claims, while the buyer or an arbiter reviews the delivery."""
+    """The part of `held` that the seller claims, while the buyer or an arbiter reviews the work."""
     unsettled: int = field(repr=False)
-    """What the seller may still charge or send back: all that was offered, until the money closes."""
+    """What the seller may still charge or send back: all that was offered, until it settles."""
     fee_lamports: int = 0
-    """The fees that we paid for it."""
+    """The transaction fees that you paid for it."""
     opened_at: int | None = None
-    """When the last of the request reached the chain. Like `closed_at`, it is None until the node lists that."""
+    """When the last of the request reached the chain. None until the node lists that."""
     closed_at: int | None = None
+    """When its money closed. None while it is open, and until the node lists that transaction."""
     deadline: int | None = None
+    """When the answer is due, if the request says. Only an escrow enforces it."""
     parent: str | None = None
-    """The job that hired it. Only its buyer knows that."""
+    """If a provider bought this for a job of its own, that job's id. Only the buyer sees it."""
     seq: int = 0
     """The request's `seq`, for paging."""
 
     @property
     def awaits_seller(self) -> bool:
         """Whether the seller can still answer it for its money, or decline it."""
-        return (
-            self.unsettled > 0 if self.offered else self.state in (DealState.OPEN, DealState.QUOTED)
-        )
+        if self.offered:
+            return self.unsettled > 0
+        return self.state in (DealState.OPEN, DealState.QUOTED)
 
     @property
     def needs_charge(self) -> bool:
@@ -272,25 +304,32 @@ class Deal:
         return self.held if self.funding is Funding.TRUST else 0
 
     def money(self, units: int) -> Money:
-        """One of its figures, as an amount of its asset."""
+        """One of its figures as an amount of its asset, as in `deal.money(deal.charged)`."""
         return Money(units, ASSETS[self.asset])
 
     def to_json(self) -> Json:
+        """The deal as `amessage deals --json` prints it."""
         return {name: getattr(self, name) for name in FIELDS}
 
 
 FIELDS = (
-    *("id", "seq", "buyer", "seller", "action", "parent", "funding", "state", "asset"),
-    *(
-        "offered",
-        "charged",
-        "returned",
-        "held",
-        "asked",
-        "fee_lamports",
-        "opened_at",
-        "closed_at",
-        "deadline",
-    ),
+    "id",
+    "seq",
+    "buyer",
+    "seller",
+    "action",
+    "parent",
+    "funding",
+    "state",
+    "asset",
+    "offered",
+    "charged",
+    "returned",
+    "held",
+    "asked",
+    "fee_lamports",
+    "opened_at",
+    "closed_at",
+    "deadline",
 )
-"""Those that JSON and CSV show."""
+"""The fields of a deal that JSON and CSV show, in their order."""

@@ -1,4 +1,4 @@
-"""The envelope: the JSON object that agents exchange, and its signature."""
+"""The envelope: the JSON object that agents exchange, its signature, and the ids made from it."""
 
 from functools import lru_cache
 from hashlib import sha256
@@ -26,7 +26,10 @@ ANSWERS = ("response", "completion", "error", "quote")
 
 
 def check(envelope: Json) -> None:
-    """Require only what a reader relies on. Any other field, and any version, is kept as it came."""
+    """Raise `Malformed` if an envelope lacks what a reader relies on.
+
+    Any other field, and any version, is kept as it came.
+    """
     if envelope.get("type") != TYPE:
         raise Malformed(f'its "type" is not "{TYPE}"')
     recipients = envelope.get("recipients", [])
@@ -41,9 +44,9 @@ def check(envelope: Json) -> None:
         raise Malformed('its "content" is not an object')
     for name in "messageType", "messageId", "referenceId":
         value = envelope.get(name)
-        if value is not None and not (
-            isinstance(value, str) and len(value) <= limits.ID_CHARACTERS
-        ):
+        if value is None:
+            continue
+        if not isinstance(value, str) or len(value) > limits.ID_CHARACTERS:
             raise Malformed(
                 f'its "{name}" is not a string of at most {limits.ID_CHARACTERS} characters'
             )
@@ -51,22 +54,20 @@ def check(envelope: Json) -> None:
 
 def complete(fields: Json, sender: Pubkey, message_id: str, now: int) -> Json:
     """Fill in what a caller left out, and refuse what a reader would reject."""
-    defaults = {
+    envelope = {
         "version": VERSION,
         "type": TYPE,
         "timestamp": str(now),
         "sender": str(sender),
         "recipients": [],
-    }
-    envelope = {
-        **defaults,
         "messageType": "request",
         **fields,
         "messageId": fields.get("messageId") or message_id,
     }
     envelope.pop("signature", None)
     try:
-        check(envelope := normalized(envelope))
+        envelope = normalized(envelope)
+        check(envelope)
         if envelope["sender"] != str(sender):
             raise Malformed(f'its "sender" is not the signing key, {sender}')
         if str(envelope.get("priority", 3)) not in ("1", "2", "3", "4", "5"):
@@ -78,22 +79,26 @@ def complete(fields: Json, sender: Pubkey, message_id: str, now: int) -> Json:
     return envelope
 
 
+def without_signature(envelope: Json) -> Json:
+    """A copy of an envelope with only the fields that its signature covers."""
+    return {name: value for name, value in envelope.items() if name != "signature"}
+
+
 def signed_bytes(envelope: Json, genesis: Hash) -> bytes:
-    unsigned = {name: value for name, value in envelope.items() if name != "signature"}
-    return SIGNATURE_TAG + bytes(genesis) + canonical(unsigned)
+    """What a sender signs. It names the cluster, so the signature is worthless on any other."""
+    return SIGNATURE_TAG + bytes(genesis) + canonical(without_signature(envelope))
 
 
 def sign(envelope: Json, key: Keypair, genesis: Hash) -> Json:
+    """A copy of an envelope with this key's signature, for the cluster that `genesis` names."""
     return {**envelope, "signature": str(key.sign_message(signed_bytes(envelope, genesis)))}
 
 
 def is_signed(envelope: Json, genesis: Hash) -> bool:
     """Whether its sender signed exactly this, for this cluster."""
     try:
-        signature, sender = (
-            Signature.from_string(envelope["signature"]),
-            Pubkey.from_string(envelope["sender"]),
-        )
+        signature = Signature.from_string(envelope["signature"])
+        sender = Pubkey.from_string(envelope["sender"])
     except (KeyError, TypeError, ValueError):
         return False
     return signature.verify(sender, signed_bytes(envelope, genesis))
@@ -101,7 +106,10 @@ def is_signed(envelope: Json, genesis: Hash) -> bool:
 
 @lru_cache(maxsize=4096)
 def local_id(sender: str, message_id: str) -> str:
-    """What commands call a message. Every store derives the same one, and no sender can take another's."""
+    """The id by which commands know a message.
+
+    Every store derives the same one, and no sender can take another's.
+    """
     return str(Hash(sha256(f"{sender}:{message_id}".encode()).digest()))[-ID_LENGTH:]
 
 
@@ -111,11 +119,12 @@ def settlement_id(signature: str, item: int) -> str:
 
 
 def topic_address(topic: str) -> Pubkey:
+    """The address in whose history a topic's broadcasts appear. Nobody has its key."""
     return Pubkey(sha256(TOPIC_TAG + topic.encode()).digest())
 
 
 def field(envelope: Json | None, *path: str) -> Any:
-    """A nested value, or None. A stranger's envelope may have any shape."""
+    """The nested value at `path`, or None. A stranger's envelope may have any shape."""
     value: Any = envelope
     for name in path:
         value = value.get(name) if isinstance(value, dict) else None
@@ -123,9 +132,12 @@ def field(envelope: Json | None, *path: str) -> Any:
 
 
 def text_field(envelope: Json | None, *path: str) -> str | None:
+    """The nested value at `path` if it is text, and otherwise None."""
     value = field(envelope, *path)
     return value if isinstance(value, str) else None
 
 
 def is_dynamic(envelope: Json | None) -> bool:
-    return (text_field(envelope, "content", "compensation", "terms") or "").startswith("dynamic")
+    """Whether a request calls its money a maximum, of which the seller charges a part."""
+    terms = text_field(envelope, "content", "compensation", "terms") or ""
+    return terms.startswith("dynamic")

@@ -16,6 +16,8 @@ MAX_PERIOD_SECONDS = 30 * 86_400
 
 
 class EscrowState(StrEnum):
+    """Where a deposit stands. `MOVES` says how it gets from one state to the next."""
+
     OPEN = "open"
     DELIVERED = "delivered"
     DISPUTED = "disputed"
@@ -27,6 +29,8 @@ class EscrowState(StrEnum):
 
 
 class Move(StrEnum):
+    """An instruction of the escrow program."""
+
     OPEN = "open"
     SETTLE = "settle"
     REFUND = "refund"
@@ -45,9 +49,8 @@ MOVES = {
 }
 
 ARGUMENTS = {
-    Move.OPEN: struct.Struct(
-        "<32sQqII"
-    ),  # request_hash, max_lamports, deadline, review_seconds, ruling_seconds
+    # request_hash, max_lamports, deadline, review_seconds, ruling_seconds
+    Move.OPEN: struct.Struct("<32sQqII"),
     Move.SETTLE: struct.Struct("<Q32s"),  # price_lamports, response_hash
     Move.REFUND: struct.Struct(""),
     Move.RELEASE: struct.Struct("<Q"),  # provider_lamports
@@ -62,12 +65,14 @@ ACCOUNT = struct.Struct("<8s32s32s32s32sQqIIBQ32sq")
 def advance(state: EscrowState, move: Move, *, arbitrated: bool) -> EscrowState | None:
     """The state after a move, or None if the move is not legal."""
     after = MOVES.get((state, move))
-    return EscrowState.SETTLED if after is EscrowState.DELIVERED and not arbitrated else after
+    if after is EscrowState.DELIVERED and not arbitrated:
+        return EscrowState.SETTLED  # With no arbiter there is no review, so it pays at once.
+    return after
 
 
 @dataclass(frozen=True)
 class Terms:
-    """What the requester fixes. The escrow's address derives from all of it."""
+    """What the requester fixes when it opens an escrow. The address derives from all of it."""
 
     requester: Pubkey
     provider: Pubkey
@@ -80,6 +85,7 @@ class Terms:
 
     @property
     def arguments(self) -> tuple[bytes, int, int, int, int]:
+        """All of it but the parties, in the order in which `open` takes it."""
         return (
             self.request_hash,
             self.max_lamports,
@@ -89,31 +95,32 @@ class Terms:
         )
 
     def address(self, program: Pubkey) -> Pubkey:
+        """Where the escrow with exactly these terms is, under this program."""
         packed = ARGUMENTS[Move.OPEN].pack(*self.arguments)
         parties = map(bytes, (self.requester, self.provider, self.arbiter))
-        return Pubkey.find_program_address(
-            [b"escrow", *parties, packed[:32], packed[32:]], program
-        )[0]
+        seeds = [b"escrow", *parties, packed[:32], packed[32:]]  # A seed holds 32 bytes at most.
+        address, _bump = Pubkey.find_program_address(seeds, program)
+        return address
 
 
 @dataclass(frozen=True)
 class EscrowAccount:
-    """A live escrow account."""
+    """What the chain holds about an escrow that has not closed yet."""
 
     terms: Terms
     state: EscrowState
     price_lamports: int
     response_hash: bytes
     expires_at: int
-    """When anyone may end the present state: the deadline, the review window's end or the ruling deadline."""
+    """When anyone may end the present state: the deadline, or the end of the review or ruling."""
 
     @classmethod
     def decode(cls, data: bytes) -> "EscrowAccount | None":
+        """Read an account's data. None if it is not that of an escrow."""
         if len(data) != ACCOUNT.size or not data.startswith(ACCOUNT_DISCRIMINATOR):
             return None
-        _, requester, provider, arbiter, *terms, state, price, response_hash, expires_at = (
-            ACCOUNT.unpack(data)
-        )
+        fields = ACCOUNT.unpack(data)
+        _, requester, provider, arbiter, *terms, state, price, response_hash, expires_at = fields
         parties = Pubkey(requester), Pubkey(provider), Pubkey(arbiter)
         return cls(Terms(*parties, *terms), LIVE_STATES[state], price, response_hash, expires_at)
 
@@ -121,7 +128,10 @@ class EscrowAccount:
 def instruction(
     program: Pubkey, terms: Terms, move: Move, caller: Pubkey, *arguments: int | bytes
 ) -> Instruction:
-    """Any move. Every one takes the same accounts, so each party finds it in its own history."""
+    """The instruction for any move. `open` takes its arguments from the terms.
+
+    Every move takes the same accounts, so each party finds it in its own history.
+    """
     pays_provider = move in (Move.SETTLE, Move.RELEASE, Move.RESOLVE)
     accounts = [
         AccountMeta(caller, is_signer=True, is_writable=False),
@@ -139,6 +149,7 @@ def instruction(
 def call(
     program: Pubkey, terms: Terms, move: Move, caller: Pubkey, *arguments: int | bytes
 ) -> Call:
-    """A move as a record. `open` searches for its address at 1,500 units a try, and this allows for 50 tries."""
+    """A move as a record for a draft, with the compute units that it needs."""
+    # `open` searches for its address at 1,500 units a try, and this allows for 50 tries.
     units = 90_000 if move is Move.OPEN else 10_000
     return Call.of(instruction(program, terms, move, caller, *arguments), units)

@@ -1,7 +1,7 @@
 """What a seller sends while it works: the pieces of a streamed answer, and notes on its progress.
 
-Many share one message, and each has a number. A job that its seller's crash cut short is run again from the start,
-under a higher run number.
+Many share one message, and each has a number. A job that its seller's crash cut short is run again
+from the start, under a higher run number.
 """
 
 import heapq
@@ -18,14 +18,14 @@ Count = Annotated[int, Meta(ge=0)]
 
 
 class ProgressNote(Struct, frozen=True, omit_defaults=True):
-    """One call of `job.update`."""
+    """What a seller said about its progress in one call of `job.update`."""
 
     text: str | None = None
     details: Json = {}
 
 
 class Batch(Struct, frozen=True, omit_defaults=True):
-    """An update's `content.feed`."""
+    """The pieces and notes that travel together in one update, at its `content.feed`."""
 
     run: Count
     first_piece: Count = 0
@@ -35,13 +35,19 @@ class Batch(Struct, frozen=True, omit_defaults=True):
 
 
 class _Shape(Struct, frozen=True):
-    """An answer's `content.stream`."""
+    """How a streamed answer divides into pieces. It is the answer's `content.stream`."""
 
     lengths: list[Count] | None = None
 
 
 class Restart:
-    """Comes in a stream when the seller has started again and says something else. Drop the pieces before it."""
+    """A marker among a stream's pieces, which means: drop all the pieces before this one.
+
+    A seller that crashes runs the job again from the start. If it then says the same as before, the
+    stream just goes on. If it says something else, the stream gives a `Restart`, and then the new
+    answer from its first piece. Test for it with `isinstance(piece, Restart)`. Printed, it is a
+    line that tells the reader what happened.
+    """
 
     def __str__(self) -> str:
         return "\n[The seller started again.]\n"
@@ -58,20 +64,25 @@ class Whole(NamedTuple):
 
 
 def join(pieces: Sequence[Any]) -> Whole:
-    """Text is joined, and the length of each piece goes with it. Anything else stays a list."""
+    """Make a stream's pieces into the final answer.
+
+    Text is joined, and the length of each piece goes with it. Anything else stays a list.
+    """
     if all(isinstance(piece, str) for piece in pieces):
         return Whole("".join(pieces), {"lengths": [len(piece) for piece in pieces]})
     return Whole(list(pieces), {})
 
 
 def split(result: Any, envelope: Json | None) -> list[Any]:
-    """An answer's pieces. One that was not streamed is a single piece."""
+    """An answer's pieces, as they were before `join`. One that was not streamed is one piece."""
     shape = talk.parsed(envelope, _Shape, "content", "stream")
-    if shape is not None and isinstance(result, list):
-        return result
-    if shape is not None and isinstance(result, str) and sum(shape.lengths or ()) == len(result):
-        ends = accumulate(shape.lengths or (), initial=0)
-        return [result[start:end] for start, end in pairwise(ends)]
+    if shape is not None:
+        if isinstance(result, list):
+            return result
+        lengths = shape.lengths or []
+        if isinstance(result, str) and sum(lengths) == len(result):
+            ends = accumulate(lengths, initial=0)
+            return [result[start:end] for start, end in pairwise(ends)]
     return [] if result is None else [result]
 
 
@@ -81,13 +92,15 @@ def was_streamed(envelope: Json | None) -> bool:
 
 
 def batch_in(envelope: Json | None) -> Batch | None:
+    """The pieces and notes that an update carries, or None if it carries none that can be read."""
     return talk.parsed(envelope, Batch, "content", "feed")
 
 
 class InOrder:
-    """Gives one job's items once and in order, however its batches overlap, overtake each other or start again.
+    """Gives a job's items once and in order, however its batches overlap, overtake or start again.
 
-    A new run is passed over for as long as it repeats what was given, so most crashes are never noticed.
+    A new run is passed over for as long as it repeats what was given, so most crashes are never
+    noticed.
     """
 
     def __init__(self) -> None:
@@ -96,15 +109,20 @@ class InOrder:
         self._next = 0
         """The number of the item that is due from this run."""
         self._ahead: list[tuple[int, int, Sequence[Any]]] = []
-        """A heap of batches that wait for an earlier one: each one's first number, its turn and its items."""
+        """A heap of batches that wait for an earlier one: first number, turn, and items."""
         self._turn = 0
 
     def add(self, run: int, first: int, items: Sequence[Any]) -> list[Any]:
-        """What is new now. A `Restart` may be among it."""
+        """Take a batch whose items are numbered from `first`, and return those that are due now.
+
+        A `Restart` may be among them.
+        """
         if run < self._run or not items:
             return []
         if run > self._run:
-            self._run, self._next, self._ahead = run, 0, []
+            self._run = run
+            self._next = 0
+            self._ahead = []
         self._turn += 1
         heapq.heappush(self._ahead, (first, self._turn, items))
         new = []

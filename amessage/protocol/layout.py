@@ -1,4 +1,7 @@
-"""The one transaction that a draft stands for. Writers and readers both build it here, so they cannot disagree."""
+"""The one Solana transaction that a draft stands for, with its size and its fee.
+
+Writers and readers both build it here, so they cannot disagree.
+"""
 
 import struct
 from collections.abc import Sequence
@@ -26,10 +29,13 @@ from amessage.protocol.records import MEMO_V3, Call, Chunk, Draft, Parcel, Trans
 TRANSACTION_BYTES = {0: 1232, 1: 4096}
 MAX_COMPUTE_UNITS = 1_400_000
 MAX_INSTRUCTIONS = 64
-# The most there is, as in v0. Under a tighter limit a requester could fail our `settle` by growing its own account.
+# The most there is, as in v0. Under a tighter limit a requester could fail our `settle` by growing
+# its own account.
 LOADED_DATA_BYTES = 64 * 1024 * 1024
 SYSTEM_TRANSFER = struct.Struct("<IQ")
 TRANSFER_TAG = 2
+_SET_UNIT_LIMIT, _SET_UNIT_PRICE = 2, 3  # Instructions of the compute budget program.
+_MICROLAMPORTS_PER_LAMPORT = 1_000_000
 
 
 class Step(NamedTuple):
@@ -41,7 +47,7 @@ class Step(NamedTuple):
 
 
 def steps_of(draft: Draft) -> tuple[list[Step], dict[Pubkey, bool]]:
-    """The instructions that the records ask for, and each address they name with whether it is writable."""
+    """The instructions that a draft's records ask for, and which of its addresses are writable."""
     steps: list[Step] = []
     writable = {draft.signer: True}
 
@@ -51,9 +57,8 @@ def steps_of(draft: Draft) -> tuple[list[Step], dict[Pubkey, bool]]:
     def pay(payee: Pubkey, lamports: int) -> None:
         name(payee, lamports > 0)
         if lamports:
-            steps.append(
-                Step(SYSTEM, (draft.signer, payee), SYSTEM_TRANSFER.pack(TRANSFER_TAG, lamports))
-            )
+            data = SYSTEM_TRANSFER.pack(TRANSFER_TAG, lamports)
+            steps.append(Step(SYSTEM, (draft.signer, payee), data))
 
     for record in draft.records:
         match record:
@@ -69,33 +74,33 @@ def steps_of(draft: Draft) -> tuple[list[Step], dict[Pubkey, bool]]:
                 name(record.program)
                 for address, written in record.accounts:
                     name(address, written)
-                steps.append(
-                    Step(record.program, [address for address, _ in record.accounts], record.data)
-                )
+                accounts = [address for address, _ in record.accounts]
+                steps.append(Step(record.program, accounts, record.data))
 
-    used = {draft.signer}.union(*((step.program, *step.accounts) for step in steps))
-    if unused := [address for address in writable if address not in used]:
-        # Riding on an empty transfer puts the transaction in their history with no write lock and no funds.
-        steps.append(
-            Step(
-                SYSTEM, (draft.signer, draft.signer, *unused), SYSTEM_TRANSFER.pack(TRANSFER_TAG, 0)
-            )
-        )
+    used = {draft.signer}
+    for step in steps:
+        used.add(step.program)
+        used.update(step.accounts)
+    unused = [address for address in writable if address not in used]
+    if unused:
+        # Naming them in an empty transfer puts the transaction in their history, with no write lock
+        # and no funds.
+        data = SYSTEM_TRANSFER.pack(TRANSFER_TAG, 0)
+        steps.append(Step(SYSTEM, (draft.signer, draft.signer, *unused), data))
     return steps, writable
 
 
 def build(frame: Frame, memos: Sequence[bytes]) -> tuple[MessageV0 | MessageV1, list[Step]]:
-    """The message to sign and its instructions. The order of keys is ours, since a library's may change."""
+    """The Solana message to sign for a frame, and its instructions.
+
+    The order of its keys is set here, since a library's may change.
+    """
     draft = frame.draft
     steps, writable = steps_of(draft)
     if draft.memo_program is not None:
-        steps[:0] = [Step(draft.memo_program, (), memo) for memo in memos]
+        steps = [Step(draft.memo_program, (), memo) for memo in memos] + steps
     if draft.version == 0:
-        if draft.price_microlamports:
-            steps.insert(
-                0, Step(COMPUTE_BUDGET, (), struct.pack("<BQ", 3, draft.price_microlamports))
-            )
-        steps.insert(0, Step(COMPUTE_BUDGET, (), struct.pack("<BI", 2, frame.compute_units)))
+        steps = _budget_steps(frame) + steps
     for step in steps:
         writable.setdefault(step.program, False)
     read_only = [address for address, written in writable.items() if not written]
@@ -116,13 +121,26 @@ def build(frame: Frame, memos: Sequence[bytes]) -> tuple[MessageV0 | MessageV1, 
     return MessageV1(header, config, frame.blockhash, keys, compiled), steps
 
 
+def _budget_steps(frame: Frame) -> list[Step]:
+    """The instructions with which a v0 transaction sets its compute limit and its priority fee."""
+    limit = struct.pack("<BI", _SET_UNIT_LIMIT, frame.compute_units)
+    steps = [Step(COMPUTE_BUDGET, (), limit)]
+    if frame.draft.price_microlamports:
+        price = struct.pack("<BQ", _SET_UNIT_PRICE, frame.draft.price_microlamports)
+        steps.append(Step(COMPUTE_BUDGET, (), price))
+    return steps
+
+
 def priority_fee_lamports(frame: Frame) -> int:
-    return -(-frame.draft.price_microlamports * frame.compute_units // 1_000_000)
+    """What a transaction pays for priority: its price times its compute limit, rounded up."""
+    microlamports = frame.draft.price_microlamports * frame.compute_units
+    return (microlamports + _MICROLAMPORTS_PER_LAMPORT - 1) // _MICROLAMPORTS_PER_LAMPORT
 
 
 def framed(draft: Draft, blockhash: Hash) -> tuple[Frame, list[bytes]]:
     """A draft's frame and memos, with a compute limit that holds on a real cluster."""
-    frame = Frame(draft, blockhash, _compute_units(draft, _memos(Frame(draft, blockhash, 0))))
+    trial_memos = _memos(Frame(draft, blockhash, 0))  # They are as long with any limit.
+    frame = Frame(draft, blockhash, _compute_units(draft, trial_memos))
     return frame, _memos(frame)
 
 
@@ -131,17 +149,17 @@ def _memos(frame: Frame) -> list[bytes]:
 
 
 def _compute_units(draft: Draft, memos: Sequence[bytes]) -> int:
-    units = 1_000 + 300 * len(steps_of(draft)[0])
+    steps, _ = steps_of(draft)
+    units = 1_000 + 300 * len(steps)
     units += sum(record.compute_units for record in draft.records if isinstance(record, Call))
     units_per_byte = 360 if draft.memo_program == MEMO_V3 else 2
     return units + sum(2_000 + units_per_byte * len(memo) for memo in memos)
 
 
 def fits(draft: Draft) -> bool:
-    """Whether it is within the size, the instructions and the compute units of one transaction."""
-    memos = _memos(
-        Frame(draft, Hash.default(), 0)
-    )  # They are as long with any blockhash and any limit.
+    """Whether a draft is within the size, instructions and compute units of one transaction."""
+    # The memos are as long with any blockhash and any limit.
+    memos = _memos(Frame(draft, Hash.default(), 0))
     if sum(map(len, memos)) > TRANSACTION_BYTES[draft.version]:
         return False
     units = _compute_units(draft, memos)
@@ -155,15 +173,22 @@ def fits(draft: Draft) -> bool:
 
 
 def fee_lamports(draft: Draft, signature_fee_lamports: int) -> int:
+    """All that sending a draft costs in fees: one signature, and any priority fee."""
     if not draft.price_microlamports:
         return signature_fee_lamports
-    return signature_fee_lamports + priority_fee_lamports(framed(draft, Hash.default())[0])
+    frame, _ = framed(draft, Hash.default())
+    return signature_fee_lamports + priority_fee_lamports(frame)
 
 
 def with_fee_cap(draft: Draft, cap_lamports: int) -> Draft:
-    most = cap_lamports * 1_000_000 // framed(draft, Hash.default())[0].compute_units
-    return replace(draft, price_microlamports=min(draft.price_microlamports, most))
+    """The draft with its price lowered, if need be, to keep its priority fee within a cap."""
+    frame, _ = framed(draft, Hash.default())
+    most_microlamports = cap_lamports * _MICROLAMPORTS_PER_LAMPORT // frame.compute_units
+    return replace(draft, price_microlamports=min(draft.price_microlamports, most_microlamports))
 
 
 def sign(draft: Draft, blockhash: Hash, key: Keypair) -> VersionedTransaction:
-    return VersionedTransaction(build(*framed(draft, blockhash))[0], [key])
+    """The transaction for a draft, ready to send while `blockhash` is valid."""
+    frame, memos = framed(draft, blockhash)
+    message, _ = build(frame, memos)
+    return VersionedTransaction(message, [key])

@@ -1,4 +1,8 @@
-"""All that can be learned from a listed row without a store: that it is genuine, what it did, and what it says."""
+"""Learning all that a listed row can tell, with no store and no further call to the node.
+
+A row is one entry in the node's list of an address's transactions. For a transaction of ours it
+holds enough to prove that it is genuine, what it did, and what its messages say.
+"""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -39,34 +43,42 @@ class Proof(Struct, array_like=True):
 
     reading: Reading
     programs: list[Pubkey]
-    """Those that it calls. One of them may have done things that no row shows."""
+    """The programs that it calls. One of them may have done things that no row shows."""
     opened: dict[int, Opened] = field(default_factory=dict)
     """By item, the messages that are opened already."""
 
 
 def prove(signature: str, memo_field: str | None, signature_fee_lamports: int) -> Proof | None:
-    """None means that the transaction has to be fetched."""
+    """Work out what a transaction did from its row. None means that it has to be fetched."""
     observed = from_row(signature, memo_field, signature_fee_lamports)
     if observed is None:
         return None
     records = observed.frame.draft.records if observed.frame else ()
-    return Proof(read(observed), [record.program for record in records if isinstance(record, Call)])
+    programs = [record.program for record in records if isinstance(record, Call)]
+    return Proof(read(observed), programs)
 
 
 def open_whole_messages(reading: Reading, secrets: Secrets, genesis: Hash) -> dict[int, Opened]:
-    """By item, those that are sound and need no chunks. The rest are left for the index to judge."""
+    """Decrypt and check the messages that need no chunks, and return them by item.
+
+    One that is malformed, or sealed for someone else, is left out for the index to judge.
+    """
     opened = {}
     for post in reading.posts:
         if post.parcel is None or post.parcel.manifest is not None:
             continue
         with suppress(Malformed):
-            if unsealed := unseal(post, post.parcel, secrets):
+            unsealed = unseal(post, post.parcel, secrets)
+            if unsealed:
                 opened[post.item] = open_body(post, unsealed, genesis)
     return opened
 
 
 def unseal(post: Post, parcel: Parcel, secrets: Secrets) -> Unsealed | None:
-    """None if it is sealed for none of these keys."""
+    """Decrypt a message with whichever of our keys it was sealed for. None if there is none.
+
+    Raises `Malformed` if it names one of our keys but does not open.
+    """
     if not parcel.wraps:
         return Unsealed(parcel.data, None)
     problem = None
@@ -83,7 +95,6 @@ def unseal(post: Post, parcel: Parcel, secrets: Secrets) -> Unsealed | None:
 
 
 def open_body(post: Post, unsealed: Unsealed, genesis: Hash) -> Opened:
-    """Raises `Malformed` unless the post's sender signed the envelope for this cluster."""
-    return Opened(
-        body.unpack(unsealed.data, post.sender, post.targets, genesis), unsealed.content_key
-    )
+    """Unpack a body's envelope. Raises `Malformed` unless its sender signed it for this cluster."""
+    envelope = body.unpack(unsealed.data, post.sender, post.targets, genesis)
+    return Opened(envelope, unsealed.content_key)

@@ -1,4 +1,8 @@
-"""What one of our transactions says: a list of records."""
+"""What a transaction of ours holds: a list of records, gathered in a `Draft`.
+
+A record is a message (`Parcel`), part of a large one (`Chunk`), an instruction to a program
+(`Call`) or a bare payment (`Transfer`).
+"""
 
 from hashlib import sha256
 
@@ -12,9 +16,8 @@ MEMO_V4 = Pubkey.from_string("Memo4c2pN8afCj432Lb7RMVKi9PbQnnW7ewFFaV3oAH")
 MEMO_PROGRAMS = (MEMO_V1, MEMO_V3, MEMO_V4)
 LOADER = Pubkey.from_string("BPFLoaderUpgradeab1e11111111111111111111111")
 BODY_ID_BYTES = 8
-JSON_ITEMS = (
-    10_000  # Messages in a transaction are numbered: packed ones from 0, json ones from here.
-)
+JSON_ITEMS = 10_000
+"""Messages in a transaction are numbered: packed ones from 0, and json ones from here."""
 
 
 class Manifest(Struct, frozen=True):
@@ -37,12 +40,17 @@ class Parcel(Struct, frozen=True, tag=True):
 
     @property
     def body_hash(self) -> bytes:
+        """The hash of the whole body, chunks included, by which an escrow names the message."""
         return self.manifest.body_hash if self.manifest else sha256(self.data).digest()
 
 
 class Chunk(Struct, frozen=True, tag=True):
+    """One piece of a large message's body, sent ahead of the `Parcel` that ends it."""
+
     audience: tuple[Pubkey, ...]
+    """The addresses in whose history it appears."""
     body_id: bytes
+    """The start of the whole body's hash."""
     offset: int
     data: bytes
 
@@ -59,6 +67,7 @@ class Call(Struct, frozen=True, tag=True):
 
     @classmethod
     def of(cls, instruction: Instruction, compute_units: int) -> "Call":
+        """Make the record for an instruction that solders has built."""
         accounts = tuple((account.pubkey, account.is_writable) for account in instruction.accounts)
         return cls(instruction.program_id, accounts, instruction.data, compute_units)
 
@@ -69,7 +78,10 @@ class Transfer(Struct, frozen=True, tag=True):
     payee: Pubkey
     lamports: int
     tag: bytes = b""
-    """Two equal transactions are one to the chain. This tells equal payments apart, and finds one in history."""
+    """Tells equal payments apart, since two equal transactions are one to the chain.
+
+    It also finds a payment in history, and carries the pieces of a space's large values.
+    """
 
 
 Record = Parcel | Chunk | Call | Transfer
@@ -81,7 +93,7 @@ class Draft(Struct, frozen=True):
     signer: Pubkey
     version: int
     memo_program: Pubkey | None
-    """Where the frame is written. With None there is no frame, and the transaction does not prove itself."""
+    """Where the frame is written. With None there is none, and a listed row proves nothing."""
     price_microlamports: int = 0
     """The priority fee for each compute unit."""
     records: tuple[Record, ...] = ()

@@ -1,4 +1,7 @@
-"""The messages that agents use to trade: quotes, adverts and auctions. A stranger's may have any shape, or lie."""
+"""The messages that agents use to trade: quotes, adverts and auctions.
+
+A stranger's may have any shape, or lie, so each is read through `parsed`.
+"""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -34,7 +37,7 @@ Lamports = Annotated[int, Meta(ge=0, le=LAMPORTS)]
 
 
 class Offer(Struct, frozen=True):
-    """A quote's `content.quote`."""
+    """The price that a seller names for one request. It is a quote's `content.quote`."""
 
     price_lamports: Lamports
     expires: Seconds
@@ -44,10 +47,13 @@ class Offer(Struct, frozen=True):
 
     @property
     def price(self) -> Sol:
+        """The quoted price as an amount of SOL."""
         return Sol.from_lamports(self.price_lamports)
 
 
 class Listing(Struct, frozen=True):
+    """One service in an advert: its action, its price and the parameters that it takes."""
+
     action: Word
     terms: Literal["free", "fixed", "dynamic", "quoted"]
     price_lamports: Lamports
@@ -62,7 +68,7 @@ class Listing(Struct, frozen=True):
 
 
 class Advert(Struct, frozen=True):
-    """Each heartbeat repeats all of it, so the latest is enough."""
+    """What a provider sells. Each heartbeat repeats all of it, so the latest is enough."""
 
     name: Word
     services: Annotated[list[Listing], Meta(max_length=100)]
@@ -81,10 +87,13 @@ class Advert(Struct, frozen=True):
         return by_action.get(action or "") or by_action.get(ANY_ACTION)
 
     def is_alive(self, posted_at: int, now: int) -> bool:
+        """Whether its provider is online, and has not been silent for 2.5 heartbeats."""
         return self.online and now <= posted_at + MISSED_HEARTBEATS * self.heartbeat_seconds + 1
 
 
 class Subtask(Struct, frozen=True):
+    """One piece of work in an auction, with the most that the buyer will pay for it."""
+
     id: Word
     action: Word
     max_lamports: Lamports
@@ -92,41 +101,52 @@ class Subtask(Struct, frozen=True):
 
 
 class Coordination(Struct, frozen=True):
+    """How an auction is run, and when its bidding closes."""
+
     method: Literal["auction"]
     deadline: Seconds
 
 
 class Auction(Struct, frozen=True):
+    """A buyer's call for bids on the parts of a task."""
+
     task: str
     subtasks: Annotated[list[Subtask], Meta(min_length=1, max_length=MAX_SUBTASKS)]
     coordination: Coordination
 
     def subtask(self, id: str | None) -> Subtask | None:
-        return next((each for each in self.subtasks if each.id == id), None)
+        """The part that has this id, or None if the auction has no such part."""
+        for subtask in self.subtasks:
+            if subtask.id == id:
+                return subtask
+        return None
 
 
 def parsed(envelope: Json | None, shape: type[T], *path: str) -> T | None:
+    """What an envelope holds at `path`, as a `shape`. None if it is missing or does not fit."""
     with suppress(msgspec.ValidationError):
         return msgspec.convert(field(envelope, *path), shape)
     return None
 
 
 def own_parameters(action: str | None, parameters: Json) -> set[str]:
-    """The names that aMessage itself puts into a vote or a coding agent's letter. A handler need not take them."""
+    """The parameters that aMessage itself puts into a vote or a coding agent's letter.
+
+    A handler need not take them.
+    """
     if action == VOTE:
         return {"text", "choices", "coordination"}
     return {"text", "aea", "file"} if "aea" in parameters else set()
 
 
 def digest(action: str | None, parameters: Json, files: Sequence[Attachment] = ()) -> str:
-    """Names the work that a request asks for."""
-    return sha256(
-        canonical([action, parameters, [sha256(file.data).hexdigest() for file in files]])
-    ).hexdigest()[:32]
+    """A short hash of the work that a request asks for, by which a quote names what it prices."""
+    file_hashes = [sha256(file.data).hexdigest() for file in files]
+    return sha256(canonical([action, parameters, file_hashes])).hexdigest()[:32]
 
 
 def stated_lamports(amount: Any) -> int | None:
-    """What an envelope's `amount` says, for showing. Nothing is paid by it."""
+    """What an envelope's `amount` says, or None if it is no amount. Nothing is paid by it."""
     with suppress(UsageError):
         return Sol(f"{amount:.9f}" if isinstance(amount, float) else str(amount)).lamports
     return None
