@@ -1,4 +1,7 @@
-"""A space for blocking callers. Each method is that of its asynchronous twin."""
+"""A space for callers that do not use asyncio.
+
+Each method is that of its asynchronous twin, with the same signature and docstring.
+"""
 
 import asyncio
 from collections.abc import Iterator
@@ -15,6 +18,8 @@ from amessage.spaces.tasks import AsyncTasks
 
 
 class Registry(Blocking[AsyncRegistry]):
+    """The agents of a space, at `space.agents`. It is `AsyncRegistry` for blocking callers."""
+
     register = blocking(AsyncRegistry.register)
     heartbeat = blocking(AsyncRegistry.heartbeat)
     unregister = blocking(AsyncRegistry.unregister)
@@ -23,6 +28,8 @@ class Registry(Blocking[AsyncRegistry]):
 
 
 class Notes(Blocking[AsyncNotes]):
+    """The messages of a space, at `space.messages`. It is `AsyncNotes` for blocking callers."""
+
     send = blocking(AsyncNotes.send)
     broadcast = blocking(AsyncNotes.broadcast)
     receive = blocking(AsyncNotes.receive)
@@ -30,6 +37,8 @@ class Notes(Blocking[AsyncNotes]):
 
 
 class Tasks(Blocking[AsyncTasks]):
+    """The tasks of a space, at `space.tasks`. It is `AsyncTasks` for blocking callers."""
+
     post = blocking(AsyncTasks.post)
     get = blocking(AsyncTasks.get)
     list = blocking(AsyncTasks.list)
@@ -42,6 +51,8 @@ class Tasks(Blocking[AsyncTasks]):
 
 
 class SharedState(Blocking[AsyncState]):
+    """The state of a space, at `space.state`. It is `AsyncState` for blocking callers."""
+
     get = blocking(AsyncState.get)
     keys = blocking(AsyncState.keys)
     set = blocking(AsyncState.set)
@@ -52,6 +63,8 @@ class SharedState(Blocking[AsyncState]):
 
 
 class Locks(Blocking[AsyncLocks]):
+    """The locks of a space, at `space.locks`. It is `AsyncLocks` for blocking callers."""
+
     get = blocking(AsyncLocks.get)
     list = blocking(AsyncLocks.list)
     acquire = blocking(AsyncLocks.acquire)
@@ -67,11 +80,14 @@ class Locks(Blocking[AsyncLocks]):
         lease: Duration = HOLDING_LEASE_SECONDS,
         wait: Duration | None = None,
     ) -> Iterator[Lock]:
-        """Wait for the lock, and keep it while the block runs. Nothing stops a thread, so a loss is raised after."""
-        lock, done = (
-            self.run(self.asynchronous.acquire_with_time_left(name, agent, lease, wait)),
-            asyncio.Event(),
-        )
+        """Hold a lock for a `with` block: wait for it, keep renewing it, and release it.
+
+        The arguments are those of `acquire`, but by default this waits for ever. `lease` is how
+        long the lock stays taken if this process dies. Nothing can stop a thread, so if the lease
+        is lost the block runs on, and `lock_lost` is raised after it.
+        """
+        lock = self.run(self.asynchronous.acquire_with_time_left(name, agent, lease, wait))
+        done = asyncio.Event()
 
         async def keep() -> None:
             async with self.asynchronous.keeping(lock, lease):
@@ -92,15 +108,21 @@ class Locks(Blocking[AsyncLocks]):
 
 
 class Space(Blocking[AsyncSpace]):
+    """Tasks, state, locks and messages that agents share. `Client.space` returns one.
+
+    It is `AsyncSpace` for blocking callers, with the same `name`, `address` and parts: `agents`,
+    `messages`, `tasks`, `state` and `locks`.
+    """
+
     def __init__(self, space: AsyncSpace, loop: LoopThread) -> None:
         super().__init__(space, loop)
-        self.name, self.address = space.name, space.address
-        self.agents, self.messages = Registry(space.agents, loop), Notes(space.messages, loop)
-        self.tasks, self.state, self.locks = (
-            Tasks(space.tasks, loop),
-            SharedState(space.state, loop),
-            Locks(space.locks, loop),
-        )
+        self.name = space.name
+        self.address = space.address
+        self.agents = Registry(space.agents, loop)
+        self.messages = Notes(space.messages, loop)
+        self.tasks = Tasks(space.tasks, loop)
+        self.state = SharedState(space.state, loop)
+        self.locks = Locks(space.locks, loop)
 
     info = blocking(AsyncSpace.info)
     admit = blocking(AsyncSpace.admit)

@@ -17,13 +17,14 @@ RETRY_SECONDS = 60
 async def clear(
     cells: Cells, doomed: list[Cell], expected: int = ABSENT, force: bool = False
 ) -> bool:
-    """Returns False if one was written meanwhile, which also spares the others in its transaction.
+    """Delete these cells, and return whether all of them went.
 
-    The program takes an expired cell for absent. So by default it refuses to delete any that is still in use.
+    One that was written meanwhile stays, and so do the others in its transaction. The program takes
+    an expired cell for absent, so by default it refuses to delete any that is still in use.
     """
     calls = [
-        cells.calls.delete(writes.new_operation(), c.address, c.payer, expected, force=force)
-        for c in doomed
+        cells.calls.delete(writes.new_operation(), cell.address, cell.payer, expected, force=force)
+        for cell in doomed
     ]
     try:
         await cells.submit(calls)
@@ -35,13 +36,16 @@ async def clear(
 
 
 async def paid_by_us(cells: Cells) -> tuple[int, list[Cell]]:
-    """The chain's time, and the cells whose rent is this key's. Deleting another's would cost a fee for nothing."""
+    """The chain's time, and the cells whose rent this key paid.
+
+    Deleting another's would cost a fee for nothing.
+    """
     now, listed = await cells.scan(data_bytes=coord.CELL.size)
     return now, [cell for cell in listed if cell.payer == cells.calls.caller]
 
 
 async def reclaim_rent(cells: Cells, most: int = CELLS_AT_ONCE) -> list[Cell]:
-    """Delete what has expired, if a look is due. Returns those cells."""
+    """Delete up to `most` of this key's expired cells, if a look is due, and return them."""
     schedule = cells.schedule
     if not schedule.take_turn(cells.now):
         return []
@@ -53,13 +57,19 @@ async def reclaim_rent(cells: Cells, most: int = CELLS_AT_ONCE) -> list[Cell]:
     except BaseException:
         schedule.look_by(cells.now + RETRY_SECONDS)
         raise
-    if len(expired) > most or not is_cleared:
-        schedule.look_by(now if is_cleared else now + 1)
-    return expired[:most] if is_cleared else []
+    if not is_cleared:
+        schedule.look_by(now + 1)
+        return []
+    if len(expired) > most:
+        schedule.look_by(now)
+    return expired[:most]
 
 
 async def reclaim_in_passing(cells: Cells) -> None:
-    """For a command that is about to pay rent. A script of short commands has no program running to do it."""
+    """Take back some rent for a command that is about to pay more.
+
+    A script of short commands has no program running that would do it.
+    """
     with suppress(AMessageError):  # The command's own write reports whatever is wrong.
         cells.require_membership()
         await reclaim_rent(cells, CELLS_IN_PASSING)

@@ -1,4 +1,4 @@
-"""Which agents there are, and which of them are alive."""
+"""The registry, `space.agents`: which agents a space has, and which of them are alive."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -10,71 +10,98 @@ from amessage.spaces.clearing import reclaim_in_passing
 from amessage.store.home import quoted
 
 BEAT_SECONDS = 15
-"""Scripts beat every second, and each beat that reaches the chain costs a fee."""
+"""The least time between heartbeats on the chain. Each costs a fee, and scripts beat often."""
 ALIVE_SECONDS = 60
 FORGET_SECONDS = 7 * 86_400
 
 
-class _Entry(CellRecord):
+class _AgentRecord(CellRecord):
+    """What an agent's cell holds: its id, and the address of the key that last beat for it."""
+
     kind = "agent"
     address: str
 
 
 @dataclass(frozen=True)
 class Presence(FieldsAsJson):
+    """An agent that has registered in a space, and how lately it was heard from."""
+
     id: str
+    """The id under which it registered."""
     status: Literal["active", "stale"]
+    """`active` for 60 seconds after a heartbeat, and then `stale`."""
     last_seen: int
+    """When its last heartbeat reached the chain, in Unix seconds."""
     address: str
+    """The address of the key that it uses, as it gave that."""
 
 
-def _presence(found: Found[_Entry]) -> Presence:
-    seen = found.cell.updated_at
+def _presence(found: Found[_AgentRecord]) -> Presence:
+    last_seen = found.cell.updated_at
+    is_alive = found.now - last_seen <= ALIVE_SECONDS
     return Presence(
-        found.record.name,
-        "active" if found.now - seen <= ALIVE_SECONDS else "stale",
-        seen,
-        found.record.address,
+        id=found.record.name,
+        status="active" if is_alive else "stale",
+        last_seen=last_seen,
+        address=found.record.address,
     )
 
 
 @dataclass(frozen=True)
 class AsyncRegistry:
+    """The agents of a space, at `space.agents`: who there is, and who is alive.
+
+    `agent` is always an agent's id: printable text of up to 64 bytes, so that several agents can
+    share one key. By default it is the end of the key's address. An agent is forgotten 7 days after
+    its last heartbeat.
+    """
+
     _cells: Cells
 
     async def register(self, agent: str | None = None) -> Presence:
-        """Again, it is a heartbeat."""
+        """Add an agent to the registry, and return its entry.
+
+        If it is there already, this is a heartbeat.
+        """
         agent = self._cells.agent_id(agent)
-        return await self._beat(agent, await self._cells.get(_Entry, agent))
+        return await self._beat(agent, await self._cells.get(_AgentRecord, agent))
 
     async def heartbeat(self, agent: str | None = None) -> Presence:
-        """Call it as often as you like: it writes once in 15 s."""
+        """Keep an agent `active` for another minute, and return its entry.
+
+        Call it as often as you like: it writes to the chain, and costs a fee, only once in 15
+        seconds. Raises `not_found` if the agent is not registered.
+        """
         found = await self._find(agent)
         return await self._beat(found.record.name, found)
 
     async def unregister(self, agent: str | None = None) -> bool:
-        """Returns whether it was registered."""
-        while found := await self._cells.get(_Entry, self._cells.agent_id(agent)):
+        """Take an agent out of the registry, and return whether it was there."""
+        while found := await self._cells.get(_AgentRecord, self._cells.agent_id(agent)):
             if await self._cells.delete(found.cell):  # A heartbeat may have come first.
                 return True
         return False
 
     async def status(self, agent: str | None = None) -> Presence:
+        """One agent's entry, active or stale. Raises `not_found` if it is not registered."""
         return _presence(await self._find(agent))
 
     async def list(self) -> list[Presence]:
-        """In the order in which they registered."""
-        return [_presence(found) for found in await self._cells.of_group(_Entry)]
+        """All the agents, stale ones too, in the order in which they registered."""
+        return [_presence(found) for found in await self._cells.of_group(_AgentRecord)]
 
-    async def _find(self, agent: str | None) -> Found[_Entry]:
-        if found := await self._cells.get(_Entry, agent := self._cells.agent_id(agent)):
+    async def _find(self, agent: str | None) -> Found[_AgentRecord]:
+        agent = self._cells.agent_id(agent)
+        found = await self._cells.get(_AgentRecord, agent)
+        if found:
             return found
         raise AMessageError(
             "not_found", f"{quoted(agent)} is not registered.", "See `amessage agent list`."
         )
 
-    async def _beat(self, agent: str, found: Found[_Entry] | None) -> Presence:
-        cells, entry = self._cells, _Entry(agent, self._cells.session.address)
+    async def _beat(self, agent: str, found: Found[_AgentRecord] | None) -> Presence:
+        cells = self._cells
+        entry = _AgentRecord(agent, cells.session.address)
         if found and found.record == entry and found.now - found.cell.updated_at < BEAT_SECONDS:
             return _presence(found)
         await reclaim_in_passing(cells)

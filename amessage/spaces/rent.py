@@ -1,4 +1,7 @@
-"""The rent that a home's keys have in expired cells: what it comes to, and taking it back while a program runs."""
+"""The rent that a home's keys have in expired cells.
+
+`expired` says what it comes to, and `look_after` takes it back while a program runs.
+"""
 
 import asyncio
 import time
@@ -19,7 +22,7 @@ TICK_SECONDS = 1
 FINISH_SECONDS = 3
 """How long a closing client waits for deletions that have begun."""
 STRANGER_SECONDS = 7 * 86_400
-"""The rest after finding that a space is gone, or that the key is no member of it."""
+"""How long to leave a space alone that is gone, or that the key is no member of."""
 
 
 class Expired(NamedTuple):
@@ -31,7 +34,10 @@ class Expired(NamedTuple):
 
 
 async def expired(session: Session) -> list[Expired]:
-    """A space that cannot be listed is left out, since some nodes refuse that."""
+    """The rent that this key could take back, in each space that has any.
+
+    A space that cannot be listed is left out, since some nodes refuse that.
+    """
     found = []
     for address in _spaces(await session.link(), session.address):
         with suppress(AMessageError):
@@ -45,21 +51,37 @@ async def expired(session: Session) -> list[Expired]:
 
 
 async def look_after(link: Link, members: Callable[[], Iterable[Session]]) -> NoReturn:
-    """It asks the node nothing until something is due."""
+    """Keep deleting the expired cells that the keys of `members` paid for, until cancelled.
+
+    It asks the node nothing until something is due.
+    """
     while True:
         await asyncio.sleep(TICK_SECONDS)
         with suppress(AMessageError):  # Whoever uses the client hears of a broken store or node.
-            has_spaces = link.journal.settings_under(opening.NAMED) or link.journal.settings_under(
-                schedule.PREFIX
-            )
-            for session in members() if has_spaces else ():
+            if not _has_spaces(link):
+                continue
+            for session in members():
                 for address, due_at in _spaces(link, session.address).items():
-                    if due_at <= (link.cluster.known_time() or time.time()):
+                    if due_at <= _chain_time(link):
                         await _reclaim(session, link, address)
 
 
+def _has_spaces(link: Link) -> bool:
+    """Whether this home has ever used a space, or written to one."""
+    journal = link.journal
+    return bool(journal.settings_under(opening.NAMED) or journal.settings_under(schedule.PREFIX))
+
+
+def _chain_time(link: Link) -> float:
+    """The chain's time as far as it is known without asking, and otherwise our own."""
+    return link.cluster.known_time() or time.time()
+
+
 def _spaces(link: Link, address: str) -> dict[str, int]:
-    """When each space is due for this key. One that the home has used may hold rent that no schedule knows of."""
+    """When each space is due for this key.
+
+    One that the home has used may hold rent that no schedule knows of, so it is due at once.
+    """
     used = link.journal.settings_under(opening.NAMED).values()
     return dict.fromkeys(used, 0) | schedule.spaces_of(link.journal, address)
 
@@ -72,7 +94,7 @@ async def _reclaim(session: Session, link: Link, address: str) -> None:
     except AMessageError as error:
         is_stranger = error.code in ("no_space", "forged_space", "not_member")
         rest_seconds = STRANGER_SECONDS if is_stranger else 10 * clearing.RETRY_SECONDS
-        now = int(link.cluster.known_time() or time.time())
+        now = int(_chain_time(link))
         Schedule(link.journal, session.address, address).rest(now + rest_seconds)
         if not is_stranger and not isinstance(error, NodeError):
             session.notice(

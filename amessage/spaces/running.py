@@ -1,4 +1,4 @@
-"""A program that runs only while a lock is held."""
+"""A program that runs only while a lock is held, for `amessage lock run`."""
 
 import asyncio
 import os
@@ -17,6 +17,11 @@ from amessage.store.home import quoted
 
 
 class LockedProgram:
+    """A command that is started once a lock is taken, and killed if the lock may be lost.
+
+    Raises `bad_command` at once if there is no such program.
+    """
+
     def __init__(self, command: Sequence[str]) -> None:
         if shutil.which(command[0]) is None:
             raise _unusable(command[0], "it is not a program")
@@ -26,14 +31,17 @@ class LockedProgram:
         self._last_signal: int | None = None
 
     async def run(self, locks: AsyncLocks, name: str, **terms: Any) -> int:
-        """Returns its status as a shell would. `terms` are those of `holding`."""
+        """Wait for the lock, run the program, and return its exit status as a shell would.
+
+        `terms` are those of `holding`. The program finds the fencing number in `AMESSAGE_FENCE`.
+        """
         async with locks.holding(name, **terms) as lock:
             self._has_lock = True
-            guard = Guard()  # If we are killed, the lease ends, and the program must not go on beside the next holder.
+            # If we are killed the lease ends, and the program must not run beside the next holder.
+            guard = Guard()
             try:
-                status = await self._run(
-                    {**os.environ, **guard.mark, "AMESSAGE_FENCE": str(lock.fence)}
-                )
+                environment = {**os.environ, **guard.mark, "AMESSAGE_FENCE": str(lock.fence)}
+                status = await self._run(environment)
             finally:
                 guard.dismiss()
         return status if status >= 0 else 128 - status
@@ -48,21 +56,21 @@ class LockedProgram:
         try:
             return await self._process.wait()
         except asyncio.CancelledError:
-            self.send_signal(
-                signal.SIGKILL
-            )  # The next holder may be about to start, so there is no time to ask.
+            # The next holder may be about to start, so there is no time to ask.
+            self.send_signal(signal.SIGKILL)
             await self._process.wait()
             raise
 
     def send_signal(self, number: int) -> bool:
-        """Returns whether it has started. To keep the terminal it has no group of its own, so each child is sought."""
+        """Pass a signal to the program and all its children. Returns whether the lock was taken.
+
+        To keep the terminal, the program has no process group of its own, so each child is sought.
+        """
         self._last_signal = number
         if self._process and self._process.returncode is None:
             with suppress(psutil.NoSuchProcess):
-                for member in (
-                    parent := psutil.Process(self._process.pid),
-                    *parent.children(recursive=True),
-                ):
+                parent = psutil.Process(self._process.pid)
+                for member in (parent, *parent.children(recursive=True)):
                     with suppress(psutil.Error):
                         member.send_signal(number)
         return self._has_lock

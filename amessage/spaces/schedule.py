@@ -1,4 +1,7 @@
-"""When a key's expired cells are next worth a look. It is kept in the journal, so all the home's programs share it."""
+"""When it is next worth listing a space, to look for a key's expired cells.
+
+The time is kept in the journal, so all of a home's programs share it.
+"""
 
 from collections.abc import Iterable
 
@@ -10,16 +13,16 @@ LONGEST_GRACE_SECONDS = 600
 LEASE_GRACE_SECONDS = 60
 """Most locks are released in time, and a look after each short lease would find nothing."""
 LONGEST_REST_SECONDS = 3600
-"""Other members' writes can bring an expiry forward."""
+"""The longest time between looks, since other members' writes can bring an expiry forward."""
 
 
 def due_at(lifetime: Lifetime) -> int:
-    """A tenth of its life after it expires, so that one look serves many cells."""
-    grace_seconds = min((lifetime.expires_at - lifetime.written_at) // 10, LONGEST_GRACE_SECONDS)
-    return max(
-        lifetime.expires_at + max(grace_seconds, 0) + 1,
-        lifetime.lease_ends_at + LEASE_GRACE_SECONDS,
-    )
+    """When to look for a cell: a tenth of its life after it expires, so one look serves many."""
+    life_seconds = max(lifetime.expires_at - lifetime.written_at, 0)
+    grace_seconds = min(life_seconds // 10, LONGEST_GRACE_SECONDS)
+    after_expiry = lifetime.expires_at + grace_seconds + 1
+    after_lease = lifetime.lease_ends_at + LEASE_GRACE_SECONDS
+    return max(after_expiry, after_lease)
 
 
 def spaces_of(journal: Journal, address: str) -> dict[str, int]:
@@ -28,17 +31,18 @@ def spaces_of(journal: Journal, address: str) -> dict[str, int]:
 
 
 class Schedule:
-    """For one key in one space."""
+    """The time of the next look for one key's expired cells in one space, by the chain's clock."""
 
     def __init__(self, journal: Journal, address: str, space: str) -> None:
-        self._journal, self._name = journal, f"{PREFIX}{address}.{space}"
+        self._journal = journal
+        self._name = f"{PREFIX}{address}.{space}"
 
     def is_due(self, now: float) -> bool:
-        """With no record, nothing is known of what the key has there."""
+        """Whether it is time to look. With none planned it is, since the key may have cells."""
         return (self._journal.setting(self._name) or 0) <= now
 
     def take_turn(self, now: int) -> bool:
-        """Returns whether a look is due. If so, no other process takes the same one."""
+        """Whether a look is due. If so it is the caller's, and no other process takes it."""
         if not self.is_due(now):
             return False
         with self._journal.writing():
@@ -48,6 +52,7 @@ class Schedule:
         return is_ours
 
     def rest(self, until: int) -> None:
+        """Put the next look at this time, whatever was planned."""
         self._journal.set(self._name, until)
 
     def expect(self, lifetimes: Iterable[Lifetime]) -> None:
@@ -57,6 +62,7 @@ class Schedule:
             self.look_by(min(times))
 
     def look_by(self, time: int) -> None:
+        """Bring the next look forward to this time, unless it is earlier already."""
         planned = self._journal.setting(self._name)
         if planned is None or planned > time:  # Most writes change nothing, and need no commit.
             self._journal.lower_setting(self._name, time)

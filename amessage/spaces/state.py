@@ -1,4 +1,4 @@
-"""Shared state: text under keys, and counters."""
+"""Shared state, `space.state`: text under keys, and counters."""
 
 import asyncio
 import re
@@ -17,6 +17,7 @@ from amessage.spaces import values, writes
 from amessage.spaces.cells import (
     LONG_NAME_BYTES,
     LOST_RACE,
+    OUT_OF_DATE,
     CellRecord,
     Cells,
     Found,
@@ -29,10 +30,13 @@ from amessage.store.journal import Order
 
 COUNTS = range(-(2**63), 2**63)
 RECORD_BYTES = LONG_NAME_BYTES + 16
+"""The most that a record takes beside its value."""
 RECEIPT_DELAYS_SECONDS = (0, 0.02, 0.1, 0.3, 1, 1, 2, 4, 8, 15, 30)
 
 
-class _Value(CellRecord):
+class _StateRecord(CellRecord):
+    """What a key's cell holds: the key, and its value as `values.stow` left it."""
+
     kind = "state"
     stowed: bytes = b""
     """Empty in a counter, whose number is in the cell itself."""
@@ -40,42 +44,63 @@ class _Value(CellRecord):
 
 @dataclass(frozen=True)
 class AsyncState:
+    """A space's shared state, at `space.state`: text under keys, and counters.
+
+    A key is printable text of up to 200 bytes, and a value is text of up to 2 MiB. A value that is
+    too large for its cell lasts only as long as the node's history; after that, reading it raises
+    `value_pruned`. A duration is seconds, or text such as `10m`.
+    """
+
     _cells: Cells
 
     async def get(self, key: str) -> str | None:
-        """The value as it was set, or a counter in decimal."""
+        """A key's value as it was set, or a counter in decimal. None if it is absent or expired."""
         return await self._text(await self._find(key))
 
     async def keys(self, prefix: str = "") -> list[str]:
-        names = (found.record.name for found in await self._cells.of_group(_Value))
+        """The keys that begin with `prefix`, sorted. By default, all of them."""
+        names = (found.record.name for found in await self._cells.of_group(_StateRecord))
         return sorted(name for name in names if name.startswith(prefix))
 
     async def set(self, key: str, value: str, *, ttl: Duration | None = None) -> None:
+        """Give a key this value, whatever it had. It returns once the write is confirmed.
+
+        The key expires after `ttl`. With None it stays until it is deleted.
+        """
         if ttl is not None:
             await reclaim_in_passing(self._cells)
-        _, [cell] = await self._cells.read([self._cells.address(_Value, _key(key))])
-        expires_at, record = self._expiry(ttl), await self._record(key, value)
+        _, [cell] = await self._cells.read([self._address(key)])
+        expires_at = self._expiry(ttl)
+        record = await self._record(key, value)
         if not await self._cells.put(record, cell, expected=ANY, expires_at=expires_at):
             raise _held(key)
 
     async def compare_and_set(
         self, key: str, expected: str | None, value: str, *, ttl: Duration | None = None
     ) -> bool:
-        """Set it only if it now has the value `expected` or, with None, does not exist. Returns whether it did."""
+        """Set a key only if it now has the value `expected` or, with None, does not exist.
+
+        Returns whether it did. No other write can come between the check and the change. `ttl` is
+        as in `set`.
+        """
         record = None
-        while await self._text(found := await self._find(key)) == expected:
+        while True:
+            found = await self._find(key)
+            if await self._text(found) != expected:
+                return False
             if found and found.is_held:
                 raise _held(key)
-            expires_at, record = self._expiry(ttl), record or await self._record(key, value)
-            cell, revision = (found.cell, found.cell.revision) if found else (None, ABSENT)
+            expires_at = self._expiry(ttl)
+            record = record or await self._record(key, value)
+            cell = found.cell if found else None
+            revision = cell.revision if cell else ABSENT
             if await self._cells.put(record, cell, expected=revision, expires_at=expires_at):
                 return True
-        return False
 
     async def delete(self, key: str) -> bool:
-        """Returns whether it existed. The rent goes back to who paid it."""
+        """Delete a key, and return whether it existed. Its rent goes back to whoever paid it."""
         while True:
-            now, [cell] = await self._cells.read([self._cells.address(_Value, _key(key))])
+            now, [cell] = await self._cells.read([self._address(key)])
             if cell is None or cell.is_expired(now):
                 return False
             if cell.is_held(now):
@@ -86,52 +111,67 @@ class AsyncState:
     async def wait(
         self, key: str, value: str | None = None, *, timeout: Duration | None = None
     ) -> str:
-        """Until the key has this value or, with None, any."""
-        revision = None
-        with self._cells.lookout(timeout, self._cells.address(_Value, _key(key))) as lookout:
+        """Wait until a key has this `value` or, with None, any. Returns the value that it has.
+
+        Raises `OutcomeUnknown` when `timeout` is over. By default it waits for ever.
+        """
+        seen_revision = None
+        with self._cells.lookout(timeout, self._address(key)) as lookout:
             while await lookout.next():
-                if (found := await self._find(key)) and found.cell.revision != revision:
-                    revision, text = found.cell.revision, await self._text(found)
-                    if text is not None and value in (None, text):
-                        return text
+                found = await self._find(key)
+                if found is None or found.cell.revision == seen_revision:
+                    continue
+                seen_revision = found.cell.revision
+                text = await self._text(found)
+                if text is not None and value in (None, text):
+                    return text
         raise OutcomeUnknown(
             "timeout", f"{quoted(key)} did not get that value in time.", "Wait again if you wish."
         )
 
     async def increment(self, key: str, by: int = 1, *, id: str | None = None) -> int:
-        """Add to a counter, and return the sum that this very call made. The same `id` is added only once.
+        """Add `by` to a counter, and return the sum that this very call made.
 
-        A missing key counts as 0. A counter is a public number, even in a private space.
+        `by` may be negative. A missing key counts as 0, and text that is a whole number becomes a
+        counter; other text raises `not_a_counter`. A counter has 64 bits, and is a public number
+        even in a private space. With an `id`, a repeat from the same home adds nothing, and returns
+        the same sum.
         """
-        cells, address = self._cells, self._cells.address(_Value, _key(key))
+        cells = self._cells
+        address = self._address(key)
         cells.require_membership()
-        order = writes.order_for(cells.session, id, b"%s %d" % (bytes(address), _count(key, by)))
+        fingerprint = b"%s %d" % (bytes(address), _count(key, by))
+        order = writes.order_for(cells.session, id, fingerprint)
         if cells.link.journal.placed(order.signer, order.key, order.fingerprint) is not None:
-            return await self._sum(address, b"", await gate.submit(cells.session, order))
+            signature = await gate.submit(cells.session, order)
+            return await self._sum(address, b"", signature)
         while True:
             operation = writes.new_operation()
             try:
-                return await self._sum(
-                    address,
-                    operation,
-                    await self._submit(await self._adding(key, by, operation), order),
-                )
+                call = await self._increment_call(key, by, operation)
+                signature = await self._submit(call, order)
+                return await self._sum(address, operation, signature)
             except AMessageError as error:
-                if error.code not in (*LOST_RACE, "stale_key", "wrong_payer"):
+                if error.code not in (*LOST_RACE, *OUT_OF_DATE):
                     raise
 
-    async def _adding(self, key: str, by: int, operation: bytes) -> Call:
-        """Adding never conflicts. Only making a counter, of nothing or of text, can."""
-        if (found := await self._find(key)) is None:
-            return self._cells.put_call(_Value(key), None, operation, expected=ABSENT, number=by)
+    async def _increment_call(self, key: str, by: int, operation: bytes) -> Call:
+        """The call that adds to a counter, or that makes one of nothing or of text.
+
+        Only making one can conflict with another write.
+        """
+        found = await self._find(key)
+        if found is None:
+            return self._cells.put_call(
+                _StateRecord(key), None, operation, expected=ABSENT, number=by
+            )
         cell = found.cell
         if found.is_held:
             raise _held(key)
         if cell.number is not None:
             return self._cells.calls.add(operation, cell.address, by)
-        if not re.fullmatch(
-            r"\s*[-+]?\d{1,19}\s*", text := await self._text(found) or "0", re.ASCII
-        ):
+        text = await self._text(found) or "0"
+        if not re.fullmatch(r"\s*[-+]?\d{1,19}\s*", text, re.ASCII):
             raise AMessageError(
                 "not_a_counter",
                 f"{quoted(key)} does not hold a whole number.",
@@ -139,7 +179,7 @@ class AsyncState:
             )
         number = _count(key, int(text) + by)
         return self._cells.put_call(
-            _Value(key),
+            _StateRecord(key),
             cell,
             operation,
             expected=cell.revision,
@@ -152,22 +192,23 @@ class AsyncState:
         return await writes.submit(self._cells.session, self._cells.calls.space, [draft], order)
 
     async def _sum(self, address: Pubkey, operation: bytes, signature: str) -> int:
-        """The cell shows it, unless others have added since. Then the transaction does, which costs a rarer call."""
+        """The sum that one increment made.
+
+        The cell shows it, unless others have added since. Then the transaction does, but nodes
+        allow fewer calls for those.
+        """
         try:
             _, [cell] = await self._cells.read([address])
             if cell and cell.operation == operation and cell.number is not None:
                 return cell.number
             for delay_seconds in RECEIPT_DELAYS_SECONDS:
                 await asyncio.sleep(delay_seconds)
-                if (
-                    fetched := await self._cells.link.node.transaction(signature)
-                ) and fetched.meta.return_data:
+                fetched = await self._cells.link.node.transaction(signature)
+                if fetched and fetched.meta.return_data:
                     # Some nodes drop trailing zeros.
-                    return int(
-                        coord.RECEIPT.unpack(
-                            fetched.meta.return_data.data[0].ljust(coord.RECEIPT.size, b"\0")
-                        )[1]
-                    )
+                    receipt = fetched.meta.return_data.data[0].ljust(coord.RECEIPT.size, b"\0")
+                    _revision, number = coord.RECEIPT.unpack(receipt)
+                    return int(number)
             cause = "The node does not have its transaction."
         except AMessageError as error:
             cause = error.description
@@ -177,19 +218,21 @@ class AsyncState:
             "Do not repeat it.",
         )
 
-    async def _find(self, key: str) -> Found[_Value] | None:
-        return await self._cells.get(_Value, _key(key))
+    def _address(self, key: str) -> Pubkey:
+        return self._cells.address(_StateRecord, _key(key))
 
-    async def _text(self, found: Found[_Value] | None) -> str | None:
+    async def _find(self, key: str) -> Found[_StateRecord] | None:
+        return await self._cells.get(_StateRecord, _key(key))
+
+    async def _text(self, found: Found[_StateRecord] | None) -> str | None:
         if found is None:
             return None
         if found.cell.number is not None:
             return str(found.cell.number)
-        return (await values.fetch(self._cells, found.record.stowed)).decode(
-            errors="surrogateescape"
-        )
+        data = await values.fetch(self._cells, found.record.stowed)
+        return data.decode(errors="surrogateescape")
 
-    async def _record(self, key: str, value: str) -> _Value:
+    async def _record(self, key: str, value: str) -> _StateRecord:
         if not isinstance(value, str):
             raise UsageError(
                 "bad_value", "A value must be text.", "Pass str(value) or json.dumps(value)."
@@ -200,12 +243,9 @@ class AsyncState:
             raise UsageError(
                 "bad_value", "The value is not valid Unicode.", "Correct that and try again."
             ) from None
-        return _Value(
-            _key(key),
-            await values.stow(
-                self._cells, data, await values.record_room(self._cells) - RECORD_BYTES
-            ),
-        )
+        name = _key(key)
+        room_bytes = await values.record_room(self._cells) - RECORD_BYTES
+        return _StateRecord(name, await values.stow(self._cells, data, room_bytes))
 
     def _expiry(self, ttl: Duration | None) -> int:
         return NEVER if ttl is None else ttl_seconds(ttl) + self._cells.now

@@ -1,4 +1,8 @@
-"""Values of any size. A small one sits in its cell. A large one travels in memos, and the cell holds its hash."""
+"""Values of any size, for a space's state, messages and tasks.
+
+A small one sits in its cell. A large one travels in memos, and the cell holds its hash. `stow`
+gives the bytes that go in the cell either way, and `fetch` gets the value back from them.
+"""
 
 import asyncio
 import json
@@ -9,7 +13,6 @@ from contextlib import aclosing, suppress
 from hashlib import sha256
 from typing import Any
 
-from msgspec.structs import replace
 from solders.pubkey import Pubkey
 
 from amessage.chain import history
@@ -19,35 +22,38 @@ from amessage.errors import AMessageError, UsageError
 from amessage.protocol import layout, limits, sealing, writing
 from amessage.protocol.canonical import normalized, parse_object
 from amessage.protocol.cursor import Cursor
-from amessage.protocol.frame import from_memos
 from amessage.protocol.limits import Malformed
-from amessage.protocol.observing import from_row
-from amessage.protocol.records import MEMO_PROGRAMS, Draft, Transfer
+from amessage.protocol.observing import from_row, signed_frame
+from amessage.protocol.records import Draft, Transfer
 from amessage.spaces import writes
 from amessage.spaces.cells import Cells
 
-STORED, DEFLATED, FAR, FAR_WITH_KEY = b"\0", b"\1", b"\2", b"\3"
-REFERENCE = struct.Struct(
-    "<32s32sIQ"
-)  # The sealed bytes' hash, which is also their address; writer, length, slot.
+# The first byte of a stowed value says what follows it.
+STORED = b"\0"  # The value.
+DEFLATED = b"\1"  # The value, compressed.
+IN_MEMOS = b"\2"  # A reference to one of those two, as the space's keyring sealed it.
+IN_MEMOS_WITH_KEY = b"\3"  # A reference to one of those two, and then the key that sealed it.
+REFERENCE = struct.Struct("<32s32sIQ")
+"""The sealed bytes' hash, which is also their address, then their writer, length and first slot."""
 OFFSET = struct.Struct("<I")
+"""Begins each piece, and says where in the sealed bytes it belongs."""
 PUT_BYTES = 530
 """What a transaction needs beside a record: signature, accounts, arguments and the seal."""
 INLINE_BYTES = 1000
-"""For what is short-lived. Beyond this, rent ties up far more than memos cost."""
+"""The most that a task or a message keeps in its cell. Beyond it, rent far exceeds memos' fees."""
 UNREADABLE = ("bad_value", "value_pruned")
+"""The codes of the errors which mean that one value is lost, and not that the space is."""
 LISTING_DELAYS_SECONDS = (0, 0.1, 0.3, 1, 2)
 
 
 async def record_room(cells: Cells) -> int:
     """The most bytes that a cell's record can have on this cluster."""
-    return (
-        layout.TRANSACTION_BYTES[(await cells.link.cluster.features()).transaction_version]
-        - PUT_BYTES
-    )
+    features = await cells.link.cluster.features()
+    return layout.TRANSACTION_BYTES[features.transaction_version] - PUT_BYTES
 
 
 def json_bytes(value: Any) -> bytes:
+    """A payload or a result as JSON. Raises `bad_value` if a reader would refuse it."""
     try:
         normalized({"": value})
     except Malformed as problem:
@@ -58,55 +64,79 @@ def json_bytes(value: Any) -> bytes:
 
 
 async def stow(cells: Cells, data: bytes, room_bytes: int) -> bytes:
-    """At most `room_bytes` that stand for the data."""
+    """At most `room_bytes` that stand for the data in a cell.
+
+    Data that does not fit even when compressed is first sent to the chain in memos, for their fees.
+    """
     if len(data) > limits.ENVELOPE_BYTES:
         description = f"The value is larger than {limits.ENVELOPE_BYTES:,} bytes."
         raise UsageError("too_large", description, "Keep it elsewhere, and share its address.")
     if len(data) < room_bytes:
         return STORED + data
-    if len(packed := min(STORED + data, DEFLATED + zlib.compress(data, 9), key=len)) <= room_bytes:
+    packed = min(STORED + data, DEFLATED + zlib.compress(data, 9), key=len)
+    if len(packed) <= room_bytes:
         return packed
     cells.require_membership()
-    # The pieces take a while, and a member may be removed meanwhile. So they get a key of their own, which only
-    # the cell holds, and the cell is sealed under whatever the space's key is by then.
-    key = b"" if cells.space.public else secrets.token_bytes(sealing.KEY_BYTES)
-    sealed = sealing.seal_once(packed, key) if key else cells.seal(packed, bytes(cells.calls.space))
-    slot = cells.link.node.seen_slot
-    address, blank = Pubkey(sha256(sealed).digest()), await orders.blank_draft(cells.session)
+    if cells.space.public:
+        sealed = cells.seal(packed, bytes(cells.calls.space))
+        return IN_MEMOS + await _send_pieces(cells, sealed)
+    # The pieces take a while, and a member may be removed meanwhile. So they get a key of their
+    # own, which only the cell holds, and the cell is sealed under the space's key as it is by then.
+    key = secrets.token_bytes(sealing.KEY_BYTES)
+    reference = await _send_pieces(cells, sealing.seal_once(packed, key))
+    return IN_MEMOS_WITH_KEY + reference + key
 
-    def piece(offset: int, part: bytes) -> Draft:
-        return replace(blank, records=(Transfer(address, 0, OFFSET.pack(offset) + part),))
 
-    size = writing.room(lambda part: piece(0, part))
-    pieces = [piece(at, sealed[at : at + size]) for at in range(0, len(sealed), size)]
-    await writes.submit(cells.session, cells.calls.space, pieces)
-    await cells.read([])
-    reference = REFERENCE.pack(bytes(address), bytes(blank.signer), len(sealed), slot)
-    return FAR_WITH_KEY + reference + key if key else FAR + reference
+async def _send_pieces(cells: Cells, sealed: bytes) -> bytes:
+    """Put bytes in the history of the address that is their hash, and return the reference."""
+    first_slot = cells.link.node.seen_slot
+    address = Pubkey(sha256(sealed).digest())
+    blank = await orders.blank_draft(cells.session)
+
+    def record_for(offset: int, piece: bytes) -> Transfer:
+        return Transfer(address, 0, OFFSET.pack(offset) + piece)
+
+    await writes.submit(cells.session, cells.calls.space, writing.spread(blank, sealed, record_for))
+    await cells.refresh()  # The members may have changed while the pieces went.
+    return REFERENCE.pack(bytes(address), bytes(blank.signer), len(sealed), first_slot)
 
 
 async def fetch(cells: Cells, stowed: bytes) -> bytes:
+    """The data that `stow` was given.
+
+    Raises `bad_value` if it cannot be read, or `value_pruned` if the node has forgotten its memos.
+    """
+    form, rest = stowed[:1], stowed[1:]
     try:
-        if stowed[:1] == FAR:
-            sealed = await _gather(cells, *REFERENCE.unpack(stowed[1:]))
-            stowed = cells.keyring.unseal(sealed, bytes(cells.calls.space))
-        elif stowed[:1] == FAR_WITH_KEY:
-            reference, key = stowed[1 : -sealing.KEY_BYTES], stowed[-sealing.KEY_BYTES :]
-            stowed = sealing.unseal(await _gather(cells, *REFERENCE.unpack(reference)), key)
-        if stowed[:1] == STORED:
-            return stowed[1:]
-        inflate = zlib.decompressobj()
-        data = inflate.decompress(stowed[1:], limits.ENVELOPE_BYTES + 1)
-        if stowed[:1] != DEFLATED or not inflate.eof:
-            raise Malformed("it is cut short, too large, or of an unknown form")
+        if form == IN_MEMOS:
+            sealed = await _fetch_pieces(cells, rest)
+            packed = cells.keyring.unseal(sealed, bytes(cells.calls.space))
+        elif form == IN_MEMOS_WITH_KEY:
+            reference, key = rest[: -sealing.KEY_BYTES], rest[-sealing.KEY_BYTES :]
+            packed = sealing.unseal(await _fetch_pieces(cells, reference), key)
+        else:
+            packed = stowed
+        return _unpack(packed)
     except (Malformed, struct.error, zlib.error) as problem:
         raise _unreadable(problem) from None
+
+
+def _unpack(packed: bytes) -> bytes:
+    form, rest = packed[:1], packed[1:]
+    if form == STORED:
+        return rest
+    inflate = zlib.decompressobj()
+    data = inflate.decompress(rest, limits.ENVELOPE_BYTES + 1)
+    if form != DEFLATED or not inflate.eof:
+        raise Malformed("it is cut short, too large, or of an unknown form")
     return data
 
 
 async def fetch_json(cells: Cells, stowed: bytes) -> Any:
+    """A stowed payload or result as a JSON value. It raises what `fetch` does."""
+    data = await fetch(cells, stowed)
     try:
-        return parse_object(b'{"":%s}' % await fetch(cells, stowed))[""]
+        return parse_object(b'{"":%s}' % data)[""]  # Wrapped, since only objects are parsed.
     except Malformed as problem:
         raise _unreadable(problem) from None
 
@@ -116,11 +146,14 @@ def _unreadable(problem: Exception) -> AMessageError:
     return AMessageError("bad_value", description, "Write it again, or upgrade aMessage.")
 
 
-async def _gather(
-    cells: Cells, digest: bytes, writer: bytes, length: int, first_slot: int
-) -> bytes:
-    """Anyone can name the address, so only the writer's pieces count, and only if they make up the hash."""
-    node, address = cells.link.node, Pubkey(digest)
+async def _fetch_pieces(cells: Cells, reference: bytes) -> bytes:
+    """The sealed bytes that a reference stands for, put together from their address's history.
+
+    Anyone can name the address, so only the writer's pieces count, and only if they make the hash.
+    """
+    digest, writer, length, first_slot = REFERENCE.unpack(reference)
+    node = cells.link.node
+    address = Pubkey(digest)
     pieces: dict[int, bytes] = {}
     seen: set[str] = set()
     for delay_seconds in LISTING_DELAYS_SECONDS:
@@ -128,45 +161,50 @@ async def _gather(
         async with aclosing(history.scan(node, str(address), Cursor(first_slot), None)) as pages:
             async for page in pages:
                 for row in page.rows:
-                    if (
-                        row.err is None
-                        and row.signature not in seen
-                        and (draft := await _draft(cells, row))
-                    ):
-                        seen.add(row.signature)
-                        pieces |= _pieces(draft, address) if draft.signer == Pubkey(writer) else {}
+                    if row.err is not None or row.signature in seen:
+                        continue
+                    draft = await _draft_of(cells, row)
+                    if draft is None:
+                        continue
+                    seen.add(row.signature)
+                    if draft.signer == Pubkey(writer):
+                        pieces |= _pieces_in(draft, address)
                 if sum(map(len, pieces.values())) >= min(length, limits.BODY_BYTES):
-                    if (
-                        sha256(sealed := b"".join(pieces[at] for at in sorted(pieces))).digest()
-                        != digest
-                    ):
+                    sealed = b"".join(pieces[offset] for offset in sorted(pieces))
+                    if sha256(sealed).digest() != digest:
                         raise Malformed("its pieces do not match its hash")
                     return sealed
-        if (await node.first_available_slot() or 0) > first_slot:
+        oldest_slot = await node.first_available_slot() or 0
+        if oldest_slot > first_slot:
             break
-    description = f"A value of {length:,} bytes was kept in the history of slot {first_slot}, which this node lacks."
     raise AMessageError(
         "value_pruned",
-        description,
+        f"A value of {length:,} bytes was kept in the history of slot {first_slot}, "
+        "which this node lacks.",
         "Use --url with a node that has more history, or write it again.",
     )
 
 
-async def _draft(cells: Cells, row: Row) -> Draft | None:
-    if (observed := from_row(row.signature, row.memo, 0)) and observed.frame:
-        return observed.frame.draft
+async def _draft_of(cells: Cells, row: Row) -> Draft | None:
+    """What a listed transaction's signer wrote. It is fetched only if its row does not prove it."""
+    observed = from_row(row.signature, row.memo, signature_fee_lamports=0)
     with suppress(Malformed):
-        if fetched := await cells.link.node.transaction(row.signature):
+        if observed is None:
+            fetched = await cells.link.node.transaction(row.signature)
+            if fetched is None:
+                return None
             observed = fetched.observed(row.signature)
-            frame = from_memos(
-                step.data for step in observed.steps if step.program in MEMO_PROGRAMS
-            )
-            return frame.draft if frame and frame.draft.signer in observed.signers else None
+        frame = signed_frame(observed)
+        if frame:
+            return frame.draft
     return None
 
 
-def _pieces(draft: Draft, address: Pubkey) -> dict[int, bytes]:
-    tags = (
-        each.tag for each in draft.records if isinstance(each, Transfer) and each.payee == address
-    )
-    return {OFFSET.unpack_from(tag)[0]: tag[OFFSET.size :] for tag in tags}
+def _pieces_in(draft: Draft, address: Pubkey) -> dict[int, bytes]:
+    """The pieces that a draft holds for this address, by offset."""
+    pieces = {}
+    for record in draft.records:
+        if isinstance(record, Transfer) and record.payee == address:
+            [offset] = OFFSET.unpack_from(record.tag)
+            pieces[offset] = record.tag[OFFSET.size :]
+    return pieces

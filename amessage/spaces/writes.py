@@ -1,4 +1,4 @@
-"""Writes to a space go through the outbox, so that each is applied once however often it is sent."""
+"""Sending a space's writes through the outbox, so each is applied once however often it is sent."""
 
 import asyncio
 import dataclasses
@@ -19,43 +19,56 @@ from amessage.protocol.records import Call, Draft
 from amessage.store.journal import Order
 
 LAST_WRITE = "space.last_write_slot"
+"""The journal's setting for a slot by which all of this home's writes had landed."""
 ACCOUNT_OVERHEAD_BYTES = 128  # What rent charges for an account with no data.
 
 
 def new_operation() -> bytes:
-    """Equal transactions are one to the chain, and processes share keys. So no two writes may be equal."""
+    """A random id that makes a write unlike any other.
+
+    Equal transactions are one to the chain, and processes share keys, so no two may be equal.
+    """
     return secrets.token_bytes(coord.ID_BYTES)
 
 
 def catch_up_with_home(link: Link) -> None:
-    """A read must see what another process of this home has written, even through a node that lags."""
+    """Make reads see what this home's other processes wrote, even through a node that lags."""
     link.node.saw(link.journal.setting(LAST_WRITE) or 0)
 
 
 async def submit_calls(session: Session, space: Pubkey, calls: Sequence[Call]) -> None:
-    """As few transactions as hold them, side by side. Each succeeds or fails by itself."""
+    """Send calls side by side, in as few transactions as hold them.
+
+    Each transaction succeeds or fails by itself. The first failure is raised once all have ended.
+    """
     drafts: list[Draft] = []
     blank = await bare_draft(session)
     for call in calls:
-        if drafts and layout.fits(
-            joined := replace(drafts[-1], records=(*drafts[-1].records, call))
-        ):
-            drafts[-1] = joined
-        else:
-            drafts.append(replace(blank, records=(call,)))
-    for outcome in await asyncio.gather(
-        *(submit(session, space, [each]) for each in drafts), return_exceptions=True
-    ):
+        if drafts:
+            joined = replace(drafts[-1], records=(*drafts[-1].records, call))
+            if layout.fits(joined):
+                drafts[-1] = joined
+                continue
+        drafts.append(replace(blank, records=(call,)))
+    submissions = [submit(session, space, [draft]) for draft in drafts]
+    for outcome in await asyncio.gather(*submissions, return_exceptions=True):
         if isinstance(outcome, BaseException):
             raise outcome
 
 
 async def bare_draft(session: Session) -> Draft:
-    """A cell is read from its account, so its transaction needs no frame and has that much more room."""
+    """An empty draft with no frame, which leaves that much more room.
+
+    A cell is read from its account, so its transaction need not prove itself in a listing.
+    """
     return replace(await orders.blank_draft(session), memo_program=None)
 
 
 def order_for(session: Session, key: str | None, fingerprint: bytes = b"") -> Order:
+    """The outbox's order for a write. Writes with the same `key` are sent once; None is unique.
+
+    `fingerprint` says what the write does, so that a key cannot be used again for another.
+    """
     key = f"space:{new_operation().hex() if key is None else key}"
     return Order(
         session.address, key, local_id(session.address, key), "write to a space", fingerprint
@@ -65,8 +78,9 @@ def order_for(session: Session, key: str | None, fingerprint: bytes = b"") -> Or
 async def submit(
     session: Session, space: Pubkey, drafts: list[Draft], order: Order | None = None
 ) -> str:
-    """Returns the signature of the last transaction."""
-    link, order = await session.link(), order or order_for(session, None)
+    """Send drafts as one order, within the budgets. Returns the last transaction's signature."""
+    link = await session.link()
+    order = order or order_for(session, None)
     rents = await _most_rent(link, drafts)
     order = dataclasses.replace(
         order,
@@ -83,7 +97,8 @@ async def submit(
         raise
     except AMessageError:
         # It was decided on a state that is gone, so it must not wait in the outbox to be resumed.
-        if (seq := link.journal.find(order.signer, order.id)) is not None:
+        seq = link.journal.find(order.signer, order.id)
+        if seq is not None:
             link.journal.stop(seq, "cancelled")
         raise
     link.journal.raise_setting(LAST_WRITE, link.node.seen_slot)
@@ -91,11 +106,14 @@ async def submit(
 
 
 async def _most_rent(link: Link, drafts: list[Draft]) -> dict[str, int]:
-    """By account, enough if every call that can create one does."""
-    per_byte = (await link.cluster.features()).rent_minimum_lamports // ACCOUNT_OVERHEAD_BYTES
-    calls = (record for draft in drafts for record in draft.records if isinstance(record, Call))
-    return {
-        str(account): per_byte * (ACCOUNT_OVERHEAD_BYTES + coord.CELL.size + len(call.data))
-        for call in calls
-        if (account := coord.account_paid_for(call))
-    }
+    """The lamports of rent for each account, if every call that can create one does."""
+    features = await link.cluster.features()
+    lamports_per_byte = features.rent_minimum_lamports // ACCOUNT_OVERHEAD_BYTES
+    calls = [record for draft in drafts for record in draft.records if isinstance(record, Call)]
+    rents = {}
+    for call in calls:
+        account = coord.account_paid_for(call)
+        if account:
+            most_bytes = ACCOUNT_OVERHEAD_BYTES + coord.CELL.size + len(call.data)
+            rents[str(account)] = lamports_per_byte * most_bytes
+    return rents
