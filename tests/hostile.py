@@ -1,6 +1,5 @@
 """What a dishonest counterparty can build: any valid transaction, and a program that accepts any instruction."""
 
-import asyncio
 import secrets
 import struct
 
@@ -13,7 +12,7 @@ from amessage.money import deployment, gate
 from amessage.protocol import body, envelope, escrow, sealing, writing
 from amessage.protocol.escrow import NO_ARBITER, Move, Terms
 from amessage.protocol.records import Parcel
-from tests.support import draft_of, key, land_drafts, pubkey
+from tests.support import draft_of, eventually, key, land_drafts, pubkey
 
 RETURN_ZERO = b"\xb7" + bytes(7) + b"\x95" + bytes(7)
 
@@ -31,15 +30,24 @@ def obliging_code():
     return bytes(code)
 
 
-async def deploy_obliging_program(client):
-    deployer, node = Deployer(ESCROW, pubkey(client)), (await client.link()).node
-    deployer.code = obliging_code()
+async def deploy_unchecked(client, deployer):
+    """Deploy whatever `deployer` holds, and wait for the next slot, from which it can run."""
+    node = (await client.link()).node
     for order in await deployment._remaining(client, deployer):
         await gate.submit(client, order)
     deployed_slot = await node.slot()
-    while await node.slot() <= deployed_slot:
-        await asyncio.sleep(0.02)
+
+    async def can_run():
+        return await node.slot() > deployed_slot
+
+    await eventually(can_run)
     return deployer.address
+
+
+async def deploy_obliging_program(client):
+    deployer = Deployer(ESCROW, pubkey(client))
+    deployer.code = obliging_code()
+    return await deploy_unchecked(client, deployer)
 
 
 async def parcel(sender, payments, *, named=True, sealed=False, **fields):

@@ -1,4 +1,3 @@
-import asyncio
 import random
 from dataclasses import replace
 
@@ -9,10 +8,10 @@ from amessage import Sol
 from amessage.chain.deployments import Deployer
 from amessage.chain.releases import ESCROW
 from amessage.engine import settings
-from amessage.money import deployment, gate
 from amessage.protocol import escrow
 from amessage.protocol.escrow import NO_ARBITER, Move, Terms
 from amessage.protocol.records import Draft
+from tests.hostile import deploy_unchecked
 from tests.support import (
     FEE,
     draft_of,
@@ -195,9 +194,7 @@ async def test_an_untrustworthy_deployment_is_neither_funded_nor_served(agents, 
     else:
         finish = deployer._finish
         monkeypatch.setattr(deployer, "_finish", lambda rent: finish(rent)[:-1])
-    for order in await deployment._remaining(mallory, deployer):
-        await gate.submit(mallory, order)
-    await asyncio.sleep(0.2)
+    await deploy_unchecked(mallory, deployer)
 
     parcel = await public_parcel(mallory, bob, "work")
     terms = Terms(

@@ -9,7 +9,7 @@ from amessage import AsyncClient, Client, Sol
 from amessage.engine.supervisor import alongside
 from amessage.money import expiry
 from amessage.protocol.amounts import Asset, Money
-from tests.support import refused
+from tests.support import eventually, refused
 
 METHODS = [
     name
@@ -27,7 +27,7 @@ def test_each_method_has_its_own_name_signature_and_docstring_on_both_clients(na
 
 
 async def fail_soon(*_):
-    await asyncio.sleep(0)
+    await asyncio.sleep(0)  # It fails as a running task, not as it starts.
     raise ZeroDivisionError
 
 
@@ -43,7 +43,7 @@ async def test_a_clients_background_failure_is_noticed_and_raised_when_it_closes
     monkeypatch.setattr(expiry, "look_after", fail_soon)
     client = await connect("alice", auto_settle=True)
     await client.budget()
-    await asyncio.sleep(0.01)
+    await eventually(lambda: client.notices)
     assert client.notices == ["A background task has stopped: ZeroDivisionError"]
     with pytest.raises(ZeroDivisionError):
         await client.close()

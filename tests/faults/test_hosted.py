@@ -8,6 +8,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from amessage import Client
 from amessage.chain import history, node, rpc
 from amessage.chain.endpoints import NAMED_URLS, PUBLIC_GENESIS, Endpoint, parse_endpoints, url_hash
 from amessage.chain.transport import Reply
@@ -252,15 +253,22 @@ def test_a_chain_that_restarts_younger_is_noticed(tmp_path, program):
     with ExitStack() as first:
         old = first.enter_context(running(slot_ms=5))
         user = Cli(tmp_path / "user", old.url)
-        user("keys", "new", "me"), user("keys", "new", "other"), user("airdrop", 1)
+        user("keys", "new", "me")
+        user("keys", "new", "other")
+        user("airdrop", 1)
         asked = user("send", "other", "Anyone?")["id"]
-        command = (
-            ("serve", "--exec", "cat", "--action", "ECHO", "--free")
-            if program == "serve"
-            else ("wait", asked)
-        )
+        if program == "serve":
+            command = "serve", "--exec", "cat", "--action", "ECHO", "--free"
+            ready = "Serving"
+        else:
+            command = "wait", asked
+            ready = "An update, which `wait` shows."
+            with Client("other", home=user.home, url=old.url) as other:
+                other.airdrop("1")
+                other.reply(asked, ready, type="update")
         with user.background(*command) as process:
-            time.sleep(3)
+            while ready not in process.stderr.readline():
+                assert process.poll() is None
             assert process.poll() is None
             first.close()
             with running(port=old.port, slot_ms=1000):
@@ -285,7 +293,7 @@ def test_a_node_that_is_down_at_the_start_or_hangs_is_waited_out_in_a_few_lines(
         with user.background("localnet", "--port", port) as chain:
             while "Following" not in lines[-1] and "Serving" not in lines[-1]:
                 lines.append(process.stderr.readline())
-            time.sleep(3)
+            time.sleep(3)  # The hang must find it idle, with no call of its start under way.
             chain.send_signal(signal.SIGSTOP)
             while "does not answer" not in lines[-1]:
                 lines.append(process.stderr.readline())

@@ -13,9 +13,9 @@ from amessage.chain.deployments import PROGRAM_DATA, Deployer, data_address
 from amessage.chain.releases import ESCROW
 from amessage.chain.transport import Interrupted, Reply
 from amessage.engine import lookout
-from amessage.money import deployment, gate
 from amessage.protocol.records import MEMO_PROGRAMS, MEMO_V1, MEMO_V4, Draft
 from amessage_indexer import maintenance
+from tests.hostile import deploy_unchecked
 from tests.support import (
     always,
     at_first,
@@ -280,10 +280,7 @@ async def deployed_copy(client, program):
     node, deployer = (await client.link()).node, Deployer(ESCROW, pubkey(client))
     account, data = await node.accounts([program, data_address(program)], 10_000)
     deployer.code = data.data[0][PROGRAM_DATA.size :] if data else account.data[0]
-    for order in await deployment._remaining(client, deployer):
-        await gate.submit(client, order)
-    await asyncio.sleep(0.2)
-    return deployer.address
+    return await deploy_unchecked(client, deployer)
 
 
 MEMO_FIELDS = {

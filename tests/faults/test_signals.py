@@ -2,11 +2,18 @@
 
 import asyncio
 import signal
+import sys
 import threading
 
 import pytest
 
 from amessage.engine.loop_thread import LoopThread
+from tests.support import eventually
+
+
+def main_thread_is_waiting():
+    frame = sys._current_frames()[threading.main_thread().ident]
+    return frame.f_code.co_name == "wait"
 
 
 def test_ctrl_c_that_the_loops_thread_receives_interrupts_the_caller():
@@ -14,9 +21,9 @@ def test_ctrl_c_that_the_loops_thread_receives_interrupts_the_caller():
 
     async def interrupted():
         nonlocal has_finished
-        await asyncio.sleep(0.1)  # Until the caller is waiting.
+        await eventually(main_thread_is_waiting)
         signal.pthread_kill(threading.get_ident(), signal.SIGINT)
-        await asyncio.sleep(20)
+        await asyncio.sleep(20)  # Work that the signal must cut short.
         has_finished = True
 
     loop = LoopThread()

@@ -58,10 +58,12 @@ async def test_a_broken_abandoned_or_endless_reply_never_reaches_the_next_call(m
     monkeypatch.setattr(http, "MAX_REPLY_BYTES", 1000)
 
     async def answer(request):
-        if (body := await request.read()) == b"break":
+        body = await request.read()
+        if body == b"break":
             request.transport.write(b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nhalf")
             request.transport.close()
-        await asyncio.sleep(0.2 * (body == b"slow"))
+        if body == b"slow":
+            await asyncio.sleep(0.2)
         return web.Response(body=body * 300 if body == b"large" else body)
 
     async with serving(answer) as (transport, host):

@@ -12,16 +12,12 @@ from amessage.chain.transport import Interrupted
 from amessage.store import backups
 from amessage.store.home import Home
 from amessage.store.index import Index
+from tests.selling.stopping import stop
 from tests.support import FEE, always, changing, eventually, lamports, received, refused, result
 
 pytestmark = pytest.mark.slow
 
 PRICE = 1_000_000
-
-
-async def stop(task):
-    task.cancel()
-    await asyncio.wait([task])
 
 
 @pytest.fixture
@@ -123,7 +119,7 @@ async def test_a_second_home_takes_over_and_the_first_stops(pair, shop, start, t
     Home(tmp_path / "other").keys.add("bob", bob.identity.key)
 
     async def ask(number):
-        await asyncio.sleep(number * 0.05)
+        await asyncio.sleep(number * 0.05)  # Some come before the takeover, and some after.
         with pytest.raises(Declined) as caught:
             await alice.request(bob.address, "QUERY", {"text": f"refuse {number}"}, pay="0.001")
         return caught.value.answer
@@ -155,6 +151,19 @@ PROVIDER = """
 """
 
 
+async def whole_listing(client):
+    """Its transactions, once they include all that it has sent. A real node lists them late."""
+    link = await client.link()
+    confirmed = link.journal.rows("SELECT signature FROM attempts WHERE state = 'confirmed'")
+    sent = {signature for (signature,) in confirmed}
+
+    async def complete_rows():
+        rows = await link.node.rows(client.address, 1000, None)
+        return rows if sent <= {row.signature for row in rows} else None
+
+    return await eventually(complete_rows)
+
+
 @pytest.mark.both_chains
 async def test_200_jobs_from_10_clients_and_three_kills_account_for_every_lamport(
     agents, cli, tmp_path
@@ -169,7 +178,7 @@ async def test_200_jobs_from_10_clients_and_three_kills_account_for_every_lampor
     answers, chance = {}, random.Random(1)
 
     async def job(n):
-        await asyncio.sleep(chance.uniform(0, 2))
+        await asyncio.sleep(chance.uniform(0, 2))  # Jobs keep coming across the kills.
         action, options = terms[n % 3]
         try:
             answers[n] = await clients[n % 10].request(bob.address, action, {"n": n}, **options)
@@ -199,8 +208,7 @@ async def test_200_jobs_from_10_clients_and_three_kills_account_for_every_lampor
 
     # The ledger's own fees, so that a second answer or refund could not hide in our books.
     node, fees = (await bob.link()).node, Counter()
-    await asyncio.sleep(1)
-    for row in await node.rows(bob.address, 1000, None):
+    for row in await whole_listing(bob):
         observed = (await node.transaction(row.signature)).observed(row.signature)
         fees[str(observed.signers[0])] += observed.fee_lamports
     charged = Counter()

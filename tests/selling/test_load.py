@@ -12,6 +12,7 @@ import pytest
 from amessage import Declined, Job
 from amessage.provider import runtime
 from amessage.provider.turns import Suspects
+from tests.selling.stopping import stop
 from tests.support import eventually
 
 KILLER = """
@@ -120,8 +121,7 @@ async def test_clean_restarts_are_not_held_against_a_job(pair, provider, start):
         await began.wait()
         began.clear()
         if not is_last:
-            serving.cancel()
-            await asyncio.wait([serving])
+            await stop(serving)
     assert (await alice.outcome(asked)).result is True
 
 
@@ -175,7 +175,7 @@ async def test_what_a_locked_program_leaves_running_outlives_it(pair, cli):
     await bob.new_space("team")
     starter = "import subprocess as s; print(s.Popen(['sleep', '600'], stdout=s.DEVNULL, stderr=s.DEVNULL).pid)"
     pid = int(cli("bob").run("lock", "run", "door", "--", sys.executable, "-c", starter).stdout)
-    await asyncio.sleep(0.5)
+    await asyncio.sleep(0.5)  # Nothing may kill it in this time.
     assert not is_gone(pid)
     subprocess.run(["kill", str(pid)], check=True)
 
@@ -241,6 +241,6 @@ async def test_a_thread_that_only_outlasts_its_buyers_deadline_is_not_taken_to_h
     hurried = await alice.send(bob.address, action="WORK", pay="0.001", deadline="2s")
     assert (await alice.wait(hurried)).status == "timeout"
     patient = await alice.send(bob.address, action="WORK", pay="0.001")
-    await asyncio.sleep(1.5)
+    await asyncio.sleep(1.5)  # Well past STUCK_SECONDS, with the thread still busy.
     gate.set()
     assert (await alice.outcome(patient)).result is True

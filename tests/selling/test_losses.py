@@ -17,6 +17,7 @@ from amessage.protocol.records import MEMO_V3, Call, Draft
 from amessage.provider import replies, runtime
 from amessage_localnet.launch import running
 from tests import hostile
+from tests.selling.stopping import stop
 from tests.support import (
     FEE,
     error,
@@ -31,11 +32,6 @@ from tests.support import (
 )
 
 PRICE = 1_000_000
-
-
-async def stop(task):
-    task.cancel()
-    await asyncio.wait([task])
 
 
 async def declined(asking):
@@ -281,6 +277,15 @@ async def test_a_deposit_that_a_lagging_node_lacks_is_still_served(pair, shop, s
     assert refusals
 
 
+async def until_it_has_old_blockhashes(node):
+    """A new validator has none."""
+
+    async def is_old_enough():
+        return (await node.blockhash()).value.last_valid_block_height >= 300
+
+    await eventually(is_old_enough, seconds=150)
+
+
 async def seconds_to_land(client):
     """A little more than the least, which depends on how fast this chain runs."""
     return (await (await client.link()).cluster.pace()).landing_seconds + 2
@@ -290,10 +295,7 @@ async def seconds_to_land(client):
 async def test_an_answer_that_is_held_up_cannot_land_after_the_deadline(pair, connect, spoiler):
     alice, bob = pair
     node, held = (await alice.link()).node, []
-    while (
-        await node.blockhash()
-    ).value.last_valid_block_height < 300:  # A new validator has no old blockhashes.
-        await asyncio.sleep(0.2)
+    await until_it_has_old_blockhashes(node)
     spare_seconds = await seconds_to_land(alice)
     sent = await alice.send(bob.address, "Work", max_price="0.01", deadline=spare_seconds + 1)
     [request] = await received(bob, 1)
@@ -319,8 +321,7 @@ async def test_an_answer_that_is_held_up_cannot_land_after_the_deadline(pair, co
 async def test_an_old_blockhash_lands_and_lives_as_long_as_was_worked_out(pair):
     alice, bob = pair
     link = await alice.link()
-    while (await link.node.blockhash()).value.last_valid_block_height < 300:
-        await asyncio.sleep(0.2)
+    await until_it_has_old_blockhashes(link.node)
     spare_seconds = await seconds_to_land(alice)
     chosen = (
         await link.cluster.blockhash_expiring_before(await link.node.clock() + spare_seconds)

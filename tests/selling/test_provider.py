@@ -48,7 +48,8 @@ def shop(provider):
         @agent.service("DYNAMIC", max_price="0.01", timeout="1s")
         async def dynamic(job, count: int, at: Point | None = None):
             agent.calls.append(count)
-            await asyncio.sleep(60 * (count < 0))
+            if count < 0:
+                await asyncio.Event().wait()  # Until the timeout.
             return Result(at, charge=Sol("0.001") * count, files=job.attachments)
 
         @agent.service("FREE")
@@ -250,7 +251,7 @@ async def test_concurrency_is_bounded_and_urgent_paid_work_goes_first(pair, prov
     sent = [await alice.send(bob.address, text, **options) for text, options in terms.items()]
     await start(agent)
     await eventually(lambda: len(order) == 2)
-    await asyncio.sleep(0.3)
+    await asyncio.sleep(0.3)  # No third job may start in this time.
     assert {text for text, _ in order} == {"paid", "urgent"}
     gate.set()
     assert [(await alice.wait(each)).result for each in sent] == list(terms)
@@ -265,7 +266,7 @@ async def test_a_job_that_queues_past_its_time_is_refunded_before_its_deadline(
 
     @agent.service("SLOW", max_price="0.001", response_time="2s")
     async def slow():
-        await asyncio.sleep(60)
+        await asyncio.Event().wait()
 
     await start(agent)
     await alice.send(bob.address, action="SLOW", max_price="0.001")

@@ -185,7 +185,7 @@ async def test_only_the_buyer_can_cancel(agents, writer):
     await take(stream, 2)
     await mallory.send(bob.address, "Stop", type="cancel", reference=stream.request.message_id)
     await eventually(lambda: bob.inbox(type="cancel"))
-    await asyncio.sleep(0.6)
+    await asyncio.sleep(0.6)  # Time for the provider to act on it, which it must not.
     agent.gate.set()
     assert [piece async for piece in stream] == words(4)[2:]
 
@@ -228,7 +228,7 @@ async def test_five_thousand_updates_are_merged_and_each_is_seen_once(pair, prov
     def count(job: Job):
         for number in range(5000):
             job.update(f"Step {number}", done=number)
-            time.sleep(0.0002)
+            time.sleep(0.0002)  # Spread over a second, so that they need several batches.
 
     await start(agent)
     seen = []
@@ -382,7 +382,7 @@ async def test_a_stream_that_is_closed_before_it_has_paid_never_pays(pair, write
     await writer()
     stream = alice.stream("WRITE", {"count": 1}, seller=bob.address)
     reading = asyncio.ensure_future(anext(stream))
-    await asyncio.sleep(0)
+    await asyncio.sleep(0)  # One turn of the loop: it has begun, and has not paid.
     await stream.aclose()
     with refused("cancelled"):
         await reading

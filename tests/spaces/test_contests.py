@@ -53,7 +53,7 @@ async def test_eight_workers_finish_200_tasks_once_each_while_two_are_killed(tea
         doomed.kill()
 
     async def all_done():
-        await asyncio.sleep(0.3)
+        await asyncio.sleep(0.3)  # Listing 200 tasks more often would starve the workers.
         return len(await boss.tasks.list("completed")) == 200
 
     await eventually(all_done, 120)

@@ -30,7 +30,7 @@ def lock(space, name):
     for _ in range(4):
         with space.locks.holding("turn", agent="same-id") as held:
             entered = time.monotonic()
-            time.sleep(0.03)
+            time.sleep(0.03)  # Long enough for a second holder to overlap.
             report(entered, time.monotonic(), held.fence)
 
 
