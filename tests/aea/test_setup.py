@@ -48,71 +48,101 @@ def deliver(folder, name, kind="question", **fields):
     )
 
 
-def test_it_writes_every_file_keeps_the_key_outside_and_can_run_again(repository):
-    Home().keys.new("My-Project")
-    first = setup.init(Home(), repository)
-    assert (first.name, first.agent_id) == ("My-Project-2", "My-Project-2")
-    assert set(first.changed) >= {
-        *(
-            f".aea/{name}"
-            for name in (
-                "agent-config.yaml",
-                "PROTOCOL.md",
-                "aea-rules.md",
-                "prompts/check-messages.md",
-            )
-        ),
-        *(f".aea/scripts/{name}.sh" for name in ("aea-check", "process-messages-iterative")),
-        *(
-            "AGENTS.md",
-            ".claude/rules/amessage.md",
-            ".claude/settings.json",
-            ".cursor/rules/amessage.mdc",
-            ".clinerules/amessage.md",
-            ".roo/rules/amessage.md",
-        ),
+def test_it_writes_every_file(repository):
+    assert set(setup.init(Home(), repository).changed) >= {
+        ".aea/agent-config.yaml",
+        ".aea/PROTOCOL.md",
+        ".aea/aea-rules.md",
+        ".aea/prompts/check-messages.md",
+        ".aea/scripts/aea-check.sh",
+        ".aea/scripts/process-messages-iterative.sh",
+        "AGENTS.md",
+        ".claude/rules/amessage.md",
+        ".claude/settings.json",
+        ".cursor/rules/amessage.mdc",
+        ".clinerules/amessage.md",
+        ".roo/rules/amessage.md",
     }
-    before, secret = contents(repository), Home().keys.load(first.name).to_json()[1:40].encode()
-    again = setup.init(Home(), repository)
-    assert (again.address, again.changed, contents(repository)) == (first.address, [], before)
-    assert not any(secret in data for data in before.values())
     assert (repository / ".cursor/rules/amessage.mdc").read_text().startswith("---\n")
     assert settings.load(Folder(repository)).policy["handoff"] == "approval"
+
+
+@pytest.fixture
+def first_run(repository):
+    """In a home that already has a key with the repository's name."""
+    Home().keys.new("My-Project")
+    return setup.init(Home(), repository)
+
+
+def test_a_name_that_is_taken_gets_a_number(first_run):
+    assert (first_run.name, first_run.agent_id) == ("My-Project-2", "My-Project-2")
+
+
+def test_a_second_run_changes_nothing(repository, first_run):
+    before = contents(repository)
+    again = setup.init(Home(), repository)
+    assert (again.address, again.changed) == (first_run.address, [])
+    assert contents(repository) == before
+
+
+def test_the_key_stays_outside_the_repository(repository, first_run):
+    secret = Home().keys.load(first_run.name).to_json()[1:40].encode()
+    assert not any(secret in data for data in contents(repository).values())
     with refused("home_in_repository"):
         setup.init(Home(repository / "keys"), repository)
 
 
-def test_it_merges_with_what_is_there_and_leaves_upstream_working(repository):
-    theirs = {
-        "permissions": {"allow": ["Bash(ls)"]},
-        "hooks": {"SessionStart": [{"hooks": [{"command": "theirs"}]}]},
-    }
-    existing = {
-        "CLAUDE.md": "# Ours\n\nUse tabs.\n",
-        ".clinerules": "Be brief.\n",
-        ".aea/PROTOCOL.md": "Upstream's protocol.\n",
-        ".aea/.gitignore": "history/\n",
-        ".aea/agent-config.yaml": '# Upstream\'s.\nagent:\n  id: "claude-app"  # ours\nmonitoring:\n  enabled: true\n',
-        ".aea/scripts/aea-check.sh": "echo upstream\n",
-        ".claude/settings.json": json.dumps(theirs),
-    }
+THEIR_SETTINGS = {
+    "permissions": {"allow": ["Bash(ls)"]},
+    "hooks": {"SessionStart": [{"hooks": [{"command": "theirs"}]}]},
+}
+THEIR_FILES = {
+    "CLAUDE.md": "# Ours\n\nUse tabs.\n",
+    ".clinerules": "Be brief.\n",
+    ".aea/PROTOCOL.md": "Upstream's protocol.\n",
+    ".aea/.gitignore": "history/\n",
+    ".aea/agent-config.yaml": '# Upstream\'s.\nagent:\n  id: "claude-app"  # ours\nmonitoring:\n  enabled: true\n',
+    ".aea/scripts/aea-check.sh": "echo upstream\n",
+}
+
+
+@pytest.fixture
+def merged(repository):
+    """The result of `init` in a repository that has files and settings of its own."""
+    existing = {**THEIR_FILES, ".claude/settings.json": json.dumps(THEIR_SETTINGS)}
     for name, text in existing.items():
         (repository / name).parent.mkdir(parents=True, exist_ok=True)
         (repository / name).write_text(text)
-    assert setup.init(Home(), repository).agent_id == "claude-app"
-    assert setup.init(Home(), repository).changed == []
-    for name in existing.keys() - {".claude/settings.json"}:
-        assert (repository / name).read_text().startswith(existing[name])
-    assert script(Folder(repository), "aea-check.sh").stdout == "upstream\n"
-    assert '\nagent_id: "claude-app"\n' in (repository / ".aea/agent-config.yaml").read_text()
+    return setup.init(Home(), repository)
 
-    merged = json.loads((repository / ".claude/settings.json").read_text())
-    assert (merged["permissions"], merged["hooks"]["SessionStart"][0]) == (
-        theirs["permissions"],
-        theirs["hooks"]["SessionStart"][0],
-    )
+
+@pytest.fixture
+def merged_settings(repository, merged):
+    return json.loads((repository / ".claude/settings.json").read_text())
+
+
+def test_files_that_are_there_are_only_added_to_and_only_once(repository, merged):
+    assert setup.init(Home(), repository).changed == []
+    for name, text in THEIR_FILES.items():
+        assert (repository / name).read_text().startswith(text)
+
+
+def test_upstream_keeps_its_agent_id_and_its_script(repository, merged):
+    assert merged.agent_id == "claude-app"
+    assert '\nagent_id: "claude-app"\n' in (repository / ".aea/agent-config.yaml").read_text()
+    assert script(Folder(repository), "aea-check.sh").stdout == "upstream\n"
+
+
+def test_merged_settings_keep_theirs_and_protect_our_scripts(merged_settings):
+    assert merged_settings["permissions"] == THEIR_SETTINGS["permissions"]
+    assert merged_settings["hooks"]["SessionStart"][0] == THEIR_SETTINGS["hooks"]["SessionStart"][0]
+    assert "./.aea/scripts" in merged_settings["sandbox"]["filesystem"]["denyWrite"]
+
+
+def test_the_merged_hook_tells_of_unread_mail(repository, merged_settings):
     deliver(Folder(repository), "a", to={"agent_id": "claude-app"})
-    [[hook]] = [entry["hooks"] for entry in merged["hooks"]["UserPromptSubmit"]]
+    [entry] = merged_settings["hooks"]["UserPromptSubmit"]
+    [hook] = entry["hooks"]
     ran = subprocess.run(
         hook["command"],
         shell=True,
@@ -122,7 +152,6 @@ def test_it_merges_with_what_is_there_and_leaves_upstream_working(repository):
     told = json.loads(ran.stdout)["hookSpecificOutput"]
     assert (ran.returncode, told["hookEventName"]) == (0, "UserPromptSubmit")
     assert "Unread AEA messages: 1" in told["additionalContext"]
-    assert "./.aea/scripts" in merged["sandbox"]["filesystem"]["denyWrite"]
 
 
 def test_a_file_that_cannot_be_merged_changes_nothing(repository):

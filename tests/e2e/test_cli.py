@@ -89,35 +89,39 @@ def test_a_dynamic_request_from_first_key_to_refund(cli, tmp_path):
     assert user("balance")["lamports"] == 10**9 - 4_000_000 - cost["fee_lamports"]
 
 
-async def test_any_envelope_can_be_sent_exported_and_verified_offline(users, tmp_path):
-    alice, bob = users
-    ride = {
+FOREIGN_ENVELOPE = {
+    "version": "9.0",
+    "messageType": "quote",
+    "messageId": "r-1",
+    "priority": "2",
+    "content": {
         "action": "RIDE",
         "parameters": {"lat": 37.77, "n": 2**64},
         "compensation": {"amount": "market", "terms": "dynamic:a:b"},
-    }
-    written = {
-        "version": "9.0",
-        "messageType": "quote",
-        "messageId": "r-1",
-        "priority": "2",
-        "content": ride,
-        "x": [None],
-    }
-    (tmp_path / "ride.json").write_text(json.dumps(written), encoding="utf-8-sig")
+    },
+    "x": [None],
+}
+
+
+async def test_any_envelope_arrives_whole_and_can_be_verified_offline(users, tmp_path):
+    alice, bob = users
+    (tmp_path / "ride.json").write_text(json.dumps(FOREIGN_ENVELOPE), encoding="utf-8-sig")
     alice("send", "bob", "--envelope", tmp_path / "ride.json")
     got = first_in_inbox(bob)
-    assert got["envelope"].items() >= written.items()
+    assert got["envelope"].items() >= FOREIGN_ENVELOPE.items()
 
-    (tmp_path / "got.json").write_text(json.dumps(got))
-    genesis = next((bob.home / "clusters").iterdir()).name
+    exported = tmp_path / "got.json"
+    exported.write_text(json.dumps(got))
+    [cluster] = (bob.home / "clusters").iterdir()
     away = Cli(tmp_path / "away", "http://127.0.0.1:1")
-    assert away("verify", tmp_path / "got.json", "--genesis", genesis)["sender"] == got["sender"]
-    assert (
-        away.error("verify", tmp_path / "got.json", "--genesis", "devnet")["code"]
-        == "bad_signature"
-    )
-    signed = bob("sign", "-", stdin=json.dumps(written))
+    assert away("verify", exported, "--genesis", cluster.name)["sender"] == got["sender"]
+    assert away.error("verify", exported, "--genesis", "devnet")["code"] == "bad_signature"
+
+
+async def test_a_signed_envelope_is_valid_until_it_is_changed(agents, cli):
+    await agents("alice", "bob", sol=None)
+    alice, bob = cli("alice"), cli("bob")
+    signed = bob("sign", "-", stdin=json.dumps(FOREIGN_ENVELOPE))
     assert alice("verify", "-", stdin=json.dumps(signed))["valid"]
     alice.run("verify", "-", stdin=json.dumps({**signed, "priority": 5}), code=1)
 

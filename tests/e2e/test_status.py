@@ -36,31 +36,40 @@ async def test_each_side_is_told_what_it_must_do_and_the_command_does_it(pair, c
 
 
 @pytest.mark.slow
-async def test_an_expired_deposit_a_review_and_a_dispute(agents, cli):
-    alice, bob, judge = await agents("alice", "bob", "judge")
-    bob.contacts.add("judge", judge.address)
+async def test_an_expired_deposit_is_the_buyers_to_take_back(pair, cli):
+    alice, bob = pair
     unanswered = await alice.send(bob.address, "Soon", max_price="0.01", deadline="2s")
     await until_chain_time(alice, unanswered.deal.deadline)
     [todo] = await alice.status()
-    assert (todo.kind, await bob.status()) == ("refund", [])
+    assert todo.kind == "refund"
+    assert await bob.status() == []
     cli("alice")(*todo.command.split()[1:])
+    assert await alice.status() == []
+
+
+@pytest.mark.slow
+async def test_a_review_is_the_buyers_turn_and_a_dispute_the_arbiters(agents):
+    alice, bob, judge = await agents("alice", "bob", "judge")
+    bob.contacts.add("judge", judge.address)
     asked = await alice.send(bob.address, "Work", max_price="0.01", arbiter=judge.address)
     await bob.reply(asked.id, "Done", charge="0.005")
-    assert (await kinds(alice), await kinds(bob), await kinds(judge)) == (
-        ["review"],
-        ["waiting"],
-        [],
-    )
+    assert await kinds(alice) == ["review"]
+    assert await kinds(bob) == ["waiting"]
+    assert await kinds(judge) == []
     await alice.dispute(asked.id)
-    assert (await kinds(alice), await kinds(judge)) == (["waiting"], ["ruling"])
+    assert await kinds(alice) == ["waiting"]
+    assert await kinds(judge) == ["ruling"]
 
 
-async def test_an_unknown_send_low_funds_and_a_node_that_is_down(
-    pair, agents, connect, spoiler, node_url
-):
-    _, bob = pair
+async def test_low_funds_are_shown(agents):
     [poor] = await agents("poor", sol="0.001")
     assert await kinds(poor) == ["funds"]
+
+
+async def test_an_unknown_send_is_shown_even_when_the_node_is_down(
+    pair, connect, spoiler, node_url
+):
+    _, bob = pair
     alice = await connect("alice", transport=spoiler, send_timeout=0.2)
     spoiler.rules["sendTransaction"] = always(result("1"))
     with refused("outcome_unknown"):
@@ -71,37 +80,48 @@ async def test_an_unknown_send_low_funds_and_a_node_that_is_down(
     assert await kinds(alice) == ["node", "send"]
 
 
+@pytest.fixture
+def owner(pair, cli):
+    """alice's home, with a second key that has no funds."""
+    alice, _ = pair
+    alice.keys.new("spare")
+    return cli("alice")
+
+
 @pytest.mark.slow
-async def test_a_key_is_removed_only_when_it_is_empty_and_is_never_destroyed(pair, cli):
-    alice, bob = pair
-    user, address = cli("alice"), alice.address
-    user("keys", "new", "spare")
-    [funds] = user("status")
-    assert (funds["kind"], funds["command"]) == ("funds", "amessage airdrop 1 --as spare"), (
-        "status covers every key"
-    )
-    with user.background("serve", "--exec", "cat", "--free", "--as", "spare") as serving:
+async def test_status_covers_every_key(owner):
+    [funds] = owner("status")
+    assert (funds["kind"], funds["command"]) == ("funds", "amessage airdrop 1 --as spare")
+
+
+@pytest.mark.slow
+async def test_not_even_force_removes_a_key_while_it_serves(owner):
+    with owner.background("serve", "--exec", "cat", "--free", "--as", "spare") as serving:
         while "Serving" not in serving.stderr.readline():
             pass
-        assert (
-            "provider is running" in user.error("keys", "remove", "spare", "--force")["description"]
-        )
-    assert "2 SOL" in user.error("keys", "remove", "alice")["description"]
+        refusal = owner.error("keys", "remove", "spare", "--force")
+        assert "provider is running" in refusal["description"]
+
+
+@pytest.mark.slow
+async def test_a_key_is_removed_only_when_it_is_empty_and_is_never_destroyed(pair, owner):
+    alice, bob = pair
+    address = alice.address
+    assert "2 SOL" in owner.error("keys", "remove", "alice")["description"]
     asked = await alice.send(bob.address, "Work", max_price="0.01")
-    assert "open deals" in user.error("keys", "remove", "alice")["description"]
-    assert (
-        "not known"
-        in Cli(user.home, "http://127.0.0.1:1").error("keys", "remove", "alice")["description"]
-    )
+    assert "open deals" in owner.error("keys", "remove", "alice")["description"]
+    offline = Cli(owner.home, "http://127.0.0.1:1")
+    assert "not known" in offline.error("keys", "remove", "alice")["description"]
+
     await bob.reply(asked.id, reject=True)
-    user("transfer", "spare", "--all")
-    kept = user("keys", "remove", "alice")["file"]
-    assert [key["name"] for key in user("keys", "list")] == ["spare"]
-    assert "config set as" in user.error("balance")["resolution"], (
+    owner("transfer", "spare", "--all")
+    kept = owner("keys", "remove", "alice")["file"]
+    assert [key["name"] for key in owner("keys", "list")] == ["spare"]
+    assert "config set as" in owner.error("balance")["resolution"], (
         "another key does not take its place unasked"
     )
-    assert user("keys", "import", "back", kept)["address"] == address
-    user("keys", "remove", "spare", "--force")
+    assert owner("keys", "import", "back", kept)["address"] == address
+    owner("keys", "remove", "spare", "--force")
 
 
 HOOK = """

@@ -6,10 +6,12 @@ import io
 import json
 import random
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
 
 from amessage import Attachment, Sol
+from tests.scenes import cast, scene
 from tests.support import eventually, lamports, received, refused, until_chain_time
 
 HOSTILE = [
@@ -19,6 +21,7 @@ HOSTILE = [
     "\x1b]0;title\x07\x1b[2J",
     '<b>"x",\r\n[red]y[/red]\u202e',
 ]
+CONTROLS = set("\x1b\x07\r\u202e")
 
 
 def matches(message, me, filters):
@@ -136,88 +139,118 @@ async def test_a_requests_status_does_not_depend_on_the_order_of_arrival(pair, c
         ("response", "completed"),
     ]
     assert index.count() == 2
-    # A stranger who was not asked cannot answer.
+
+
+async def test_only_who_was_asked_can_make_a_request_answered(pair):
+    alice, bob = pair
+    answered = await alice.send(bob.address, "Ping")
+    await bob.reply(answered.id, "Pong")
+    await alice.wait(answered)
     second = await alice.send(bob.address, "Ping again")
-    await alice.send(
-        "alice", envelope={"messageType": "response", "referenceId": second.message_id}
-    )
+    response = {"messageType": "response", "referenceId": second.message_id}
+    await alice.send("alice", envelope=response)
     assert [each.id for each in await alice.history(status="unanswered")] == [second.id]
 
 
-async def test_search(pair):
-    alice, bob = pair
-    notes = Attachment("minutes.txt", b"The harbour\nreopens")
-    sent = [
-        await alice.send(bob.address, "Żółć invoices for\nMarch"),
-        await alice.send(
-            bob.address,
-            action="RESIZE",
-            params={"nested": [{"city": "Lisbon", "zip": 1100}]},
-            pay="0.001",
-        ),
-        await alice.send(
-            bob.address, "March on", files=[notes, Attachment("blob", bytes(range(256)))]
-        ),
-    ]
-    await received(bob, 3)
-    expected = {
-        "march": [0, 2],
-        "MARCH invoice*": [0],
-        '"for march"': [0],
-        '"march for"': [],
-        "żółć": [0],
-        "lisbon 1100 resize": [1],
-        "reopens minutes": [2],
-        "parameters": [],
-        "fixed": [],
-        'march OR NEAR( "x -y ^z col: \x00': [],
-    }
-    for words, numbers in expected.items():
-        assert [each.id for each in await bob.search(words, offline=True)] == [
-            sent[n].id for n in numbers
-        ], words
-    assert [each.id for each in await bob.search("march", limit=1)] == [sent[2].id]
+@scene
+async def searched(tmp_path_factory, node_url):
+    """bob's home, and the ids of the three messages in it."""
+    async with cast(tmp_path_factory.mktemp("search"), node_url, "alice", "bob") as (alice, bob):
+        place = {"nested": [{"city": "Lisbon", "zip": 1100}]}
+        files = [
+            Attachment("minutes.txt", b"The harbour\nreopens"),
+            Attachment("blob", bytes(range(256))),
+        ]
+        sent = [
+            await alice.send(bob.address, "Żółć invoices for\nMarch"),
+            await alice.send(bob.address, action="RESIZE", params=place, pay="0.001"),
+            await alice.send(bob.address, "March on", files=files),
+        ]
+        await received(bob, 3)
+    return SimpleNamespace(home=bob.home.path, ids=[message.id for message in sent])
+
+
+@pytest.mark.parametrize(
+    ("words", "numbers"),
+    [
+        ("march", [0, 2]),
+        ("MARCH invoice*", [0]),
+        ('"for march"', [0]),
+        ('"march for"', []),
+        ("żółć", [0]),
+        ("lisbon 1100 resize", [1]),
+        ("reopens minutes", [2]),
+        ("parameters", []),
+        ("fixed", []),
+        ('march OR NEAR( "x -y ^z col: \x00', []),
+    ],
+)
+async def test_search_finds_the_messages_that_say_all_the_words(searched, connect, words, numbers):
+    bob = await connect(searched.home)
+    found = await bob.search(words, offline=True)
+    assert [each.id for each in found] == [searched.ids[n] for n in numbers]
+
+
+async def test_search_takes_historys_filters(searched, connect):
+    bob = await connect(searched.home)
+    assert [each.id for each in await bob.search("march", limit=1)] == [searched.ids[2]]
     assert await bob.search("march", direction="sent") == []
-    for code, options in (
-        ("bad_search", {"words": " * - "}),
-        ("bad_time", {"words": "a", "since": "1h", "until": "2h"}),
-    ):
-        with refused(code):
-            await bob.search(**options)
+
+
+async def test_a_search_or_a_filter_that_means_nothing_is_refused(searched, connect):
+    bob = await connect(searched.home)
+    with refused("bad_search"):
+        await bob.search(" * - ")
+    with refused("bad_time"):
+        await bob.search("a", since="1h", until="2h")
     with pytest.raises(TypeError):
         await bob.history(sinse="2h")
 
 
-async def test_every_format_keeps_hostile_text_as_text(pair, cli):
-    alice, bob = pair
-    sent = [await alice.send(bob.address, text, action=text, pay="0.001") for text in HOSTILE]
-    await received(bob, len(sent))
-    user, today = cli("bob"), datetime.now(UTC).date()
+@scene
+async def hostile_mail(tmp_path_factory, node_url):
+    """bob's home, and one paid message to him for each of the hostile texts."""
+    async with cast(tmp_path_factory.mktemp("hostile"), node_url, "alice", "bob") as (alice, bob):
+        sent = [await alice.send(bob.address, text, action=text, pay="0.001") for text in HOSTILE]
+        await received(bob, len(sent))
+    return bob.home.path, sent
 
-    assert [
-        m["id"]
-        for m in user("history", "--since", "2h", "--min", "0.001", "--direction", "received")
-    ] == [m.id for m in sent]
-    assert user("history", "--until", f"{today.year - 1}-01-01", "--offline") == []
-    lines = user.run("inbox", "--format", "jsonl", "--offline").stdout.splitlines()
+
+def test_the_command_takes_the_filters(hostile_mail, cli):
+    home, sent = hostile_mail
+    listed = cli(home)("history", "--since", "2h", "--min", "0.001", "--direction", "received")
+    assert [each["id"] for each in listed] == [each.id for each in sent]
+    last_year = datetime.now(UTC).year - 1
+    assert cli(home)("history", "--until", f"{last_year}-01-01", "--offline") == []
+
+
+def test_jsonl_keeps_hostile_text_as_it_is(hostile_mail, cli):
+    home, _ = hostile_mail
+    lines = cli(home).run("inbox", "--format", "jsonl", "--offline").stdout.splitlines()
     assert [json.loads(line)["envelope"]["content"]["action"] for line in lines] == HOSTILE
 
-    printed = user.run("history", "--format", "csv", "--offline").stdout
+
+def test_csv_holds_no_formula_and_no_control_character(hostile_mail, cli):
+    home, sent = hostile_mail
+    printed = cli(home).run("history", "--format", "csv", "--offline").stdout
+    assert not set(printed) & CONTROLS
     rows = list(csv.DictReader(io.StringIO(printed)))
-    assert [row["text"][0] + row["action"][0] for row in rows] == ["''", "''", "''", "\\\\", "<<"]
-    assert (
-        rows[4]["text"] == '<b>"x",\n[red]y[/red]\\u202e' and rows[0]["paid_lamports"] == "1000000"
-    )
-    assert rows[0]["explorer_url"].startswith(
-        f"https://explorer.solana.com/tx/{sent[0].transactions[0]}?cluster=custom"
-    )
-    for command in ("search", "2j"), ("thread", sent[3].id[:8]), ("show", sent[3].id[:8]):
-        printed += user.run(*command, "--offline").stdout
-    assert (
-        sent[3].id[:8] in printed
-        and "In all: " in printed
-        and not set(printed) & set("\x1b\x07\r\u202e")
-    )
+    for column in "text", "action":
+        assert [row[column][0] for row in rows] == ["'", "'", "'", "\\", "<"]
+    assert rows[4]["text"] == '<b>"x",\n[red]y[/red]\\u202e'
+    assert rows[0]["paid_lamports"] == "1000000"
+    link = f"https://explorer.solana.com/tx/{sent[0].transactions[0]}?cluster=custom"
+    assert rows[0]["explorer_url"].startswith(link)
+
+
+def test_text_for_people_holds_no_control_character(hostile_mail, cli):
+    home, sent = hostile_mail
+    short_id, printed = sent[3].id[:8], ""
+    for command in ("search", "2j"), ("thread", short_id), ("show", short_id):
+        printed += cli(home).run(*command, "--offline").stdout
+    assert short_id in printed
+    assert "In all: " in printed
+    assert not set(printed) & CONTROLS
 
 
 async def test_an_explorer_link_is_for_its_cluster_and_never_holds_a_secret(

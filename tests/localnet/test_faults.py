@@ -115,33 +115,41 @@ def test_a_request_whose_reply_is_lost_was_carried_out(faulty):
     assert len(node.advance().executions) == 120
 
 
-def test_a_lagging_node_answers_from_one_earlier_slot(faulty):
+@pytest.fixture
+def lagging(faulty):
+    """A node, its newest slot, and a transaction that only that slot has."""
     node = faulty("lag")
-    node.chain.submit(Received(note := node.note("new")))
-    tip, signature = node.advance().slot, str(note.signatures[0])
-    old, new = sorted(
-        node.outcomes("getBalance", node.address), key=lambda reply: reply["context"]["slot"]
-    )
+    note = node.note("new")
+    node.chain.submit(Received(note))
+    return node, node.advance().slot, str(note.signatures[0])
+
+
+def test_a_lagging_node_answers_from_one_earlier_slot(lagging):
+    node, tip, signature = lagging
+    balances = node.outcomes("getBalance", node.address)
+    old, new = sorted(balances, key=lambda reply: reply["context"]["slot"])
     assert (old["value"], new["value"], new["context"]["slot"]) == (SOL, SOL - 5_000, tip)
     old_status, new_status = node.outcomes("getSignatureStatuses", [signature])
     assert (old_status["context"], old_status["value"]) == (old["context"], [None])
     assert new_status["value"][0]["slot"] == tip
+
+
+def test_a_lagging_nodes_history_lacks_the_newest_transaction(lagging):
+    node, _, signature = lagging
     old_rows, new_rows = node.outcomes("getSignaturesForAddress", node.address)
-    assert [row["signature"] for row in new_rows] == [
-        signature,
-        node.funding,
-    ] and old_rows == new_rows[1:]
-    assert node.outcomes("getSignaturesForAddress", node.address, {"before": signature}) == [
-        -32020,
-        old_rows,
-    ]
+    assert [row["signature"] for row in new_rows] == [signature, node.funding]
+    assert old_rows == new_rows[1:]
+    pages = node.outcomes("getSignaturesForAddress", node.address, {"before": signature})
+    assert pages == [-32020, old_rows]
+    fetched = node.outcomes("getTransaction", signature, {"maxSupportedTransactionVersion": 0})
+    assert fetched[0] is None
+
+
+def test_a_lagging_node_knows_neither_the_newest_slot_nor_its_blockhash(lagging):
+    node, tip, _ = lagging
     assert set(node.outcomes("getSlot", {"minContextSlot": tip})) == {tip, -32016}
-    assert (
-        node.outcomes("getTransaction", signature, {"maxSupportedTransactionVersion": 0})[0] is None
-    )
-    simulations = node.outcomes(
-        "simulateTransaction", encoded(node.note("newer")), {"encoding": "base64"}
-    )
+    newer = encoded(node.note("newer"))
+    simulations = node.outcomes("simulateTransaction", newer, {"encoding": "base64"})
     assert {each["value"]["err"] for each in simulations} == {None, "BlockhashNotFound"}
 
 
@@ -242,33 +250,34 @@ def test_the_seed_decides_every_reply(faulty):
     assert replies(1) == replies(1) != replies(2)
 
 
-def test_the_command_serves_its_faults_and_names_its_seed(tmp_path):
-    def post(port):
-        with closing(HTTPConnection("127.0.0.1", port, timeout=30)) as connection:
-            connection.request(
-                "POST", "/", request("getBlocks", 0), {"Content-Type": "application/json"}
-            )
-            try:
-                response = connection.getresponse()
-            except ConnectionError:
-                return None
-            return response.status, response.getheader("Retry-After") is not None
-
-    user = Cli(tmp_path, "http://127.0.0.1:1")
-    with user.background(
-        "localnet", "--port", 0, "--faults", "throttle,drop-replies", "--json"
-    ) as node:
+def test_the_command_names_its_faults_and_its_seed(tmp_path):
+    user, faults = Cli(tmp_path, "http://127.0.0.1:1"), "throttle,drop-replies"
+    with user.background("localnet", "--port", 0, "--faults", faults, "--json") as node:
         note = node.stderr.readline()
         node.terminate()
-        assert note.endswith(
-            f"--faults throttle,drop-replies --seed {json.load(node.stdout)['seed']}\n"
-        )
+        seed = json.load(node.stdout)["seed"]
+    assert note.endswith(f"--faults {faults} --seed {seed}\n")
+
+
+def post(port):
+    """The HTTP status and whether it has a Retry-After, or None if the connection broke."""
+    with closing(HTTPConnection("127.0.0.1", port, timeout=30)) as connection:
+        headers = {"Content-Type": "application/json"}
+        connection.request("POST", "/", request("getBlocks", 0), headers)
+        try:
+            response = connection.getresponse()
+        except ConnectionError:
+            return None
+        return response.status, response.getheader("Retry-After") is not None
+
+
+def test_a_dropped_reply_is_a_gateways_error_or_a_broken_connection():
     with running(faults="drop-replies", seed=1) as node:
-        assert {post(node.port) for _ in range(120)} == {
-            (200, False),
-            (502, False),
-            (504, False),
-            None,
-        }
+        replies = {post(node.port) for _ in range(120)}
+    assert replies == {(200, False), (502, False), (504, False), None}
+
+
+def test_a_throttled_call_gets_429_with_or_without_retry_after():
     with running(faults="throttle", seed=1) as node:
-        assert {post(node.port) for _ in range(60)} == {(200, False), (429, False), (429, True)}
+        replies = {post(node.port) for _ in range(60)}
+    assert replies == {(200, False), (429, False), (429, True)}

@@ -4,12 +4,14 @@ import asyncio
 import csv
 import io
 from itertools import product
+from types import SimpleNamespace
 
 import pytest
 
 from amessage import Declined
 from amessage.protocol import escrow
 from amessage.protocol.deals import DealState, Deposit, Facts, Funding, SellerReply, standing
+from tests.scenes import cast, scene
 from tests.support import FEE, eventually, lamports, received, refused, until_chain_time
 
 OFFER, PRICE, AWARD = 10_000_000, 4_000_000, 1_000_000
@@ -184,78 +186,123 @@ def test_any_facts_add_up_and_none_makes_money():
         assert deal.offered == (10 if deposit else paid) and deal.unsettled in (0, deal.offered)
 
 
-@pytest.mark.both_chains
-async def test_the_csv_is_a_ledger_whose_sums_agree_with_the_statement(agents, cli, connect):
-    everyone = await agents("buyer", "seller", "arbiter")
-    # Side by side, their replies would share transactions, and so fees.
-    for funding, steps in ROWS:
-        if steps != "lapse":
-            await play(*everyone, funding, steps)
-    await everyone[0].transfer(everyone[1].address, "0.1")
-    await in_step(*everyone)
+@scene
+async def every_outcome(tmp_path_factory, node_url):
+    """The folder of a buyer and a seller who have played the whole table but its lapse."""
+    folder = tmp_path_factory.mktemp("outcomes")
+    async with cast(folder, node_url, "buyer", "seller", "arbiter") as (buyer, seller, arbiter):
+        # Side by side, their replies would share transactions, and so fees.
+        for funding, steps in ROWS:
+            if steps != "lapse":
+                await play(buyer, seller, arbiter, funding, steps)
+        await buyer.transfer(seller.address, "0.1")
+        await in_step(buyer, seller, arbiter)
+    return folder
 
-    for name, flow, debts in ("seller", "earned", "owes"), ("buyer", "spent", "owed"):
-        rows = list(csv.DictReader(io.StringIO(cli(name).run("deals", "--format", "csv").stdout)))
-        books = cli(name)("statement")
-        assert (
-            len(rows) == len(ROWS) - 1
-            and books["complete"]
-            and all(row["opened_at"].endswith("Z") for row in rows)
+
+def total(rows, column, funding=None):
+    return sum(int(row[column]) for row in rows if funding in (None, row["funding"]))
+
+
+def ledger_and_statement(user):
+    rows = list(csv.DictReader(io.StringIO(user.run("deals", "--format", "csv").stdout)))
+    books = user("statement")
+    assert len(rows) == len(ROWS) - 1
+    assert books["complete"]
+    assert all(row["opened_at"].endswith("Z") for row in rows)
+    parts = [total(rows, column) for column in ("charged", "returned", "held")]
+    assert total(rows, "offered") == sum(parts)
+    return rows, books
+
+
+@pytest.mark.both_chains
+def test_a_sellers_csv_sums_to_its_statement(every_outcome, cli):
+    rows, books = ledger_and_statement(cli(every_outcome / "seller"))
+    assert total(rows, "charged") == books["earned_lamports"] - books["owes_lamports"]
+    assert total(rows, "held", "trust") == books["owes_lamports"]
+    assert total(rows, "fee_lamports") == books["fee_lamports"]
+
+
+@pytest.mark.both_chains
+def test_a_buyers_csv_sums_to_its_statement(every_outcome, cli):
+    rows, books = ledger_and_statement(cli(every_outcome / "buyer"))
+    assert total(rows, "charged") == books["spent_lamports"] - books["owed_lamports"]
+    assert total(rows, "held", "trust") == books["owed_lamports"]
+    assert total(rows, "fee_lamports") == books["fee_lamports"] - FEE  # The transfer is no deal.
+    assert total(rows, "held", "escrow") == books["held_lamports"]
+    assert total(rows, "returned") == books["refunded_lamports"]
+
+
+@pytest.mark.both_chains
+async def test_an_index_that_reads_it_all_at_once_ends_with_the_same_deals(
+    every_outcome, connect, tmp_path
+):
+    async def deals_of(client):
+        return sorted(str(shared(deal)) for deal in await client.deals())
+
+    seller = await connect(every_outcome / "seller")
+    seller.keys.export("seller", tmp_path / "exported.json")
+    fresh = await connect("fresh", keypair=tmp_path / "exported.json")
+    assert await deals_of(fresh) == await deals_of(seller)
+
+
+@scene
+async def four_deals(tmp_path_factory, node_url):
+    """alice's deals, each as its id and seller. Two are one request, which carol has declined."""
+    folder = tmp_path_factory.mktemp("deals")
+    async with cast(folder, node_url, "alice", "bob", "carol") as (alice, bob, carol):
+        both = await alice.send([bob.address, carol.address], "To both", action="SUM", pay="0.002")
+        held = await alice.send(bob.address, "Deposit", max_price="0.01")
+        asked = await bob.send(alice.address, "Free")
+        await received(carol, 1)
+        await carol.reply(both.id, reject=True)
+        await in_step(alice, bob, carol)
+        return SimpleNamespace(
+            folder=folder,
+            both=both,
+            asked=asked,
+            carol=carol.address,
+            to_bob=(both.id, bob.address),
+            to_carol=(both.id, carol.address),
+            deposit=(held.id, bob.address),
+            sold=(asked.id, alice.address),
         )
 
-        def total(column, *fundings, rows=rows):
-            return sum(
-                int(row[column]) for row in rows if not fundings or row["funding"] in fundings
-            )
 
-        assert total("offered") == total("charged") + total("returned") + total("held")
-        assert total("charged") == books[f"{flow}_lamports"] - books[f"{debts}_lamports"]
-        assert total("held", "trust") == books[f"{debts}_lamports"]
-        assert total("fee_lamports") == books["fee_lamports"] - (FEE if name == "buyer" else 0)
-    assert (total("held", "escrow"), total("returned")) == (
-        books["held_lamports"],
-        books["refunded_lamports"],
-    )
-
-    # An index that reads it all at once ends with the same deals.
-    seller = everyone[1]
-    seller.keys.export("seller", key_file := seller.home.path / "exported.json")
-    fresh = await connect("fresh", keypair=key_file)
-    assert sorted(map(str, map(shared, await fresh.deals()))) == sorted(
-        map(str, map(shared, await seller.deals()))
-    )
-
-
-async def test_deals_take_historys_filters(agents, cli):
-    alice, bob, carol = await agents("alice", "bob", "carol")
-    both = await alice.send([bob.address, carol.address], "To both", action="SUM", pay="0.002")
-    held = await alice.send(bob.address, "Deposit", max_price="0.01")
-    asked = await bob.send(alice.address, "Free")
-    await received(carol, 1)
-    await carol.reply(both.id, reject=True)
-    await in_step(alice, bob, carol)
+async def test_deals_take_historys_filters(four_deals, connect):
+    alice = await connect(four_deals.folder / "alice")
 
     async def found(**filters):
         return [(deal.id, deal.seller) for deal in await alice.deals(**filters)]
 
-    to_bob, to_carol = (both.id, bob.address), (both.id, carol.address)
-    assert await found(status="declined") == await found(status="refunded") == [to_carol]
-    assert await found(peer=carol.address) == [to_carol] and set(await found(action="SUM")) == {
-        to_bob,
-        to_carol,
-    }
-    assert (
-        await found(terms="dynamic") == await found(min_amount="0.01") == [(held.id, bob.address)]
-    )
-    assert await found(direction="received") == await found(limit=1) == [(asked.id, alice.address)]
-    assert await found(before=(await alice.show(asked.id)).seq, limit=1) == [(held.id, bob.address)]
-    assert await found(until="1h") == [] and len(await found(status="unanswered")) == 3
-    assert [(await each.show(both.id)).status for each in (alice, bob, carol)] == [
-        "unanswered",
-        "unanswered",
-        "declined",
-    ]
-    assert "declined" in cli("alice").run("deals").stdout and len(cli("alice")("deals")) == 4
+    assert await found(status="declined") == [four_deals.to_carol]
+    assert await found(status="refunded") == [four_deals.to_carol]
+    assert len(await found(status="unanswered")) == 3
+    assert await found(peer=four_deals.carol) == [four_deals.to_carol]
+    assert set(await found(action="SUM")) == {four_deals.to_bob, four_deals.to_carol}
+    assert await found(terms="dynamic") == [four_deals.deposit]
+    assert await found(min_amount="0.01") == [four_deals.deposit]
+    assert await found(direction="received") == [four_deals.sold]
+    assert await found(limit=1) == [four_deals.sold]
+    newest = await alice.show(four_deals.asked.id)
+    assert await found(before=newest.seq, limit=1) == [four_deals.deposit]
+    assert await found(until="1h") == []
+
+
+@pytest.mark.parametrize(
+    ("name", "status"), [("alice", "unanswered"), ("bob", "unanswered"), ("carol", "declined")]
+)
+async def test_a_request_to_two_is_declined_only_for_the_one_who_declined(
+    four_deals, connect, name, status
+):
+    client = await connect(four_deals.folder / name)
+    assert (await client.show(four_deals.both.id)).status == status
+
+
+def test_the_command_lists_a_deal_for_each_seller(four_deals, cli):
+    user = cli(four_deals.folder / "alice")
+    assert "declined" in user.run("deals").stdout
+    assert len(user("deals")) == 4
 
 
 @pytest.mark.parametrize("funding", ["fixed", "trust", "escrow"])

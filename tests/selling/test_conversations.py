@@ -133,37 +133,57 @@ async def test_a_daemon_acknowledges_contacts_and_those_who_paid(
     assert (await friend.inbox(), len(await bob.history(type="ack"))) == ([], 2)
 
 
-async def test_a_quote_binds_its_price_its_request_and_its_time(agents, provider, start):
-    alice, bob, other = await agents("alice", "bob", "other")
+@pytest.fixture
+async def taxi(pair, provider, start):
+    """bob quotes 0.001 SOL a kilometre, and will not quote for none."""
+
+    def quote(km, valid="1m"):
+        return Quote(Sol("0.001") * km, valid) if km else None
+
     agent = provider()
-    agent.service(
-        "RIDE", quote=lambda km, valid="1m": Quote(Sol("0.001") * km, valid) if km else None
-    )(lambda km: f"{km} km")
+    agent.service("RIDE", quote=quote)(lambda km: f"{km} km")
     await start(agent)
+    return pair
+
+
+async def why_declined(buyer, seller, params, **terms):
+    with pytest.raises(Declined) as caught:
+        await buyer.request(seller.address, "RIDE", params, **terms)
+    return caught.value.answer.response.envelope["error"]["code"]
+
+
+async def test_a_quote_is_bought_once_and_binds_its_price_request_and_buyer(taxi, agents):
+    alice, bob = taxi
+    [other] = await agents("other")
     offer = (await alice.request(bob.address, "RIDE", {"km": 3})).response
     assert (offer.type, offer.quote.price) == ("quote", Sol("0.003"))
     booked = await alice.accept(offer.id)
-    assert ((await alice.outcome(booked)).charged, (await alice.accept(offer)).id) == (
-        Sol("0.003"),
-        booked.id,
-    )
+    assert (await alice.outcome(booked)).charged == Sol("0.003")
+    assert (await alice.accept(offer)).id == booked.id
 
-    brief = (await alice.request(bob.address, "RIDE", {"km": 1, "valid": "1s"})).response
+    for buyer, km, price, code in [
+        (alice, 300, "0.003", "quote_needed"),
+        (alice, 3, "0.002", "underpaid"),
+        (other, 3, "0.003", "quote_needed"),
+    ]:
+        terms = {"max_price": price, "reference": offer.message_id}
+        assert await why_declined(buyer, bob, {"km": km}, **terms) == code
+
+
+async def test_both_sides_refuse_an_expired_quote(taxi):
+    alice, bob = taxi
+    params = {"km": 1, "valid": "1s"}
+    brief = (await alice.request(bob.address, "RIDE", params)).response
     await until_chain_time(alice, brief.quote.expires)
     with refused("quote_expired"):
         await alice.accept(brief)
-    for client, params, quote, price, code in [
-        (alice, {"km": 300}, offer, "0.003", "quote_needed"),
-        (alice, {"km": 3}, offer, "0.002", "underpaid"),
-        (other, {"km": 3}, offer, "0.003", "quote_needed"),
-        (alice, {"km": 1, "valid": "1s"}, brief, "0.001", "quote_expired"),
-        (alice, {"km": 0}, None, None, "rejected"),
-    ]:
-        with pytest.raises(Declined) as caught:
-            await client.request(
-                bob.address, "RIDE", params, max_price=price, reference=quote and quote.message_id
-            )
-        assert caught.value.answer.response.envelope["error"]["code"] == code
+    terms = {"max_price": "0.001", "reference": brief.message_id}
+    assert await why_declined(alice, bob, params, **terms) == "quote_expired"
+
+
+async def test_a_request_that_gets_no_quote_is_rejected(taxi):
+    alice, bob = taxi
+    assert await why_declined(alice, bob, {"km": 0}) == "rejected"
 
 
 async def test_a_conversation_by_hand_is_one_thread_that_outsiders_cannot_join(agents, cli):

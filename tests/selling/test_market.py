@@ -7,6 +7,7 @@ from amessage import Refusal, Sol
 from amessage.engine.supervisor import alongside
 from amessage.market.directory import TrackRecord
 from amessage_localnet.launch import running
+from tests.selling.stopping import stop
 from tests.support import FEE, eventually, lamports, received, refused, until_chain_time
 
 
@@ -14,8 +15,8 @@ async def listed(client, seller, **options):
     return [each for each in await client.services(**options) if each.address == seller.address]
 
 
-async def test_an_advert_lists_the_terms_and_the_record_is_our_own(agents, provider, start):
-    alice, bob, newcomer = await agents("alice", "bob", "newcomer")
+@pytest.fixture
+def napper(provider):
     agent = provider()
 
     @agent.service("NAP", price="0.001", response_time="1s")
@@ -25,25 +26,29 @@ async def test_an_advert_lists_the_terms_and_the_record_is_our_own(agents, provi
             raise Refusal(reason)
         await asyncio.sleep(seconds)
 
-    task = await start(agent)
-    assert "A heartbeat every 600 s costs 0.00072 SOL a day." in agent.notices
+    return agent
+
+
+async def test_an_advert_lists_the_terms_and_its_provider_is_told_the_cost(pair, napper, start):
+    alice, bob = pair
+    await start(napper)
+    assert "A heartbeat every 600 s costs 0.00072 SOL a day." in napper.notices
+    [service] = await eventually(lambda: listed(alice, bob))
+    assert (service.action, service.terms) == ("NAP", "fixed")
+    assert (service.price_lamports, service.response_seconds) == (10**6, 1)
+    assert service.description == "Sleeps for you."
+    assert service.schema["required"] == ["seconds"]
+
+
+async def test_a_providers_record_is_our_own_and_outlasts_its_advert(agents, napper, start):
+    alice, bob, newcomer = await agents("alice", "bob", "newcomer")
+    serving = await start(napper)
     for params in {"seconds": 2.1}, {"seconds": 0, "reason": "no"}:
         await alice.wait(await alice.send(bob.address, action="NAP", params=params, pay="0.001"))
     [service] = await listed(newcomer, bob)
-    assert (service.action, service.terms, service.price_lamports, service.response_seconds) == (
-        "NAP",
-        "fixed",
-        10**6,
-        1,
-    )
-    assert (service.description, service.schema["required"], service.record) == (
-        "Sleeps for you.",
-        ["seconds"],
-        TrackRecord(),
-    )
+    assert service.record == TrackRecord()
 
-    task.cancel()
-    await asyncio.wait([task])
+    await stop(serving)
     missed = await alice.send(bob.address, action="NAP", deadline="1s")
     await until_chain_time(alice, missed.compensation["deadline"])
     assert await listed(alice, bob) == []
@@ -110,8 +115,7 @@ async def test_a_client_adopts_the_escrow_program_that_a_provider_advertises(
         assert (
             await alice.request(bob.address, "QUERY", max_price="0.001")
         ).request.escrow.program == program.address
-        task.cancel()
-        await asyncio.wait([task])
+        await stop(task)
 
 
 async def test_an_auction_falls_to_the_next_bidder_and_resumes_without_paying_again(
@@ -160,36 +164,41 @@ async def test_bad_subtasks_are_refused_before_anything_is_sent(connect, subtask
         await (await connect("nobody")).auction("Task", subtasks)
 
 
-async def test_a_vote_counts_named_agents_once_and_needs_its_quorum(agents, provider, start, cli):
-    alice, bob, carol, dave, outsider = await agents("alice", "bob", "carol", "dave", "outsider")
+@pytest.fixture
+async def electorate(agents, provider, start):
+    """alice, dave, and three voters: two who say yes by themselves, and dave, who answers by hand."""
+    alice, bob, carol, dave = await agents("alice", "bob", "carol", "dave")
     for name, ballot in ("bob", " Yes"), ("carol", "yes"):
         agent = provider(name, heartbeat=None)
         agent.service("VOTE")(lambda choices, ballot=ballot: ballot)
         await start(agent)
-    voters = [bob.address, carol.address, dave.address]
+    return alice, dave, [bob.address, carol.address, dave.address]
+
+
+async def test_a_vote_counts_only_named_agents_and_each_once(electorate, agents):
+    alice, dave, voters = electorate
+    [outsider] = await agents("outsider")
     voting = asyncio.create_task(alice.vote(voters, "Ship it?", ["yes", "no"]))
     [question] = await received(dave, 1)
-    await outsider.send(
-        alice.address,
-        envelope={
-            "messageType": "response",
-            "referenceId": question.message_id,
-            "content": {"result": "yes"},
-        },
-    )
+    unasked = {
+        "messageType": "response",
+        "referenceId": question.message_id,
+        "content": {"result": "yes"},
+    }
+    await outsider.send(alice.address, envelope=unasked)
     for ballot in "no", "yes":
         await dave.reply(question, ballot)
     tally = await voting
-    assert (tally.winner, tally.counts, tally.ballots[dave.address]) == (
-        "yes",
-        {"yes": 2, "no": 1},
-        "no",
-    )
+    assert (tally.winner, tally.counts) == ("yes", {"yes": 2, "no": 1})
+    assert tally.ballots[dave.address] == "no"
 
-    named = [word for voter in voters for word in ("--voter", voter)]
-    short = await asyncio.to_thread(
-        cli("alice"), "vote", "Again?", *named, "--quorum", "3", "--timeout", "1s", code=1
-    )
+
+async def test_a_vote_short_of_its_quorum_has_no_winner(electorate, cli):
+    _, _, voters = electorate
+    command = ["vote", "Ship it?", "--quorum", "3", "--timeout", "1s"]
+    for voter in voters:
+        command += ["--voter", voter]
+    short = await asyncio.to_thread(cli("alice"), *command, code=1)
     assert (short["winner"], short["quorum_met"]) == (None, False)
 
 

@@ -28,48 +28,77 @@ async def fees_paid(client):
     )
 
 
-async def test_state(team):
+async def assert_outboxes_empty(*spaces):
+    for space in spaces:
+        assert await space.client.outbox() == []
+
+
+async def test_any_text_reaches_another_member_unchanged(team):
     alice, bob = await team("alice", "bob")
     assert await bob.state.get("k") is None
     for value in "", "two\nlines\n", "żółć \x1b[2J \udcff", noise(400):
         await alice.state.set("k", value)
         assert await bob.state.wait("k", value, timeout=10) == value
-    assert not await bob.state.compare_and_set(
-        "k", "other", "x"
-    ) and not await bob.state.compare_and_set("k", None, "x")
-    winners = await asyncio.gather(
-        *(
-            each.state.compare_and_set("leader", None, str(n))
-            for n, each in enumerate([alice, bob] * 2)
-        )
-    )
-    assert winners.count(True) == 1 and await bob.state.get("leader") == str(winners.index(True))
+    await assert_outboxes_empty(alice, bob)
 
+
+async def test_compare_and_set_needs_the_current_value_and_has_one_winner(team):
+    alice, bob = await team("alice", "bob")
+    await alice.state.set("k", "v")
+    await bob.state.wait("k", "v", timeout=10)
+    assert not await bob.state.compare_and_set("k", "other", "x")
+    assert not await bob.state.compare_and_set("k", None, "x")
+
+    rivals = [alice, bob, alice, bob]
+    tries = [each.state.compare_and_set("leader", None, str(n)) for n, each in enumerate(rivals)]
+    won = await asyncio.gather(*tries)
+    assert won.count(True) == 1
+    assert await bob.state.get("leader") == str(won.index(True))
+    await assert_outboxes_empty(alice, bob)
+
+
+async def test_a_counter_counts_both_ways_and_refuses_overflow_and_text(team):
+    [alice] = await team("alice")
     await alice.state.set("n", "41")
-    assert [await alice.state.increment("n"), await alice.state.increment("n", -50)] == [42, -8]
-    assert (
-        await alice.state.compare_and_set("n", "-8", str(2**63 - 2))
-        and await alice.state.increment("n") == 2**63 - 1
-    )
+    assert await alice.state.increment("n") == 42
+    assert await alice.state.increment("n", -50) == -8
+    assert await alice.state.compare_and_set("n", "-8", str(2**63 - 2))
+    assert await alice.state.increment("n") == 2**63 - 1
     with refused("overflow"):
         await alice.state.increment("n")
+    await alice.state.set("k", noise(400))
     with refused("not_a_counter"):
         await alice.state.increment("k")
-    assert await alice.state.keys() == ["k", "leader", "n"] and await alice.state.keys("le") == [
-        "leader"
-    ]
-    assert [await alice.state.delete("k"), await alice.state.delete("k")] == [True, False]
+    await assert_outboxes_empty(alice)
+
+
+async def test_keys_are_listed_by_prefix_and_deleted_once(team):
+    [alice] = await team("alice")
+    await asyncio.gather(*(alice.state.set(name, "v") for name in ("n", "leader", "k")))
+    assert await alice.state.keys() == ["k", "leader", "n"]
+    assert await alice.state.keys("le") == ["leader"]
+    assert await alice.state.delete("k") is True
+    assert await alice.state.delete("k") is False
+    await assert_outboxes_empty(alice)
+
+
+async def test_a_wait_for_a_key_that_is_never_set_times_out(team):
+    [alice] = await team("alice")
     with refused("timeout"):
-        await bob.state.wait("never", timeout=0.1)
-    assert await alice.client.outbox() == await bob.client.outbox() == []
+        await alice.state.wait("never", timeout=0.1)
 
 
-async def test_a_claim_ends_with_its_lease_and_only_the_latest_claimant_finishes(team):
+async def test_a_tasks_id_can_be_posted_again_only_with_the_same_payload(team):
     alice, bob = await team("alice", "bob")
     name = await alice.tasks.post("job", {"n": 1}, id="job-1")
     assert await bob.tasks.post("job", {"n": 1}, id="job-1") == name
     with refused("id_taken"):
         await bob.tasks.post("job", {"n": 2}, id="job-1")
+
+
+async def test_a_claim_ends_with_its_lease_and_only_the_latest_claimant_finishes(team):
+    alice, bob = await team("alice", "bob")
+    name = await alice.tasks.post("job", {"n": 1})
     slow = await alice.tasks.claim(name, agent="w", lease=1)
     assert (slow.status, slow.claimed_by, slow.payload) == ("active", "w", {"n": 1})
     with refused("task_taken"):
@@ -145,17 +174,28 @@ async def test_a_large_value_is_read_from_a_node_that_lists_no_memos(team, conne
     ) == noise(9000)
 
 
-async def test_messages_and_the_registry(team, monkeypatch):
+@pytest.fixture
+async def crew(team):
+    """alice has registered the agents lead and w1, and bob has registered w2."""
     alice, bob = await team("alice", "bob")
-    for space, name in (alice, "lead"), (alice, "w1"), (bob, "w2"):
-        await space.agents.register(name)
+    await asyncio.gather(
+        alice.agents.register("lead"), alice.agents.register("w1"), bob.agents.register("w2")
+    )
+    await lamports(alice.client, bob.client)
+    return alice, bob
+
+
+async def test_an_early_heartbeat_is_free_and_needs_a_registered_agent(crew):
+    _, bob = crew
     spent = await fees_paid(bob.client)
-    assert (await bob.agents.heartbeat("w2")).status == "active" and await fees_paid(
-        bob.client
-    ) == spent
+    assert (await bob.agents.heartbeat("w2")).status == "active"
+    assert await fees_paid(bob.client) == spent
     with refused("not_found"):
         await bob.agents.heartbeat("nobody")
 
+
+async def test_messages_wait_in_order_until_their_recipient_acknowledges_them(crew):
+    alice, bob = crew
     first = await alice.messages.send("w2", "config", {"threads": 4}, agent="lead")
     assert len(await alice.messages.broadcast("stop", agent="lead")) == 2
     await bob.messages.receive("w2", type="stop", wait=10)
@@ -164,22 +204,29 @@ async def test_messages_and_the_registry(team, monkeypatch):
         ("config", "lead", {"threads": 4}, alice.client.address),
         ("stop", "lead", None, alice.client.address),
     ]
-    assert (
-        await bob.messages.receive("w2", limit=1) == notes[:1]
-        and await bob.messages.receive("lead") == []
-    )
+    assert await bob.messages.receive("w2", limit=1) == notes[:1]
+    assert await bob.messages.receive("lead") == []
     with refused("not_recipient"):
         await bob.messages.ack(first, agent="w1")
-    assert [await bob.messages.ack(first), await bob.messages.ack(first)] == [True, False]
+    assert await bob.messages.ack(first) is True
+    assert await bob.messages.ack(first) is False
     assert await bob.messages.receive("w2") == notes[1:]
 
+
+async def test_a_silent_agent_is_stale_until_its_next_heartbeat(crew, monkeypatch):
+    _, bob = crew
     monkeypatch.setattr(registry, "ALIVE_SECONDS", 0)
     monkeypatch.setattr(registry, "BEAT_SECONDS", 1)
-    await until_chain_time(bob.client, (seen := (await bob.agents.status("w2")).last_seen) + 1)
-    assert (await bob.agents.status("w2")).status == "stale" and (
-        await bob.agents.heartbeat("w2")
-    ).last_seen > seen
-    assert [await bob.agents.unregister("w1"), await bob.agents.unregister("w1")] == [True, False]
+    last_seen = (await bob.agents.status("w2")).last_seen
+    await until_chain_time(bob.client, last_seen + 1)
+    assert (await bob.agents.status("w2")).status == "stale"
+    assert (await bob.agents.heartbeat("w2")).last_seen > last_seen
+
+
+async def test_any_member_can_unregister_an_agent_once(crew):
+    _, bob = crew
+    assert await bob.agents.unregister("w1") is True
+    assert await bob.agents.unregister("w1") is False
     assert [agent.id for agent in await bob.agents.list()] == ["lead", "w2"]
 
 
@@ -242,25 +289,36 @@ async def test_all_rent_comes_back_to_who_paid_it(agents):
     assert await alice.spaces() == []
 
 
-async def test_only_members_read_and_write_and_a_removal_changes_the_key(team, agents):
-    (alice, bob, carol), [mallory] = await team("alice", "bob", "carol"), await agents("mallory")
+@pytest.fixture
+async def large_team(team):
+    """Three members who act, and twenty who do not. carol has stored a secret."""
+    alice, bob, carol = await team("alice", "bob", "carol")
     await alice.admit(*(Keypair().pubkey() for _ in range(20)))
     await carol.state.set("the-name", "the-secret")
     await carol.locks.acquire("the-lock", agent="the-agent")
+    return alice, bob, carol
+
+
+async def test_only_members_read_and_only_the_owner_admits(large_team, agents):
+    alice, bob, carol = large_team
+    [mallory] = await agents("mallory")
     assert not any(b"the-" in each.account.data[0] for each in await on_chain(carol))
     with refused("not_member"):
         await (await mallory.space(alice.address)).state.get("the-name")
     with refused("not_owner"):
         await bob.admit(mallory.address)
 
+
+async def test_a_removed_member_can_neither_read_new_values_nor_write(large_team):
+    alice, bob, carol = large_team
+    await bob.state.wait("the-name", "the-secret", timeout=10)
     old_keys, old_calls = bob._cells.keyring, bob._cells.calls
     assert bob.client.address not in (await alice.remove(bob.client.address)).members
     await lamports(alice.client, bob.client, carol.client)
     await carol.state.set("the-name", "the-new-secret")
     assert await alice.state.wait("the-name", "the-new-secret", timeout=10)
-    _, [cell] = await alice._cells.read(
-        [old_calls.cell_address(old_keys.tag("state", "the-name", 32))]
-    )
+    address = old_calls.cell_address(old_keys.tag("state", "the-name", 32))
+    _, [cell] = await alice._cells.read([address])
     with pytest.raises(Malformed):
         old_keys.unseal(cell.value, bytes(cell.address))
     with refused("not_member"):  # From the program, since this skips the SDK's own check.
