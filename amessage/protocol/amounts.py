@@ -112,6 +112,12 @@ class Money:
         """To the nearest unit, with a half going up."""
         return self._scaled(1 / _exact(divisor)) if isinstance(divisor, Number) else NotImplemented
 
+    def __floordiv__(self, divisor: int) -> Self:
+        """Rounded down, so that equal shares never add up to more than the whole."""
+        if not isinstance(divisor, int):
+            return NotImplemented
+        return self._with_units(self.units // divisor)
+
     def _scaled(self, factor: Fraction) -> Self:
         return self._with_units(math.floor(self.units * factor + Fraction(1, 2)))
 
