@@ -1,3 +1,5 @@
+"""Makes `python -m amessage` the same as the `amessage` command."""
+
 from amessage.cli.main import main
 
 main()

@@ -1,4 +1,8 @@
-"""The blocking client. Each method is that of `AsyncClient`, with its signature and its docstring."""
+"""The SDK for code that is not async.
+
+`Client` runs an `AsyncClient` on a thread of its own. Most of its methods are made from those of
+`AsyncClient`, with their signatures and docstrings.
+"""
 
 from collections.abc import Callable, Generator
 from contextlib import suppress
@@ -18,14 +22,16 @@ from amessage.store.home import StrPath
 from amessage.store.index.models import Message
 from amessage.store.journal import OutboxEntry
 
-_NEVER = object()
-
 
 class Stream:
-    """The pieces of an answer, for a `for` loop. Leaving the loop early cancels the job."""
+    """The pieces of an answer as they come, for a `for` loop. `Client.stream` makes one.
+
+    Leaving the loop early cancels the job.
+    """
 
     def __init__(self, pieces: AsyncStream, loop: LoopThread) -> None:
-        self._pieces, self._loop = pieces, loop
+        self._pieces = pieces
+        self._loop = loop
 
     @property
     def request(self) -> Message | None:
@@ -38,9 +44,15 @@ class Stream:
         return self._pieces.answer
 
     def __iter__(self) -> Generator[Any, None, None]:
-        """One for each loop, so that Python closes it when the loop is left, though the stream itself is kept."""
+        # Each loop gets a generator of its own. Python closes that when the loop is left, even if
+        # the caller keeps the stream.
         try:
-            yield from iter(self.__next__, _NEVER)
+            while True:
+                try:
+                    piece = next(self)
+                except StopIteration:
+                    return
+                yield piece
         finally:
             self.close()
 
@@ -57,7 +69,18 @@ class Stream:
 
 
 class Client(Blocking[AsyncClient]):
-    """Everything that the command line does, for one key. Use it with `with`."""
+    """Sends, reads, buys and pays as one key: everything that the command line does.
+
+    Use it with `with`, or call `close`. It connects when a method first needs the node.
+
+        with Client("alice") as client:
+            answer = client.call("TRANSLATE", {"text": "Hello"}, max_price="0.001")
+            print(answer.result, answer.charged)
+
+    It has the methods of `AsyncClient`, which explains the arguments that they share. Each blocks
+    until it is done, and Ctrl-C cancels it. It also works where an event loop is running already,
+    as in a notebook.
+    """
 
     def __init__(
         self,
@@ -72,7 +95,21 @@ class Client(Blocking[AsyncClient]):
         on_progress: Callable[[OutboxEntry], None] = lambda entry: None,
         transport: Transport | None = None,
     ) -> None:
-        """The arguments are those of `AsyncClient`. The two callbacks run on the client's own thread."""
+        """Whatever is not given comes from the environment, and then from the home's settings.
+
+        name: The local key to act as.
+        url: A node's URL or a cluster's name. Several between commas take over from each other.
+        keypair: A key file to act as, in place of `name`.
+        home: The folder with the keys, the settings and the stores.
+        send_timeout: How long a send may go without progress before its outcome counts as unknown.
+        auto_settle: Whether to close this key's escrows when their time has come, and to delete
+            what has expired in its spaces.
+        on_notice: Gets each thing that the user should know, such as a gap in history.
+        on_progress: Gets a send's progress, whenever it changes.
+        transport: Carries the calls to the node. HTTP if not given.
+
+        The two callbacks run on the client's own thread.
+        """
         asynchronous = AsyncClient(
             name,
             url=url,
@@ -86,7 +123,9 @@ class Client(Blocking[AsyncClient]):
         )
         super().__init__(asynchronous, LoopThread())
         self.home = self.asynchronous.home
-        self.keys, self.contacts, self.topics = self.home.keys, self.home.contacts, self.home.topics
+        self.keys = self.home.keys
+        self.contacts = self.home.contacts
+        self.topics = self.home.topics
 
     def __enter__(self) -> Self:
         return self
@@ -96,23 +135,34 @@ class Client(Blocking[AsyncClient]):
 
     @property
     def address(self) -> str:
+        """The address of the key that this client acts as."""
         return self.asynchronous.address
 
     def listen(self, **filters: Unpack[Filters]) -> Generator[Message, None, None]:
-        """The inbox as an endless stream, in order of arrival."""
+        """Yield the inbox in order of arrival, and then each new message as it comes, without end.
+
+        filters: As for `history`. To go on where you stopped, give `after`: the `seq` of the last
+            message that you handled.
+        """
         stream = self.asynchronous.listen(**filters)
         try:
             while True:
                 yield self.run(stream.__anext__())
         finally:
             if not self._loop.is_closed:
-                with suppress(
-                    RuntimeError
-                ):  # After Ctrl-C it is still being cancelled, which also closes it.
+                # After Ctrl-C it is still being cancelled, which also closes it.
+                with suppress(RuntimeError):
                     self.run(stream.aclose())
 
     def stream(self, action: str, params: Json | None = None, **options: Any) -> Stream:
-        """Like `call`, but gives the answer's pieces as they come. `options` are those of `call`."""
+        """Buy a service as `call` does, and get its answer piece by piece in a `for` loop.
+
+        Nothing is sent until the loop starts, and leaving it early cancels the job. Each piece
+        comes once and in order. If the seller crashes and then says something else, a `Restart`
+        comes first. Afterwards the stream's `answer` has the whole result and its price.
+
+        options: Those of `call`, such as `max_price`.
+        """
         return Stream(self.asynchronous.stream(action, params, **options), self._loop)
 
     def close(self) -> None:
@@ -124,15 +174,25 @@ class Client(Blocking[AsyncClient]):
             self._loop.close(self.asynchronous.close)
 
     def space(self, which: str | None = None) -> Space:
-        """Open a space by its address, `OWNER/NAME` or `NAME`. By default `AMESSAGE_SPACE`, or the one last used."""
+        """Open a space: tasks, state and locks that several agents share.
+
+        which: Its address, `OWNER/NAME` or `NAME`. If not given, `AMESSAGE_SPACE`, or else the one
+            last used.
+        """
         return Space(self.run(self.asynchronous.space(which)), self._loop)
 
     def new_space(self, name: str, *, public: bool = False) -> Space:
-        """Make a space that this key owns, and use it. In a `public` one, anyone can read the names and the values."""
+        """Make a space that this key owns, make it the default, and return it.
+
+        public: Let anyone read the names and the values in it.
+        """
         return Space(self.run(self.asynchronous.new_space(name, public=public)), self._loop)
 
     def use_space(self, which: str) -> Space:
-        """Make it this home's default on this cluster. From then on its bare name stands for it."""
+        """Make a space this home's default on this cluster, and return it.
+
+        which: As for `space`. From then on, its bare name stands for it.
+        """
         return Space(self.run(self.asynchronous.use_space(which)), self._loop)
 
     spaces = blocking(AsyncClient.spaces)

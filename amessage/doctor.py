@@ -1,10 +1,12 @@
-"""Checks a set-up from the home to the chain, and says what to do about each finding. It sends nothing."""
+"""`amessage doctor`: checks a set-up from the home to the chain. It sends nothing.
+
+Each check yields findings, which say what to do about anything that is wrong.
+"""
 
 import asyncio
 import shutil
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -19,11 +21,8 @@ from amessage.chain.subscriptions import transactions_of
 from amessage.engine import programs
 from amessage.engine.connection import Link
 from amessage.engine.session import Session
-from amessage.errors import (
-    AMessageError,
-    NodeRefused,
-    UnverifiedProgram,
-)
+from amessage.engine.supervisor import wait_at_most
+from amessage.errors import AMessageError, NodeRefused, UnverifiedProgram
 from amessage.protocol.amounts import sol
 from amessage.protocol.escrow import EscrowState
 from amessage.protocol.records import MEMO_V1
@@ -31,10 +30,12 @@ from amessage.protocol.text import one_line
 from amessage.store.index import escrows
 
 LOW_DISK_BYTES = 100 * 1024 * 1024
+GROUP_AND_OTHERS = 0o077
+"""The bits of a file's mode that let other users in."""
 LOW_BALANCE_MESSAGES = 100
 CLOCK_TOLERANCE_SECONDS = 120
 SOCKET_SECONDS = 3
-UNUSED = Pubkey(bytes(range(32)))
+UNUSED_ADDRESS = Pubkey(bytes(range(32)))
 """An address with no history, so that asking about it costs a node nothing."""
 NEEDED_TO_SEND = "sendTransaction", "getSignatureStatuses", "getEpochInfo"
 Status = Literal["ok", "warning", "failed"]
@@ -42,75 +43,80 @@ Status = Literal["ok", "warning", "failed"]
 
 @dataclass(frozen=True)
 class Finding:
+    """What one check found."""
+
     check: str
+    """What was looked at, such as `node` or `balance`."""
     status: Status
     detail: str
     advice: str = ""
+    """What to do about it, or what will not work. Empty if all is well."""
 
 
-def _finding(check: str, detail: str, advice: str | None) -> Finding:
-    """Advice makes it a warning."""
-    return Finding(check, "warning" if advice else "ok", detail, advice or "")
+def _ok(check: str, detail: str) -> Finding:
+    return Finding(check, "ok", detail)
+
+
+def _warning(check: str, detail: str, advice: str) -> Finding:
+    return Finding(check, "warning", detail, advice)
 
 
 async def examine(session: Session) -> list[Finding]:
-    """Check the keys, the node, its features, methods and history, the programs, the balance and the stores."""
+    """Run every check, but for those that depend on one which could not be finished."""
     findings: list[Finding] = []
 
-    async def passes(
-        check: str, probe: Callable[..., AsyncIterator[Finding]], *arguments: object
-    ) -> bool:
+    async def run(check: str, results: AsyncIterator[Finding]) -> bool:
+        """Collect a check's findings. False if an error ended it."""
         try:
-            async for finding in probe(*arguments):
+            async for finding in results:
                 findings.append(finding)
         except AMessageError as error:
             findings.append(Finding(check, "failed", error.description, error.resolution))
             return False
         return True
 
-    await passes("home", _home, session)
-    has_key = await passes("keys", _keys, session)
-    if await passes("node", _node, session):
-        link = await session.link()
-        await passes("features", _features, link)
-        await passes("websocket", _websocket, link)
-        await passes("methods", _methods, link)
-        await passes("history", _history, link)
-        if await passes("store", _stores, link):
-            await passes("programs", _programs, session)
-            if has_key:
-                await passes("balance", _money, session, link)
+    await run("home", _check_home(session))
+    has_key = await run("keys", _check_keys(session))
+    if not await run("node", _check_node(session)):
+        return findings
+    link = await session.link()
+    await run("features", _check_features_and_clock(link))
+    await run("websocket", _check_websocket(link))
+    await run("methods", _check_methods(link))
+    await run("history", _check_history(link))
+    if not await run("store", _check_stores(link)):
+        return findings
+    await run("programs", _check_programs(session))
+    if has_key:
+        await run("balance", _check_money(session, link))
     return findings
 
 
-async def _home(session: Session) -> AsyncIterator[Finding]:
+async def _check_home(session: Session) -> AsyncIterator[Finding]:
     path = session.home.path
     if not path.exists():
-        yield _finding("home", f"{path} does not exist yet.", None)
+        yield _ok("home", f"{path} does not exist yet.")
         return
-    if any(
-        each.stat().st_mode & 0o077
-        for each in (*path.glob("keys"), *path.glob("clusters"), *path.glob("config.json"))
-    ):
-        yield Finding(
-            "home", "failed", f"Other users can look into {path}.", f"Run `chmod -R go-rwx {path}`."
-        )
+    private = [*path.glob("keys"), *path.glob("clusters"), *path.glob("config.json")]
+    if any(each.stat().st_mode & GROUP_AND_OTHERS for each in private):
+        advice = f"Run `chmod -R go-rwx {path}`."
+        yield Finding("home", "failed", f"Other users can look into {path}.", advice)
     free_bytes = shutil.disk_usage(path).free
-    advice = "Free some disk space." if free_bytes < LOW_DISK_BYTES else None
-    yield _finding("home", f"{path}, with {free_bytes // 2**20:,} MiB free.", advice)
+    detail = f"{path}, with {free_bytes // 2**20:,} MiB free."
+    if free_bytes < LOW_DISK_BYTES:
+        yield _warning("home", detail, "Free some disk space.")
+    else:
+        yield _ok("home", detail)
 
 
-async def _keys(session: Session) -> AsyncIterator[Finding]:
+async def _check_keys(session: Session) -> AsyncIterator[Finding]:
     for name in set(session.keys.names()) - set(session.keys.readable()):
-        yield _finding(
-            "keys", f"The key {name} cannot be read.", f"`amessage address --as {name}` says why."
-        )
-    yield _finding(
-        "keys", f"Acting as {session.identity.name or 'a key file'}, {session.address}.", None
-    )
+        advice = f"`amessage address --as {name}` says why."
+        yield _warning("keys", f"The key {name} cannot be read.", advice)
+    yield _ok("keys", f"Acting as {session.identity.name or 'a key file'}, {session.address}.")
 
 
-async def _node(session: Session) -> AsyncIterator[Finding]:
+async def _check_node(session: Session) -> AsyncIterator[Finding]:
     link = await session.link()
     for endpoint in link.node.endpoints:
         try:
@@ -120,55 +126,65 @@ async def _node(session: Session) -> AsyncIterator[Finding]:
             yield Finding("node", "failed", error.description, error.resolution)
         else:
             cluster = cluster_name(str(link.genesis)) or f"cluster {link.genesis}"
-            yield _finding(
-                "node",
-                f"{endpoint} runs {one_line(str(version.get('solana-core')), 30)}, on {cluster}.",
-                None,
-            )
+            release = one_line(str(version.get("solana-core")), 30)
+            yield _ok("node", f"{endpoint} runs {release}, on {cluster}.")
     if link.is_mainnet and not session.home.config.allow_mainnet:
-        yield _finding(
-            "node",
-            "Sending on mainnet is off.",
-            "To allow it: `amessage config set allow-mainnet true`.",
-        )
+        advice = "To allow it: `amessage config set allow-mainnet true`."
+        yield _warning("node", "Sending on mainnet is off.", advice)
 
 
-async def _features(link: Link) -> AsyncIterator[Finding]:
+async def _check_features_and_clock(link: Link) -> AsyncIterator[Finding]:
     features = await link.cluster.features()
+    memo_version = "v1" if features.memo_program == MEMO_V1 else "v3"
     detail = (
-        f"Transaction v{features.transaction_version}, Memo {'v1' if features.memo_program == MEMO_V1 else 'v3'}, "
-        f"a fee of {features.signature_fee_lamports} lamports and a rent minimum of {features.rent_minimum_lamports}."
+        f"Transaction v{features.transaction_version}, Memo {memo_version}, "
+        f"a fee of {features.signature_fee_lamports} lamports "
+        f"and a rent minimum of {features.rent_minimum_lamports}."
     )
-    costly = "All works, but without transaction v1 a long message costs about five times as much."
-    yield _finding("features", detail, None if features.transaction_version else costly)
+    if features.transaction_version:
+        yield _ok("features", detail)
+    else:
+        advice = (
+            "All works, but without transaction v1 a long message costs about five times as much."
+        )
+        yield _warning("features", detail, advice)
 
     skew_seconds = round(await link.node.clock() - time.time())
-    advice = (
-        "Deadlines follow the chain's clock. If this machine's is right, the node may be behind."
-    )
-    detail = f"The chain's clock is {abs(skew_seconds)} s {'ahead of' if skew_seconds > 0 else 'behind'} this machine's."
-    yield _finding("clock", detail, advice if abs(skew_seconds) > CLOCK_TOLERANCE_SECONDS else None)
-
-
-async def _websocket(link: Link) -> AsyncIterator[Finding]:
-    changed, topic = asyncio.Event(), transactions_of(UNUSED)
-    leave = link.subscriptions.watch(topic, lambda _: changed.set())
-    with suppress(TimeoutError):
-        async with asyncio.timeout(SOCKET_SECONDS):
-            await changed.wait()
-    leave()
-    shown = Endpoint(link.node.endpoint.socket_url)
-    if link.subscriptions.is_live(topic):
-        yield _finding("websocket", f"{shown} takes subscriptions.", None)
+    direction = "ahead of" if skew_seconds > 0 else "behind"
+    detail = f"The chain's clock is {abs(skew_seconds)} s {direction} this machine's."
+    if abs(skew_seconds) > CLOCK_TOLERANCE_SECONDS:
+        advice = (
+            "Deadlines follow the chain's clock. "
+            "If this machine's is right, the node may be behind."
+        )
+        yield _warning("clock", detail, advice)
     else:
-        advice = "Mail still arrives by polling, later and with more calls. If it is elsewhere: --url URL,wss://HOST."
-        yield _finding("websocket", f"{shown} takes no subscription.", advice)
+        yield _ok("clock", detail)
 
 
-async def _methods(link: Link) -> AsyncIterator[Finding]:
-    """Each method that the other checks leave out, with what cannot be done without it."""
-    node, unknown = link.node, str(Signature.from_bytes(bytes(range(64))))
+async def _check_websocket(link: Link) -> AsyncIterator[Finding]:
+    changed = asyncio.Event()
+    topic = transactions_of(UNUSED_ADDRESS)
+    stop_watching = link.subscriptions.watch(topic, lambda _: changed.set())
+    await wait_at_most(changed, SOCKET_SECONDS)
+    stop_watching()
+    socket = Endpoint(link.node.endpoint.socket_url)
+    if link.subscriptions.is_live(topic):
+        yield _ok("websocket", f"{socket} takes subscriptions.")
+    else:
+        advice = (
+            "Mail still arrives by polling, later and with more calls. "
+            "If it is elsewhere: --url URL,wss://HOST."
+        )
+        yield _warning("websocket", f"{socket} takes no subscription.", advice)
+
+
+async def _check_methods(link: Link) -> AsyncIterator[Finding]:
+    """Try each RPC method that the other checks leave out."""
+    node = link.node
+    unknown = str(Signature.from_bytes(bytes(range(64))))
     slot = await node.slot()
+    # For each method: a harmless call of it, and what cannot be done without it.
     trials: dict[str, tuple[Callable[[], Awaitable[object]], str]] = {
         "sendTransaction": (lambda: node.send(b"\0"), "Nothing can be sent."),
         "getSignatureStatuses": (
@@ -180,10 +196,10 @@ async def _methods(link: Link) -> AsyncIterator[Finding]:
             lambda: node.transaction(unknown),
             "Mail in the json form and statements need it.",
         ),
-        "getBalance": (lambda: node.balance_at_slot(UNUSED), "Statements need it."),
+        "getBalance": (lambda: node.balance_at_slot(UNUSED_ADDRESS), "Statements need it."),
         "getBlockTime": (lambda: node.block_time(slot), "A seller cannot settle an escrow."),
         "getProgramAccounts": (
-            lambda: node.accounts_of(COORD.local_address, bytes(UNUSED), 0),
+            lambda: node.accounts_of(COORD.local_address, bytes(UNUSED_ADDRESS), 0),
             "A space's tasks, keys, agents and messages cannot be listed.",
         ),
         "getRecentPrioritizationFees": (
@@ -191,97 +207,94 @@ async def _methods(link: Link) -> AsyncIterator[Finding]:
             "All works, but priority 4 and 5 pay their least price.",
         ),
     }
-    lacking = 0
-    for method, (trial, without) in trials.items():
+    serves_all = True
+    for method, (trial, consequence) in trials.items():
         try:
             await trial()
         except (NodeRefused, RpcError) as error:
             if isinstance(error, NodeRefused) or error.number not in (*VERDICTS, *PASSING_ERRORS):
-                lacking += 1
+                serves_all = False
                 status: Status = "failed" if method in NEEDED_TO_SEND else "warning"
-                yield Finding("methods", status, error.description, without)
-    if not lacking:
-        yield _finding("methods", "The node serves every method that aMessage calls.", None)
+                yield Finding("methods", status, error.description, consequence)
+    if serves_all:
+        yield _ok("methods", "The node serves every method that aMessage calls.")
 
 
-async def _history(link: Link) -> AsyncIterator[Finding]:
-    await link.node.rows(str(UNUSED), 1, None)
-    first_slot, slot = await link.node.first_available_slot(), await link.node.slot()
+async def _check_history(link: Link) -> AsyncIterator[Finding]:
+    await link.node.rows(str(UNUSED_ADDRESS), 1, None)  # It raises if the node lists no history.
+    first_slot = await link.node.first_available_slot()
+    slot = await link.node.slot()
     if first_slot is None:
-        advice = "All works, but mail that it pruned before this home first read it is missing with no gap reported."
-        yield _finding(
-            "history",
-            "The node does not say where its history begins: getFirstAvailableBlock.",
-            advice,
+        detail = "The node does not say where its history begins: getFirstAvailableBlock."
+        advice = (
+            "All works, but mail that it pruned before this home first read it "
+            "is missing with no gap reported."
         )
+        yield _warning("history", detail, advice)
         return
-    pruned = "Older mail cannot be read from it. Keep `amessage indexer run` going, or use a node with more history."
-    yield _finding(
-        "history",
-        f"The node has slots {first_slot:,} to {slot:,}.",
-        pruned if first_slot > 1 else None,
-    )
+    detail = f"The node has slots {first_slot:,} to {slot:,}."
+    if first_slot > 1:
+        advice = (
+            "Older mail cannot be read from it. "
+            "Keep `amessage indexer run` going, or use a node with more history."
+        )
+        yield _warning("history", detail, advice)
+    else:
+        yield _ok("history", detail)
 
 
-async def _stores(link: Link) -> AsyncIterator[Finding]:
+async def _check_stores(link: Link) -> AsyncIterator[Finding]:
     link.journal.check()
     link.index.check()
     backlog = link.index.backlog()
-    lacking = {
+    counts = {
         "gaps in history": len(backlog.gaps),
         "dropped transactions": backlog.dropped_transactions,
         "transactions not read yet": backlog.pending_transactions,
     }
-    listed = ", ".join(f"{what}: {count}" for what, count in lacking.items() if count)
-    advice = (
-        "See `amessage indexer status`, and `amessage indexer rescan --help`." if listed else None
-    )
-    yield _finding(
-        "store",
-        f"The index and the journal are sound{f', with {listed}' if listed else ''}.",
-        advice,
-    )
+    missing = ", ".join(f"{what}: {count}" for what, count in counts.items() if count)
+    if missing:
+        advice = "See `amessage indexer status`, and `amessage indexer rescan --help`."
+        yield _warning("store", f"The index and the journal are sound, with {missing}.", advice)
+    else:
+        yield _ok("store", "The index and the journal are sound.")
 
 
-async def _programs(session: Session) -> AsyncIterator[Finding]:
-    for name, needed_by in (
-        (ESCROW.name, "Only --max needs one."),
-        (COORD.name, "Only spaces need one."),
-    ):
+async def _check_programs(session: Session) -> AsyncIterator[Finding]:
+    needs = {ESCROW.name: "Only --max needs one.", COORD.name: "Only spaces need one."}
+    for name, needed_by in needs.items():
         try:
             program = await programs.verify_program(session, program=name)
         except UnverifiedProgram as error:
-            yield _finding("programs", f"{error.description} {needed_by}", error.resolution)
+            yield _warning("programs", f"{error.description} {needed_by}", error.resolution)
         else:
-            yield _finding(
-                "programs", f"The {name} program at {program.address} is verified.", None
-            )
+            yield _ok("programs", f"The {name} program at {program.address} is verified.")
 
 
-async def _money(session: Session, link: Link) -> AsyncIterator[Finding]:
-    features, [lamports] = (
-        await link.cluster.features(),
-        await link.node.balances([session.identity.pubkey]),
-    )
-    messages = max(lamports - features.rent_minimum_lamports, 0) // features.signature_fee_lamports
-    fund = f"Send SOL to {session.address}." if link.is_mainnet else "Run `amessage airdrop 1`."
+async def _check_money(session: Session, link: Link) -> AsyncIterator[Finding]:
+    me = session.address
+    features = await link.cluster.features()
+    [lamports] = await link.node.balances([session.identity.pubkey])
+    spendable_lamports = max(lamports - features.rent_minimum_lamports, 0)
+    messages = spendable_lamports // features.signature_fee_lamports
     detail = f"{sol(lamports)}, enough for {messages:,} short messages."
-    yield _finding("balance", detail, fund if messages < LOW_BALANCE_MESSAGES else None)
-    if unfinished := link.journal.unfinished(session.address):
-        yield _finding(
-            "outbox", f"Sends that did not finish: {len(unfinished)}.", "See `amessage outbox`."
-        )
-    now, live = (
-        await link.node.clock(),
-        escrows.of_party(link.index, session.address, live_only=True, limit=0),
-    )
-    if expired := [
-        e
-        for e in live
-        if e.requester == session.address and e.state is EscrowState.OPEN and e.deadline <= now
-    ]:
-        yield _finding(
-            "escrows",
-            f"Deposits past their deadline: {len(expired)}.",
-            "Run `amessage escrow refund --expired`.",
-        )
+    if messages < LOW_BALANCE_MESSAGES:
+        advice = f"Send SOL to {me}." if link.is_mainnet else "Run `amessage airdrop 1`."
+        yield _warning("balance", detail, advice)
+    else:
+        yield _ok("balance", detail)
+
+    unfinished = link.journal.unfinished(me)
+    if unfinished:
+        detail = f"Sends that did not finish: {len(unfinished)}."
+        yield _warning("outbox", detail, "See `amessage outbox`.")
+
+    now = await link.node.clock()
+    expired = [
+        escrow
+        for escrow in escrows.of_party(link.index, me, live_only=True, limit=0)
+        if escrow.requester == me and escrow.state is EscrowState.OPEN and escrow.deadline <= now
+    ]
+    if expired:
+        detail = f"Deposits past their deadline: {len(expired)}."
+        yield _warning("escrows", detail, "Run `amessage escrow refund --expired`.")

@@ -17,14 +17,19 @@ from amessage.phrases import without_phrases
 
 
 class AMessageError(Exception):
-    """Something was refused or failed."""
+    """Something was refused or failed. Every error of this library is one of these.
+
+    code: A short word for the cause, such as `over_budget`. It is stable, so a program can test it.
+    description: What happened, for a person. A seed phrase in it is hidden.
+    resolution: What to do next.
+    exit_code: What the command line exits with after this kind of error.
+    """
 
     exit_code = 1
 
     def __init__(self, code: str, description: str, resolution: str) -> None:
-        description = without_phrases(
-            description
-        )  # It may quote what was pasted in the wrong place.
+        # It may quote a seed phrase that was pasted in the wrong place.
+        description = without_phrases(description)
         super().__init__(code, description, resolution)
         self.code = code
         self.description = description
@@ -34,7 +39,7 @@ class AMessageError(Exception):
         return f"{self.description} {self.resolution}"
 
     def to_json(self) -> dict[str, str]:
-        """The protocol's error object."""
+        """The error as `--json` prints it, and as a message of the type `error` carries it."""
         return {"code": self.code, "description": self.description, "resolution": self.resolution}
 
 
@@ -45,11 +50,14 @@ class UsageError(AMessageError):
 
 
 class NodeError(AMessageError):
-    """The node could not be reached, or answered with an error."""
+    """The Solana node could not be reached, or answered with an error."""
 
 
 class NodeRefused(NodeError):
-    """The node turned the request away unread: for a bad key, a used-up quota or a method that it withholds."""
+    """The node turned the request away unread.
+
+    The cause is a bad API key, a used-up quota, or a method that the node does not offer.
+    """
 
     def __init__(self, description: str, resolution: str) -> None:
         super().__init__("node_refused", description, resolution)
@@ -59,13 +67,20 @@ class NodeRefused(NodeError):
 
 
 class OutcomeUnknown(AMessageError):
-    """Time ran out. What was sent may still land, and what was awaited may still come."""
+    """Time ran out. What was sent may still land, and what was awaited may still come.
+
+    This is not a failure, and sending it afresh could pay twice. Repeat the call with the same
+    `id`, or use `resume` for a send and `wait` for an answer.
+    """
 
     exit_code = 3
 
 
 class Refused(AMessageError):
-    """A refusal whose class gives its code."""
+    """The base of the refusals that have a class of their own, so that code can catch just one.
+
+    Each subclass has a fixed `code`, which is its `CODE`.
+    """
 
     CODE: ClassVar[str]
 
@@ -77,19 +92,19 @@ class Refused(AMessageError):
 
 
 class IdTaken(Refused):
-    """The same id was used before, for something else."""
+    """The same `id` was used before, for something else. Nothing was sent this time."""
 
     CODE = "id_taken"
 
 
 class AlreadySettled(Refused):
-    """A deal's money closes once, and this one's has."""
+    """The request's money has been charged or returned already, which can happen only once."""
 
     CODE = "already_settled"
 
 
 class TooLate(Refused):
-    """It could not be sure to land before its deadline, so it was not sent."""
+    """The transaction could not be sure to land before its deadline, so it was not sent."""
 
     CODE = "too_late"
 
@@ -101,55 +116,58 @@ class SendFailed(Refused):
 
 
 class OverBudget(Refused):
-    """It would pass one of the limits on spending."""
+    """The send would pass one of the limits on spending. `Client.budget` shows and sets them."""
 
     CODE = "over_budget"
 
 
 class InsufficientFunds(Refused):
-    """Our own account holds too little."""
+    """This key holds too little SOL for what it was asked to do."""
 
     CODE = "insufficient_funds"
 
 
 class BelowRentMinimum(Refused):
-    """The payee's account is empty, and the payment is too small to open it."""
+    """The payee's account is empty, and the payment is below the least that Solana lets it hold."""
 
     CODE = "below_rent_minimum"
 
 
 class MainnetNotAllowed(Refused):
-    """The user has not yet agreed to send real money."""
+    """The user has not yet agreed to send real money: `amessage config set allow-mainnet true`."""
 
     CODE = "mainnet_not_allowed"
 
 
 class WrongEscrowState(Refused):
-    """The escrow is closed, or in a state that does not allow the move."""
+    """The escrow is closed, or in a state that does not allow what was asked."""
 
     CODE = "wrong_escrow_state"
 
 
 class EscrowRefused(Refused):
-    """The escrow program refused the move."""
+    """The escrow program refused what was asked: this key may not do it, or not at this time."""
 
     CODE = "escrow_refused"
 
 
 class UnverifiedProgram(Refused):
-    """The program is missing, can still change, or is not one of our releases."""
+    """An on-chain program is missing, can still be changed, or is not a release of aMessage."""
 
     CODE = "unverified_program"
 
 
 class AnotherHome(Refused):
-    """Another home serves with the same key."""
+    """A provider stopped because its key is also serving from another home folder.
+
+    Both would answer the same requests, and could pay the same money back twice.
+    """
 
     CODE = "another_home"
 
 
 def from_json(error: dict[str, str]) -> AMessageError:
-    """An error that was stored, with the class that it had."""
+    """Rebuild an error from its `to_json`. A refusal gets back the class that it had."""
     for kind in Refused.__subclasses__():
         if error["code"] == kind.CODE:
             return kind(error["description"], error["resolution"])
