@@ -6,16 +6,21 @@ import re
 from amessage.errors import AMessageError
 from amessage.mcp.views import untrusted
 
-_ARGUMENTS = {
+_ARGUMENT_FOR_FLAG = {
     "--max": "max_price",
     "--pay": "pay",
     "--from": "to",
     "--charge": "charge",
     "--reject": "reject",
+    "--params": "params",
+    "--action": "action",
+    "--id": "key",
 }
-_ARGUMENTS |= {"--params": "params", "--action": "action", "--id": "key"}
 _NEXT_STEPS = {
-    "over_budget": "Nothing was sent. Only the user can change a limit. Do not split a payment to get under one.",
+    "over_budget": (
+        "Nothing was sent. Only the user can change a limit. "
+        "Do not split a payment to get under one."
+    ),
     "insufficient_funds": "Nothing was sent. Ask the user to add SOL.",
     "mainnet_not_allowed": "Only the user can allow it.",
     "bad_address": "Use an `address` from find_services, or a contact's name.",
@@ -32,31 +37,44 @@ _NEXT_STEPS = {
     "not_a_request": "Use the `id` that call or send gave you.",
     "not_a_quote": "Use the `id` of the message that has the `quote`.",
 }
+"""By an error's code, what a model is told in place of the error's own resolution."""
 _QUOTING_ADVERTS = {
     "bad_parameters": "The `params` do not fit the service.",
     "unknown_action": "The seller has no such `action`.",
 }
+"""Errors whose descriptions quote a seller's advert, and what is said in our own words instead."""
+_MOST_DESCRIPTION_CHARACTERS = 2000
 _SENTENCE_END = re.compile(r"(?<=\.) ")
 _FLAG = re.compile(r"--[a-z][a-z-]*")
 
 
 def for_a_model(error: AMessageError) -> str:
-    """Its code, its cause and the next step."""
+    """An error as one line: its code, its cause, and a next step that a model can take."""
     if error.code in _QUOTING_ADVERTS:
-        details = json.dumps(untrusted(details=error.description[:2000]), ensure_ascii=False)
-        return f"{error.code}: {_QUOTING_ADVERTS[error.code]} Nothing was sent. See find_services. {details}"
-    sentences = _SENTENCE_END.split(_with_our_names(error.resolution))
-    usable = " ".join(
-        each for each in sentences if "`amessage" not in each and not _FLAG.search(each)
-    )
-    next_step = _NEXT_STEPS.get(error.code) or usable or "Tell the user."
-    return f"{error.code}: {_with_our_names(error.description)[:2000]} {next_step}"
+        cause = _QUOTING_ADVERTS[error.code]
+        quoted = untrusted(details=error.description[:_MOST_DESCRIPTION_CHARACTERS])
+        details = json.dumps(quoted, ensure_ascii=False)
+        return f"{error.code}: {cause} Nothing was sent. See find_services. {details}"
+    cause = _in_tool_terms(error.description)[:_MOST_DESCRIPTION_CHARACTERS]
+    return f"{error.code}: {cause} {_next_step(error)}"
 
 
-def _with_our_names(text: str) -> str:
-    text = text.replace("on one message", "on one payment").replace(
-        "with fees and rent", "with its costs"
-    )
-    return _FLAG.sub(
-        lambda flag: f"`{_ARGUMENTS[flag[0]]}`" if flag[0] in _ARGUMENTS else flag[0], text
-    )
+def _next_step(error: AMessageError) -> str:
+    if error.code in _NEXT_STEPS:
+        return _NEXT_STEPS[error.code]
+    sentences = _SENTENCE_END.split(_in_tool_terms(error.resolution))
+    # A model can neither run a command nor give one a flag.
+    usable = [each for each in sentences if "`amessage" not in each and not _FLAG.search(each)]
+    return " ".join(usable) or "Tell the user."
+
+
+def _in_tool_terms(text: str) -> str:
+    """The text with the tools' words, and their arguments in place of the command line's flags."""
+
+    def as_argument(match: re.Match[str]) -> str:
+        flag = match[0]
+        return f"`{_ARGUMENT_FOR_FLAG[flag]}`" if flag in _ARGUMENT_FOR_FLAG else flag
+
+    text = text.replace("on one message", "on one payment")
+    text = text.replace("with fees and rent", "with its costs")
+    return _FLAG.sub(as_argument, text)
