@@ -1,4 +1,4 @@
-"""An agent that sells services."""
+"""`Agent`: declare the services that you sell, and serve them."""
 
 import asyncio
 import inspect
@@ -13,7 +13,7 @@ from typing import Any, ClassVar, TypeVar
 from amessage.client import AsyncClient
 from amessage.engine import programs
 from amessage.engine.connection import Link
-from amessage.engine.supervisor import alongside, patiently
+from amessage.engine.supervisor import alongside, patiently, wait_at_most
 from amessage.errors import AMessageError, UsageError
 from amessage.money import gate
 from amessage.money.pricing import period_seconds
@@ -34,14 +34,29 @@ from amessage.store.home import Who, topic_name
 from amessage.store.journal.jobs import Jobs
 
 F = TypeVar("F", bound=Callable[..., Any])
-NOTICE_SECONDS = 10
+START_NOTICE_SECONDS = 10
+"""How long serving waits for the start notice. Only paying back has to wait until it lands."""
 
 
 class Agent:
-    """Add services with `@agent.service(...)`, then `agent.run()`."""
+    """A provider: it sells your functions as services, and collects the money for them.
+
+    Add services with `service`, and then call `run`.
+
+        agent = Agent("bob")
+
+        @agent.service("UPPER", price="0.001")
+        def upper(text: str) -> str:
+            return text.upper()
+
+        agent.run()
+
+    A function runs only once the chain shows that its price is paid. If it fails or is too late,
+    the buyer's money goes back, less what the job has cost. The queue of jobs survives a restart.
+    """
 
     being_imported: ClassVar[bool] = False
-    """Set while `amessage serve` loads a module, so that a `run()` at its end leaves the running to the command."""
+    """Set while `amessage serve` loads a module, so that a `run()` at its end does nothing."""
 
     def __init__(
         self,
@@ -63,19 +78,19 @@ class Agent:
         arbiters: Those whom a buyer may name to rule on a dispute.
         longest_hold: The longest review or ruling period that a buyer may ask for.
         auctions: Topics in whose auctions it bids.
-        heartbeat: How often it advertises. With None it stays unlisted.
+        heartbeat: How often it advertises, at least once an hour. Each time costs a fee. With None
+            it stays unlisted.
         free_budget: SOL a day for the fees that strangers' own money does not cover.
         backlog: Whether to serve or pay back all that came before this key first served.
         settings: Those of `AsyncClient`, such as `url`, `keypair` and `home`.
         """
         self.backlog = backlog
-        self.settings = {"name": name, "on_notice": _print, **settings}
-        self.concurrency, self.arbiters, self.auctions = (
-            concurrency,
-            arbiters,
-            [topic_name(each) for each in auctions],
-        )
-        self.longest_hold_seconds, self.free_budget = period_seconds(longest_hold), Sol(free_budget)
+        self.settings = {"name": name, "on_notice": _print_notice, **settings}
+        self.concurrency = concurrency
+        self.arbiters = arbiters
+        self.auctions = [topic_name(each) for each in auctions]
+        self.longest_hold_seconds = period_seconds(longest_hold)
+        self.free_budget = Sol(free_budget)
         self.heartbeat_seconds = None if heartbeat is None else period_seconds(heartbeat)
         if concurrency < 1 or (self.heartbeat_seconds or 0) > talk.MAX_HEARTBEAT_SECONDS:
             description = (
@@ -98,61 +113,82 @@ class Agent:
         response_time: Duration | None = None,
         description: str | None = None,
     ) -> Callable[[F], F]:
-        """Serve an action: free, at a fixed `price`, for up to `max_price`, or at what a `quote` function says.
+        """A decorator that sells a function, plain or async, as the service named `action`.
 
+        The function's arguments are filled from the request's parameters, by name, and checked
+        against their type hints. An argument named `job` gets the `Job`. It returns anything that
+        JSON can hold, or a `Result`, or it yields its answer piece by piece. To decline, it raises
+        `Refusal`.
+
+        Give one of `price`, `max_price` and `quote`, or none for a free service.
+
+        price: What each job costs, in SOL.
+        max_price: The most that a job costs. The function says how much, with `job.charge` or a
+            `Result`. If it does not, all of this is charged.
+        quote: A function that prices each request. It takes its arguments in the same way, and
+            returns an amount, a `Quote`, or None to decline.
         timeout: When to stop a job.
-        response_time: What the advert promises.
-        description: What the advert says. The handler's docstring if not given.
+        response_time: How soon the advert promises an answer.
+        description: What the advert says. The function's docstring if not given.
         """
 
         def add(handler: F) -> F:
             if action in self.services:
-                raise UsageError(
-                    "bad_service",
-                    f"The action {action} has a service already.",
-                    "Give each its own.",
-                )
-            fixed, most = (None if amount is None else Sol(amount) for amount in (price, max_price))
+                cause = f"The action {action} has a service already."
+                raise UsageError("bad_service", cause, "Give each its own.")
             self.services[action] = ServiceDefinition(
-                action,
-                Handler(handler),
-                fixed,
-                most,
-                Handler(quote) if quote else None,
-                seconds(timeout),
-                None if response_time is None else period_seconds(response_time),
-                description or inspect.getdoc(handler) or "",
+                action=action,
+                price=None if price is None else Sol(price),
+                max_price=None if max_price is None else Sol(max_price),
+                handler=Handler(handler),
+                quoter=Handler(quote) if quote else None,
+                timeout_seconds=seconds(timeout),
+                response_seconds=None if response_time is None else period_seconds(response_time),
+                description=description or inspect.getdoc(handler) or "",
             )
             return handler
 
         return add
 
     def run(self) -> None:
-        """Serve until Ctrl-C, which stops at once, or SIGTERM, which lets the running jobs finish."""
-        if Agent.being_imported:
-            return
+        """Serve until Ctrl-C, which stops at once, or SIGTERM, which lets the running jobs finish.
 
-        async def until_signalled() -> None:
-            if threading.current_thread() is threading.main_thread() and (
-                task := asyncio.current_task()
-            ):
-                loop = asyncio.get_running_loop()
-                loop.add_signal_handler(signal.SIGINT, task.cancel)
-                loop.add_signal_handler(signal.SIGTERM, lambda: self.finish() or task.cancel())
-            with suppress(asyncio.CancelledError):
-                await self.serve()
+        It blocks. In async code, await `serve` instead.
+        """
+        if not Agent.being_imported:
+            asyncio.run(self._serve_until_signalled())
 
-        asyncio.run(until_signalled())
+    async def _serve_until_signalled(self) -> None:
+        task = asyncio.current_task()
+        if task and threading.current_thread() is threading.main_thread():
+
+            def finish_or_stop() -> None:
+                if not self.finish():  # A second SIGTERM stops at once.
+                    task.cancel()
+
+            loop = asyncio.get_running_loop()
+            loop.add_signal_handler(signal.SIGINT, task.cancel)
+            loop.add_signal_handler(signal.SIGTERM, finish_or_stop)
+        with suppress(asyncio.CancelledError):
+            await self.serve()
 
     def finish(self) -> bool:
-        """Have `serve` return once the running jobs are answered. False if it is not serving, or was told already."""
-        runtime, self._runtime = self._runtime, None
-        if runtime:
-            runtime.finish()
-        return runtime is not None
+        """Start no more jobs, and have `serve` return once the running ones are answered.
+
+        Returns False if the agent is not serving, or was told to finish already.
+        """
+        runtime = self._runtime
+        if runtime is None:
+            return False
+        self._runtime = None
+        runtime.finish()
+        return True
 
     async def serve(self) -> None:
-        """Serve until cancelled. Jobs that are unfinished then are taken up at the next start."""
+        """Connect, and serve until cancelled or told to `finish`.
+
+        Jobs that are unfinished then are taken up at the next start.
+        """
         if not self.services:
             raise UsageError(
                 "bad_agent", "The agent has no service.", "Add one with @agent.service(ACTION)."
@@ -161,8 +197,12 @@ class Agent:
             await self.serve_as(client)
 
     async def serve_as(self, client: AsyncClient) -> None:
-        """Like `serve`, with a client that is open already."""
-        self.client, link = client, await patiently(client.link, client.notice)
+        """Like `serve`, with a client that is open already.
+
+        It raises `already_serving` if another program on this home serves with the same key.
+        """
+        link = await patiently(client.link, client.notice)
+        self.client = client
         gate.require_consent(client, link)
         with exclusive(link.serving_lock(client.address), wait_seconds=1) as alone:
             if not alone:
@@ -173,36 +213,34 @@ class Agent:
             await self._serve_alone(client, link)
 
     async def _serve_alone(self, client: AsyncClient, link: Link) -> None:
-        me, arbiters = client.address, [str(client.home.resolve(who)) for who in self.arbiters]
+        """Put the provider's parts together and run them. The caller holds the key's lock."""
+        me = client.address
+        arbiters = [str(client.home.resolve(who)) for who in self.arbiters]
         policy = Policy(self.services, arbiters, self.longest_hold_seconds)
         await patiently(partial(link.reader.catch_up, {me: 0}), client.notice)
         features = await patiently(link.cluster.features, client.notice)
         first_slot = first_start_slot(link, me)
-        presence = Announcer(client, link, await self._advert(client, arbiters))
+        announcer = Announcer(client, link, await self._advert(client, arbiters))
 
-        handlers, allowance = Handlers(), Allowance(client, link, self.free_budget.lamports)
+        handlers = Handlers()
+        allowance = Allowance(client, link, self.free_budget.lamports)
         backlog_slot = 0 if self.backlog else first_slot
-        carrier = MemoCarrier(client, link, features, policy, presence, allowance, backlog_slot)
-        runtime = Runtime(
-            carrier, policy, Jobs(link.journal, me), handlers, self.concurrency, client.notice
-        )
+        carrier = MemoCarrier(client, link, features, policy, announcer, allowance, backlog_slot)
+        jobs = Jobs(link.journal, me)
+        runtime = Runtime(carrier, policy, jobs, handlers, self.concurrency, client.notice)
         bidder = Bidder(client, link, policy, handlers, allowance)
         try:
-            async with alongside(presence.run(), bidder.run(self.auctions)):
-                with suppress(
-                    TimeoutError
-                ):  # Only paying back has to wait for a notice that is slow to land.
-                    async with asyncio.timeout(NOTICE_SECONDS):
-                        await presence.has_tried.wait()
+            async with alongside(announcer.run(), bidder.run(self.auctions)):
+                await wait_at_most(announcer.has_tried, START_NOTICE_SECONDS)
                 client.notice(f"Serving {', '.join(self.services)} as {me}.")
                 self._runtime = runtime
                 await runtime.run()
         except asyncio.CancelledError:
-            await presence.leave()
+            await announcer.leave()
             raise
         finally:
             self._runtime = None
-        await presence.leave()
+        await announcer.leave()
 
     async def _advert(self, client: AsyncClient, arbiters: list[str]) -> Advert | None:
         if self.heartbeat_seconds is None:
@@ -210,11 +248,15 @@ class Agent:
         program = None
         with suppress(AMessageError):
             program = (await programs.verify_program(client)).address
-        listings = [service.listing for service in self.services.values()]
         return Advert(
-            client.identity.name or "", listings, self.heartbeat_seconds, True, arbiters, program
+            name=client.identity.name or "",
+            services=[service.listing for service in self.services.values()],
+            heartbeat_seconds=self.heartbeat_seconds,
+            online=True,
+            arbiters=arbiters,
+            escrow_program=program,
         )
 
 
-def _print(line: str) -> None:
+def _print_notice(line: str) -> None:
     print(printable(line), file=sys.stderr, flush=True)

@@ -1,4 +1,4 @@
-"""What a provider may lose in fees on strangers: a small daily allowance, and nothing beyond it."""
+"""What a provider may lose in fees on strangers: a small daily allowance, and no more."""
 
 import time
 
@@ -9,33 +9,39 @@ from amessage.store.journal.budgets import DAY_SECONDS
 
 
 class Allowance:
-    """Pays the fees that a stranger's own money does not cover. Contacts and local keys need none."""
+    """Counts the fees that strangers' own money does not cover, up to `free_budget` a day.
+
+    Contacts and local keys are not strangers, and are not counted.
+    """
 
     def __init__(self, session: Session, link: Link, lamports_per_day: int) -> None:
-        self._session, self._journal, self._lamports_per_day = (
-            session,
-            link.journal,
-            lamports_per_day,
-        )
+        self._session = session
+        self._journal = link.journal
+        self._lamports_per_day = lamports_per_day
         self._warned_day = 0
 
     def knows(self, message: Message) -> bool:
+        """Whether a message's sender is a contact or a local key."""
         return message.sender in self._session.home.acquaintances()
 
     def has_room_for(self, message: Message) -> bool:
-        """Whether work for this sender is worth starting."""
-        return self.knows(message) or self._drawn() < self._lamports_per_day
+        """Whether unpaid work for this message's sender is worth starting today."""
+        return self.knows(message) or self._drawn_lamports() < self._lamports_per_day
 
     def draw(self, message: Message, lamports: int) -> bool:
-        """Whether these fees may be spent on its sender. Call it once, just before they are."""
+        """Take fees for a message's sender out of the allowance. False if they do not fit.
+
+        Call it once, just before the fees are spent.
+        """
         if lamports <= 0 or self.knows(message):
             return True
-        total = self._drawn() + lamports
-        if total <= self._lamports_per_day:
-            self._journal.set(self._setting(), total)
+        total_lamports = self._drawn_lamports() + lamports
+        if total_lamports <= self._lamports_per_day:
+            self._journal.set(self._todays_setting(), total_lamports)
             return True
-        # What is left is given up too, or a stranger could have work done for ever whose answer never fits.
-        self._journal.set(self._setting(), self._lamports_per_day)
+        # What is left is given up too. Otherwise a stranger could go on for ever having work done
+        # whose answer never fits.
+        self._journal.set(self._todays_setting(), self._lamports_per_day)
         if self._warned_day != _today():
             self._warned_day = _today()
             self._session.notice(
@@ -43,11 +49,11 @@ class Allowance:
             )
         return False
 
-    def _setting(self) -> str:
+    def _todays_setting(self) -> str:
         return f"free.{self._session.address}.{_today()}"
 
-    def _drawn(self) -> int:
-        return int(self._journal.setting(self._setting()) or 0)
+    def _drawn_lamports(self) -> int:
+        return int(self._journal.setting(self._todays_setting()) or 0)
 
 
 def _today() -> int:

@@ -12,7 +12,7 @@ from amessage.store.journal.jobs import Decision
 
 
 class NotYet(Exception):
-    """The job must wait."""
+    """Raised to put a job back in the queue, to be tried again after so many seconds."""
 
     def __init__(self, seconds: float) -> None:
         super().__init__(seconds)
@@ -32,40 +32,55 @@ class Incoming(NamedTuple):
 
 
 class Carrier(Protocol):
-    """Memos on the chain are one carrier. The runtime knows no more of them than this."""
+    """Brings the runtime its requests, and takes the answers and the money back to the buyers.
+
+    `MemoCarrier` does that over the chain. The runtime knows no more of it than this.
+    """
 
     fee_lamports: int
     """What the shortest answer costs to send."""
 
     def arrivals(self) -> AsyncGenerator[list[Incoming], None]:
-        """What waits now, and then what comes, without end. It may give a request more than once."""
+        """Yield the requests that wait now, and then those that come, without end.
+
+        The same request may be given more than once.
+        """
 
     def request(self, request_id: str) -> Message | None:
-        """A request, with its deal as it stands now."""
+        """A request by its id, with its deal as it stands now. None if it is not known."""
 
     def quote_taken_up(self, request: Message) -> Offer | None:
-        """The quote of ours that a request refers to."""
+        """The quote of ours that a request accepts, if any."""
 
     async def clock(self, deadline: float = 0) -> int:
-        """The time by which deadlines are judged. It may be rough if the `deadline` in question is far off."""
+        """The time by which deadlines are judged, in Unix seconds.
+
+        It may be rough if the `deadline` in question is far off.
+        """
 
     async def finish_by(self, request: Message) -> int | None:
-        """When the answer must be ready, to be sure of arriving in time."""
+        """When the answer must be ready, to be sure of arriving in time. None with no deadline."""
 
     async def wants_work(self, request: Message) -> bool:
-        """Whether it is still unanswered and funded, and an answer can be sent. May raise `NotYet` or a `Refusal`."""
+        """Whether a request is still unanswered and funded, and an answer to it can be sent.
+
+        Raises `NotYet` if the job has to wait, or a `Refusal` if it is to be declined.
+        """
 
     def is_cancelled(self, request: Message) -> bool:
-        """Whether its buyer has asked for the work to stop."""
+        """Whether a request's buyer has asked for the work to stop."""
 
     def hirer(self, request: Message) -> Hirer | None:
-        """What one run of its job buys from others with."""
+        """What `job.hire` buys with, for one run of this request's job. None if it cannot hire."""
 
     def set_available(self, is_available: bool) -> None:
         """Say whether buyers should be told of the services."""
 
     async def update(self, request: Message, batch: Batch, most_lamports: float) -> Sending:
-        """Send pieces and notes, unless that would cost too much."""
+        """Send a running job's pieces and notes, unless that costs more than `most_lamports`."""
 
     async def answer(self, request: Message, decision: Decision) -> None:
-        """Send the decision and settle the money, once. Raises a `Refusal` if that must be sent in its place."""
+        """Send the decision and settle the money, once.
+
+        Raises a `Refusal` if that must be sent in the decision's place.
+        """

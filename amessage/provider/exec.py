@@ -1,4 +1,7 @@
-"""Any program as a handler. A request reaches it through standard input alone, never through its command line."""
+"""Any program as a handler, for `amessage serve --exec`.
+
+A request reaches the program through standard input alone, never through its command line.
+"""
 
 import asyncio
 import json
@@ -21,14 +24,24 @@ from amessage.store.files import as_text, private_folder, read_limited
 
 READ_BYTES = 256 * 1024
 INHERITED = ("PATH", "HOME", "USER", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR")
-"""What the program gets of our environment unasked. It runs on a stranger's input, and the rest may hold secrets."""
+"""What the program gets of our environment unasked.
+
+It runs on a stranger's input, and the rest may hold secrets.
+"""
+CHARGE_FILE_BYTES = 100
 
 
 def handler(
     command: str, stdin: Literal["text", "envelope"] = "text", env: Sequence[str] = ()
 ) -> Callable[..., Awaitable[Result]]:
-    """`command` is split as a shell would split it, but no shell runs it. `env` has `NAME` or `NAME=VALUE`."""
-    environment, words = _environment(env), program_words(command)
+    """A handler that runs a command for each job, and answers with what it prints.
+
+    command: It is split as a shell would split it, but no shell runs it.
+    stdin: What the program reads: the request's text, or its whole envelope as JSON.
+    env: More variables for the program. Each is `NAME=VALUE`, or the `NAME` of one of ours.
+    """
+    environment = _environment(env)
+    words = program_words(command)
     scratch = Path(mkdtemp(prefix="amessage-jobs-"))
     guard = Guard(scratch)
 
@@ -42,17 +55,18 @@ def handler(
 
     async def run(job: Job, given: str) -> Result:
         with TemporaryDirectory(dir=private_folder(scratch)) as folder:
-            charge = Path(folder, "charge")
-            facts = {
-                "JOB": job.id,
-                "SENDER": job.sender,
-                "PRICE": str(job.price),
-                "CHARGE_FILE": str(charge),
+            charge_file = Path(folder, "charge")
+            about_job = {
+                "AMESSAGE_JOB": job.id,
+                "AMESSAGE_SENDER": job.sender,
+                "AMESSAGE_PRICE": str(job.price),
+                "AMESSAGE_CHARGE_FILE": str(charge_file),
             }
-            told = {f"AMESSAGE_{name}": value for name, value in facts.items()}
-            output = await _output(words, given.encode(), environment | told | guard.mark)
-            charged = as_text(read_limited(charge, 100)) if charge.exists() else None
-        return Result.of_bytes(output, charged)
+            output = await _run_program(words, given.encode(), environment | about_job | guard.mark)
+            charge = None
+            if charge_file.exists():
+                charge = as_text(read_limited(charge_file, CHARGE_FILE_BYTES))
+        return Result.of_bytes(output, charge)
 
     weakref.finalize(run, guard.close)
     return on_text if stdin == "text" else on_envelope
@@ -72,12 +86,13 @@ def _environment(wanted: Sequence[str]) -> dict[str, str]:
     return environment
 
 
-async def _output(words: list[str], given: bytes, environment: dict[str, str]) -> bytes:
-    """What the program has written by the time it exits. A child that it leaves behind is not waited for."""
-    with (
-        closing(_Output()) as output,
-        TemporaryFile() as stdin,
-    ):  # It has no name, so it cannot be left behind.
+async def _run_program(words: list[str], given: bytes, environment: dict[str, str]) -> bytes:
+    """What the program has written by the time it exits. Raises a `Refusal` if it fails.
+
+    A child that it leaves behind is not waited for.
+    """
+    # The file of input has no name, so it cannot be left behind.
+    with closing(_OutputPipe()) as output, TemporaryFile() as stdin:
         stdin.write(given)
         stdin.seek(0)
         process = await asyncio.create_subprocess_exec(
@@ -103,8 +118,11 @@ async def _output(words: list[str], given: bytes, environment: dict[str, str]) -
         return bytes(output.data)
 
 
-class _Output:
-    """A pipe that is read as it fills. asyncio's own would be waited on until every child had closed it."""
+class _OutputPipe:
+    """A pipe that is read as it fills.
+
+    The one that asyncio makes would be waited on until every child had closed it.
+    """
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
@@ -115,7 +133,7 @@ class _Output:
         self._loop.add_reader(self._read_end, self.read)
 
     def read(self) -> None:
-        """All that is there now."""
+        """Take all that is in the pipe now, up to the most that a message can hold."""
         with suppress(BlockingIOError):
             while not self.overflowed.done():
                 self.data += os.read(self._read_end, READ_BYTES)
@@ -123,6 +141,7 @@ class _Output:
                     self.overflowed.set_result(None)
 
     def close(self) -> None:
+        """Stop reading, and close both ends."""
         self._loop.remove_reader(self._read_end)
         os.close(self._read_end)
         os.close(self.write_end)

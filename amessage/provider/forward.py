@@ -1,4 +1,7 @@
-"""An HTTP API as a handler. Each job is one POST, and server-sent events are streamed to the buyer."""
+"""An HTTP API as a handler, for `amessage serve --forward`.
+
+Each job is one POST, and server-sent events are streamed to the buyer.
+"""
 
 import json
 import re
@@ -19,29 +22,35 @@ from amessage.protocol.text import one_line
 from amessage.provider.job import Job, Result
 from amessage.provider.refusals import Outage, Refusal, no_files, too_long
 
-CHARGE_HEADER, CHARGE_EVENT, ERROR_EVENT = "AMessage-Charge", "charge", "error"
-BUYERS_MISTAKES = 400, 413, 422
+CHARGE_HEADER = "AMessage-Charge"
+CHARGE_EVENT = "charge"
+ERROR_EVENT = "error"
+BUYERS_MISTAKE_STATUSES = 400, 413, 422
 """What an API says with these is meant for its caller. Any other error may show its insides."""
 TIMEOUTS = httpx2.Timeout(None, connect=10)
 """The job's own timeout covers the rest."""
 
 
 def handler(url: str, headers: Sequence[str] = ()) -> Callable[[Job], AsyncGenerator[Any, None]]:
-    """`headers` has lines such as `Authorization: Bearer TOKEN`."""
-    endpoint, own_headers = _endpoint(url), dict(map(_header, headers))
+    """A handler that posts each job's parameters to a URL as JSON, and answers with the response.
+
+    headers: Lines such as `Authorization: Bearer TOKEN`, which go with every request.
+    """
+    endpoint = _endpoint(url)
+    own_headers = dict(_header(line) for line in headers)
 
     async def forward(job: Job) -> AsyncGenerator[Any, None]:
         if job.attachments:
             raise no_files()
         try:
-            # A client for each job: one pool would look through all its connections at every request.
+            # A client for each job: a shared pool would look through all its connections each time.
             async with client_for(endpoint, timeout=TIMEOUTS) as client:
                 request = client.build_request(
-                    "POST", url, json=job.parameters, headers=own_headers | _about(job)
+                    "POST", url, json=job.parameters, headers=own_headers | _job_headers(job)
                 )
                 with without_logging_urls():
                     response = await client.send(request, stream=True)
-                async with aclosing(response), aclosing(_answer(job, response)) as pieces:
+                async with aclosing(response), aclosing(_read_answer(job, response)) as pieces:
                     async for piece in pieces:
                         yield piece
         except (httpx2.HTTPError, Unreachable) as error:
@@ -73,7 +82,7 @@ def _header(line: str) -> tuple[str, str]:
     return match[1], match[2]
 
 
-def _about(job: Job) -> dict[str, str]:
+def _job_headers(job: Job) -> dict[str, str]:
     return {
         "Idempotency-Key": job.id,
         "AMessage-Sender": job.sender,
@@ -82,30 +91,30 @@ def _about(job: Job) -> dict[str, str]:
     }
 
 
-async def _answer(job: Job, response: httpx2.Response) -> AsyncGenerator[Any, None]:
-    if response.status_code in BUYERS_MISTAKES:
+async def _read_answer(job: Job, response: httpx2.Response) -> AsyncGenerator[Any, None]:
+    """Yield the API's response: one `Result`, or the data of each of its server-sent events."""
+    if response.status_code in BUYERS_MISTAKE_STATUSES:
         words = one_line((await _body(response)).decode(errors="replace"), 300)
         raise Refusal(f"The service refuses the request: {words}", "bad_parameters")
     if not response.is_success:
         raise Outage(f"the API answered with status {response.status_code}")
     media_type = response.headers.get("Content-Type", "").partition(";")[0].strip().lower()
     if media_type != "text/event-stream":
-        yield _result(
-            await _body(response), media_type, _charge(response.headers.get(CHARGE_HEADER))
-        )
+        body = await _body(response)
+        charge = _stated_charge(response.headers.get(CHARGE_HEADER))
+        yield _result(body, media_type, charge)
         return
     async for event in httpx2.EventSource(response):
         if event.event == CHARGE_EVENT:
-            job.charge(_charge(event.data) or 0)
+            job.charge(_stated_charge(event.data) or 0)
         elif event.event == ERROR_EVENT:
             raise Outage(f"the API's stream ended with an error: {one_line(event.data, 300)}")
         elif event.event == "message":
             yield event.data
-    if (
-        job.progress.charged_lamports is None
-    ):  # The header is the price of the whole, so it counts only now.
+    if job.progress.charged_lamports is None:
+        # The header is the price of the whole stream, so it counts only once that has ended.
         job.progress.is_stream = True
-        yield Result(charge=_charge(response.headers.get(CHARGE_HEADER)))
+        yield Result(charge=_stated_charge(response.headers.get(CHARGE_HEADER)))
 
 
 async def _body(response: httpx2.Response) -> bytes:
@@ -123,7 +132,7 @@ def _result(body: bytes, media_type: str, charge: Sol | None) -> Result:
     return Result.of_bytes(body, charge)
 
 
-def _charge(stated: str | None) -> Sol | None:
+def _stated_charge(stated: str | None) -> Sol | None:
     try:
         return None if stated is None else computed_sol(stated)
     except UsageError as error:

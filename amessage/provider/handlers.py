@@ -1,4 +1,4 @@
-"""Running a handler, and turning whatever comes of it into a decision."""
+"""Running a handler, and turning its result or its error into a `Decision`: what to answer."""
 
 import asyncio
 import json
@@ -12,7 +12,7 @@ from amessage.errors import AMessageError
 from amessage.mail import compose
 from amessage.money.pricing import period_seconds
 from amessage.protocol import feed
-from amessage.protocol.amounts import Sol, computed_sol
+from amessage.protocol.amounts import computed_sol
 from amessage.protocol.deals import Deal
 from amessage.provider.admission import Admitted, deal_of
 from amessage.provider.job import Job, Quote, Result
@@ -26,6 +26,7 @@ LOG = logging.getLogger("amessage.jobs")
 
 
 def refused(error: AMessageError) -> Decision:
+    """The decision to decline a job, in this error's words."""
     return Decision("error", error=(error.code, error.description, error.resolution))
 
 
@@ -34,74 +35,80 @@ class Handlers:
 
     def __init__(self) -> None:
         self.stuck: dict[asyncio.Future[Any], float] = {}
-        """Threads that were given up, each with the end of its service's timeout. They keep their places meanwhile."""
+        """Handlers that were given up and have not ended, each with the end of its timeout.
+
+        A thread cannot be stopped, so it keeps its place until it returns.
+        """
         self.run_times = RunTimes()
 
     def count_hung(self) -> int:
-        """One that only outlasted its buyer's deadline is still working as it should."""
+        """How many handlers have run past their service's own timeout.
+
+        One that has only outlasted its buyer's deadline is still working as it should.
+        """
         now = asyncio.get_running_loop().time()
-        return sum(timeout_at <= now for timeout_at in self.stuck.values())
+        return len([timeout_at for timeout_at in self.stuck.values() if timeout_at <= now])
 
     async def answer(
         self, job: Job, admitted: Admitted, seconds_left: float, fee_lamports: int
     ) -> Decision:
-        """`fee_lamports` is what an answer costs to send."""
+        """Run a job's handler, and decide its answer and its charge.
+
+        `fee_lamports` is what an answer costs to send. Whatever the handler raises is raised.
+        """
         returned = await self._call(admitted.service, admitted.service.handler, job, seconds_left)
         result = returned if isinstance(returned, Result) else Result(returned)
-        value, shape = result.value, None
+        value = result.value
+        shape = None
         if job.progress.pieces or job.progress.is_stream:
             if value is not None:
                 raise TypeError("a handler that has yielded pieces cannot end with another value")
             value, shape = feed.join(job.progress.pieces)
-        asked = (
-            job.progress.charged_lamports
-            if result.charge is None
-            else computed_sol(result.charge).lamports
-        )
-        charge_lamports = _charge(
-            deal_of(job.message), admitted.price_lamports, asked, fee_lamports
-        )
-        return Decision(
-            result.type,
-            _as_text(value),
-            compose.loaded(result.files),
-            charge_lamports,
-            stream=shape,
-        )
+        if result.charge is None:
+            asked_lamports = job.progress.charged_lamports
+        else:
+            asked_lamports = computed_sol(result.charge).lamports
+        deal = deal_of(job.message)
+        charge_lamports = _charge(deal, admitted.price_lamports, asked_lamports, fee_lamports)
+        result_json = _json_text(value)
+        files = compose.loaded(result.files)
+        return Decision(result.type, result_json, files, charge_lamports, stream=shape)
 
     async def quote(
         self, job: Job, service: ServiceDefinition, chain_time: int, seconds_left: float
     ) -> Decision:
-        quote = service.price or service.max_price or Sol(0)
-        offered = (
-            await self._call(service, service.quoter, job, seconds_left)
-            if service.quoter
-            else quote
-        )
-        if offered is None:
+        """Price a job, with the service's quoting function or else at its listed price.
+
+        The quote's time runs from `chain_time`. Raises a `Refusal` if the function gives no price.
+        """
+        if service.quoter:
+            returned = await self._call(service, service.quoter, job, seconds_left)
+        else:
+            returned = service.listed_price
+        if returned is None:
             raise Refusal("This agent does not quote for that.")
-        offered = offered if isinstance(offered, Quote) else Quote(offered)
-        terms = (
-            computed_sol(offered.price).lamports,
-            chain_time + period_seconds(offered.expires) + 1,
-        )
-        return Decision("quote", _as_text(offered.details), quote=terms)
+        quote = returned if isinstance(returned, Quote) else Quote(returned)
+        price_lamports = computed_sol(quote.price).lamports
+        expires_at = chain_time + period_seconds(quote.expires) + 1
+        return Decision("quote", _json_text(quote.details), quote=(price_lamports, expires_at))
 
     async def _call(
         self, service: ServiceDefinition, handler: Handler, job: Job, seconds_left: float
     ) -> Any:
-        loop, timeout_seconds = (
-            asyncio.get_running_loop(),
-            min(service.timeout_seconds, seconds_left),
-        )
-        started_at, job.deadline = loop.time(), time.time() + timeout_seconds
-        running, stop_asked = handler.start(job), job.progress.stop_asked
-        if (
-            handler is service.handler
-        ):  # A thread that was given up still shows how long the work takes.
-            running.add_done_callback(
-                lambda _: self.run_times.add(service, loop.time() - started_at, running.cancelled())
-            )
+        """What a handler returns, unless its time runs out or its buyer cancels first."""
+        loop = asyncio.get_running_loop()
+        timeout_seconds = min(service.timeout_seconds, seconds_left)
+        started_at = loop.time()
+        job.deadline = time.time() + timeout_seconds
+        running = handler.start(job)
+        stop_asked = job.progress.stop_asked
+
+        def note_run_time(_: object) -> None:
+            self.run_times.add(service, loop.time() - started_at, running.cancelled())
+
+        if handler is service.handler:
+            # As a callback, so that a thread that was given up still shows how long the work takes.
+            running.add_done_callback(note_run_time)
         try:
             await asyncio.wait(
                 [running, stop_asked], timeout=timeout_seconds, return_when=asyncio.FIRST_COMPLETED
@@ -110,7 +117,9 @@ class Handlers:
             if not running.done():
                 self._abandon(handler, running, started_at + service.timeout_seconds)
         if running in self.stuck:
-            raise cancelled() if stop_asked.done() else TimedOut()
+            if stop_asked.done():
+                raise cancelled()
+            raise TimedOut()
         if running.cancelled():
             raise RuntimeError("the handler was cancelled")
         return running.result()
@@ -132,7 +141,10 @@ def _log_late_failure(ended: "asyncio.Future[Any]") -> None:
 def _charge(
     deal: Deal, price_lamports: int, asked_lamports: int | None, fee_lamports: int
 ) -> int | None:
-    """None keeps all that was paid: a fixed price, with change too small to be worth returning."""
+    """What to charge for an answer, given what its handler asked, if anything.
+
+    None keeps all that was paid: a fixed price, with change too small to be worth returning.
+    """
     if asked_lamports is not None:
         return min(asked_lamports, price_lamports) if deal.offered else None
     if deal.is_dynamic or deal.offered - price_lamports > fee_lamports:
@@ -141,7 +153,10 @@ def _charge(
 
 
 def failure(job_id: str, error: Exception) -> Decision:
-    """Only a `Refusal` is meant for the requester. Any other error may hold secrets, and goes to the log."""
+    """The decision to decline a job that raised an error.
+
+    Only a `Refusal` is meant for the buyer. Any other error may hold secrets, and goes to the log.
+    """
     if isinstance(error, Refusal):
         return refused(error)
     if isinstance(error, Outage):
@@ -152,18 +167,20 @@ def failure(job_id: str, error: Exception) -> Decision:
 
 
 def cut_short(job: Job, error: Exception) -> Decision:
-    """Like `failure`, but a stream that charges as it goes hands over what it has, and is paid for that."""
-    decision, so_far = failure(job.id, error), job.progress.metered_so_far()
+    """Like `failure`, but a stream that charges as it goes hands over its pieces, and is paid."""
+    decision = failure(job.id, error)
+    so_far = job.progress.metered_so_far()
     if so_far is None or not deal_of(job.message).offered or job.message.wire == "json":
         return decision
-    value, shape = feed.join(so_far[0])
+    pieces, worth_lamports = so_far
+    value, shape = feed.join(pieces)
     return replace(
         decision,
         result_json=json.dumps(value),
         stream=shape,
-        charge_lamports=min(so_far[1], job.price.lamports),
+        charge_lamports=min(worth_lamports, job.price.lamports),
     )
 
 
-def _as_text(value: Any) -> str:
+def _json_text(value: Any) -> str:
     return json.dumps(as_json(value))

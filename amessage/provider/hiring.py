@@ -1,7 +1,7 @@
-"""What a job buys from other agents.
+"""What a job buys from other agents, with `job.hire`.
 
-A hire's `messageId` is made from its job's id and from what it asks. So a job that is run again finds its hires on the
-chain, and any store can tell which job each belongs to.
+A hire's `messageId` is made from its job's id and from what it asks. So a job that is run again
+finds its hires on the chain, and any store can tell which job each belongs to.
 """
 
 import asyncio
@@ -38,19 +38,22 @@ SPARE_SECONDS = 2
 
 
 class Hires:
-    """One run of a job, as a buyer."""
+    """The purchases of one run of a job. It keeps them within the job's money and time."""
 
     def __init__(self, session: Session, link: Link, job_id: str) -> None:
-        self._session, self._link, self._job_id = session, link, job_id
-        self._asked: Counter[str] = Counter()
+        self._session = session
+        self._link = link
+        self._job_id = job_id
+        self._times_asked: Counter[str] = Counter()
         self._on_their_way: dict[str, int] = {}
-        """What each request offers that the index may not have yet."""
+        """By its id, the lamports that each request offers. The index may not have it yet."""
         self._tasks: set[asyncio.Task[Answer]] = set()
         self._starting = asyncio.Lock()
-        self._has_started = self._has_ended = False
+        self._has_started = False
+        self._has_ended = False
 
     async def aclose(self) -> None:
-        """When this returns, the job starts no more hires, and all that it has sent is in the stores."""
+        """Stop the hires. Afterwards the job starts no more, and all that it sent is stored."""
         self._has_ended = True
         for task in self._tasks:
             task.cancel()
@@ -68,22 +71,28 @@ class Hires:
         files: compose.Files,
         **terms: Any,
     ) -> Answer:
-        """`limit` is for all the job's hires together."""
-        attachments, most_seconds = compose.loaded(files), seconds_left - SPARE_SECONDS
+        """Buy one service, and return its answer. `limit` is for all the job's hires together.
+
+        Raises `TimedOut` if the job has no time left for it, or ends first.
+        """
+        attachments = compose.loaded(files)
+        most_seconds = seconds_left - SPARE_SECONDS
         if most_seconds < 1 or self._has_ended:
             raise TimedOut
-        key = self._key(f"{seller} {talk.digest(action, as_sent(params or {}), attachments)}")
+        digest = talk.digest(action, as_sent(params or {}), attachments)
         call = _Hire(
             self._session,
             action,
             params,
+            hires=self,
+            limit=limit,
+            most_seconds=most_seconds,
             seller=seller,
             max_price=max_price,
             files=attachments,
-            id=key,
+            id=self._next_message_id(f"{seller} {digest}"),
             **terms,
         )
-        call.bind(self, key, limit, most_seconds)
         task = asyncio.create_task(self._carry_out(call))
         self._tasks.add(task)
         await asyncio.wait([task])  # If the handler stops waiting, `aclose` ends it.
@@ -100,21 +109,19 @@ class Hires:
 
     @contextmanager
     def paying(self, order: Order, limit: Sol) -> Iterator[None]:
-        """Refuses an order that would take the job's hires past their limit."""
-        stored = {
-            deal.id: deal.charged + deal.held
-            for deal in hired(self._link, self._session.address, self._job_id)
-        }
+        """Count an order while it is sent. Refuses one that would take the hires past `limit`."""
+        hired = deals.hired_by(self._link.index, self._session.address, self._job_id)
+        stored = {deal.id: deal.charged + deal.held for deal in hired}
         if order.drafts:
             offered_lamports = sum(order.outlay.values())
             total_lamports = sum((self._on_their_way | stored).values()) + offered_lamports
             if total_lamports > limit.lamports:
-                description = f"This job's hires would come to {sol(total_lamports)}, over {limit.with_symbol}."
-                raise AMessageError(
-                    "over_hire_budget",
-                    description,
-                    "Nothing was sent. Raise the price, or `budget`.",
+                description = (
+                    f"This job's hires would come to {sol(total_lamports)}, "
+                    f"over {limit.with_symbol}."
                 )
+                resolution = "Nothing was sent. Raise the price, or `budget`."
+                raise AMessageError("over_hire_budget", description, resolution)
             self._on_their_way[order.id] = offered_lamports
         try:
             yield
@@ -123,43 +130,55 @@ class Hires:
                 self._on_their_way.pop(order.id, None)
             raise
 
-    def _key(self, work: str) -> str:
-        """To ask for the same twice in one run is to buy it twice."""
-        self._asked[work] += 1
-        return f"{talk.HIRE_PREFIX}{self._job_id}-{sha256(work.encode()).hexdigest()[:16]}-{self._asked[work]}"
+    def _next_message_id(self, work: str) -> str:
+        """The same for each run of the job. To ask for the same twice in one run buys it twice."""
+        self._times_asked[work] += 1
+        work_hash = sha256(work.encode()).hexdigest()[:16]
+        return f"{talk.HIRE_PREFIX}{self._job_id}-{work_hash}-{self._times_asked[work]}"
 
 
 class _Hire(Purchase):
-    """A call that keeps within its job's money and time."""
+    """A purchase that keeps within its job's money and time."""
 
-    def bind(self, hires: Hires, key: str, limit: Sol, most_seconds: float) -> None:
-        self._hires, self._key, self._limit = hires, key, limit
+    def __init__(
+        self,
+        session: Session,
+        action: str,
+        params: Json | None,
+        *,
+        hires: Hires,
+        limit: Sol,
+        most_seconds: float,
+        **options: Any,
+    ) -> None:
+        super().__init__(session, action, params, **options)
+        self._hires = hires
+        self._limit = limit
         self._ends_at = time.time() + most_seconds
 
     def paying(self, order: Order) -> AbstractContextManager[None]:
+        """Count each send against the job's limit."""
         return self._hires.paying(order, self._limit)
 
     def acceptance_id(self, quote: Message) -> str:
-        return f"{self._key}-accept"
+        """Made from the hire's own id, so that a quote which is taken up counts as the job's."""
+        return f"{self._id}-accept"
 
     def deadline_seconds(self, response_seconds: int) -> int:
+        """The seller's time, cut to what the job has left. Raises `TimedOut` if that is none."""
         seconds_left = math.floor(self._ends_at - time.time())
         if seconds_left < 1:
             raise TimedOut
         return min(super().deadline_seconds(response_seconds), seconds_left)
 
 
-def hired(link: Link, seller: str, job_id: str) -> list[Deal]:
-    return deals.hired_by(link.index, seller, job_id)
-
-
 def cost_of(hires: list[Deal]) -> int:
-    """What they have taken or claim, with our fees."""
+    """The lamports that these hires' sellers have taken or ask, with our fees."""
     return sum(deal.charged + deal.asked + deal.fee_lamports for deal in hires)
 
 
 async def finish_sending(session: Session, link: Link, job_id: str) -> None:
-    """Hires that a crash left on their way have to be counted, so they must land or fail first."""
+    """See each hire that a crash left half sent land or fail, so that it can be counted."""
     for order in link.journal.unfinished_under(session.address, f"{talk.HIRE_PREFIX}{job_id}-"):
         try:
             await gate.resume(session, order)
@@ -170,24 +189,25 @@ async def finish_sending(session: Session, link: Link, job_id: str) -> None:
 
 
 async def wind_up(session: Session, link: Link, job_id: str) -> int:
-    """For a job that ends early: cancel its hires, and give their cost. Raises `NotYet` until that is known."""
+    """Cancel the hires of a job that ends early, and return what they cost, in lamports.
+
+    Raises `NotYet` while one of them may still charge.
+    """
     with suppress(OutcomeUnknown):
         await finish_sending(session, link, job_id)
     if await cancel_open(session, link, job_id):
         raise NotYet(0.5)
-    return cost_of(hired(link, session.address, job_id))
+    return cost_of(deals.hired_by(link.index, session.address, job_id))
 
 
 async def cancel_open(session: Session, link: Link, job_id: str) -> bool:
-    """Ask those who may still charge for a job to stop. Returns whether there are any."""
+    """Ask the sellers who may still charge a job to stop. Returns whether there are any."""
     any_open = False
-    for deal in hired(link, session.address, job_id):
+    for deal in deals.hired_by(link.index, session.address, job_id):
+        if deal.state is not DealState.OPEN or not deal.held:
+            continue
         deadline = deal.deadline or 0
-        if (
-            deal.state is DealState.OPEN
-            and deal.held
-            and await link.cluster.clock(deadline) < deadline
-        ):
+        if await link.cluster.clock(deadline) < deadline:
             any_open = True
             with suppress(AMessageError):
                 await ask_to_stop(session, deal.id)

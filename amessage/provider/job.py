@@ -19,10 +19,11 @@ from amessage.store.index.models import Message
 
 
 class Hirer(Protocol):
-    """What one run of a job buys from others with."""
+    """What `job.hire` buys with, for one run of a job. `hiring.Hires` does it on the chain."""
 
     @property
-    def hire(self) -> Callable[..., Awaitable[Answer]]: ...
+    def hire(self) -> Callable[..., Awaitable[Answer]]:
+        """Buys one service, and gives its answer."""
 
     async def aclose(self) -> None:
         """Stop the hires that are under way."""
@@ -30,17 +31,23 @@ class Hirer(Protocol):
 
 @dataclass(frozen=True)
 class Result:
-    """A handler may also return a plain value. One that yields may yield this last, for its charge or its files."""
+    """What a handler returns when a plain value is not enough: to set a charge, or to add files.
+
+    A handler that yields its answer may yield one of these last, with no `value`.
+    """
 
     value: Any = None
+    """The answer: anything that JSON can hold."""
     charge: Amount | float | None = None
-    """It stands in place of what `job.charge` has added up. It is capped at the price."""
+    """What the job costs in SOL, in place of what `job.charge` has added up. At most the price."""
     files: Files = ()
+    """Paths or `Attachment`s to send with the answer."""
     type: Literal["response", "completion"] = "response"
+    """The answer's `messageType`."""
 
     @classmethod
     def of_bytes(cls, output: bytes, charge: Amount | None = None) -> "Result":
-        """Text if it is UTF-8, and otherwise a file named `output`."""
+        """A result from raw output: text if it is UTF-8, and otherwise a file named `output`."""
         try:
             return cls(output.decode(), charge)
         except UnicodeDecodeError:
@@ -49,22 +56,32 @@ class Result:
 
 @dataclass(frozen=True)
 class Quote:
-    """A quoting function may also return a plain amount, or None to decline."""
+    """A price for one request, as a service's `quote` function returns it.
+
+    That function may also return a plain amount, or None to decline.
+    """
 
     price: Amount
+    """In SOL."""
     expires: Duration = "5m"
+    """How long the buyer has to accept it."""
     details: Any = None
+    """Anything that JSON can hold. The buyer gets it as the quote's result."""
 
 
 class _Done:
-    """What an async handler may await, or not."""
+    """What `job.update` returns, so that an async handler may await it but does not have to."""
 
     def __await__(self) -> Generator[None, None, None]:
         return asyncio.sleep(0).__await__()
 
 
 class Job:
-    """One request, whose payment is proven. Its text and parameters are still a stranger's."""
+    """One request that a handler works on. A handler gets it through an argument named `job`.
+
+    Its sender and its payment are proven from the chain. Its text, its parameters and its files are
+    still a stranger's.
+    """
 
     def __init__(
         self,
@@ -75,38 +92,64 @@ class Job:
         progress: Progress | None = None,
         hirer: Hirer | None = None,
     ) -> None:
-        self.message, self.action, self.parameters = message, action, parameters
+        self.message = message
+        """The request as it was received."""
+        self.action = action
+        """The name of the service that was asked for."""
+        self.parameters = parameters
+        """All of the request's parameters, by name."""
         self.price = price
-        """The most that it can be charged."""
+        """The most that the buyer can be charged."""
         self.deadline = float("inf")
-        """When it will be stopped, by its timeout or by its buyer's deadline, in the seconds of `time.time()`."""
-        self.progress, self._hirer = progress or Progress(0, price.lamports, 0), hirer
-        self._loop, self._loop_thread = asyncio.get_running_loop(), threading.get_ident()
+        """When its timeout or its buyer's deadline will stop it, as a value of `time.time()`."""
+        self.progress = progress or Progress(0, price.lamports, 0)
+        """The provider's own record of what this run has charged and streamed."""
+        self._hirer = hirer
+        self._loop = asyncio.get_running_loop()
+        self._loop_thread_id = threading.get_ident()
 
     @property
     def id(self) -> str:
-        """The same when a job is run again after a crash, so a handler can keep its own effects from repeating."""
+        """The request's id.
+
+        It is the same when a job is run again after a crash, so a handler can use it to keep its
+        own effects from repeating.
+        """
         return self.message.id
 
     @property
     def sender(self) -> str:
+        """The buyer's address."""
         return self.message.sender
 
     @property
     def text(self) -> str:
-        texts = (self.parameters.get(name) for name in ("text", "query"))
-        return next((text for text in texts if isinstance(text, str)), "")
+        """The request's words: its parameter `text`, or else `query`. Empty if it has neither."""
+        for name in ("text", "query"):
+            value = self.parameters.get(name)
+            if isinstance(value, str):
+                return value
+        return ""
 
     @property
     def attachments(self) -> list[Attachment]:
+        """The files that came with the request."""
         return self.message.attachments
 
     def charge(self, amount: Amount | float) -> None:
-        """Add to what this job costs. A stream charges for each piece before it yields it."""
+        """Add an amount of SOL to what this job costs. The buyer never pays more than `price`.
+
+        A handler that yields should charge for each piece before it yields it. If it is then cut
+        short, it is still paid for what it gave.
+        """
         self.progress.charge(computed_sol(amount).lamports)
 
     def update(self, text: str | None = None, **details: Any) -> Awaitable[None]:
-        """Tell the requester how it is going. It returns at once, and several updates may share a message."""
+        """Tell the buyer how the work is going, in words or in `details` that JSON can hold.
+
+        It returns at once, and an async handler need not await it. Several updates may share a
+        message, to save fees.
+        """
         self.progress.add_note(text, details)
         return _Done()
 
@@ -121,12 +164,15 @@ class Job:
         deadline: Duration | None = None,
         budget: Amount | None = None,
     ) -> Any:
-        """Buy from another agent, as `client.call` does, and give its `Answer`. An async handler awaits it.
+        """Buy from another agent for this job, as `client.call` does, and return its `Answer`.
 
-        If the job is run again after a crash, the same hire gives the same answer and is not paid twice.
+        An async handler awaits it. If the job is run again after a crash, the same hire gives the
+        same answer and is not paid twice. It raises `Declined` if the other agent's job fails.
 
-        deadline: It ends by the job's own deadline in any case.
-        budget: The most that all of this job's hires may cost together. The job's price if not given.
+        action, params, seller, max_price, files: As for `client.call`.
+        deadline: How long the seller has. It ends by this job's own deadline in any case.
+        budget: The most that all of this job's hires may cost together. The job's price if not
+            given.
         """
         hirer = self._hirer
         if hirer is None:
@@ -140,6 +186,6 @@ class Job:
             with self.progress.hiring():
                 return await hirer.hire(action, params, limit, self.deadline - time.time(), **terms)
 
-        if threading.get_ident() == self._loop_thread:
+        if threading.get_ident() == self._loop_thread_id:
             return buy()
         return asyncio.run_coroutine_threadsafe(buy(), self._loop).result()

@@ -1,10 +1,11 @@
-"""The places in which handlers run."""
+"""How many jobs run at once. A provider has one place for each, as many as its `concurrency`."""
 
 import asyncio
 import math
 from collections.abc import AsyncIterator, Collection
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 
+from amessage.engine.supervisor import wait_at_most
 from amessage.provider.carrier import NotYet
 
 CHECKING_SECONDS = 1
@@ -14,38 +15,47 @@ RECHECK_SECONDS = 0.25
 
 
 class Places:
-    """Keeps to the provider's concurrency, and keeps short jobs' places full.
+    """Lets jobs run as places become free, and keeps the places full when jobs are short.
 
-    A job's deposit is checked with the node before it starts. If jobs are short, that would leave places empty for much
-    of the time. So the next few are checked while they wait for a place.
+    A job's deposit is checked with the node before it starts. If jobs are short, that would leave
+    places empty for much of the time. So the next few are checked while they wait for a place.
     """
 
     def __init__(self, count: int, stuck: Collection[object]) -> None:
         """`stuck` holds the threads that were given up, and still have their places."""
-        self.count, self._stuck = count, stuck
+        self.count = count
+        self._stuck = stuck
         self.usual_seconds = 0.0
         """How long the latest jobs took. 0 if that is not known."""
         self._running = 0
-        self._door, self._freed = asyncio.Lock(), asyncio.Event()
+        self._first_in_line = asyncio.Lock()
+        self._freed = asyncio.Event()
 
     @property
     def usable(self) -> int:
+        """How many places are not held by a thread that was given up."""
         return self.count - len(self._stuck)
 
     @property
     def most_in_hand(self) -> int:
         """How many jobs may be running or being checked."""
-        is_short = 0 < self.usual_seconds < SHORT_JOB_SECONDS
-        share_ahead = min(CHECKING_SECONDS / self.usual_seconds, 1) if is_short else 0
+        if not 0 < self.usual_seconds < SHORT_JOB_SECONDS:
+            return self.usable
+        share_ahead = min(CHECKING_SECONDS / self.usual_seconds, 1)
         return self.usable + math.ceil(self.usable * share_ahead)
 
     @asynccontextmanager
     async def one(self) -> AsyncIterator[None]:
-        """In order of asking. Raises `NotYet` if it takes so long that the job has to be checked again."""
+        """Hold a place for as long as the block runs. Jobs get theirs in order of asking.
+
+        Raises `NotYet` if the wait is so long that the job has to be checked again.
+        """
         try:
-            async with asyncio.timeout(SHORT_JOB_SECONDS), self._door:
+            async with asyncio.timeout(SHORT_JOB_SECONDS), self._first_in_line:
                 while self._running >= self.usable:
-                    await self._wait_for_a_change()
+                    self._freed.clear()
+                    # A stuck thread ends without setting the event, so look again soon anyway.
+                    await wait_at_most(self._freed, RECHECK_SECONDS)
         except TimeoutError:
             self.usual_seconds = 0
             raise NotYet(0) from None
@@ -55,9 +65,3 @@ class Places:
         finally:
             self._running -= 1
             self._freed.set()
-
-    async def _wait_for_a_change(self) -> None:
-        self._freed.clear()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(RECHECK_SECONDS):  # A stuck thread ends with no word.
-                await self._freed.wait()
