@@ -16,10 +16,10 @@ from amessage.errors import AMessageError, UsageError
 from amessage.market import directory
 from amessage.protocol.attachments import harmless_name
 from amessage.protocol.canonical import Json
+from amessage.protocol.deals import State
 from amessage.protocol.talk import ACK
 from amessage.protocol.text import one_line
 from amessage.store.index import Index, conversations, deals, escrows, queries, selecting, threads, words
-from amessage.store.index.filing import ANSWERED
 from amessage.store.index.models import Message
 from amessage.store.index.selecting import Selection
 from amessage.store.index.threads import Thread
@@ -108,7 +108,8 @@ class Api:
         is_narrowed = any(request.query.get(name) for name in TEXT_FILTERS if name not in SAME_FOR_ANY_MESSAGE)
         selection, showing = replace(self.selection(request), opens=is_narrowed, acks=False), self.showing(request)
         listed = threads.select(self._index, selection)
-        if selection.status == ANSWERED:  # One answered request does not make a thread so, while money is open in it.
+        if selection.status == State.ANSWERED:
+            # One answered request does not make a thread so, while money is open in it.
             listed = (each for each in listed if all(deal.is_closed for deal in showing.deals_in(each[1])))
         found = list(islice(listed, selection.limit + 1))
         wanted = [thread.first.seq for _, thread in found[: selection.limit]]
