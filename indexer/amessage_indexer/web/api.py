@@ -15,6 +15,7 @@ from amessage.errors import AMessageError, UsageError
 from amessage.market import directory
 from amessage.protocol.attachments import harmless_name
 from amessage.protocol.canonical import Json
+from amessage.protocol.deals import State
 from amessage.protocol.talk import ACK
 from amessage.protocol.text import one_line
 from amessage.store.index import (
@@ -27,7 +28,6 @@ from amessage.store.index import (
     threads,
     words,
 )
-from amessage.store.index.filing import ANSWERED
 from amessage.store.index.models import Message
 from amessage.store.index.selecting import Selection
 from amessage.store.index.threads import Thread, ThreadMember
@@ -169,7 +169,7 @@ class Api:
         selection = replace(self.selection(request), opens=is_narrowed, acks=False)
         showing = self.showing(request)
         listed = threads.select(self._index, selection)
-        if selection.status == ANSWERED:
+        if selection.status == State.ANSWERED:
             # One answered request does not make a thread so, while money is open in it.
             listed = (
                 (seq, thread)
