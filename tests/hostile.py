@@ -33,7 +33,7 @@ def obliging_code():
 async def deploy_unchecked(client, deployer):
     """Deploy whatever `deployer` holds, and wait for the next slot, from which it can run."""
     node = (await client.link()).node
-    for order in await deployment._remaining(client, deployer):
+    for order in await deployment.remaining_steps(client, deployer):
         await gate.submit(client, order)
     deployed_slot = await node.slot()
 

@@ -206,7 +206,7 @@ class Node(Rpc):
     _page_shrunk_at = 0.0
 
     @cached_property
-    def watched(self) -> CallAllowance:
+    def watched_allowance(self) -> CallAllowance:
         """The allowance of calls for listing other people's addresses."""
         is_local = self.endpoint.is_local
         return CallAllowance(LOCAL_CALLS_PER_SECOND if is_local else SHARED_CALLS_PER_SECOND)
@@ -410,7 +410,7 @@ class Node(Rpc):
     async def rows(self, address: str, limit: int, before: str | None) -> list[Row]:
         """One page of an address's history, newest first. `history.scan` lists all of it."""
         if current_urgency() is Urgency.WATCHED:
-            await self.watched.take_turn()
+            await self.watched_allowance.take_turn()
         config = self._config(limit=limit)
         if before:
             config["before"] = before

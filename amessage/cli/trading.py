@@ -213,7 +213,7 @@ def services(
     rows = (
         (
             one_line(each.action, 24),
-            price_of(each),  # type: ignore[arg-type]  # A Service has its Listing's fields.
+            price_of(each),
             f"{each.response_seconds} s" if each.alive else "gone",
             "/".join(map(str, vars(each.record).values())),
             names.get(each.address) or each.address,

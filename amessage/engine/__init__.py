@@ -28,5 +28,5 @@ Tasks, threads and processes:
     background      a loop or a call that many callers share
     loop_thread     running asynchronous code for blocking callers
     guard           ending the programs that we start when we end
-    helpers         the commands with which other processes are started
+    commands        the commands with which other processes are started
 """

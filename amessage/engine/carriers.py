@@ -67,7 +67,7 @@ async def fill(session: Session, order: Order, posting: Posting) -> Order:
         str(target): lamports + posting.deposit_lamports
         for target, lamports in posting.payments.items()
     }
-    fee_lamports = await orders.fees(link, drafts)
+    fee_lamports = await orders.fee_lamports(link, drafts)
     return replace(order, drafts=drafts, outlay=outlay, fee_lamports=fee_lamports)
 
 

@@ -275,7 +275,7 @@ class Follower:
         """
         due_at = _now() + seconds
         if followed.is_watched and due_at < followed.due_at:
-            next_turn_at = self._watched_due_at + 1 / self._node.watched.calls_per_second
+            next_turn_at = self._watched_due_at + 1 / self._node.watched_allowance.calls_per_second
             due_at = self._watched_due_at = max(due_at, next_turn_at)
         followed.due_at = min(followed.due_at, due_at)
         self._background.nudge()

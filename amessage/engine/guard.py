@@ -13,7 +13,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from amessage.engine.helpers import python_module
+from amessage.engine.commands import python_module
 
 MARK_PREFIX = "AMESSAGE_GUARD_"
 KILL_ROUNDS = 3

@@ -87,7 +87,7 @@ async def blank_draft(session: Session) -> Draft:
     return Draft(session.identity.pubkey, features.transaction_version, features.memo_program)
 
 
-async def fees(link: Link, drafts: list[Draft]) -> int:
+async def fee_lamports(link: Link, drafts: list[Draft]) -> int:
     """The lamports that it costs to send all these transactions."""
     features = await link.cluster.features()
     return sum(layout.fee_lamports(draft, features.signature_fee_lamports) for draft in drafts)

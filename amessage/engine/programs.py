@@ -34,7 +34,7 @@ async def verify_program(
     Raises `UnverifiedProgram` unless it is a release of ours whose code nobody can replace.
     """
     link = await session.link()
-    release = _release(program)
+    release = release_named(program)
     chosen = address or chosen_address(link, release)
     target = session.home.resolve(chosen or release.local_address)
     deployment = await _inspect(link, release, target)
@@ -91,7 +91,8 @@ async def use_program(session: Session, address: Who) -> Verified:
     return verified
 
 
-def _release(name: str) -> Program:
+def release_named(name: str) -> Program:
+    """The program of ours that a user means by `escrow` or `coord`."""
     for program in PROGRAMS:
         if program.name == name:
             return program

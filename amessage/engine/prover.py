@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from amessage.engine import prover_process
-from amessage.engine.helpers import python_module
+from amessage.engine.commands import python_module
 from amessage.engine.prover_process import LENGTH, Request
 from amessage.protocol.proving import Proof
 from amessage.store import codec

@@ -38,7 +38,7 @@ from amessage.protocol.proving import Proof, prove
 from amessage.protocol.reading import read
 from amessage.protocol.talk import SERVICES_TOPIC
 from amessage.store.home import Home
-from amessage.store.index import Gap, Index, escrows, folding
+from amessage.store.index import FetchUrgency, Gap, Index, escrows, folding
 from amessage.store.index.ingest import Ingest
 from amessage.store.journal import Attempt
 
@@ -241,7 +241,7 @@ class Reader:
         A row that does not prove itself joins the queue to be fetched, and holds nothing up.
         """
         async with self._reading, aclosing(Prover()) as prover:
-            while listed := self._index.listed(2 * BATCH_ROWS):
+            while listed := self._index.unread_rows(2 * BATCH_ROWS):
                 rows, next_rows = listed[:BATCH_ROWS], listed[BATCH_ROWS:]
                 fee_lamports = await self._signature_fee()
                 self._load_settings()
@@ -313,7 +313,7 @@ class Reader:
         with suppress(TimeoutError):
             async with asyncio.timeout(STALL_SECONDS) as limit:
                 while rows := await self.fetch_queued((), junk):
-                    is_likely_mail = rows[0]["urgency"]
+                    is_likely_mail = rows[0]["urgency"] > FetchUrgency.JUNK
                     if is_likely_mail and not self._node.scheduler.wait_seconds(_FETCH):
                         limit.reschedule(min(loop.time() + STALL_SECONDS, end))
         await self._verify_programs()
@@ -327,10 +327,10 @@ class Reader:
         one of `awaited_ids` goes first.
         """
         scheduler = self._node.scheduler
-        if not self._index.queued(time.time(), (), 1, junk):
+        if not self._index.next_to_fetch(time.time(), (), 1, junk):
             return []
         await asyncio.sleep(scheduler.wait_seconds(_FETCH))
-        rows = self._index.queued(time.time(), awaited_ids, scheduler.room(_FETCH), junk)
+        rows = self._index.next_to_fetch(time.time(), awaited_ids, scheduler.room(_FETCH), junk)
         outcomes = await asyncio.gather(*map(self._fetch, rows), return_exceptions=True)
         _raise_first(outcome for outcome in outcomes if not isinstance(outcome, Throttled))
         # Until this is done the index counts as catching up, and nothing is delivered.
@@ -365,7 +365,7 @@ class Reader:
             elif row["effects"] is None:
                 self._ingest.describe(row, read(observed))
 
-    async def measure(self, address: str, rows: Sequence[sqlite3.Row]) -> None:
+    async def fetch_balances(self, address: str, rows: Sequence[sqlite3.Row]) -> None:
         """Fetch these rows to learn an address's balance before and after each.
 
         Any rate limit is waited out. A row that the node has pruned is left as it is.

@@ -171,12 +171,12 @@ class Session:
         self._cleanup.push_async_callback(transport.close)
         return Node(self.endpoints, transport, self.notice, shared_limits)
 
-    def index_of(self, genesis: str) -> Index:
+    def index_of(self, store_name: str) -> Index:
         """The index of messages in the store with this name. Opening it needs no node."""
-        if genesis not in self._indexes:
-            index = Index(self.home.cluster_folder(genesis), genesis)
-            self._indexes[genesis] = self._cleanup.enter_context(closing(index))
-        return self._indexes[genesis]
+        if store_name not in self._indexes:
+            index = Index(self.home.cluster_folder(store_name), store_name)
+            self._indexes[store_name] = self._cleanup.enter_context(closing(index))
+        return self._indexes[store_name]
 
     def journal_of(self, store_name: str) -> Journal:
         """The journal of sends in the store with this name. Opening it needs no node."""
@@ -238,7 +238,7 @@ class Session:
             return f"{page}?cluster=custom&customUrl={quote(str(node), safe='')}"
         return None
 
-    def stored_genesis(self, genesis: str) -> str:
+    def stored_name(self, genesis: str) -> str:
         """The store that a user means by a store's name, a genesis hash or a cluster's name.
 
         Raises `unknown_cluster` if this home has no such store.

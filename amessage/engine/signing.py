@@ -61,7 +61,7 @@ class Signer:
         now = await self._cluster.clock(min(deadlines))
         late = {entry.seq for entry in entries if entry.not_after and now >= entry.not_after}
         for order in late:
-            self._journal.stop(order, "failed", outcomes.too_late())
+            self._journal.give_up(order, "failed", outcomes.too_late())
         return [entry for entry in entries if entry.seq not in late]
 
     async def sign(self, orders: Collection[int], most: int) -> list[Attempt]:
@@ -96,7 +96,7 @@ class Signer:
             if expiring:
                 choices[entry.land_by] = _Choice(expiring, is_ample=False)
             else:
-                self._journal.stop(entry.seq, "failed", outcomes.too_late())
+                self._journal.give_up(entry.seq, "failed", outcomes.too_late())
         return choices
 
     def _group(self, part: Part, choices: _Choices) -> _Group:

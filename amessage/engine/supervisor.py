@@ -32,7 +32,7 @@ async def alongside(*works: Work) -> AsyncIterator[asyncio.TaskGroup]:
         raise first from first.__cause__
 
 
-async def unhurried(work: Coroutine[Any, Any, T], grace_seconds: float) -> T:
+async def with_grace(work: Coroutine[Any, Any, T], grace_seconds: float) -> T:
     """Await the work. If the caller is cancelled, the work first gets this long to finish."""
     task = asyncio.create_task(work)
     try:

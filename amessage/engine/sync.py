@@ -50,7 +50,7 @@ async def current_index(
     on. The user is told of any mail that was dropped or is not read yet.
     """
     if genesis:
-        return session.index_of(session.stored_genesis(genesis))
+        return session.index_of(session.stored_name(genesis))
     if not offline:
         link = await session.link()
         dropped_before = link.index.backlog().dropped_transactions

@@ -5,7 +5,7 @@ A request that would be declined then costs no fees and no time.
 
 import asyncio
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from amessage.engine.adverts import live_adverts, read_adverts
 from amessage.engine.connection import Link
@@ -111,7 +111,19 @@ def _wrong_amount(listing: Listing, lamports: int) -> AMessageError | None:
     return None
 
 
-def price_of(listing: Listing) -> str:
+class Priced(Protocol):
+    """A service with a price: as its seller lists it, or as `services` shows it."""
+
+    @property
+    def terms(self) -> str:
+        """`free`, `fixed`, `dynamic` or `quoted`."""
+
+    @property
+    def price_lamports(self) -> int:
+        """The fixed price, or the most that a dynamic one can be."""
+
+
+def price_of(listing: Priced) -> str:
     """A service's price in words, such as `0.01 SOL`, `up to 0.01 SOL` or `quoted`."""
     if listing.terms == "fixed":
         return sol(listing.price_lamports)

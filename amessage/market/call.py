@@ -8,7 +8,7 @@ from typing import Any
 
 from amessage.engine import orders
 from amessage.engine.session import Session
-from amessage.engine.supervisor import unhurried
+from amessage.engine.supervisor import with_grace
 from amessage.errors import AMessageError, UnverifiedProgram
 from amessage.mail import compose
 from amessage.mail.answers import Answer, Declined, acceptance_id, first_answer, plan_accept
@@ -177,7 +177,7 @@ class Purchase:
                     self.request = await post(self._session, order)
             return self.request
 
-        return await unhurried(send(), FINISH_SENDING_SECONDS)
+        return await with_grace(send(), FINISH_SENDING_SECONDS)
 
     async def _sent_before(self) -> Message | None:
         """The request that an earlier call with this id sent, whatever the adverts say by now.

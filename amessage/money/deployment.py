@@ -7,7 +7,7 @@ import msgspec
 from amessage.chain.deployments import Deployer, inspect
 from amessage.chain.releases import ESCROW
 from amessage.engine import orders
-from amessage.engine.programs import Verified, _release, use_program
+from amessage.engine.programs import Verified, release_named, use_program
 from amessage.engine.session import Session
 from amessage.money import gate
 from amessage.money.gate import Estimate
@@ -17,7 +17,9 @@ from amessage.store.journal import Order
 
 async def estimate_deployment(session: Session, program: str = ESCROW.name) -> Estimate:
     """What `deploy_program` still has to pay. The rent is never returned."""
-    steps = await _remaining(session, Deployer(_release(program), session.identity.pubkey))
+    steps = await remaining_steps(
+        session, Deployer(release_named(program), session.identity.pubkey)
+    )
     fee_lamports = sum(step.fee_lamports for step in steps)
     rent_lamports = sum(sum(step.outlay.values()) for step in steps)
     return Estimate(
@@ -32,8 +34,8 @@ async def estimate_deployment(session: Session, program: str = ESCROW.name) -> E
 async def deploy_program(session: Session, program: str = ESCROW.name) -> Verified:
     """Deploy a program, immutable, and use it. Run again, it goes on where it stopped."""
     link = await session.link()
-    deployer = Deployer(_release(program), session.identity.pubkey)
-    for order in await _remaining(session, deployer):
+    deployer = Deployer(release_named(program), session.identity.pubkey)
+    for order in await remaining_steps(session, deployer):
         await gate.submit(session, order)
     verified = await use_program(session, deployer.address)
     # A program runs from the slot after its deployment.
@@ -42,7 +44,7 @@ async def deploy_program(session: Session, program: str = ESCROW.name) -> Verifi
     return verified
 
 
-async def _remaining(session: Session, deployer: Deployer) -> list[Order]:
+async def remaining_steps(session: Session, deployer: Deployer) -> list[Order]:
     """An order for each stage of the deployment that is still to do.
 
     The chain's own state says what is left, so these orders need no lasting keys.
@@ -65,7 +67,7 @@ async def _remaining(session: Session, deployer: Deployer) -> list[Order]:
             fingerprint=b"",
             drafts=drafts,
             outlay={str(deployer.address): rent_lamports},
-            fee_lamports=await orders.fees(link, drafts),
+            fee_lamports=await orders.fee_lamports(link, drafts),
             force=True,
         )
         remaining.append(order)

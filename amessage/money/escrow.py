@@ -194,7 +194,7 @@ async def _move(
         summary=f"{move} escrow {known.id}",
         fingerprint=b"",
         drafts=drafts,
-        fee_lamports=await orders.fees(await session.link(), drafts),
+        fee_lamports=await orders.fee_lamports(await session.link(), drafts),
         collects=True,
     )
     return await submit_move(session, known, account, order)

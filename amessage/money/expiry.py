@@ -10,7 +10,7 @@ from solders.pubkey import Pubkey
 from amessage.engine import orders
 from amessage.engine.connection import Link
 from amessage.engine.session import Session
-from amessage.engine.supervisor import unhurried
+from amessage.engine.supervisor import with_grace
 from amessage.errors import AMessageError, NodeError, WrongEscrowState
 from amessage.money.escrow import refund, release, resolve
 from amessage.protocol.escrow import ACCOUNT, EscrowAccount, EscrowState
@@ -107,7 +107,7 @@ async def _close_if_expired(
         if _providers_gain_lamports(account) <= fee_lamports:
             return float("inf")
     try:
-        closed = await unhurried(_close(session, known, account.state), FINISH_SECONDS)
+        closed = await with_grace(_close(session, known, account.state), FINISH_SECONDS)
     except AMessageError as error:
         if not isinstance(error, WrongEscrowState | NodeError):
             session.notice(f"Could not close escrow {known.id}: {error}")

@@ -100,7 +100,7 @@ async def plan_rejection(
         order = replace(order, not_after=not_after)
 
     trial = await carriers.fill(session, order, reply_keeping(0))
-    abandoned_lamports = abandoned_fees(link, deal)
+    abandoned_lamports = abandoned_fee_lamports(link, deal)
     replying_lamports = trial.fee_lamports + abandoned_lamports
     kept_lamports = max(replying_lamports + deal.fee_lamports, cost_lamports)
     if price_lamports is not None:
@@ -122,14 +122,14 @@ def compensation_for(charge: Sol) -> Json:
     return {"amount": as_number(charge), "terms": "dynamic"}
 
 
-def abandoned_fees(link: Link, deal: Deal) -> int:
+def abandoned_fee_lamports(link: Link, deal: Deal) -> int:
     """What the seller has paid for replies that did not arrive, or have not yet."""
     return link.journal.unlisted_fees(deal.seller, deal.id)
 
 
-def fees_so_far(link: Link, deal: Deal) -> int:
+def fee_lamports_so_far(link: Link, deal: Deal) -> int:
     """All that a deal has cost its seller."""
-    return deal.fee_lamports + abandoned_fees(link, deal)
+    return deal.fee_lamports + abandoned_fee_lamports(link, deal)
 
 
 def last_safe_time(request: Message, escrow: Escrow, landing_seconds: int) -> int:

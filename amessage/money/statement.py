@@ -159,7 +159,7 @@ async def _read_period(
     first_slot, last_slot = slots_between(link.index, start, end)
     period = Period(address, first_slot, min(last_slot, balance_slot))
     since_then = Period(address, period.last_slot + 1, balance_slot)
-    reaches_the_present = not accounts.edge(link.index, since_then, last=False)
+    reaches_the_present = not accounts.first_or_last(link.index, since_then, last=False)
     closing: int | None = balance_lamports
     if not reaches_the_present:
         closing = await _balance_at(link, period._replace(first_slot=0), last=True)
@@ -177,11 +177,11 @@ async def _opening(link: Link, period: Period, closing_lamports: int | None) -> 
     A period with no transaction opens as it closes.
     """
     earlier = Period(period.address, 0, period.first_slot - 1)
-    if accounts.edge(link.index, earlier, last=True):
+    if accounts.first_or_last(link.index, earlier, last=True):
         lamports = await _balance_at(link, earlier, last=True)
         if lamports is not None:
             return lamports
-    if accounts.edge(link.index, period, last=False):
+    if accounts.first_or_last(link.index, period, last=False):
         return await _balance_at(link, period, last=False)
     return closing_lamports
 
@@ -192,13 +192,13 @@ async def _balance_at(link: Link, period: Period, *, last: bool) -> int | None:
     None if the node no longer has that transaction.
     """
     fetched_seq = None
-    while row := accounts.edge(link.index, period, last=last):
+    while row := accounts.first_or_last(link.index, period, last=last):
         if row["lamports_after"] is not None:
             return int(row["lamports_after" if last else "lamports_before"])
         if row["seq"] == fetched_seq:
             return None
         # Once fetched, it may turn out not to be this address's. Another is at the edge then.
-        await link.reader.measure(period.address, [row])
+        await link.reader.fetch_balances(period.address, [row])
         fetched_seq = row["seq"]
     if not last:
         return None
@@ -229,5 +229,5 @@ async def _fetch_unmeasured(session: Session, link: Link, period: Period, *, fai
         session.notice(
             f"Fetching {len(rows):,} transactions for their rent and fees. This is done once."
         )
-    await link.reader.measure(period.address, rows)
+    await link.reader.fetch_balances(period.address, rows)
     return bool(rows)

@@ -29,7 +29,7 @@ async def cancel(session: Session, id: str) -> OutboxEntry:
     entry = await _entry(session, id)
     await orders.reconcile(session, entry.seq)
     await link.outbox(session.identity).look_up([entry.seq])
-    is_stopped = link.journal.stop(entry.seq, "cancelled")
+    is_stopped = link.journal.give_up(entry.seq, "cancelled")
     [entry] = link.journal.entries([entry.seq])
     if is_stopped:
         return entry

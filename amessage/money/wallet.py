@@ -146,7 +146,7 @@ async def plan_transfer(
     if not again:
         gate.refuse_second_payment(link, order, is_same)
     blank = await orders.blank_draft(session)
-    fee_lamports = await orders.fees(link, [blank])
+    fee_lamports = await orders.fee_lamports(link, [blank])
     if lamports is None:
         whole = await balance(session)
         kept_lamports = await _kept_back_lamports(session)

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 from amessage.protocol.feed import Batch
 from amessage.protocol.talk import Offer
 from amessage.provider.job import Hirer
-from amessage.provider.progress import Sending
+from amessage.provider.progress import UpdateOutcome
 from amessage.store.index.models import Message
 from amessage.store.journal.jobs import Decision
 
@@ -61,7 +61,7 @@ class Carrier(Protocol):
     async def finish_by(self, request: Message) -> int | None:
         """When the answer must be ready, to be sure of arriving in time. None with no deadline."""
 
-    async def wants_work(self, request: Message) -> bool:
+    async def is_worth_starting(self, request: Message) -> bool:
         """Whether a request is still unanswered and funded, and an answer to it can be sent.
 
         Raises `NotYet` if the job has to wait, or a `Refusal` if it is to be declined.
@@ -76,7 +76,7 @@ class Carrier(Protocol):
     def set_available(self, is_available: bool) -> None:
         """Say whether buyers should be told of the services."""
 
-    async def update(self, request: Message, batch: Batch, most_lamports: float) -> Sending:
+    async def update(self, request: Message, batch: Batch, most_lamports: float) -> UpdateOutcome:
         """Send a running job's pieces and notes, unless that costs more than `most_lamports`."""
 
     async def answer(self, request: Message, decision: Decision) -> None:

@@ -14,8 +14,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile, mkdtemp
 from typing import Any, Literal
 
+from amessage.engine.commands import program_words
 from amessage.engine.guard import Guard, kill_marked
-from amessage.engine.helpers import program_words
 from amessage.errors import UsageError
 from amessage.protocol.limits import ENVELOPE_BYTES
 from amessage.provider.job import Job, Result

@@ -185,7 +185,7 @@ async def finish_sending(session: Session, link: Link, job_id: str) -> None:
         except OutcomeUnknown:
             raise
         except AMessageError:
-            link.journal.stop(order, "cancelled")
+            link.journal.give_up(order, "cancelled")
 
 
 async def wind_up(session: Session, link: Link, job_id: str) -> int:

@@ -27,7 +27,7 @@ from amessage.provider.advert import Announcer
 from amessage.provider.allowance import Allowance
 from amessage.provider.carrier import Incoming, NotYet
 from amessage.provider.hiring import Hires
-from amessage.provider.progress import Sending
+from amessage.provider.progress import UpdateOutcome
 from amessage.provider.refusals import too_late
 from amessage.provider.replies import Replies
 from amessage.store.index import conversations, queries, threads
@@ -128,7 +128,7 @@ class MemoCarrier:
         pace = await self._link.cluster.pace(request.escrow.deadline)
         return _finish_by(request, pace.landing_seconds)
 
-    async def wants_work(self, request: Message) -> bool:
+    async def is_worth_starting(self, request: Message) -> bool:
         """Whether a request is unanswered, its deposit is still there, and an answer would pay.
 
         Raises `NotYet` if this key cannot pay for the answer, and a `Refusal` if it is too late.
@@ -163,7 +163,7 @@ class MemoCarrier:
         """List the services in the advert, or withdraw them."""
         self._announcer.set_available(is_available)
 
-    async def update(self, request: Message, batch: Batch, most_lamports: float) -> Sending:
+    async def update(self, request: Message, batch: Batch, most_lamports: float) -> UpdateOutcome:
         """Send a batch of pieces and notes as one `update`, unless that costs too much."""
         # The last note is also the message's own text, for a reader that knows no feeds.
         last_note = batch.notes[-1] if batch.notes else ProgressNote()

@@ -39,7 +39,7 @@ MOST_WAITING_NOTE_BYTES = 512 * 1024
 PIECE_OVERHEAD_BYTES = 4
 
 
-class Sending(NamedTuple):
+class UpdateOutcome(NamedTuple):
     """What became of a message that a job wanted to send while it worked."""
 
     is_sent: bool
@@ -47,7 +47,7 @@ class Sending(NamedTuple):
     """What it cost, or would have. Infinity if no batch of this job can be sent."""
 
 
-Send = Callable[[Batch, float], Awaitable[Sending]]
+Send = Callable[[Batch, float], Awaitable[UpdateOutcome]]
 """Sends a batch, unless that costs more than so many lamports."""
 
 
@@ -255,7 +255,7 @@ class Progress:
 
     async def _send_batch(
         self, send: Send, note_worth: Callable[[int], None], most_lamports: float, with_pieces: bool
-    ) -> Sending:
+    ) -> UpdateOutcome:
         unsent = self._pieces[self._sent_pieces :] if with_pieces else []
         pieces = unsent[: _count_that_fit([piece.size_bytes for piece in unsent])]
         notes = self._notes[: _count_that_fit([size_bytes for _, size_bytes in self._notes])]

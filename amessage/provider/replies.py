@@ -35,7 +35,7 @@ from amessage.provider.admission import Policy, deal_of
 from amessage.provider.advert import Announcer
 from amessage.provider.allowance import Allowance
 from amessage.provider.carrier import NotYet
-from amessage.provider.progress import NOTES_SHARE, Sending
+from amessage.provider.progress import NOTES_SHARE, UpdateOutcome
 from amessage.provider.refusals import Refusal, too_late
 from amessage.store.index import conversations, deals, escrows, queries, threads
 from amessage.store.index.models import Message
@@ -163,12 +163,12 @@ class Replies:
 
     async def say(
         self, request: Message, most_lamports: float = math.inf, **options: Any
-    ) -> Sending:
+    ) -> UpdateOutcome:
         """Send an update or an acknowledgement, unless it would cost too much.
 
         `options` are those of `plan_reply`, and must have a `type`.
         """
-        never = Sending(False, math.inf)
+        never = UpdateOutcome(False, math.inf)
         if request.wire == "json":  # That form's peer would take any message for the answer.
             return never
         async with self._lock_for(request):
@@ -178,17 +178,17 @@ class Replies:
                     return never
                 order = await plan_reply(self._session, request, **options)
                 if order.fee_lamports > most_lamports:
-                    return Sending(False, order.fee_lamports)
+                    return UpdateOutcome(False, order.fee_lamports)
                 if not self._allows_update(request, order, room_lamports):
                     return never
                 await gate.submit(self._session, order)
-                return Sending(True, order.fee_lamports)
+                return UpdateOutcome(True, order.fee_lamports)
             except AMessageError as error:
                 self._session.notice(
                     f"{request.id}: could not send its {options['type']}: {error.description}"
                 )
                 if isinstance(error, NodeError):  # That may pass, so it is worth another try.
-                    return Sending(False, self._fee_lamports)
+                    return UpdateOutcome(False, self._fee_lamports)
                 return never
 
     def _lock_for(self, request: Message) -> asyncio.Lock:
@@ -228,7 +228,7 @@ class Replies:
         deal = self._current_deal(request)
         hires = deals.hired_by(self._link.index, self._me, request.id)
         charge_lamports = deal.charged + deal.asked
-        fees_lamports = settling.fees_so_far(self._link, deal)
+        fees_lamports = settling.fee_lamports_so_far(self._link, deal)
         hires_lamports = hiring.cost_of(hires)
         open_lamports = sum(hire.unsettled for hire in hires)
         words = f"Charged {sol(charge_lamports)}, fees {sol(fees_lamports)}"
@@ -246,7 +246,7 @@ class Replies:
         if await self.is_answered(request):
             await self._link.outbox(self._session.identity).look_up([order_seq])
             # This does nothing if it was this very order that landed.
-            self._link.journal.stop(order_seq, "cancelled")
+            self._link.journal.give_up(order_seq, "cancelled")
             return "answered already"
         await gate.resume(self._session, order_seq)
         return f"finished the reply that was begun earlier. {self._takings(request)}"
@@ -311,7 +311,9 @@ class Replies:
         hires_lamports = await hiring.wind_up(self._session, self._link, request.id)
         if not hires_lamports:
             return 0
-        earlier_fees_lamports = settling.fees_so_far(self._link, self._current_deal(request))
+        earlier_fees_lamports = settling.fee_lamports_so_far(
+            self._link, self._current_deal(request)
+        )
         return hires_lamports + earlier_fees_lamports + self._fee_lamports
 
     async def _covering_its_fees(self, request: Message, decision: Decision, order: Order) -> Order:
@@ -324,9 +326,9 @@ class Replies:
         kept_lamports = order.keeps_lamports or 0
         if self.is_offered_at_a_loss(request):
             # Its updates have come out of the allowance already.
-            earlier_fees_lamports = settling.abandoned_fees(self._link, deal)
+            earlier_fees_lamports = settling.abandoned_fee_lamports(self._link, deal)
         else:
-            earlier_fees_lamports = settling.fees_so_far(self._link, deal)
+            earlier_fees_lamports = settling.fee_lamports_so_far(self._link, deal)
         fees_lamports = order.fee_lamports + earlier_fees_lamports
         if fees_lamports <= kept_lamports:
             return order
@@ -389,7 +391,7 @@ class Replies:
                 return 0
         chargeable_lamports = min(self.price_lamports(request) or 0, deal.unsettled)
         share_lamports = int(NOTES_SHARE * chargeable_lamports)
-        return share_lamports - settling.fees_so_far(self._link, deal)
+        return share_lamports - settling.fee_lamports_so_far(self._link, deal)
 
     def _allows_update(self, request: Message, order: Order, room_lamports: int | None) -> bool:
         if room_lamports is None:

@@ -238,7 +238,7 @@ class Runtime:
 
     async def _work(self, request: Message) -> None:
         """Check a job once more, run it when it has a place, and store the decision."""
-        if not await self._carrier.wants_work(request):
+        if not await self._carrier.is_worth_starting(request):
             self._jobs.finish(request.id)
             return
         admitted = self._admit(request)

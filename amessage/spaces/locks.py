@@ -16,7 +16,7 @@ from amessage.chain.limits import Urgency
 from amessage.chain.scheduler import urgency
 from amessage.chain.subscriptions import Announcement
 from amessage.engine.lookout import Lookout
-from amessage.engine.supervisor import alongside, unhurried
+from amessage.engine.supervisor import alongside, with_grace
 from amessage.errors import AMessageError, NodeError, OutcomeUnknown
 from amessage.protocol.amounts import Duration, seconds
 from amessage.protocol.canonical import FieldsAsJson
@@ -295,7 +295,7 @@ class AsyncLocks:
                 pause_seconds = min(pause_seconds, 1)  # If the node fails, try again soon.
                 with suppress(NodeError, OutcomeUnknown):
                     # One that is cut short would be left in the outbox.
-                    lock = await unhurried(self.renew(lock, lease=lease), RENEWAL_GRACE_SECONDS)
+                    lock = await with_grace(self.renew(lock, lease=lease), RENEWAL_GRACE_SECONDS)
                     if has_ended.is_set():
                         return
                     end_as_asked = asked_at + lease_seconds(lease)

@@ -11,7 +11,7 @@ from typing import NamedTuple, NoReturn
 
 from amessage.engine.connection import Link
 from amessage.engine.session import Session
-from amessage.engine.supervisor import unhurried
+from amessage.engine.supervisor import with_grace
 from amessage.errors import AMessageError, NodeError
 from amessage.protocol.amounts import sol
 from amessage.spaces import clearing, opening, schedule
@@ -90,7 +90,7 @@ async def _reclaim(session: Session, link: Link, address: str) -> None:
     try:
         cells = await opening.cells_of(session, address)
         cells.require_membership()
-        await unhurried(_reclaim_and_tell(cells), FINISH_SECONDS)
+        await with_grace(_reclaim_and_tell(cells), FINISH_SECONDS)
     except AMessageError as error:
         is_stranger = error.code in ("no_space", "forged_space", "not_member")
         rest_seconds = STRANGER_SECONDS if is_stranger else 10 * clearing.RETRY_SECONDS

@@ -86,7 +86,7 @@ async def submit(
         order,
         drafts=drafts,
         outlay={str(space): 0},
-        fee_lamports=await orders.fees(link, drafts),
+        fee_lamports=await orders.fee_lamports(link, drafts),
         rent_lamports=sum(rents.values()),
         rent_accounts=rents,
         collects=all(coord.returns_rent(record) for draft in drafts for record in draft.records),
@@ -99,7 +99,7 @@ async def submit(
         # It was decided on a state that is gone, so it must not wait in the outbox to be resumed.
         seq = link.journal.find(order.signer, order.id)
         if seq is not None:
-            link.journal.stop(seq, "cancelled")
+            link.journal.give_up(seq, "cancelled")
         raise
     link.journal.raise_setting(LAST_WRITE, link.node.seen_slot)
     return signature

@@ -27,7 +27,7 @@ app = App(
 
 @app.action(example="indexer run --http 8080")
 def run(
-    call: Invocation,
+    invocation: Invocation,
     watch: Watch = None,
     once: Annotated[bool, Option("--once", help="Catch up, then stop.")] = False,
     aea: Annotated[
@@ -67,11 +67,11 @@ def run(
     from amessage_indexer.daemon import Daemon
     from amessage_indexer.log import Log
 
-    config = config or next(call.home().path.glob(settings.FILE_NAME), None)
+    config = config or next(invocation.home().path.glob(settings.FILE_NAME), None)
     load_settings = partial(
         settings.load,
         config,
-        url=call.url,
+        url=invocation.url,
         watch=watch,
         aea=[str(folder) for folder in aea or ()],
         http=http,
@@ -82,9 +82,13 @@ def run(
     )
     chosen = load_settings()
     logger = Log(structured=_logs_json(chosen.log, once))
-    session = Session(call.identity, url=chosen.url, keypair=call.keypair, on_notice=logger.notice)
+    session = Session(
+        invocation.identity, url=chosen.url, keypair=invocation.keypair, on_notice=logger.notice
+    )
     daemon = Daemon(session, chosen, logger)
-    serving = service.serve(daemon, chosen.http, partial(_show_link, call), config, load_settings)
+    serving = service.serve(
+        daemon, chosen.http, partial(_show_link, invocation), config, load_settings
+    )
     try:
         asyncio.run(service.until_stopped(daemon, daemon.once() if once else serving))
     except AMessageError as error:
@@ -99,7 +103,7 @@ def run(
             f"Stored {tally.messages} new messages, "
             f"delivered {tally.delivered} files and sent {tally.sent}."
         )
-        call.result(asdict(tally), words)
+        invocation.result(asdict(tally), words)
 
 
 def _logs_json(chosen_format: str | None, once: bool) -> bool:
@@ -109,44 +113,46 @@ def _logs_json(chosen_format: str | None, once: bool) -> bool:
     return not once and not sys.stderr.isatty()
 
 
-def _show_link(call: Invocation, link: str) -> None:
-    call.result({"url": link}, f"The explorer is at {link}")
+def _show_link(invocation: Invocation, link: str) -> None:
+    invocation.result({"url": link}, f"The explorer is at {link}")
 
 
 @app.action(example="indexer link")
-def link(call: Invocation) -> None:
+def link(invocation: Invocation) -> None:
     """Print the running indexer's link, with its token."""
     from amessage_indexer import maintenance
 
-    _show_link(call, call.run(maintenance.link))
+    _show_link(invocation, invocation.run(maintenance.link))
 
 
 @app.action(example="indexer watch ADDRESS")
-def watch(call: Invocation, addresses: Addresses = None) -> None:
+def watch(invocation: Invocation, addresses: Addresses = None) -> None:
     """Follow more addresses from now on, and list all. A running indexer takes them up."""
-    _show_watched(call, call.home().watch(add=addresses or ()))
+    _show_watched(invocation, invocation.home().watch(add=addresses or ()))
 
 
 @app.action(example="indexer unwatch ADDRESS")
-def unwatch(call: Invocation, addresses: Annotated[list[str], Argument(metavar="ADDRESS")]) -> None:
+def unwatch(
+    invocation: Invocation, addresses: Annotated[list[str], Argument(metavar="ADDRESS")]
+) -> None:
     """Stop following addresses. Their stored mail stays."""
-    _show_watched(call, call.home().watch(remove=addresses))
+    _show_watched(invocation, invocation.home().watch(remove=addresses))
 
 
-def _show_watched(call: Invocation, watched: list[str]) -> None:
-    call.result(watched, "\n".join(watched) or "No address is watched.")
+def _show_watched(invocation: Invocation, watched: list[str]) -> None:
+    invocation.result(watched, "\n".join(watched) or "No address is watched.")
 
 
 @app.action(example="indexer unit > ~/.config/systemd/user/amessage-indexer.service")
-def unit(call: Invocation) -> None:
+def unit(invocation: Invocation) -> None:
     """Print a systemd unit that runs the indexer from this installation, on this home."""
-    if call.url:  # It may hold an API key, and a unit's file is not private.
+    if invocation.url:  # It may hold an API key, and a unit's file is not private.
         resolution = "Set it with `amessage config set url URL`, and run this without --url."
         raise UsageError("usage", "The unit takes its node from the home's settings.", resolution)
     text = Path(__file__).with_name("amessage-indexer.service").read_text()
     text = text.replace("@PYTHON@", _quoted_for_systemd(sys.executable))
-    text = text.replace("@HOME@", _quoted_for_systemd(f"AMESSAGE_HOME={call.home().path}"))
-    call.result(text, text.rstrip())
+    text = text.replace("@HOME@", _quoted_for_systemd(f"AMESSAGE_HOME={invocation.home().path}"))
+    invocation.result(text, text.rstrip())
 
 
 def _quoted_for_systemd(value: str) -> str:
@@ -154,16 +160,16 @@ def _quoted_for_systemd(value: str) -> str:
 
 
 @app.action(example="indexer status")
-def status(call: Invocation, offline: Offline = False) -> None:
+def status(invocation: Invocation, offline: Offline = False) -> None:
     """Show the lag, and what the store holds and lacks. It needs no node."""
     from amessage_indexer import maintenance
 
-    _show_status(call, call.run(partial(maintenance.status, offline=offline)))
+    _show_status(invocation, invocation.run(partial(maintenance.status, offline=offline)))
 
 
 @app.action(example="indexer rescan --since 2h")
 def rescan(
-    call: Invocation,
+    invocation: Invocation,
     since: Annotated[
         str | None,
         Option(metavar="TIME", help="Such as 2h or 2027-01-31. All of history if left out."),
@@ -172,18 +178,18 @@ def rescan(
     """Recover dropped mail. With --url, also fill a gap from another node."""
     from amessage_indexer import maintenance
 
-    _show_status(call, call.run(partial(maintenance.rescan, since=since)))
+    _show_status(invocation, invocation.run(partial(maintenance.rescan, since=since)))
 
 
 @app.action(example="indexer rebuild")
-def rebuild(call: Invocation, watch: Watch = None) -> None:
+def rebuild(invocation: Invocation, watch: Watch = None) -> None:
     """Make a new index from the chain. The keys and the journal are not touched."""
     from amessage_indexer import maintenance
 
-    _show_status(call, call.run(partial(maintenance.rebuild, watch=watch or ())))
+    _show_status(invocation, invocation.run(partial(maintenance.rebuild, watch=watch or ())))
 
 
-def _show_status(call: Invocation, state: dict[str, Any]) -> None:
+def _show_status(invocation: Invocation, state: dict[str, Any]) -> None:
     lag = _last_read(state["lag_seconds"])
     if state["lag_slots"] is not None:
         lag += f", {state['lag_slots']:,} slots behind the node"
@@ -212,7 +218,7 @@ def _show_status(call: Invocation, state: dict[str, Any]) -> None:
         lines.append(("Gap", f"{slots} of {gap['address']}"))
     if not state["gaps"]:
         lines.append(("Gaps", "none"))
-    call.result(state, facts(lines))
+    invocation.result(state, facts(lines))
 
 
 def _last_read(seconds_ago: float | None) -> str:

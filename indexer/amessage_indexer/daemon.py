@@ -122,7 +122,7 @@ class Daemon:
         self.link = link
         link.follower.watched = self.watched_addresses
         if self._watched_calls_per_second:
-            link.node.watched.calls_per_second = self._watched_calls_per_second
+            link.node.watched_allowance.calls_per_second = self._watched_calls_per_second
         if not self.addresses() and not self.watched_addresses():
             resolution = (
                 "Make a key with `amessage keys new NAME`, follow a topic, or add --watch ADDRESS."
@@ -237,14 +237,14 @@ class Daemon:
             now = time.monotonic()
             newly_listed = self.link.reader.listed_rows - listed
             listed += newly_listed
-            pending = index.pending()
+            pending = index.count_pending()
             unread = index.count_unread(self.watched_addresses())
             figures = {
                 "listed_transactions": listed,
                 "pending_transactions": pending,
                 "unread_addresses": unread,
             }
-            if max(newly_listed, index.pending(queued=False)) > BACKFILL_ROWS or unread:
+            if max(newly_listed, index.count_pending(queued=False)) > BACKFILL_ROWS or unread:
                 words = (
                     f"Catching up: {listed:,} transactions listed, "
                     f"{pending:,} to read, {unread:,} addresses to go."

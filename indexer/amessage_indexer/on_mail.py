@@ -11,8 +11,8 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import NamedTuple, NoReturn
 
+from amessage.engine.commands import program_words
 from amessage.engine.connection import Link
-from amessage.engine.helpers import program_words
 from amessage.engine.session import Session
 from amessage.engine.sync import topic_addresses
 from amessage.protocol.talk import ADVERTISE

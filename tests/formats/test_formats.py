@@ -102,9 +102,7 @@ async def test_the_schema_is_documented_and_opens_in_sqlite_utils_and_datasette(
             all(answers)
             and sum(row["lamports"] for row in database["money_by_peer"].rows) == 14 * 10**6
         )
-    assert [
-        name for name in names if f"`{name}`" not in (ROOT / "docs/api.md").read_text()
-    ] == []
+    assert [name for name in names if f"`{name}`" not in (ROOT / "docs/api.md").read_text()] == []
     site = Datasette([str(path)])
     for name in set(names) - {"messages_fts"}:
         assert (await site.client.get(f"/index/{name}")).status_code == 200, name

@@ -140,4 +140,4 @@ async def test_a_rejection_does_not_charge_for_another_try_at_itself(pair, conne
     spoiler.rules["sendTransaction"] = always(result(str(Signature.default())))
     with refused("outcome_unknown"):
         await cut_off.reply(request, reject=True)
-    assert settling.abandoned_fees(await bob.link(), request.deal) == 0
+    assert settling.abandoned_fee_lamports(await bob.link(), request.deal) == 0

@@ -9,7 +9,7 @@ from amessage.protocol.deals import Facts, SellerReply, standing
 from amessage.provider.admission import Policy
 from amessage.provider.carrier import Incoming
 from amessage.provider.handlers import Handlers
-from amessage.provider.progress import Sending
+from amessage.provider.progress import UpdateOutcome
 from amessage.provider.runtime import Runtime
 from amessage.store.journal import Journal
 from amessage.store.journal.jobs import Jobs
@@ -67,7 +67,7 @@ class InMemory:
     async def finish_by(self, request):
         return None
 
-    async def wants_work(self, request):
+    async def is_worth_starting(self, request):
         return request.deal.awaits_seller
 
     def is_cancelled(self, request):
@@ -78,7 +78,7 @@ class InMemory:
 
     async def update(self, request, batch, most_lamports):
         self.updates += [note.text for note in batch.notes]
-        return Sending(True, 0)
+        return UpdateOutcome(True, 0)
 
     async def answer(self, request, decision):
         charge = decision.charge_lamports or 0

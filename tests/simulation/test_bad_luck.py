@@ -111,7 +111,7 @@ async def test_watched_addresses_hold_up_neither_our_mail_nor_our_health(world, 
     intercept(world, "getSignaturesForAddress", lambda params: params[0] == watched[0] and broken)
     await (daemon := quiet_daemon(bob)).start()
     daemon.watch(watched)
-    daemon.link.node.watched.calls_per_second = 1
+    daemon.link.node.watched_allowance.calls_per_second = 1
     async with alongside(daemon.follow()):
         for _ in range(4):
             await asyncio.sleep(10)

@@ -301,7 +301,7 @@ class Index(Database):
         )
         return slot
 
-    def listed(self, limit: int) -> list[sqlite3.Row]:
+    def unread_rows(self, limit: int) -> list[sqlite3.Row]:
         """The transactions that are neither read nor queued yet, in ledger order."""
         return self.rows(
             "SELECT * FROM transactions WHERE status = 'listed' ORDER BY slot, position LIMIT ?",
@@ -323,7 +323,7 @@ class Index(Database):
         """
         self.run(query, [urgency, row["seq"]])
 
-    def queued(
+    def next_to_fetch(
         self, now: float, awaited_ids: Iterable[str], limit: int, junk: bool
     ) -> list[sqlite3.Row]:
         """The transactions to fetch next.
@@ -399,7 +399,7 @@ class Index(Database):
         """
         return not self.value(unfetched)
 
-    def pending(self, queued: bool = True) -> int:
+    def count_pending(self, queued: bool = True) -> int:
         """How many transactions are not read yet, with or without those queued to be fetched."""
         count: int = self.value(f"{_COUNT_TRANSACTIONS} WHERE status = 'listed'")
         if queued:
@@ -412,7 +412,7 @@ class Index(Database):
         is_dropped = "status IN ('dropped', 'evicted') AND status = 'dropped'"
         gaps = "SELECT address, first_slot, last_slot FROM gaps ORDER BY address, first_slot"
         return Backlog(
-            pending_transactions=self.pending(),
+            pending_transactions=self.count_pending(),
             incomplete_messages=self.value("SELECT count(*) FROM parcels WHERE body IS NOT NULL"),
             dropped_transactions=self.value(f"{_COUNT_TRANSACTIONS} WHERE {is_dropped}"),
             gaps=[Gap(*row) for row in self.rows(gaps)],

@@ -361,7 +361,7 @@ def unmeasured(index: Index, period: Period, failed: bool) -> list[sqlite3.Row]:
     return index.rows(query, {**period._asdict(), "failed": failed})
 
 
-def edge(index: Index, period: Period, *, last: bool) -> Any:
+def first_or_last(index: Index, period: Period, *, last: bool) -> Any:
     """The row of the period's first or last transaction, or None if it has none.
 
     The row also has `lamports_before` and `lamports_after`, which are None until it is fetched.

@@ -239,7 +239,7 @@ class OrderRecords(Database):
         """
         return [row["seq"] for row in self.rows(query, {"signer": signer, "start": key_prefix})]
 
-    def stop(self, order: int, state: str, error: AMessageError | None = None) -> bool:
+    def give_up(self, order: int, state: str, error: AMessageError | None = None) -> bool:
         """Give an order up as `failed` or `cancelled`, and return whether that was possible.
 
         It is not possible while its money is in flight, or once it is sent or cancelled.

@@ -1,4 +1,6 @@
-"""Mail for coding agents, as JSON files in a repository's `.aea/` folder. See docs/aea.md.
+"""Mail for coding agents, as JSON files in a repository's `.aea/` folder.
+
+docs/coding-agents.md is its manual.
 
 "Upstream" is the AEA project, whose file format and scripts this stays compatible with.
 
@@ -23,7 +25,7 @@ Mail going out:
 - `addressing`: whether a file is ours to send, and whom a name in it means.
 - `commits`: refusing a file that came from git.
 - `outgoing`: what one file asks for. It sends nothing.
-- `outbound`: the queue of files, and the sending itself.
+- `sending`: the queue of files, and the sending itself.
 
 Commands:
 

@@ -20,7 +20,7 @@ from amessage.store.home import quoted
 from amessage.store.index import queries
 from amessage.store.index.models import Message
 from amessage.store.journal.deliveries import note_approvals
-from amessage_indexer.aea import commits, inbound, outbound, outgoing
+from amessage_indexer.aea import commits, inbound, outgoing, sending
 from amessage_indexer.aea.addressing import is_outgoing
 from amessage_indexer.aea.document import ASKING_TYPES, OWN_FIELDS, MessageFile
 from amessage_indexer.aea.errands import ANSWER_SECONDS, STILL_TRYING, Send
@@ -84,7 +84,7 @@ async def send_new(session: Session, inbox: Inbox, wanted: Send) -> Json:
     create_private(hidden, json.dumps(fields, indent=2).encode() + b"\n")
     try:
         draft = MessageFile(inbox.folder, hidden)
-        planned = await in_time(outbound.rehearse(session, inbox, draft))
+        planned = await in_time(sending.rehearse(session, inbox, draft))
     except BaseException:
         hidden.unlink()  # A command that is refused leaves nothing for the daemon to send later.
         raise
@@ -92,8 +92,8 @@ async def send_new(session: Session, inbox: Inbox, wanted: Send) -> Json:
         hidden.rename(path)
     outcome = {"file": str(path), "to": [inbox.name_of(address) for address in planned.recipients]}
     try:
-        await outbound.send(session, inbox, MessageFile(inbox.folder, path))
-    except outbound.Held as held:
+        await sending.send(session, inbox, MessageFile(inbox.folder, path))
+    except sending.Held as held:
         return {**outcome, "sent": False, "held": str(held)}
     except AMessageError as error:
         description = f"{name} is written but not sent yet. {error.description}"
@@ -184,9 +184,9 @@ async def _approve_file(session: Session, inbox: Inbox, file: MessageFile, dismi
         raise AMessageError("not_found", description, "See `amessage aea approve`.")
     commits.require_untracked(file, commits.tracked_names)
     wanted = outgoing.read(link, inbox, file)
-    link.journal.set(outbound.approval_setting(inbox, file, wanted), 1)
+    link.journal.set(sending.approval_setting(inbox, file, wanted), 1)
     inbox.folder.log(f"[APPROVE] {name}")
-    await outbound.send(session, inbox, file)
+    await sending.send(session, inbox, file)
     return f"Sent {name}, which {wanted.concern}." if wanted.concern else f"Sent {name}."
 
 

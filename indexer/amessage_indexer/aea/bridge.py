@@ -24,7 +24,7 @@ from amessage_indexer.aea import actions, errands, handled, inbound, setup
 from amessage_indexer.aea.document import unexpected
 from amessage_indexer.aea.folder import STATUS_SECONDS, Folder, InboxStatus
 from amessage_indexer.aea.inbox import Inbox
-from amessage_indexer.aea.outbound import SendQueue
+from amessage_indexer.aea.sending import SendQueue
 
 STRANGERS_SECONDS = 2
 SURVEY_SECONDS = 2

@@ -27,7 +27,7 @@ NOT_RUNNING = (
     "The user can start `amessage indexer run`."
 )
 HELD_WORDS = "The user must run"
-"""What `outbound.Held` says of a file that waits for approval."""
+"""What `sending.Held` says of a file that waits for approval."""
 VERDICTS = {AUTO: "may be handled", APPROVAL: "needs approval"}
 _ODD_CHARACTERS = re.compile(r"[^A-Za-z0-9_./-]")
 

@@ -29,17 +29,19 @@ app = App("Let coding agents talk through a repository's .aea/ folder.", example
 
 
 @app.action(example="aea init ~/code/project")
-def init(call: Invocation, repository: Annotated[Path, Argument(metavar="DIR")] = Path()) -> None:
+def init(
+    invocation: Invocation, repository: Annotated[Path, Argument(metavar="DIR")] = Path()
+) -> None:
     """Make a repository an inbox.
     It gets a new key, or the one named with --as. Safe to run again.
     """
     from amessage_indexer.aea import setup
 
-    if call.keypair:
+    if invocation.keypair:
         raise UsageError(
             "usage", "An inbox needs a key of this home.", "Import it, then name it with --as."
         )
-    installed = setup.init(call.home(), repository, call.identity)
+    installed = setup.init(invocation.home(), repository, invocation.identity)
     steps = f"""\
 {installed.inbox} is the inbox of {installed.agent_id}. Its address is
 
@@ -51,16 +53,16 @@ What it needs, unless that is done:
   3. The daemon: amessage indexer run
   4. Commit what was written, so that every worktree has it"""
     if installed.changed:
-        call.note(f"Wrote {', '.join(installed.changed)}.")
+        invocation.note(f"Wrote {', '.join(installed.changed)}.")
     else:
-        call.note("Every file was up to date.")
+        invocation.note("Every file was up to date.")
     for remark in installed.remarks:
-        call.note(remark)
-    call.result(asdict(installed), steps)
+        invocation.note(remark)
+    invocation.result(asdict(installed), steps)
 
 
 @app.action(example="aea check")
-def check(call: Invocation, where: Where = Path()) -> None:
+def check(invocation: Invocation, where: Where = Path()) -> None:
     """List the unread mail.
     Each message may be handled or needs approval, as the inbox's policy says.
     """
@@ -68,12 +70,12 @@ def check(call: Invocation, where: Where = Path()) -> None:
     from amessage_indexer.aea.folder import Folder
 
     report = examine(Folder.around(where))
-    call.result(report.to_json(), as_text(report))
+    invocation.result(report.to_json(), as_text(report))
 
 
 @app.action(example='aea done message-20270101T090000Z-from-bob-ID.json --note "Answered"')
 def done(
-    call: Invocation,
+    invocation: Invocation,
     files: Annotated[list[str], Argument(metavar="FILE")],
     note: Annotated[str | None, optional("TEXT", "What was done, for agent.log.")] = None,
     where: Where = Path(),
@@ -89,24 +91,24 @@ def done(
         marked = errands.ask(folder, errands.Done(paths, note))
     else:
         marked = handled.mark(folder, files, note)
-    call.result(marked, "\n".join(f"Done: {name}" for name in marked))
+    invocation.result(marked, "\n".join(f"Done: {name}" for name in marked))
 
 
 @contextmanager
-def _as_inbox(call: Invocation, where: Path) -> Iterator[tuple["Client", "Inbox"]]:
+def _as_inbox(invocation: Invocation, where: Path) -> Iterator[tuple["Client", "Inbox"]]:
     """The inbox around `where`, and a client that acts as its key."""
     from amessage_indexer.aea.inbox import Inbox
 
-    inbox = Inbox.initialised(call.home(), where)
-    call.identity = inbox.key_name
-    call.keypair = None
-    with call.client() as client:
+    inbox = Inbox.initialised(invocation.home(), where)
+    invocation.identity = inbox.key_name
+    invocation.keypair = None
+    with invocation.client() as client:
         yield client, inbox
 
 
 @app.action(example='aea send bob "Which file sets the retry limit?"')
 def send(
-    call: Invocation,
+    invocation: Invocation,
     to: Annotated[str, Argument(metavar="TO", help="A contact, or several between commas.")],
     text: Annotated[
         str, Argument(metavar="TEXT", help="The body, or - to read it from standard input.")
@@ -159,20 +161,20 @@ def send(
         reply_to=handled.find_file(folder, reply_to).name if reply_to else None,
         fields=parameters(json_option(fields, "--fields"), "body", None),
         extras=money | present(files=attached(files or ())),
-        node=url_hash(parse_endpoints(call.url)[0]) if call.url else None,
+        node=url_hash(parse_endpoints(invocation.url)[0]) if invocation.url else None,
     )
     if folder.read_status().running:
         outcome = errands.ask(folder, wanted)
     else:
-        outcome = _send_alone(call, where, wanted)
+        outcome = _send_alone(invocation, where, wanted)
     name = Path(outcome["file"]).name
     if outcome["sent"]:
-        call.result(outcome, f"Sent {name} to {', '.join(outcome['to'])}.")
+        invocation.result(outcome, f"Sent {name} to {', '.join(outcome['to'])}.")
     else:
-        call.result(outcome, f"Held {name}. {outcome['held']}")
+        invocation.result(outcome, f"Held {name}. {outcome['held']}")
 
 
-def _send_alone(call: Invocation, where: Path, wanted: "Send") -> "Json":
+def _send_alone(invocation: Invocation, where: Path, wanted: "Send") -> "Json":
     """Send with no daemon.
 
     In a sandbox that fails, and the error must not send the agent after a key or a node.
@@ -180,7 +182,7 @@ def _send_alone(call: Invocation, where: Path, wanted: "Send") -> "Json":
     from amessage_indexer.aea import actions
 
     try:
-        with _as_inbox(call, where) as (client, inbox):
+        with _as_inbox(invocation, where) as (client, inbox):
             return client.run(actions.send_new(client.asynchronous, inbox, wanted))
     except AMessageError as error:
         if isinstance(error, NodeError):
@@ -201,7 +203,7 @@ def _send_alone(call: Invocation, where: Path, wanted: "Send") -> "Json":
 
 @app.action(example="aea approve ID")
 def approve(
-    call: Invocation,
+    invocation: Invocation,
     what: Annotated[
         list[str] | None, Argument(metavar="ID|ADDRESS|FILE", help="With none, list what waits.")
     ] = None,
@@ -213,23 +215,23 @@ def approve(
     """For a person: let a stranger's message in, or an outgoing payment or secret out."""
     from amessage_indexer.aea import actions
 
-    with _as_inbox(call, where) as (client, inbox):
+    with _as_inbox(invocation, where) as (client, inbox):
         if what:
             lines = []
             for each in what:
                 lines += client.run(actions.approve(client.asynchronous, inbox, each, dismiss))
             # Listing what waits also tells `amessage status` how much is left.
             client.run(actions.waiting(client.asynchronous, inbox))
-            call.result(lines, "\n".join(lines))
+            invocation.result(lines, "\n".join(lines))
             return
         waiting = client.run(actions.waiting(client.asynchronous, inbox))
     rows = (
         (each.id, inbox.name_of(each.sender), sol(each.lamports), each.reason) for each in waiting
     )
     table = render.table(("WHAT", "FROM", "MONEY", "WHY"), rows, "Nothing waits.")
-    call.result([asdict(each) for each in waiting], table)
+    invocation.result([asdict(each) for each in waiting], table)
     if waiting:
-        call.note(
+        invocation.note(
             "Next: amessage aea approve WHAT. "
             f"First open the file, or run: amessage show ID --as {inbox.key_name}"
         )

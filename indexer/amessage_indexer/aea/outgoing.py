@@ -1,7 +1,7 @@
 """What one outgoing file asks for: who gets it, what it answers and what it pays.
 
 `read` works that out, along with what of the file may leave this machine and whether a person must
-agree first. Nothing is sent here: `outbound` keeps the queue of files, and sends them.
+agree first. Nothing is sent here: `sending` keeps the queue of files, and sends them.
 """
 
 import re
@@ -40,7 +40,7 @@ _LOCAL_KEYS = {"from": "context", "sender": "context", "to": "context", "metadat
 
 @dataclass(frozen=True)
 class Outgoing:
-    """One message file, understood: all that `outbound` needs to send it, or to hold it back."""
+    """One message file, understood: all that `sending` needs to send it, or to hold it back."""
 
     document: Document
     """As it leaves: without this machine's paths, or the money that the envelope carries."""

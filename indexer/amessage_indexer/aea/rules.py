@@ -1,7 +1,7 @@
 """Where each coding tool finds our rule, without losing one of the repository's own.
 
 Several tools read only the first file that exists out of a list, so making a file can switch
-another off. docs/aea.md has each tool's list.
+another off. docs/coding-agents.md has each tool's list.
 """
 
 import json

@@ -15,7 +15,7 @@ from amessage.errors import AMessageError, UsageError
 from amessage.market import directory
 from amessage.protocol.attachments import harmless_name
 from amessage.protocol.canonical import Json
-from amessage.protocol.deals import State
+from amessage.protocol.deals import DealState
 from amessage.protocol.talk import ACK
 from amessage.protocol.text import one_line
 from amessage.store.index import (
@@ -169,7 +169,7 @@ class Api:
         selection = replace(self.selection(request), opens=is_narrowed, acks=False)
         showing = self.showing(request)
         listed = threads.select(self._index, selection)
-        if selection.status == State.ANSWERED:
+        if selection.status == DealState.ANSWERED:
             # One answered request does not make a thread so, while money is open in it.
             listed = (
                 (seq, thread)

@@ -153,7 +153,7 @@ class Monitor:
             "amessage_rpc_calls", "Calls to the node.", labels=["method", "purpose"]
         )
         node = self._daemon.link.node
-        watched = Counter(getSignaturesForAddress=node.watched.calls)
+        watched = Counter(getSignaturesForAddress=node.watched_allowance.calls)
         by_purpose = {"own": node.calls - watched, "watched": watched}
         for purpose, counts in by_purpose.items():
             for method, count in counts.items():
