@@ -89,7 +89,8 @@ def _signature(name: str, function: Any) -> str:
         each.replace(annotation=each.empty, default=_default(each.default))
         for each in list(signature.parameters.values())[1:]
     ]
-    return f"{name}{signature.replace(parameters=parameters, return_annotation=signature.empty)}"
+    bare = signature.replace(parameters=parameters, return_annotation=signature.empty)
+    return f"{name}{bare}".replace("=Ellipsis", "=...")
 
 
 def _default(value: Any) -> Any:

@@ -54,6 +54,7 @@ async def test_a_full_disk_stops_a_send_before_anything_is_spent(pair, cli):
 
 async def test_a_disk_that_fills_after_the_money_went_means_unknown_and_then_resumes(pair):
     alice, bob = pair
+    await alice.services()  # Or other tests' adverts would fill the disk before the money goes.
     index = (await alice.link()).index
     index.run(f"PRAGMA max_page_count = {index.value('PRAGMA page_count')}")
     with refused("outcome_unknown") as caught:
