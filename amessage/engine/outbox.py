@@ -68,7 +68,7 @@ class _Flight:
     first_sent_at: float = -math.inf
     sent_at: float = -math.inf
     is_held_back: bool = False
-    """The journal has counted a copy that a rate limit held back."""
+    """A rate limit stopped its last copy. It goes again, and does not count as another resend."""
     is_overdue: bool = False
     """It has not landed in time, so it goes out again."""
     is_announced: bool = False
@@ -88,7 +88,7 @@ class Outbox:
         key: Keypair,
         sent_here: OrderedDict[str, None],
     ) -> None:
-        """The latest signatures go into `sent_here`, so that nobody lists history to find them."""
+        """`sent_here` gets our latest signatures, so that they need not be looked up on chain."""
         self._cluster = cluster
         self._node = cluster.node
         self._subscriptions = subscriptions
@@ -106,8 +106,9 @@ class Outbox:
         """Each of those orders as its callers were last told of it."""
         self._flights: dict[str, _Flight] = {}
         self._may_send, self._may_confirm = asyncio.Event(), asyncio.Event()
-        self._asked_at = self._ask_at = -math.inf
-        """When statuses were last asked for, and when something has called for asking next."""
+        self._last_check_at = -math.inf
+        self._check_wanted_at = -math.inf
+        """When the statuses should be checked next, because of an announcement."""
         self._published_at = -math.inf
         self._trouble: NodeError | None = None
         self._refused_since: dict[Step, float] = {}
@@ -137,7 +138,7 @@ class Outbox:
         self._active[order] += 1
         self._may_send.set()
         if entry.in_flight:  # It may have landed while nobody was listening.
-            self._ask_at = min(self._ask_at, _now())
+            self._check_wanted_at = min(self._check_wanted_at, _now())
             self._may_confirm.set()
         try:
             async with asyncio.timeout(timeout_seconds) as limit:
@@ -255,7 +256,7 @@ class Outbox:
         return self._node.poll_seconds
 
     async def _to_send_again(self, signatures: set[str], most: int) -> list[Attempt]:
-        """Choose which of these get a copy now. One that holds a late order is left to expire."""
+        """Choose which to send again now. One whose order is past its time is left to expire."""
         orders = set(self._active)
         timely = {entry.seq for entry in await self._signer.timely(orders)}
         too_late = _signatures(self._journal.in_flight(orders - timely))
@@ -311,10 +312,12 @@ class Outbox:
 
     def _hear(self, news: Announcement | None) -> None:
         if news is None:  # What landed while there was no subscription will not be announced.
-            self._ask_at = min(self._ask_at, _now())
+            self._check_wanted_at = min(self._check_wanted_at, _now())
         elif flight := self._flights.get(str(news.value.get("signature"))):
             flight.is_announced = True
-            self._ask_at = min(self._ask_at, self._asked_at + self._node.poll_seconds / 2)
+            self._check_wanted_at = min(
+                self._check_wanted_at, self._last_check_at + self._node.poll_seconds / 2
+            )
         self._may_confirm.set()
 
     async def _confirm(self) -> float:
@@ -323,9 +326,9 @@ class Outbox:
         self._flights = {
             each.signature: self._flights.get(each.signature) or _Flight() for each in attempts
         }
-        if attempts and _now() >= self._next_question_at():
-            self._asked_at = _now()
-            self._ask_at = math.inf
+        if attempts and _now() >= self._next_check_at():
+            self._last_check_at = _now()
+            self._check_wanted_at = math.inf
             undecided = await self._check_recent(attempts)
             self._publish()
             self._may_send.set()
@@ -333,19 +336,19 @@ class Outbox:
             self._refused_since.pop(self._confirm, None)
         if _now() - self._published_at >= TICK_SECONDS:
             self._publish()
-        return self._next_question_at() - _now()
+        return self._next_check_at() - _now()
 
-    def _next_question_at(self) -> float:
+    def _next_check_at(self) -> float:
         """When to ask for statuses. With a websocket, only once one is announced or overdue."""
         flights = self._flights.values()
         if not flights:
             return math.inf
-        next_poll_at = self._asked_at + self._node.poll_seconds
+        next_poll_at = self._last_check_at + self._node.poll_seconds
         is_live = self._subscriptions.is_live(self._topic)
         if not is_live or any(flight.is_announced for flight in flights):
-            return min(self._ask_at, next_poll_at)
+            return min(self._check_wanted_at, next_poll_at)
         overdue_at = min(flight.sent_at for flight in flights) + RESEND_SECONDS
-        return min(self._ask_at, max(overdue_at, next_poll_at))
+        return min(self._check_wanted_at, max(overdue_at, next_poll_at))
 
     async def _check_overdue(self, attempts: Sequence[Attempt]) -> None:
         """Have those that are overdue sent again, and find out whether they can still land."""

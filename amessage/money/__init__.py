@@ -1,6 +1,6 @@
-"""Deals, budgets, escrows and the wallet. Whatever leaves a key passes `gate`.
+"""Deals, budgets, escrows and the wallet. All that we pay or send goes through `gate`.
 
-- `gate`: checks every order, counts it against the budgets, and has it carried out.
+- `gate`: checks every order, and has it carried out. `store.journal.budgets` refuses an overspend.
 - `funds`: the gate's checks that we can afford an order, and that its payees can use the money.
 - `budget`: shows and sets the budgets, and stops counting money that came back.
 - `pricing`: what a request offers, and which terms go together.

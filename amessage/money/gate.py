@@ -1,10 +1,13 @@
-"""The one gate. Whatever leaves a key passes `submit`, as one of three things.
+"""The one gate. Everything that we pay or send goes through `submit`, as one of three things.
 
 - A return goes to a deal's buyer, out of that buyer's own money in that deal. It is exempt from the
   budgets, so it must be proven.
-- A fee that collects or reclaims money is exempt. So is the fee of the reply that closes a deal, as
-  far as the money that we keep from that deal covers it.
+- A fee that collects or reclaims money is exempt. The fee of the reply that closes a deal counts
+  only where it exceeds what we earn from that deal.
 - Everything else is spending, and counts against the budgets.
+
+The budgets' sums, and the refusal when one is used up, are in `store.journal.budgets`: they share a
+database transaction with the order's record.
 """
 
 import sqlite3
@@ -41,7 +44,7 @@ class Estimate(FieldsAsJson):
     paid_lamports: int
     """Paid, or deposited in escrow."""
     rent_lamports: int
-    """An escrow's comes back when it closes."""
+    """The rent of an escrow comes back when that closes."""
     total_lamports: int
 
 
@@ -258,12 +261,12 @@ def _prove_return(link: Link, order: Order, keeps_lamports: int) -> str:
     assert order.deal is not None
     money = _require_unsettled(link, order.signer, order.deal)
     returned_lamports = sum(order.outlay.values())
-    is_the_buyers_own = (
+    is_valid_return = (
         list(order.outlay) == [money.buyer]
         and returned_lamports <= money.in_hand_lamports
         and returned_lamports + keeps_lamports <= money.lamports
     )
-    if not is_the_buyers_own:
+    if not is_valid_return:
         description = (
             f"This would pay out more than {order.deal} brought, or to another than its buyer."
         )

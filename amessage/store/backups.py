@@ -144,7 +144,7 @@ def _unpack(path: Path, into: Home) -> Home:
 
 
 def _move_in(kind: type[Database], source: Path, target: Path) -> bool:
-    """Put a backup's database in the home, unless the home's is in use. Returns whether it did."""
+    """Put a backup's database in the home, unless the home's has content. True if it did."""
     if _has_content(kind, target):
         return False
     try:

@@ -1,6 +1,6 @@
 """Files: reading people's within a limit, and writing ours safely.
 
-What we write is private, and a crash leaves it whole or absent.
+What we write is private, and is safely on disk once the function returns.
 """
 
 import json
@@ -109,7 +109,7 @@ def private_folder(path: Path) -> Path:
 
 @contextmanager
 def creating_private(path: Path) -> Iterator[BinaryIO]:
-    """Open a new file that only its owner can read. It ends up whole on disk, or absent."""
+    """Open a new file that only its owner can read. If the block raises, the file is removed."""
     with file_errors("write", path):
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         try:

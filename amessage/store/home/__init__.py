@@ -89,12 +89,15 @@ class Home:
         """A private folder inside the home. It is made if it is missing."""
         return private_folder(private_folder(self.path) / name)
 
-    def cluster_folder(self, genesis: str) -> Path:
-        """The folder for the databases of the cluster with this genesis hash, made if missing."""
-        return private_folder(self.folder("clusters") / genesis)
+    def cluster_folder(self, store_name: str) -> Path:
+        """The folder for one cluster's databases, made if missing.
+
+        A store's name is the cluster's genesis hash, with a suffix if the node may be a fork.
+        """
+        return private_folder(self.folder("clusters") / store_name)
 
     def clusters(self) -> list[Path]:
-        """The folder of each cluster that this home has used. Its name is the genesis hash."""
+        """The folder of each cluster that this home has used."""
         return sorted(self.path.glob("clusters/*/"))
 
     def identity(self, name: str | None = None, keypair: StrPath | None = None) -> Identity:

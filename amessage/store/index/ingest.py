@@ -119,7 +119,7 @@ class Ingest:
             self._finish_waiting(chunks.keep(self._index, seq, sender, chunk))
         for post in reading.posts:
             objection = self.screen.objection(
-                post, reading, row["block_time"], limited=not row["unscreened"]
+                post, reading, row["block_time"], limits_strangers=not row["unscreened"]
             )
             if objection:
                 self._drop(seq, objection)

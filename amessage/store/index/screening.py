@@ -24,16 +24,16 @@ class Screen:
         self._acquaintances = config.acquaintances(self._own)
 
     def objection(
-        self, post: Post, reading: Reading, block_time: int | None, limited: bool
+        self, post: Post, reading: Reading, block_time: int | None, limits_strangers: bool
     ) -> str | None:
         """Why a message must be dropped, or None if it is to be stored.
 
-        Unless it is `limited`, the rate and the minimum for strangers do not apply to it.
+        Without `limits_strangers`, only the block list applies.
         """
         sender = str(post.sender)
         if sender in self._blocked:
             return "its sender is blocked"
-        if sender in self._acquaintances or not limited:
+        if sender in self._acquaintances or not limits_strangers:
             return None
         brought_lamports = self._brought_lamports(post, reading)
         minimum_lamports = self._config.stranger_minimum_lamports
@@ -73,7 +73,7 @@ class Screen:
         return lamports
 
     def _covers_its_fee(self, lamports: int, post: Post) -> bool:
-        """Whether it counts as paid. Less would not pay for an answer that travelled as it did."""
+        """Whether it counts as paid: it brings its own fee or, if that is less, a signature's."""
         signature_fee = self._index.setting("signature_fee_lamports") or post.fee_lamports
         return lamports >= max(min(post.fee_lamports, signature_fee), 1)
 

@@ -253,7 +253,7 @@ class OrderRecords(Database):
         return bool(self.run(query, [order, state]).rowcount)
 
     def _give_up(self, order: int, state: str, error: AMessageError | None) -> bool:
-        """Do as `stop` does, inside a write that has begun."""
+        """Do as `give_up` does, inside a write that has begun."""
         query = """
             UPDATE orders SET state = ?, error = coalesce(?, error)
             WHERE seq = ? AND state NOT IN ('sent', 'cancelled') AND EXISTS (

@@ -25,7 +25,7 @@ Mail going out:
 - `addressing`: whether a file is ours to send, and whom a name in it means.
 - `commits`: refusing a file that came from git.
 - `outgoing`: what one file asks for. It sends nothing.
-- `sending`: the queue of files, and the sending itself.
+- `sending`: the queue of files. It sends each, or holds it for a person's approval.
 
 Commands:
 

@@ -136,9 +136,11 @@ async def waiting(session: Session, inbox: Inbox) -> list[Approval]:
             if not _is_unsent(inbox, file):
                 continue
             wanted = outgoing.read(link, inbox, file)
-            if wanted.concern:
+            if wanted.approval_reason:
                 shown = inbox.folder.shown(path)
-                found.append(Approval(shown, me, wanted.total_lamports, f"It {wanted.concern}."))
+                found.append(
+                    Approval(shown, me, wanted.total_lamports, f"It {wanted.approval_reason}.")
+                )
     note_approvals(link.journal, inbox.folder.path, me, len(found))
     return found
 
@@ -187,7 +189,11 @@ async def _approve_file(session: Session, inbox: Inbox, file: MessageFile, dismi
     link.journal.set(sending.approval_setting(inbox, file, wanted), 1)
     inbox.folder.log(f"[APPROVE] {name}")
     await sending.send(session, inbox, file)
-    return f"Sent {name}, which {wanted.concern}." if wanted.concern else f"Sent {name}."
+    return (
+        f"Sent {name}, which {wanted.approval_reason}."
+        if wanted.approval_reason
+        else f"Sent {name}."
+    )
 
 
 def _strangers_messages(session: Session, link: Link, inbox: Inbox) -> Iterator[Message]:

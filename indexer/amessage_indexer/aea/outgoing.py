@@ -53,28 +53,28 @@ class Outgoing:
     deadline: str | None
     charge: Sol | None
     reject: bool
-    is_unpaid: bool
+    work_would_go_unpaid: bool
     """Whether its request's money went back, or a deposit in its thread waits for a charge."""
     files: list[Attachment]
 
     @cached_property
-    def concern(self) -> str | None:
-        """Why a person must agree before it is sent, to follow "It". None if there is no need."""
-        concerns = []
+    def approval_reason(self) -> str | None:
+        """Why a person must agree first, as a phrase such as "pays 1 SOL to ...". Or None."""
+        reasons = []
         if self.pay:
             each_of = "each of " if len(self.recipients) > 1 else ""
-            concerns.append(f"pays {self.pay} SOL to {each_of}{', '.join(self.recipients)}")
+            reasons.append(f"pays {self.pay} SOL to {each_of}{', '.join(self.recipients)}")
         if self.max_price:
-            concerns.append(f"deposits {self.max_price} SOL for {self.recipients[0]}")
+            reasons.append(f"deposits {self.max_price} SOL for {self.recipients[0]}")
         if self.gives_work_away:
-            concerns.append(UNPAID_WORK)
+            reasons.append(UNPAID_WORK)
         if secret := secret_in(self.document.fields):
-            concerns.append(f"seems to hold {secret}")
+            reasons.append(f"seems to hold {secret}")
         for file in self.files:
             if about_file := attachments.concern(file):
-                concerns.append(about_file)
+                reasons.append(about_file)
                 break
-        return " and ".join(concerns) or None
+        return " and ".join(reasons) or None
 
     @property
     def pays(self) -> bool:
@@ -100,7 +100,7 @@ class Outgoing:
     @property
     def gives_work_away(self) -> bool:
         """Whether it would hand over the work for a paid request, and take nothing for it."""
-        return self.is_unpaid and self.is_work and not self.settles
+        return self.work_would_go_unpaid and self.is_work and not self.settles
 
 
 def read(link: Link, inbox: Inbox, file: MessageFile) -> Outgoing:
@@ -136,7 +136,8 @@ def read(link: Link, inbox: Inbox, file: MessageFile) -> Outgoing:
         deadline=str(money.get("deadline") or DEFAULT_DEADLINE) if pays else None,
         charge=charge,
         reject=reject,
-        is_unpaid=was_held_as_unpaid or _is_unpaid(link, inbox, parent, recipients),
+        work_would_go_unpaid=was_held_as_unpaid
+        or _would_go_unpaid(link, inbox, parent, recipients),
         files=attachments.listed(money.get(FILES_FIELD)),
     )
 
@@ -182,7 +183,9 @@ def unpaid_setting(file: MessageFile) -> str:
     return f"aea.unpaid.{file.key}"
 
 
-def _is_unpaid(link: Link, inbox: Inbox, parent: Message | None, recipients: list[str]) -> bool:
+def _would_go_unpaid(
+    link: Link, inbox: Inbox, parent: Message | None, recipients: list[str]
+) -> bool:
     """Whether work sent in reply to `parent` would go unpaid, unless it came with a charge.
 
     The whole thread counts, since the work may come as the reply to a later "Any news?".

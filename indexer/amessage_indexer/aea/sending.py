@@ -196,10 +196,12 @@ async def send(session: Session, inbox: Inbox, file: MessageFile) -> None:
         await gate.resume(session, placed)  # As it was first planned, whatever has arrived since.
     else:
         wanted = outgoing.read(link, inbox, file)
-        if wanted.concern and not link.journal.setting(approval_setting(inbox, file, wanted)):
+        if wanted.approval_reason and not link.journal.setting(
+            approval_setting(inbox, file, wanted)
+        ):
             if wanted.gives_work_away:
                 link.journal.set(outgoing.unpaid_setting(file), 1)
-            raise Held(wanted.concern, inbox.folder.shown(file.path))
+            raise Held(wanted.approval_reason, inbox.folder.shown(file.path))
         await post(session, await _plan(session, wanted, file.path.name, send_id))
     # A command and the daemon may both have waited for it.
     if not inbox.folder.is_finished(file.key):
