@@ -63,7 +63,7 @@ class Stream:
             raise StopIteration from None
 
     def close(self) -> None:
-        """Cancel the job, unless it has ended."""
+        """Cancel the job, unless it has ended. An async stream has `await aclose()` for this."""
         if self._loop.can_run:
             self._loop.run(self._pieces.aclose())
 

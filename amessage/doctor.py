@@ -48,7 +48,9 @@ class Finding:
     check: str
     """What was looked at, such as `node` or `balance`."""
     status: Status
+    """`ok`, `warning` or `failed`."""
     detail: str
+    """What was seen."""
     advice: str = ""
     """What to do about it, or what will not work. Empty if all is well."""
 

@@ -8,6 +8,7 @@ import inspect
 import textwrap
 from collections.abc import Iterator
 from dataclasses import fields
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ import amessage
 from amessage.blocking import Stream
 from amessage.cli.base import Invocation
 from amessage.cli.main import app
+from amessage.doctor import Finding
 from amessage.engine.session import Session
 from amessage.market.auction import Award
 from amessage.market.directory import Service
@@ -37,7 +39,8 @@ COMMON = {field.name for field in fields(Invocation)}
 CLASSES = [
     *(amessage.AsyncClient, Keys, Contacts, Topics),
     *(amessage.Message, amessage.Attachment, amessage.Answer, amessage.Deal, amessage.Escrow),
-    *(Stream, amessage.Restart, Service, Award, Tally, Statement, Todo, amessage.Sol, Money),
+    *(Stream, amessage.Restart, Service, Award, Tally, Statement, Todo, Finding),
+    *(amessage.Sol, Money),
     *(amessage.Agent, amessage.Job, amessage.Result, amessage.Quote, amessage.Refusal),
     *(amessage.AsyncSpace, AsyncTasks, amessage.Task, TaskSummary, AsyncState),
     *(AsyncLocks, amessage.Lock, AsyncRegistry, AsyncNotes, amessage.Note),
@@ -124,6 +127,17 @@ def _fields(definition: ast.ClassDef) -> Iterator[str]:
         yield f"- Its other fields: {', '.join(undescribed)}."
 
 
+def _attributes(definition: ast.ClassDef) -> Iterator[str]:
+    """Those that `__init__` sets, and describes in the string after each."""
+    for method in definition.body:
+        if isinstance(method, ast.FunctionDef) and method.name == "__init__":
+            for pair in pairwise(method.body):
+                match pair:
+                    case ast.Assign([ast.Attribute(attr=name)]), ast.Expr(ast.Constant(str(words))):
+                        if not name.startswith("_"):
+                            yield _item(name, inspect.cleandoc(words))
+
+
 def class_section(kind: type) -> str:
     [definition] = ast.parse(inspect.getsource(kind)).body
     assert isinstance(definition, ast.ClassDef)
@@ -132,6 +146,7 @@ def class_section(kind: type) -> str:
         making = MADE_BY_USERS[kind].__init__
         items.append(_item(_signature(kind.__name__, making), inspect.getdoc(making)))
     items += _fields(definition)
+    items += _attributes(definition)
     for name, member in vars(kind).items():
         if name.startswith("_") or name == "to_json":
             continue

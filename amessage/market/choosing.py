@@ -200,7 +200,7 @@ def _fitting(session: Session, link: Link, seller: str, listing: Listing, wanted
 def _refuse_a_raised_price(
     session: Session, link: Link, seller: str, listing: Listing, action: str
 ) -> None:
-    """Refuse a price that is higher than the last that we offered this seller for the action.
+    """Refuse a price above that of our last answered request to this seller for the action.
 
     Otherwise a seller could take a whole budget from a script that names no maximum.
     """

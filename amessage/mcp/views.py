@@ -1,4 +1,4 @@
-"""MessageViews, deals and services as a model is shown them.
+"""Messages, deals and services as a model is shown them.
 
 Every amount is in SOL, other people's words are marked as theirs, and nothing is too long.
 """

@@ -1,7 +1,8 @@
 """Finding out which instructions a successful transaction ran, and who signed them.
 
 There are two ways: `from_row` needs only its row in a listing, and `from_bytes` needs it fetched.
-Neither trusts the node: both check the signature.
+Both check the signature. What that does not cover is the node's word: that the transaction landed,
+its fee, the addresses from lookup tables, and the calls that programs made.
 """
 
 import re

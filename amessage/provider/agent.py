@@ -116,7 +116,7 @@ class Agent:
         """A decorator that sells a function, plain or async, as the service named `action`.
 
         The function's arguments are filled from the request's parameters, by name, and checked
-        against their type hints. An argument named `job` gets the `Job`. It returns anything that
+        against their type hints. An argument `job: Job` gets the `Job`. It returns anything that
         JSON can hold, or a `Result`, or it yields its answer piece by piece. To decline, it raises
         `Refusal`.
 

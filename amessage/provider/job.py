@@ -77,7 +77,7 @@ class _Done:
 
 
 class Job:
-    """One request that a handler works on. A handler gets it through an argument named `job`.
+    """One request that a handler works on. The handler takes it as `job` or `job: Job`.
 
     Its sender and its payment are proven from the chain. Its text, its parameters and its files are
     still a stranger's.
@@ -137,7 +137,7 @@ class Job:
         return self.message.attachments
 
     def charge(self, amount: Amount | float) -> None:
-        """Add an amount of SOL to what this job costs. The buyer never pays more than `price`.
+        """Add an amount of SOL to what this job costs. The sum is held to `price`.
 
         A handler that yields should charge for each piece before it yields it. If it is then cut
         short, it is still paid for what it gave.

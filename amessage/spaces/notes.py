@@ -39,7 +39,7 @@ class Note:
     id: str
     """What `send` returned for it. `ack` takes this, or the whole note."""
     sender: str
-    """The sending agent's id, as the writer gave it. Only `address` is proven."""
+    """The sending agent's id, as the writer gave it. It is not proven."""
     to: str
     """The id of the agent that it is for."""
     type: str
@@ -49,7 +49,7 @@ class Note:
     timestamp: int
     """When it reached the chain, in Unix seconds."""
     address: str
-    """The address of the key that wrote it, as the chain recorded."""
+    """The key that paid its rent. Any member could have rewritten the note since."""
 
     def to_json(self) -> Json:
         """The note as `--json` prints it, where `sender` is called `from`."""
