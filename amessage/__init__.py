@@ -22,6 +22,9 @@ The library, from the top down. Each part imports only from those below it.
     protocol/    Bytes to values and back, with no I/O.
     errors.py    The errors that a caller can act on.
     phrases.py   Recognises seed phrases, to keep them out of errors and messages.
+
+Two packages stand on it. `amessage_indexer` is the daemon, with the explorer and the coding agents'
+`.aea/` inboxes. `amessage_localnet` is the local chain.
 """
 
 from importlib import import_module

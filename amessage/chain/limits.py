@@ -1,9 +1,9 @@
-"""What a node's refusals have taught us about its rate limits.
+"""What a node's refusals (429, too many requests) have taught us about its rate limits.
 
 A node does not say how many calls it allows, nor over how long, and other programs may use up a
-part. So a refusal is read as: the calls that it took in the last second were all that it allows in
-a second or, if there were none, the same for ten seconds. Now and then one call goes beyond that as
-a trial, and each trial that passes raises the limit.
+part. So after a refusal, we take its limit to be the number of calls that it accepted in the last
+second. If there were none, we count over ten seconds instead. Now and then one call goes beyond the
+limit as a trial, and each trial that passes raises it.
 
 Time is an argument, so nothing here waits: `scheduler` does that.
 """

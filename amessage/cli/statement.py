@@ -61,7 +61,7 @@ def statement(
     rows = shown.to_json()[f"by_{breakdown}"]
     match formats.chosen(invocation, form):
         case Format.TABLE:
-            invocation.say(_as_text(shown, by, invocation.home().names()))
+            invocation.say(_as_text(shown, by, _names_with_topics(invocation)))
         case Format.CSV:
             header = [breakdown, *shown.total.to_json()]
             if breakdown == "peer":
@@ -80,6 +80,16 @@ def statement(
             "The node lacks part of this history, or a reward was paid, "
             "so the flows are not the whole story."
         )
+
+
+def _names_with_topics(invocation: Invocation) -> render.Names:
+    """A broadcast's fee, such as an advert's, stands under its topic's address."""
+    from amessage.protocol.envelope import topic_address
+    from amessage.protocol.talk import SERVICES_TOPIC, WORK_TOPIC
+
+    home = invocation.home()
+    topics = SERVICES_TOPIC, WORK_TOPIC, *home.config.topics
+    return {str(topic_address(topic)): f"#{topic}" for topic in topics} | home.names()
 
 
 def _as_text(shown: "Statement", by: str | None, names: render.Names) -> str:

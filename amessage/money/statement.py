@@ -197,7 +197,7 @@ async def _balance_at(link: Link, period: Period, *, last: bool) -> int | None:
             return int(row["lamports_after" if last else "lamports_before"])
         if row["seq"] == fetched_seq:
             return None
-        # Once fetched, it may turn out not to be this address's. Another is at the edge then.
+        # Once fetched, it may turn out not to be this address's. Then look for the next one.
         await link.reader.fetch_balances(period.address, [row])
         fetched_seq = row["seq"]
     if not last:

@@ -10,7 +10,7 @@ What a seller writes with:
     forward    An HTTP API as a handler.
 
 Running jobs, with no knowledge of the chain:
-    runtime    The main loop, which sees each job to its end.
+    runtime    The main loop, which sees each job to its end, also after a restart.
     carrier    What that loop needs from whatever brings it requests.
     service    A service's terms, and calling its function with a request's parameters.
     admission  Whether a request pays enough, on terms that the provider accepts.

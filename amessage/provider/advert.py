@@ -198,7 +198,7 @@ class Announcer:
         if self._rival_notice_id is None:
             self._session.notice(
                 "Another home was serving with this key. "
-                "Earlier requests wait until it has stopped."
+                "Earlier requests wait about a minute, until nothing that it signed can land."
             )
         self._rival_notice_id = notice.id
 

@@ -56,7 +56,7 @@ TICK_SECONDS = 0.25
 FORECAST_SECONDS = 0.5
 """How often the queue is looked through for jobs that will be too late."""
 FORECAST_JOBS_A_SECOND = 5000
-"""Each so many jobs in the queue add a second to that."""
+"""That interval grows by a second for each this many jobs in the queue."""
 STUCK_SECONDS = 3
 """No more work is taken once every place has been held for this long by a thread that hangs."""
 ALL_STUCK = (
@@ -78,7 +78,7 @@ RETRY_SECONDS: dict[type[AMessageError], float] = {
     # A buyer who emptied its account may never fund it again, and must not keep us busy.
     BelowRentMinimum: 600,
 }
-"""The errors that can pass, and how long a job waits after each. Any other would come again."""
+"""Temporary errors, and the seconds that a job waits after each. All others are permanent."""
 
 Step = Callable[[Message], Coroutine[Any, Any, None]]
 
@@ -117,7 +117,7 @@ class Runtime:
 
     async def run(self) -> None:
         """Serve until cancelled or, after `finish`, until the jobs in hand are answered."""
-        self._jobs.wake_all()
+        self._jobs.requeue_after_restart()
         self._turns.join(*self._jobs.lines())
         async with alongside(self._take_in(), self._decline_early()) as self._group:
             self._dispatch()

@@ -285,7 +285,7 @@ class AsyncLocks:
     async def _renew_until(
         self, has_ended: asyncio.Event, lock: Lock, lease: Duration, limit: asyncio.Timeout
     ) -> None:
-        """Renew each third of the lease, and keep `limit`, which cancels the block, at its end."""
+        """Renew every third of a lease, and move the block's timeout, `limit`, to the new end."""
         loop = asyncio.get_running_loop()
         pause_seconds = min(lock.seconds_left, seconds(lease)) / 3
         with suppress(AMessageError):

@@ -74,7 +74,8 @@ async def measure(stage: Stage) -> None:
     rates = [count / statistics.median(seconds for seconds, _ in each) for each in runs.values()]
     first_calls = [each[0][1] for each in runs.values()]
     for label, rate, calls in zip(ways, rates, first_calls, strict=True):
-        report(label, f"{rate:6,.0f}/s" + f"  {calls:,} calls" * bool(calls))
+        cost = f"  {calls:,} calls" if calls else ""
+        report(label, f"{rate:6,.0f}/s{cost}")
     judge("RPC calls", first_calls[0], at_most=30)
     judge("times the faster crawler", rates[0] / max(rates[1:3]), at_least=5)
     judge("share of the bare rate", rates[0] / rates[3], at_least=2 / 3)

@@ -33,7 +33,9 @@ def _letters(
         peer = peers[0] if chance.random() < 0.5 else chance.choice(peers)
         asker, answerer = (me, peer) if chance.random() < 0.05 else (peer, me)
         lamports = 10**6 if chance.random() < usual_share else int(10 ** chance.uniform(3, 9))
-        text = chance.choice(PARAGRAPHS)[:200] + f" {RARE_WORD}" * (number % 20_000 == 7)
+        text = chance.choice(PARAGRAPHS)[:200]
+        if number % 20_000 == 7:
+            text += f" {RARE_WORD}"
         action = chance.choices(["TRANSLATE", "QUERY", "COMPUTE", "AUDIT"], [600, 300, 100, 0.1])[0]
         content = {
             "action": action,

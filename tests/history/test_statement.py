@@ -162,6 +162,12 @@ async def test_the_command_shows_the_same_statement_in_each_format(books, everyo
     assert spent[bob.address] == "7000000"
 
 
+async def test_an_adverts_fee_stands_under_its_topics_name(pair, cli):
+    alice, _ = pair
+    await alice.broadcast("services", "Translations")
+    assert "#services" in cli(alice.home.path).run("statement", "--by", "peer").stdout
+
+
 async def test_plain_payments_need_no_fetch_and_what_is_pruned_is_never_passed_off_as_whole(
     pair, connect, spoiler
 ):

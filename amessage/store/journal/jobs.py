@@ -203,7 +203,7 @@ class Jobs:
         return codec.load(self._column("decision", message), Decision)
 
     def is_sure(self, message: str) -> bool:
-        """Whether this journal has known of the job ever since an answer could have been sent."""
+        """Whether any answer that was sent for this job would be on record in this journal."""
         return bool(self._column("sure", message))
 
     def postpone(self, message: str, until: float) -> None:
@@ -214,7 +214,7 @@ class Jobs:
         """Note that a job needs nothing more, and drop its stored answer."""
         self._update("state = 'done', running = 0, decision = NULL", message)
 
-    def wake_all(self) -> None:
+    def requeue_after_restart(self) -> None:
         """Clear the marks that an earlier run left: nothing is running, and nothing need wait."""
         query = "UPDATE jobs SET running = 0, retry_at = 0 WHERE provider = ? AND state != 'done'"
         self._journal.run(query, [self._provider])

@@ -176,7 +176,7 @@ def approval_setting(inbox: Inbox, file: MessageFile, wanted: Outgoing) -> str:
 
 
 async def rehearse(session: Session, inbox: Inbox, file: MessageFile) -> Outgoing:
-    """Make every check that sending would, but for approval, and send nothing."""
+    """Make all of a send's checks except that for approval, and send nothing."""
     link = await session.link()
     gate.require_consent(session, link)
     wanted = outgoing.read(link, inbox, file)
