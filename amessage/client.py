@@ -548,7 +548,7 @@ class AsyncClient(Session):
 
         genesis, filters: As for `history`, but all are listed unless `limit` is given.
         """
-        return list(await deals.listed(self, filters, offline, genesis))
+        return list(await deals.list_deals(self, filters, offline, genesis))
 
     async def owed(self, *, offline: bool = False) -> list[Debt]:
         """The debts to and of this key: money that is held on trust, not charged and not returned.

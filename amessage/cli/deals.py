@@ -60,7 +60,7 @@ def deals(
 
     Each deal shows what its request offered, and what was charged, returned and is held.
     """
-    from amessage.money.deals import listed
+    from amessage.money.deals import list_deals
     from amessage.protocol.deals import FIELDS
 
     chosen = formats.chosen(invocation, form)
@@ -68,7 +68,7 @@ def deals(
         filtering.limit = TABLE_ROWS if chosen is Format.TABLE else 0
 
     async def work(session: "Session") -> None:
-        found = await listed(session, vars(filtering), offline, genesis)  # type: ignore[arg-type]
+        found = await list_deals(session, vars(filtering), offline, genesis)  # type: ignore[arg-type]
         if chosen is Format.CSV:
             formats.print_csv(FIELDS, map(_csv_row, found))
         elif chosen is Format.TABLE:

@@ -147,7 +147,7 @@ def _list_messages(
     **more: Any,
 ) -> None:
     """Print the messages that fit the filters, and say if --limit may have left some out."""
-    from amessage.mail.inbox import selected
+    from amessage.mail.inbox import list_messages
 
     async def work(session: "Session") -> None:
         count = 0
@@ -160,7 +160,9 @@ def _list_messages(
                 oldest_seq = oldest_seq or message.seq
                 yield message
 
-        messages = await selected(session, filtering.selection(session, **more), offline, genesis)
+        messages = await list_messages(
+            session, filtering.selection(session, **more), offline, genesis
+        )
         chosen = formats.chosen(invocation, form)
         _print_messages(invocation, session, counted(messages), chosen, genesis)
         if count and count == filtering.limit:

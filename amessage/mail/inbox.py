@@ -21,7 +21,7 @@ from amessage.store.index.models import Message, Unallocated
 from amessage.store.index.selecting import Selection, seqs
 
 
-async def selected(
+async def list_messages(
     session: Session, selection: Selection, offline: bool, genesis: str | None = None
 ) -> Iterator[Message]:
     """The messages that fit, read as they are needed, so a large store takes little memory."""
@@ -36,7 +36,7 @@ async def inbox(
 
     It gives the latest `limit` (0 for all), oldest first.
     """
-    return list(await selected(session, selection_for(session, filters, inbox=True), offline))
+    return list(await list_messages(session, selection_for(session, filters, inbox=True), offline))
 
 
 async def history(
@@ -50,7 +50,7 @@ async def history(
 
     `genesis` reads the stored mail of another cluster.
     """
-    return list(await selected(session, selection_for(session, filters), offline, genesis))
+    return list(await list_messages(session, selection_for(session, filters), offline, genesis))
 
 
 async def search(
@@ -63,7 +63,7 @@ async def search(
 ) -> list[Message]:
     """The latest messages that hold all the words, a "phrase" or a prefix*, in order of arrival."""
     selection = selection_for(session, filters, words=words)
-    return list(await selected(session, selection, offline, genesis))
+    return list(await list_messages(session, selection, offline, genesis))
 
 
 async def listen(session: Session, **filters: Unpack[Filters]) -> AsyncGenerator[Message, None]:

@@ -71,10 +71,10 @@ async def services(
             for message, advert in adverts
             if advert.is_alive(message.block_time or now, now)
         ]
-    return listed(link.index, adverts, me, now, action)
+    return services_in(link.index, adverts, me, now, action)
 
 
-def listed(
+def services_in(
     index: Index,
     adverts: list[tuple[Message, Advert]],
     me: str | None,

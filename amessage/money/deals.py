@@ -21,7 +21,7 @@ class Debt(FieldsAsJson):
     lamports: int
 
 
-async def listed(
+async def list_deals(
     session: Session, filters: Filters, offline: bool, genesis: str | None
 ) -> Iterator[Deal]:
     """The deals that fit the filters: all of them, unless a limit is given."""

@@ -25,6 +25,8 @@ async def test_a_page_a_thread_and_filing_take_no_more_steps_in_a_larger_store(a
         for label, filters in large_store.questions(list(map(str, peers)), count // 2).items():
             count_as(label)
             await me.history(offline=True, limit=5, **filters)
+        count_as("deals with the main peer")
+        await me.deals(offline=True, limit=5, peer=str(peers[0]))
         count_as("thread")
         [found] = await me.search(large_store.RARE_WORD, offline=True)
         await me.thread(found.id, offline=True)

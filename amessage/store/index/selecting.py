@@ -249,6 +249,9 @@ def _kind_filter(selection: Selection, side: _Side) -> str:
         conditions.append(f"terms {case} = :terms")
     if selection.status:
         conditions.append(f"status {case} IN (SELECT value FROM json_each(:statuses))")
+    if selection.deal and conditions:
+        # An answer opens no deal. Without this, all of a seller's would be read to find that out.
+        conditions.append(f"type NOT IN {ANSWERS}")
     return " AND ".join(conditions)
 
 

@@ -49,7 +49,7 @@ _ENVIRONMENT_FILE = re.compile(
 _PATCHED_FILE = re.compile(rb"^(?:\+\+\+|---) [^\t\r\n]+", re.MULTILINE)
 
 
-def listed(entries: Any) -> list[Attachment]:
+def from_entries(entries: Any) -> list[Attachment]:
     """The attachments in an outgoing file's `metadata.amessage.files`. Raises `Invalid`.
 
     That field holds contents and no paths, since the daemon can read more than the agent may.

@@ -138,7 +138,7 @@ def read(link: Link, inbox: Inbox, file: MessageFile) -> Outgoing:
         reject=reject,
         work_would_go_unpaid=was_held_as_unpaid
         or _would_go_unpaid(link, inbox, parent, recipients),
-        files=attachments.listed(money.get(FILES_FIELD)),
+        files=attachments.from_entries(money.get(FILES_FIELD)),
     )
 
 

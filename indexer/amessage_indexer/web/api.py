@@ -276,7 +276,7 @@ class Api:
     async def _services(self, request: web.Request) -> web.Response:
         adverts = conversations.adverts(self._index, first_advert_slot(self._daemon.link))
         viewer = self._viewer(request)
-        listed = directory.listed(self._index, adverts, viewer, int(self._monitor.chain_time))
+        listed = directory.services_in(self._index, adverts, viewer, int(self._monitor.chain_time))
         options = command_options(self._daemon, viewer)
         shown = [
             {**service.to_json(), "command": directory.command_for(service) + options}
