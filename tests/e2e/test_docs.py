@@ -133,7 +133,8 @@ def code_given_by(node):
         case ast.Call(func=ast.Name("Refusal"), args=[_, ast.Constant(str(code)), *_]):
             return code
         case ast.Call(args=[ast.Constant(str(words)), ast.Constant(str(code)), _]) if " " in words:
-            return code if code.isidentifier() else None  # A subclass of `Refusal`.
+            is_a_refusals_subclass = ast.unparse(node.func) == "super().__init__"
+            return code if is_a_refusals_subclass else None
         case ast.Call(func=maker, args=[ast.Constant(str(code)), _, _]):
             makers = r"\w+Error|OutcomeUnknown|Unanswered|NoNode|super\(\)\.__init__"
             return code if re.fullmatch(makers, ast.unparse(maker)) else None
