@@ -1,5 +1,6 @@
 """The commands about SOL that has no message with it: balances, transfers, budgets and debts."""
 
+from collections import Counter
 from typing import Annotated
 
 from typer import Argument, Option
@@ -82,7 +83,7 @@ def budget(
         ("24 hours", sol(current.spent_lamports), sol(current.day_lamports)),
         ("each peer", "", sol(current.peer_lamports)),
     ]
-    for address, spent_lamports in current.spent_by_peer.items():
+    for address, spent_lamports in Counter(current.spent_by_peer).most_common():
         rows.append((f"  {render.brief(address, names)}", sol(spent_lamports), ""))
     invocation.result(current.to_json(), render.table(("BUDGET", "SPENT", "LIMIT"), rows, ""))
 

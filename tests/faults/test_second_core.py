@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -67,11 +68,12 @@ async def read_afresh(agents, connect, tmp_path):
 
 
 def provers():
-    return [
-        child
-        for child in psutil.Process().children()
-        if "amessage.engine.prover_process" in child.cmdline()
-    ]
+    found = []
+    for child in psutil.Process().children():
+        with suppress(psutil.NoSuchProcess):  # One that was just killed has no command line.
+            if "amessage.engine.prover_process" in child.cmdline():
+                found.append(child)
+    return found
 
 
 async def test_it_stores_what_one_core_does(read_afresh, collected, monkeypatch, tmp_path):

@@ -161,7 +161,7 @@ def no_budget_is_checked(patch):
 
 @caught_by(checkers.files_travel_once, first_seed=2)
 def a_file_pays_without_approval(patch):
-    patch(Outgoing, "concern", None)
+    patch(Outgoing, "approval_reason", None)
 
 
 @caught_by(checkers.increments_count_once)
