@@ -95,21 +95,7 @@ class Client(Blocking[AsyncClient]):
         on_progress: Callable[[OutboxEntry], None] = lambda entry: None,
         transport: Transport | None = None,
     ) -> None:
-        """Whatever is not given comes from the environment, and then from the home's settings.
-
-        name: The local key to act as.
-        url: A node's URL or a cluster's name. Several between commas take over from each other.
-        keypair: A key file to act as, in place of `name`.
-        home: The folder with the keys, the settings and the stores.
-        send_timeout: How long a send may go without progress before its outcome counts as unknown.
-        auto_settle: Whether to close this key's escrows when their time has come, and to delete
-            what has expired in its spaces.
-        on_notice: Gets each thing that the user should know, such as a gap in history.
-        on_progress: Gets a send's progress, whenever it changes.
-        transport: Carries the calls to the node. HTTP if not given.
-
-        The two callbacks run on the client's own thread.
-        """
+        """The arguments are `AsyncClient`'s. The two callbacks run on the client's own thread."""
         asynchronous = AsyncClient(
             name,
             url=url,

@@ -64,8 +64,8 @@ from amessage.store.journal import OutboxEntry
 class AsyncClient(Session):
     """Sends, reads, buys and pays as one key: everything that the command line does.
 
-    Use it with `async with`, or await `close`. It connects when a method first needs the node. Its
-    arguments are those of `Client`, which is the same for code that is not async.
+    Use it with `async with`, or await `close`. It connects when a method first needs the node.
+    `Client` is the same for code that is not async.
 
         async with AsyncClient("alice") as client:
             answer = await client.call("TRANSLATE", {"text": "Hello"}, max_price="0.001")

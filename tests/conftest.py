@@ -1,5 +1,4 @@
 import asyncio
-import os
 import shutil
 import subprocess
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -8,7 +7,7 @@ import pytest
 from hypothesis import settings
 
 from amessage import Agent, AsyncClient
-from tests.support import Cli, Spoiler, eventually, localnet
+from tests.support import Cli, Spoiler, eventually, localnet, unset_identity_and_proxies
 
 CHAINS = ["embedded", "embedded-v0", "validator", "validator-v0"]
 SLOT_MS = {"embedded": 20, "validator": 50}
@@ -41,9 +40,7 @@ def private_home(tmp_path, monkeypatch):
     monkeypatch.setenv("AMESSAGE_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("AMESSAGE_URL", "http://127.0.0.1:1")
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", "/dev/null")
-    monkeypatch.delenv("AMESSAGE_AS", raising=False)
-    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
-        monkeypatch.delenv(name)
+    unset_identity_and_proxies(monkeypatch)
 
 
 @pytest.fixture(scope="session")

@@ -5,13 +5,13 @@ they did. A test opens a home again with `connect` or `cli`, and changes nothing
 """
 
 import asyncio
-import os
 from contextlib import AsyncExitStack, asynccontextmanager
 
 import pytest
 import pytest_asyncio
 
 from amessage import AsyncClient
+from tests.support import unset_identity_and_proxies
 
 scene = pytest_asyncio.fixture(scope="module", loop_scope="module")
 
@@ -31,8 +31,6 @@ async def cast(folder, node_url, *names):
 
     # A module's fixtures run before `private_home` does.
     with pytest.MonkeyPatch.context() as patch:
-        for name in list(os.environ):
-            if name == "AMESSAGE_AS" or name.lower().endswith("_proxy"):
-                patch.delenv(name)
+        unset_identity_and_proxies(patch)
         async with AsyncExitStack() as stack:
             yield await asyncio.gather(*map(funded, names))

@@ -93,6 +93,13 @@ def localnet(home, *options):
             process.wait()
 
 
+def unset_identity_and_proxies(monkeypatch):
+    """The developer's own would choose a test's key, or take its calls beyond loopback."""
+    for name in list(os.environ):
+        if name == "AMESSAGE_AS" or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+
+
 @contextmanager
 def refused(code):
     with pytest.raises(AMessageError) as caught:

@@ -9,11 +9,11 @@ import os
 import sys
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from typing import Any
 
 from amessage.cli.terminal import collect_garbage_rarely, note, piped_arguments, write_verbatim
 from amessage.engine.session import Session
+from amessage.engine.supervisor import wait_at_most
 from amessage.errors import AMessageError, NodeError, OutcomeUnknown, UsageError
 from amessage.protocol.amounts import seconds
 from amessage.spaces.defaults import space_or_default
@@ -177,8 +177,7 @@ class Functions:
                     break  # The release says so, if the shell has not just made it.
                 if not isinstance(error, NodeError | OutcomeUnknown):
                     raise
-            with suppress(TimeoutError):
-                await asyncio.wait_for(is_over.wait(), seconds(_lease(lease)) / 4)
+            await wait_at_most(is_over, seconds(_lease(lease)) / 4)
         await is_over.wait()
         if not os.read(0, 1):
             await self.unlock(name, agent, fence)

@@ -5,12 +5,12 @@ The store is the queue, so a client that is slow or away costs no memory and mis
 
 import asyncio
 import time
-from contextlib import suppress
 from dataclasses import replace
 
 import msgspec
 from aiohttp import web
 
+from amessage.engine.supervisor import wait_at_most
 from amessage.errors import AMessageError
 from amessage.store.index import Index, queries, selecting
 from amessage.store.index.bookmark import Bookmark
@@ -71,8 +71,7 @@ class Events:
                     status_at = time.monotonic()
                     await response.write(_event("status", self._monitor.status()))
                 may_have_more = len(due) == BATCH_MESSAGES
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(waker.wait(), 0 if may_have_more else STATUS_SECONDS)
+                await wait_at_most(waker, 0 if may_have_more else STATUS_SECONDS)
         finally:
             self._wakers.discard(waker)
         return response
